@@ -1,0 +1,1 @@
+"""The graph: symbolic sizes, constants, ops, values and nodes."""

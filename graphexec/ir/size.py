@@ -1,0 +1,327 @@
+"""Sizes that vary: canonical integer polynomials over symbols, and the guards that decisions leave behind.
+
+There is no prover. What algebra cannot settle is answered from each symbol's sample value and recorded
+as a guard, and a plan runs only on inputs that pass its guards.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal, NamedTuple, NoReturn, TypeAlias
+
+from graphexec.errors import ShapeError
+
+Relation: TypeAlias = Literal["==", "!=", ">="]
+
+
+class Guard(NamedTuple):
+    """`size relation 0` holds."""
+
+    size: Size
+    relation: Relation
+
+
+class Scope:
+    """The symbols of one graph, and all that has been assumed about them.
+
+    A provisional scope belongs to a graph that is being built by hand. Its samples stand for no real
+    input, so clamps stay symbolic, and its checks are made again when the graph is compiled.
+    """
+
+    def __init__(self, provisional: bool = False) -> None:
+        self.provisional = provisional
+        self.guards: dict[Guard, None] = {}
+        self._atoms: dict[object, Atom] = {}
+        self._aliases: dict[Atom, Dim] = {}
+        self._resolved: dict[Size, Dim] = {}
+
+    def symbol(self, name: str, sample: int) -> Size:
+        """The non-negative size called `name`."""
+        return self.atom("symbol", name, (), sample)
+
+    def atom(self, kind: str, name: str, operands: Shape, sample: int) -> Size:
+        key = (kind, name, operands)
+        if key not in self._atoms:
+            self._atoms[key] = Atom(self, len(self._atoms), kind, name, operands, sample)
+        return Size((((self._atoms[key],), 1),))
+
+    def resolve(self, size: Size) -> Dim:
+        if size not in self._resolved:
+            self._resolved[size] = substitute(size, self._alias_of)
+        return self._resolved[size]
+
+    def assume(self, size: Size, relation: Relation) -> None:
+        if self.provisional:
+            return
+        self.guards[Guard(size, relation)] = None
+        if relation == "==" and (solution := _solve(size)):
+            self._aliases[solution[0]] = solution[1]
+            self._resolved.clear()
+
+    def _alias_of(self, symbol: Atom) -> Dim:
+        return resolve(self._aliases[symbol]) if symbol in self._aliases else Size((((symbol,), 1),))
+
+
+class Atom:
+    """A factor that algebra cannot open: a `symbol`, a floor `quotient`, or the `ramp` max(size, 0)."""
+
+    __slots__ = ("kind", "name", "operands", "sample", "scope", "serial")
+
+    def __init__(self, scope: Scope, serial: int, kind: str, name: str, operands: Shape, sample: int) -> None:
+        self.scope, self.serial, self.kind = scope, serial, kind
+        self.name, self.operands, self.sample = name, operands, sample
+
+    def __lt__(self, other: Atom) -> bool:
+        return self.serial < other.serial
+
+    def __repr__(self) -> str:
+        if self.kind == "quotient":
+            return "(({}) // ({}))".format(*self.operands)
+        return f"max({self.operands[0]}, 0)" if self.kind == "ramp" else self.name
+
+
+class Size:
+    """A polynomial that is not constant. `==` compares spellings; `equal` and `less` compare values."""
+
+    __slots__ = ("_hash", "terms")
+
+    def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
+        self.terms = terms
+        self._hash = hash(terms)
+
+    @property
+    def scope(self) -> Scope:
+        return self.terms[-1][0][0].scope
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Size) and self.terms == other.terms
+
+    def __bool__(self) -> NoReturn:
+        raise ShapeError(f"the size {self} is known only at run time, so it has no truth value")
+
+    def __add__(self, other: Dim) -> Dim:
+        return _collect(self.terms + _terms(other)) if isinstance(other, int | Size) else NotImplemented
+
+    def __mul__(self, other: Dim) -> Dim:
+        if not isinstance(other, int | Size):
+            return NotImplemented
+        return _collect((tuple(sorted(m + n)), a * b) for m, a in self.terms for n, b in _terms(other))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return _divide(self, other) if isinstance(other, int | Size) else NotImplemented
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return _divide(other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return self - self // other * other
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - other // self * self
+
+    def __repr__(self) -> str:
+        products = ("*".join(map(str, m if c == 1 and m else (c, *m))) for m, c in reversed(self.terms))
+        return " + ".join(products).replace("+ -", "- ")
+
+
+Dim: TypeAlias = int | Size
+Shape: TypeAlias = tuple[Dim, ...]
+Monomial: TypeAlias = tuple[Atom, ...]
+
+
+def _terms(size: Dim) -> tuple[tuple[Monomial, int], ...]:
+    return size.terms if isinstance(size, Size) else (((), size),)
+
+
+def _collect(terms: Iterable[tuple[Monomial, int]]) -> Dim:
+    sums: dict[Monomial, int] = {}
+    for monomial, coefficient in terms:
+        sums[monomial] = sums.get(monomial, 0) + coefficient
+    kept = sorted((term for term in sums.items() if term[1]), key=lambda term: (len(term[0]), term[0]))
+    if not kept:
+        return 0
+    return Size(tuple(kept)) if kept[-1][0] else kept[0][1]
+
+
+def _divide(dividend: Dim, divisor: Dim) -> Dim:
+    if isinstance(divisor, Size):
+        exact = _divide_exactly(dividend, divisor)
+        return _quotient(divisor.scope, dividend, divisor) if exact is None else exact
+    if divisor == 0:
+        return 0  # an empty tensor split into parts of size 0
+    if divisor < 0:
+        return _divide(-dividend, -divisor)
+    whole = _collect((m, c // divisor) for m, c in _terms(dividend))
+    rest = dividend - whole * divisor
+    if isinstance(rest, int):
+        return whole
+    common = math.gcd(divisor, *(c for m, c in rest.terms if m))
+    return whole + _quotient(rest.scope, _collect((m, c // common) for m, c in rest.terms), divisor // common)
+
+
+def _divide_exactly(dividend: Dim, divisor: Size) -> Dim | None:
+    """Polynomial long division; None if it leaves a remainder."""
+    leading, scale = divisor.terms[-1]
+    result: Dim = 0
+    while dividend != 0:
+        monomial, coefficient = _terms(dividend)[-1]
+        if coefficient % scale or any(monomial.count(atom) < leading.count(atom) for atom in leading):
+            return None
+        factors = list(monomial)
+        for atom in leading:
+            factors.remove(atom)
+        term = _collect([(tuple(factors), coefficient // scale)])
+        result, dividend = result + term, dividend - term * divisor
+    return result
+
+
+def _quotient(scope: Scope, dividend: Dim, divisor: Dim) -> Size:
+    return scope.atom("quotient", "", (dividend, divisor), sample(dividend) // (sample(divisor) or 1))
+
+
+def _solve(zero: Size) -> tuple[Atom, Dim] | None:
+    """A symbol and its value when `zero` is 0; preferably the newest whose value is plainly non-negative."""
+    solutions = []
+    for monomial, coefficient in reversed(zero.terms):
+        if len(monomial) == 1 and monomial[0].kind == "symbol" and abs(coefficient) == 1:
+            value = Size(((monomial, 1),)) - zero * coefficient
+            if monomial[0] not in symbols(value):
+                solutions.append((monomial[0], value))
+    return max(solutions, key=lambda solution: _is_nonnegative(solution[1]), default=None)
+
+
+def _is_nonnegative(size: Dim) -> bool:
+    return all(
+        coefficient >= 0 and all(a.kind != "quotient" or all(map(_is_nonnegative, a.operands)) for a in monomial)
+        for monomial, coefficient in _terms(size)
+    )
+
+
+def symbols(size: Dim) -> Iterator[Atom]:
+    for monomial, _ in _terms(size):
+        for atom in monomial:
+            if atom.kind == "symbol":
+                yield atom
+            for operand in atom.operands:
+                yield from symbols(operand)
+
+
+def substitute(size: Dim, value_of: Callable[[Atom], Dim]) -> Dim:
+    """`size` with each symbol replaced."""
+
+    def factor(atom: Atom) -> Dim:
+        if atom.kind == "symbol":
+            return value_of(atom)
+        operands = [substitute(operand, value_of) for operand in atom.operands]
+        return _divide(*operands) if atom.kind == "quotient" else maximum(operands[0], 0)
+
+    return sum(product(map(factor, monomial)) * coefficient for monomial, coefficient in _terms(size))
+
+
+def sample(size: Dim) -> int:
+    """The value at the sample inputs. It leaves no guard: use it to judge profit, never correctness."""
+    if isinstance(size, int):
+        return size
+    return sum(coefficient * math.prod(atom.sample for atom in monomial) for monomial, coefficient in size.terms)
+
+
+def resolve(size: Dim) -> Dim:
+    """`size` in the fewest symbols that the guards so far allow."""
+    return size.scope.resolve(size) if isinstance(size, Size) else size
+
+
+def equal(a: Dim, b: Dim) -> bool:
+    """Whether a == b, under a guard if need be."""
+    if a == b:
+        return True
+    gap = resolve(a - b)
+    if isinstance(gap, int):
+        return gap == 0
+    if _is_nonnegative(gap - 1) or _is_nonnegative(-gap - 1):
+        return False
+    holds = sample(gap) == 0
+    gap.scope.assume(gap, "==" if holds else "!=")
+    return holds
+
+
+def less(a: Dim, b: Dim) -> bool:
+    """Whether a < b, under a guard if need be."""
+    gap = resolve(a - b)
+    holds = sample(gap) < 0
+    margin = -gap - 1 if holds else gap
+    if isinstance(margin, Size) and not _is_nonnegative(margin):
+        margin.scope.assume(margin, ">=")
+    return holds
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    gap = resolve(a - b)
+    if _is_nonnegative(-gap):
+        return b
+    if isinstance(gap, Size) and gap.scope.provisional and not _is_nonnegative(gap):
+        return b + gap.scope.atom("ramp", "", (gap,), max(sample(gap), 0))
+    return b if less(a, b) else a
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    return -maximum(-a, -b)
+
+
+def specialise(size: Dim) -> int:
+    """The value of `size`, which a guard then holds fixed."""
+    if isinstance(size, Size) and size.scope.provisional:
+        raise ShapeError(f"expected a fixed size, got {size}")
+    value = sample(size)
+    equal(size, value)
+    return value
+
+
+def product(sizes: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def ceil_div(a: Dim, b: Dim) -> Dim:
+    return (a + b - 1) // b
+
+
+def is_static(sizes: Iterable[Dim]) -> bool:
+    return Size not in map(type, sizes)
+
+
+def same_shape(a: Shape, b: Shape) -> bool:
+    return len(a) == len(b) and all(map(equal, a, b))
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """NumPy's broadcast. Two sizes that are both 1 by chance are taken as equal, which is the wider guard."""
+    rank = max(map(len, shapes))
+    result: list[Dim] = [1] * rank
+    for shape in shapes:
+        for axis, size in enumerate(shape, rank - len(shape)):
+            current = result[axis]
+            if current == 1:
+                result[axis] = size
+            elif size != 1 and not equal(current, size) and not equal(size, 1):
+                if not equal(current, 1):
+                    raise ShapeError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
+                result[axis] = size
+    return tuple(map(resolve, result))

@@ -1,0 +1,117 @@
+"""A tensor in a graph, and the node that makes it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from graphexec.errors import DTypeError
+from graphexec.ir.data import Data
+from graphexec.ir.dtypes import Array, TensorType
+from graphexec.ir.op import Constant, Op, Sizes
+from graphexec.ir.size import Dim, product
+
+if TYPE_CHECKING:
+    from graphexec.ir.graph import Graph
+
+# The function behind each operator and method of Value, by name. `graphexec.ops` fills it.
+METHODS: dict[str, Callable[..., Value]] = {}
+MOST_SYMBOLIC_ELEMENTS = 64  # a pads tensor of the highest rank has fewer
+
+
+class Node:
+    """One application of an op. It is immutable: a pass builds a new graph."""
+
+    __slots__ = ("graph", "inputs", "op", "origin", "outputs")
+
+    def __init__(self, graph: Graph, op: Op, inputs: tuple[Value, ...], types: tuple[TensorType, ...]) -> None:
+        self.graph, self.op, self.inputs = graph, op, inputs
+        self.origin = graph.origin
+        self.outputs = tuple(Value(self, index, type_) for index, type_ in enumerate(types))
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name} -> {', '.join(str(value.type) for value in self.outputs)}>"
+
+
+def _method(name: str) -> Callable[..., Value]:
+    return lambda *arguments, **options: METHODS[name](*arguments, **options)
+
+
+def _reflected(name: str) -> Callable[..., Value]:
+    return lambda value, other: METHODS[name](other, value)
+
+
+class Value:
+    """A tensor with a dtype and a symbolic shape. As in NumPy, `==` is elementwise: compare values with `is`."""
+
+    __slots__ = ("dtype", "graph", "index", "node", "shape", "type")
+    __array_ufunc__ = None  # so that `array + value` reaches __radd__
+
+    def __init__(self, node: Node, index: int, type_: TensorType) -> None:
+        self.node, self.index, self.type, self.graph = node, index, type_, node.graph
+        self.dtype, self.shape = type_
+
+    @property
+    def op(self) -> Op:
+        return self.node.op
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return product(self.shape)
+
+    @property
+    def data(self) -> Data | None:
+        """The contents of a constant."""
+        op = self.node.op
+        return op.data if type(op) is Constant else None
+
+    @property
+    def scalar(self) -> Any:
+        """The Python number in a constant of one element, else None."""
+        data = self.data
+        return data.array().item() if data and data.size == 1 else None
+
+    @property
+    def elements(self) -> Array | None:
+        """An object array of sizes, for a small integer or boolean tensor that the input shapes decide."""
+        op = self.node.op
+        if type(op) is Sizes:
+            return np.array(op.elements, object).reshape(op.shape)
+        if type(op) is Constant and self.dtype.kind in "biu" and op.data.size <= MOST_SYMBOLIC_ELEMENTS:
+            return op.data.array().astype(object)
+        return None
+
+    @property
+    def T(self) -> Value:
+        return METHODS["transpose"](self)
+
+    def __repr__(self) -> str:
+        return f"<Value {self.type} from {self.op.name}>"
+
+    def __bool__(self) -> NoReturn:
+        raise DTypeError("a value has no truth value until the graph runs; use where() to choose by data")
+
+    __hash__ = object.__hash__
+    __add__, __radd__ = _method("add"), _reflected("add")
+    __sub__, __rsub__ = _method("subtract"), _reflected("subtract")
+    __mul__, __rmul__ = _method("multiply"), _reflected("multiply")
+    __truediv__, __rtruediv__ = _method("divide"), _reflected("divide")
+    __floordiv__, __rfloordiv__ = _method("floor_divide"), _reflected("floor_divide")
+    __mod__, __rmod__ = _method("remainder"), _reflected("remainder")
+    __pow__, __rpow__ = _method("power"), _reflected("power")
+    __matmul__, __rmatmul__ = _method("matmul"), _reflected("matmul")
+    __and__, __rand__ = _method("bitwise_and"), _reflected("bitwise_and")
+    __or__, __ror__ = _method("bitwise_or"), _reflected("bitwise_or")
+    __xor__, __rxor__ = _method("bitwise_xor"), _reflected("bitwise_xor")
+    __lt__, __gt__ = _method("less"), _reflected("less")
+    __le__, __ge__ = _method("less_equal"), _reflected("less_equal")
+    __eq__, __ne__ = _method("equal"), _method("not_equal")  # type: ignore[assignment]
+    __neg__, __abs__, __invert__ = _method("negative"), _method("abs"), _method("invert")
+    __getitem__ = _method("index")
+    astype = _method("astype")

@@ -1,0 +1,12 @@
+"""What each op means, and the functions that build it, by family."""
+
+from graphexec.ir.value import METHODS
+from graphexec.ops.elementwise import FORMULAS, astype
+from graphexec.ops.matmul import matmul as _matmul
+from graphexec.ops.views import transpose
+
+from graphexec.ops import formulas  # isort: skip  # fills FORMULAS
+
+__all__ = ["formulas"]
+
+METHODS.update(FORMULAS, astype=astype, matmul=_matmul, transpose=transpose)

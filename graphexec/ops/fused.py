@@ -1,0 +1,57 @@
+"""An op with its post-ops: elementwise maths done on each block of the result while it is still in cache."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from graphexec.ir.dtypes import TensorType
+from graphexec.ir.graph import Value
+from graphexec.ir.op import Op
+from graphexec.ir.size import broadcast_shapes
+from graphexec.ops.elementwise import Elementwise
+
+
+class Link(NamedTuple):
+    """One formula of a chain. A source counts through the head's result, the operands, then the earlier links."""
+
+    op: Elementwise
+    sources: tuple[int, ...]
+
+
+Chain = tuple[Link, ...]
+
+
+@dataclass(frozen=True)
+class Fused(Op):
+    """`head` on the first `arity` inputs, then `chain` on its result and the other inputs, the operands.
+
+    The result is the last link's. Operands broadcast to the head's result and never widen it. With no
+    head this is a group of elementwise ops, and sources count from the first operand.
+    """
+
+    head: Op | None
+    arity: int
+    chain: Chain
+
+    @property
+    def name(self) -> str:
+        return "+".join(op.name for op in (self.head, *(link.op for link in self.chain)) if op)
+
+    def infer(self, *inputs: Value) -> TensorType:
+        dtype = self.chain[-1].op.dtype
+        if self.head is None:
+            return TensorType(dtype, broadcast_shapes(*(operand.shape for operand in inputs)))
+        result = self.head.infer(*inputs[: self.arity])
+        assert isinstance(result, TensorType)
+        return TensorType(dtype, result.shape)
+
+    def expand(self, *inputs: Value) -> Value:
+        head = [self.head(*inputs[: self.arity])] if self.head else []
+        return apply_chain(self.chain, [*head, *inputs[self.arity :]])
+
+
+def apply_chain(chain: Chain, sources: Sequence[Value]) -> Value:
+    values = list(sources)
+    for link in chain:
+        values.append(link.op(*(values[source] for source in link.sources)))
+    return values[-1]

@@ -1,0 +1,40 @@
+"""Matrix products."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphexec.errors import ShapeError
+from graphexec.ir import size
+from graphexec.ir.dtypes import FLOAT32, Array, TensorType, is_narrow_float
+from graphexec.ir.graph import Value
+from graphexec.ir.op import Op
+from graphexec.ops.operands import Operand, promote, require_one_dtype
+from graphexec.ops.views import expand_dims, squeeze
+
+
+@dataclass(frozen=True)
+class MatMul(Op):
+    """(..., M, K) times (..., K, N). The leading axes broadcast."""
+
+    def infer(self, a: Value, b: Value) -> TensorType:
+        if a.ndim < 2 or b.ndim < 2 or not size.equal(a.shape[-1], b.shape[-2]):
+            raise ShapeError(f"matmul: shapes {a.shape} and {b.shape} do not fit")
+        try:
+            batch = size.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        except ShapeError:
+            raise ShapeError(f"matmul: the leading axes of shapes {a.shape} and {b.shape} do not broadcast") from None
+        return TensorType(require_one_dtype("matmul", a, b), (*batch, a.shape[-2], b.shape[-1]))
+
+    def reference(self, a: Array, b: Array) -> Array:
+        dtype = FLOAT32 if is_narrow_float(a.dtype) else a.dtype
+        return np.asarray(np.matmul(a.astype(dtype, copy=False), b.astype(dtype, copy=False)), a.dtype)
+
+
+def matmul(a: Operand, b: Operand) -> Value:
+    left, right = promote(a, b)
+    if left.ndim == 1 and right.ndim:
+        return squeeze(matmul(expand_dims(left, 0), right), -2 if right.ndim > 1 else -1)
+    if right.ndim == 1 and left.ndim:
+        return squeeze(matmul(left, expand_dims(right, 1)), -1)
+    return MatMul()(left, right)

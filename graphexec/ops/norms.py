@@ -1,0 +1,65 @@
+"""Ops that normalise each row of the last axis. A norm's weight and bias are ordinary post-ops."""
+
+from dataclasses import dataclass
+
+from graphexec.errors import DTypeError
+from graphexec.ir.dtypes import TensorType, is_float
+from graphexec.ir.graph import Value
+from graphexec.ir.op import Op
+from graphexec.ops import reductions
+from graphexec.ops.formulas import exp, log, rsqrt
+from graphexec.ops.operands import axis_of, promote
+from graphexec.ops.views import moveaxis
+
+
+@dataclass(frozen=True)
+class RowOp(Op):
+    def infer(self, x: Value) -> TensorType:
+        axis_of(-1, x.ndim)
+        if not is_float(x.dtype):
+            raise DTypeError(f"{self.name}: expected floats, got {x.dtype}")
+        return x.type
+
+
+@dataclass(frozen=True)
+class Softmax(RowOp):
+    """A row that is all -inf gives NaN."""
+
+    log: bool = False
+
+    def expand(self, x: Value) -> Value:
+        shifted = x - reductions.max(x, -1, keepdims=True)
+        total = reductions.sum(exp(shifted), -1, keepdims=True)
+        return shifted - log(total) if self.log else exp(shifted) / total
+
+
+@dataclass(frozen=True)
+class RMSNorm(RowOp):
+    """Scale each row to unit root mean square."""
+
+    epsilon: float
+
+    def expand(self, x: Value) -> Value:
+        return x * rsqrt(reductions.mean(x * x, -1, keepdims=True) + self.epsilon)
+
+
+@dataclass(frozen=True)
+class LayerNorm(RowOp):
+    """Shift and scale each row to zero mean and unit variance."""
+
+    epsilon: float
+
+    def expand(self, x: Value) -> Value:
+        return RMSNorm(self.epsilon)(x - reductions.mean(x, -1, keepdims=True))
+
+
+def along(op: RowOp, x: Value, axis: int) -> Value:
+    return moveaxis(op(moveaxis(promote(x, floating=True)[0], axis, -1)), -1, axis)
+
+
+def softmax(x: Value, axis: int = -1) -> Value:
+    return along(Softmax(), x, axis)
+
+
+def log_softmax(x: Value, axis: int = -1) -> Value:
+    return along(Softmax(log=True), x, axis)
