@@ -2,6 +2,7 @@
 
 from graphexec.ir.value import METHODS
 from graphexec.ops.elementwise import FORMULAS, astype
+from graphexec.ops.indexing import index
 from graphexec.ops.matmul import matmul as _matmul
 from graphexec.ops.views import transpose
 
@@ -9,4 +10,4 @@ from graphexec.ops import formulas  # isort: skip  # fills FORMULAS
 
 __all__ = ["formulas"]
 
-METHODS.update(FORMULAS, astype=astype, matmul=_matmul, transpose=transpose)
+METHODS.update(FORMULAS, astype=astype, index=index, matmul=_matmul, transpose=transpose)

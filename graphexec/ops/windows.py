@@ -73,7 +73,7 @@ class Conv(Op):
         if not size.same_shape(weights.shape[:-2], tuple(slide.taps for slide in self.window)):
             raise ShapeError(f"convolution: the window does not match the weights' {weights.shape[:-2]}")
         depth, filters = weights.shape[-2:]
-        if self.groups < 1 or not (size.equal(x.shape[-1], depth * self.groups) and filters % self.groups == 0):
+        if self.groups < 1 or not size.same_shape((x.shape[-1], filters % self.groups), (depth * self.groups, 0)):
             raise ShapeError(
                 f"convolution: {filters} filters of {depth} channels in {self.groups} groups"
                 f" do not fit an input of {x.shape[-1]} channels"

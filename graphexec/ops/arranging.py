@@ -1,0 +1,83 @@
+"""NumPy's functions that join, cut, repeat and mirror tensors."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphexec.errors import ArgumentError, ShapeError
+from graphexec.ir import size
+from graphexec.ir.graph import Value
+from graphexec.ir.size import Dim
+from graphexec.ops.movement import concatenate, take
+from graphexec.ops.operands import Axes, Operand, axes_of, axis_of, promote
+from graphexec.ops.views import broadcast_to, expand_dims, narrow, reshape, select, slice_axis
+
+
+def flatten(x: Value, start_dim: int = 0, end_dim: int = -1) -> Value:
+    """Merge the axes from `start_dim` to `end_dim`, both included."""
+    first, last = axis_of(start_dim, x.ndim or 1), axis_of(end_dim, x.ndim or 1) + 1
+    if first >= last:
+        raise ArgumentError(f"flatten: axis {start_dim} comes after axis {end_dim}")
+    return reshape(x, (*x.shape[:first], size.product(x.shape[first:last]), *x.shape[last:]))
+
+
+def stack(parts: Sequence[Operand], axis: int = 0) -> Value:
+    values = promote(*parts)
+    for value in values:
+        if not size.same_shape(value.shape, values[0].shape):
+            raise ShapeError(f"cannot stack shapes {values[0].shape} and {value.shape}")
+    return concatenate([expand_dims(value, axis) for value in values], axis)
+
+
+def unstack(x: Value, axis: int = 0) -> tuple[Value, ...]:
+    axis = axis_of(axis, x.ndim)
+    return tuple(select(x, axis, position) for position in range(size.specialise(x.shape[axis])))
+
+
+def split(x: Value, indices_or_sections: int | Sequence[Dim], axis: int = 0) -> list[Value]:
+    """Cut into a number of equal parts, or before each of some positions."""
+    length = x.shape[axis_of(axis, x.ndim)]
+    if not isinstance(indices_or_sections, int):
+        bounds = [None, *(n if isinstance(n, size.Size) else int(n) for n in indices_or_sections), None]
+        return [slice_axis(x, axis, start, stop) for start, stop in itertools.pairwise(bounds)]
+    count = indices_or_sections
+    if count < 1 or not size.equal(length % count, 0):
+        raise ShapeError(f"cannot split axis {axis} of shape {x.shape} into {count} equal parts")
+    return [narrow(x, axis, length // count * part, length // count) for part in range(count)]
+
+
+def tile(x: Value, reps: Dim | Sequence[Dim]) -> Value:
+    counts = tuple(reps) if isinstance(reps, Sequence) else (reps,)
+    counts, shape = (1,) * (x.ndim - len(counts)) + counts, (1,) * (len(counts) - x.ndim) + x.shape
+    spread = [(count, n) if count != 1 else (n,) for count, n in zip(counts, shape, strict=True)]
+    slots = reshape(x, [n for axes in spread for n in (1, axes[-1])[-len(axes) :]])
+    return reshape(broadcast_to(slots, [n for axes in spread for n in axes]), [size.product(axes) for axes in spread])
+
+
+def repeat(x: Value, repeats: Dim | Sequence[int], axis: int | None = None) -> Value:
+    """Repeat each element, all the same number of times or each its own."""
+    x, axis = (reshape(x, -1), 0) if axis is None else (x, axis_of(axis, x.ndim))
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    if isinstance(repeats, int | size.Size):
+        copies = broadcast_to(expand_dims(x, axis + 1), (*before, length, repeats, *after))
+        return reshape(copies, (*before, length * repeats, *after))
+    if not size.equal(length, len(repeats)) or min(repeats, default=0) < 0:
+        raise ShapeError(f"cannot repeat axis {axis} of shape {x.shape} by {repeats}")
+    return take(x, np.repeat(np.arange(len(repeats)), repeats), axis)
+
+
+def flip(x: Value, axis: Axes = None) -> Value:
+    for a in axes_of(axis, x.ndim):
+        x = narrow(x, a, x.shape[a] - 1, x.shape[a], -1)
+    return x
+
+
+def roll(x: Value, shift: int | Sequence[int], axis: Axes = None) -> Value:
+    if axis is None:
+        return reshape(roll(reshape(x, -1), shift, 0), x.shape)
+    for amount, a in np.broadcast(shift, axis):
+        length = x.shape[axis_of(a, x.ndim)]
+        wrapped = int(amount) % size.maximum(length, 1)
+        x = concatenate([narrow(x, a, length - wrapped, wrapped), narrow(x, a, 0, length - wrapped)], a)
+    return x

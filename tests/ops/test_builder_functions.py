@@ -1,0 +1,117 @@
+"""Each builder function gives what its namesake in NumPy gives, whether sizes are fixed or vary."""
+
+import numpy as np
+import pytest
+
+from graphexec.errors import Error
+from graphexec.ir.dtypes import TensorType
+from graphexec.ir.evaluate import evaluate
+from graphexec.ir.graph import Graph
+from graphexec.ops import arithmetic, arranging, counting, einsum
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.standard_normal((3, 4, 6)).astype("float32")
+
+
+def run(function, *arrays, varying=False):
+    graph = Graph()
+    feeds = {str(place): array for place, array in enumerate(arrays)}
+    for name, array in feeds.items():
+        shape = [graph.scope.symbol(f"{name}[{axis}]", n) if varying else n for axis, n in enumerate(array.shape)]
+        graph.add_input(name, TensorType(array.dtype, tuple(shape)))
+    graph.outputs["y"] = function(*graph.inputs.values())
+    return evaluate(graph, feeds)["y"]
+
+
+KEYS = np.s_[
+    1, -1, ..., None, 1:, ::-1, 5:1:-2, 9:, (1, 2, 3), (..., 0), (None, 1, None, ..., None), [2, 0, -1], [],
+    (0, slice(None), [1, 2]), ([0, 1], [[1], [2]]), ([0, 1], slice(1, 3), [4, -1]), (slice(None), [0, 1], 2),
+    (slice(None), [0, 1], ..., [2, 3]), ([0, 1], 1, [2, 3]), np.int64(2), (),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("varying", [False, True])
+@pytest.mark.parametrize("key", KEYS, ids=repr)
+def test_indexing(key, varying):
+    np.testing.assert_array_equal(run(lambda x: x[key], X, varying=varying), X[key], strict=True)
+
+
+@pytest.mark.parametrize("key", [3, -4, (0, 0, 0, 0), (..., ...), 1.5, [0, 7], ([0, 1], [0, 4]), [True], np.s_[::0]])
+def test_a_bad_index_is_refused(key):
+    with pytest.raises(Error):
+        run(lambda x: x[key], X)
+
+
+CALLS = [
+    (arithmetic, "greater", (0.5,), {}),
+    (arithmetic, "greater_equal", (X[0],), {}),
+    (arithmetic, "logical_and", (X > 0,), {}),
+    (arithmetic, "logical_or", (0,), {}),
+    (arithmetic, "logical_xor", (X > 0,), {}),
+    (arithmetic, "logical_not", (), {}),
+    (arithmetic, "isinf", (), {}),
+    (arithmetic, "isfinite", (), {}),
+    (arithmetic, "clip", (-0.5, None), {}),
+    (arithmetic, "clip", (1, 0), {}),
+    (arithmetic, "round", (1,), {}),
+    (arithmetic, "trunc", (), {}),
+    (arithmetic, "any", (1,), {}),
+    (arithmetic, "all", (), {"keepdims": True}),
+    (arithmetic, "var", ((0, 2),), {}),
+    (arithmetic, "std", (-1,), {"ddof": 1, "keepdims": True}),
+    (arranging, "tile", ((2, 1, 1, 3),), {}),
+    (arranging, "tile", (2,), {}),
+    (arranging, "repeat", (2, 1), {}),
+    (arranging, "repeat", ([1, 0, 2], 0), {}),
+    (arranging, "repeat", (2,), {}),
+    (arranging, "flip", ((0, 2),), {}),
+    (arranging, "roll", ((1, -7), (0, 2)), {}),
+    (arranging, "roll", (5,), {}),
+    (counting, "tril", (1,), {}),
+    (counting, "triu", (-1,), {}),
+    (counting, "ones_like", (), {}),
+]
+
+
+@pytest.mark.parametrize("varying", [False, True])
+@pytest.mark.parametrize(("module", "name", "arguments", "options"), CALLS, ids=[call[1] for call in CALLS])
+def test_function_of_numpy(module, name, arguments, options, varying):
+    actual = run(lambda x: getattr(module, name)(x, *arguments, **options), X, varying=varying)
+    np.testing.assert_allclose(actual, getattr(np, name)(X, *arguments, **options), rtol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize("cuts", [3, [1, 4], [2, 9]])
+def test_split_then_concatenate(cuts):
+    for place, expected in enumerate(np.split(X, cuts, -1)):
+        np.testing.assert_array_equal(run(lambda x, place=place: arranging.split(x, cuts, -1)[place], X), expected)
+
+
+def test_unstack_then_stack():
+    actual = run(lambda x: arranging.stack(arranging.unstack(x, 1), -1), X)
+    np.testing.assert_array_equal(actual, np.moveaxis(X, 1, -1))
+
+
+@pytest.mark.parametrize("bounds", [(0, 5, 1), (7, -3, -3), (2, 1, 1), (0.5, 2, 0.25)])
+def test_arange(bounds):
+    np.testing.assert_allclose(run(lambda x: counting.arange(x.graph, *bounds), X), np.arange(*bounds))
+
+
+EQUATIONS = {
+    "ij,jk": [(2, 3), (3, 4)],
+    "bhqd,bhkd->bhqk": [(2, 3, 4, 5), (2, 3, 6, 5)],
+    "...ij,...jk->...ki": [(2, 1, 3, 4), (5, 4, 2)],
+    "ii": [(3, 3)],
+    "iiji->ji": [(3, 3, 2, 3)],
+    "i,j": [(2,), (3,)],
+    "ab,bc,cd,e->da": [(2, 3), (3, 4), (4, 5), (2,)],
+    "ij,ij->": [(2, 3), (1, 3)],
+    "ba": [(2, 3)],
+}
+
+
+@pytest.mark.parametrize("varying", [False, True])
+@pytest.mark.parametrize("equation", EQUATIONS)
+def test_einsum(equation, varying):
+    arrays = [RANDOM.standard_normal(shape) for shape in EQUATIONS[equation]]
+    actual = run(lambda *values: einsum.einsum(equation, *values), *arrays, varying=varying)
+    np.testing.assert_allclose(actual, np.einsum(equation, *arrays), strict=True)
