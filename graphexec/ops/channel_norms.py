@@ -1,0 +1,70 @@
+"""Norms over an image's channels and pixels. Their weights and biases are ordinary post-ops."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graphexec.errors import ArgumentError, DTypeError, ShapeError
+from graphexec.ir import size
+from graphexec.ir.dtypes import TensorType, is_float
+from graphexec.ir.graph import Value
+from graphexec.ir.op import Op
+from graphexec.ir.size import Dim
+from graphexec.ops.formulas import rsqrt, sqrt
+from graphexec.ops.movement import pad_constant
+from graphexec.ops.norms import LayerNorm
+from graphexec.ops.operands import Operand, as_value, axes_of, axis_of
+from graphexec.ops.views import moveaxis, narrow, reshape
+
+
+@dataclass(frozen=True)
+class GroupNorm(Op):
+    """Bring each group of channels of each (batch, *space, channels) image to zero mean and unit variance."""
+
+    groups: Dim
+    epsilon: float
+
+    def infer(self, x: Value) -> TensorType:
+        if not is_float(x.dtype):
+            raise DTypeError(f"group_norm: expected floats, got {x.dtype}")
+        if x.ndim < 2 or size.less(self.groups, 1) or not size.equal(x.shape[-1] % self.groups, 0):
+            raise ShapeError(f"group_norm: cannot split {x.shape[-1]} channels into {self.groups} groups")
+        return x.type
+
+    def expand(self, x: Value) -> Value:
+        planes = moveaxis(x, -1, 1)
+        rows = reshape(planes, (x.shape[0], self.groups, x.shape[-1] // self.groups * size.product(x.shape[1:-1])))
+        return moveaxis(reshape(LayerNorm(self.epsilon)(rows), planes.shape), 1, -1)
+
+
+def group_norm(
+    x: Value, num_groups: Dim, weight: Operand = None, bias: Operand = None, eps: float = 1e-5, axis: int = 1
+) -> Value:
+    """`axis` holds the channels; `weight` and `bias` have an element for each."""
+    result = GroupNorm(num_groups, float(eps))(moveaxis(x, axis, -1))
+    result = result if weight is None else result * as_value(x.graph, weight, x.dtype)
+    result = result if bias is None else result + as_value(x.graph, bias, x.dtype)
+    return moveaxis(result, -1, axis)
+
+
+def instance_norm(x: Value, weight: Operand = None, bias: Operand = None, eps: float = 1e-5, axis: int = 1) -> Value:
+    return group_norm(x, x.shape[axis_of(axis, x.ndim)], weight, bias, eps, axis)
+
+
+def local_response_norm(
+    x: Value, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0, axes: int | Sequence[int] = 1
+) -> Value:
+    """x / (k + alpha * the mean square of a window) ** beta. The window spans `size` on each of `axes`.
+
+    A window of even size reaches further forwards than back, as in ONNX.
+    """
+    if size < 1:
+        raise ArgumentError(f"local_response_norm: size must be positive, got {size}")
+    chosen, total = axes_of(axes, x.ndim), x
+    for axis in chosen:
+        padded = pad_constant(total, [((size - 1) // 2, size // 2) if a == axis else (0, 0) for a in range(x.ndim)])
+        terms = [narrow(padded, axis, start, x.shape[axis]) for start in range(size)]
+        total = functools.reduce(operator.add, [term * term for term in terms] if axis == chosen[0] else terms)
+    base = k + alpha / size ** len(chosen) * total
+    return x * rsqrt(base * sqrt(base)) if beta == 0.75 else x * base**-beta  # the usual beta needs no power
