@@ -1,4 +1,4 @@
-"""Resampling along axes by tables of positions, and what is made of it: resizing, and padding with a tensor's own pixels.
+"""Resampling along axes by tables of positions, and what is made of it: resizing, and padding from the inside.
 
 The tables are ordinary graph code, so they fold to constants where sizes are fixed. Coordinates are exact fractions.
 """
