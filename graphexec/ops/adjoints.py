@@ -151,7 +151,7 @@ class MaxPoolIndices(Op):
         for (_, pixels), (_, number) in zip(taps(self.window, x, 0), taps(self.window, numbers, -1), strict=True):
             wins = (number >= 0) & ((winner < 0) | (~(pixels <= best) & (best == best)))
             best, winner = np.where(wins, pixels, best), np.where(wins, number, winner)
-        return np.maximum(winner, 0)
+        return np.where(winner < 0, 0, winner)
 
 
 def _flat_space(x: Value) -> Value:

@@ -163,7 +163,7 @@ def _line(coordinates: str, length: Dim, target: Dim, scale: Scale, crop: tuple[
         case "asymmetric":
             return _Line(inputs, 0, outputs)
         case "align_corners":
-            return _Line((length - 1) * inputs, 0, size.maximum(length * outputs - inputs, 1))
+            return _Line(length - 1, 0, size.maximum(target - 1, 1))
         case "tf_crop_and_resize":
             (a, b), (c, d) = (intended(bound).as_integer_ratio() for bound in crop)
             start, end, divisor = a * d * (length - 1), c * b * (length - 1), b * d
@@ -221,7 +221,7 @@ def resize(
     picks, blends, outside = {}, {}, []
     for index, axis in enumerate(axis_of(axis, x.ndim) for axis in axes):
         length = x.shape[axis]
-        target, scale = _target(length, sizes and sizes[index], scales and scales[index])
+        target, scale = _target(length, sizes[index] if sizes else None, scales[index] if scales else None)
         line = _line(coordinates, length, target, scale, crops[index] if crops else (0, 1))
         if target == length and line.slope == line.divisor and line.offset == 0:
             continue

@@ -32,7 +32,7 @@ def _require_within(name: str, x: Value, indices: Value, axis: int) -> None:
 
 def _positions(indices: Array, axis: int, length: int) -> tuple[Array, ...]:
     require_in_range(indices, length)
-    grid = list(np.indices(indices.shape, sparse=True))
+    grid: list[Array] = list(np.indices(indices.shape, sparse=True))
     grid[axis] = indices.astype(INT64, copy=False)
     return tuple(grid)
 
