@@ -1,0 +1,22 @@
+"""Turn a traced graph into the one that devices run: simplify and recognise, then lay out, then fuse."""
+
+from graphexec.ir.graph import Graph
+from graphexec.rewrite import activations, algebra, attention, convolutions, device, layout, norms, rotary, views
+from graphexec.rewrite.engine import Rules, rewrite
+from graphexec.rewrite.fusion import declined_fusions, fuse
+from graphexec.rewrite.projections import merge_projections
+
+__all__ = ["declined_fusions", "optimise"]
+
+SIMPLIFY = Rules(views.rules, algebra.rules)
+RECOGNISE = Rules(SIMPLIFY, activations.rules, norms.rules, rotary.rules, attention.rules)
+LAY_OUT = Rules(SIMPLIFY, layout.rules, convolutions.rules)
+
+
+def optimise(graph: Graph, keeps: device.Keeps = device.has_usual_kernel) -> Graph:
+    """A graph with the same inputs and results, in which every elementwise op is part of a `Fused`.
+
+    `keeps` says which composite nodes the device has kernels for. The others are expanded.
+    """
+    graph = merge_projections(rewrite(graph, RECOGNISE))
+    return fuse(rewrite(graph, Rules(device.rules(keeps), LAY_OUT)))

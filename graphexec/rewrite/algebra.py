@@ -1,0 +1,101 @@
+"""Simplify elementwise maths: one spelling for each thing, and no work that changes nothing."""
+
+import math
+
+import numpy as np
+
+from graphexec.ir.dtypes import BOOL, DType, is_float
+from graphexec.ir.graph import Value
+from graphexec.ir.op import Constant, Sizes
+from graphexec.ops import formulas
+from graphexec.ops.elementwise import Elementwise, astype, cast, formula_of
+from graphexec.ops.views import reshape
+from graphexec.rewrite.engine import Rules
+from graphexec.rewrite.shapes import unbroadcast, widened
+
+rules = Rules()
+
+_NEUTRAL = {formulas.add: 0, formulas.subtract: 0, formulas.multiply: 1, formulas.divide: 1, formulas.power: 1}
+
+
+@rules.on(Elementwise)
+def drop_broadcasts(op: Elementwise, result: Value, *operands: Value) -> Value | None:
+    """Compute on what is distinct, and broadcast afterwards. A constant of one element becomes a scalar."""
+    narrow = [reshape(x, ()) if x.ndim and x.data and x.data.size == 1 else unbroadcast(x) for x in operands]
+    if all(new is old for new, old in zip(narrow, operands, strict=True)):
+        return None
+    return widened(op(*narrow), result.shape)
+
+
+@rules.on(Elementwise)
+def put_constant_second(op: Elementwise, result: Value, *operands: Value) -> Value | None:
+    return op(*operands[::-1]) if op.formula.commutes and _fixity(operands[0]) > _fixity(operands[1]) else None
+
+
+def _fixity(x: Value) -> int:
+    return {Constant: 2, Sizes: 1}.get(type(x.op), 0)
+
+
+@rules.on(*_NEUTRAL)
+def drop_neutral_operand(op: Elementwise, result: Value, x: Value, y: Value) -> Value | None:
+    return x if y.scalar == _NEUTRAL[op.formula] else None
+
+
+@rules.on(formulas.bitwise_and, formulas.bitwise_or)
+def decide_logic(op: Elementwise, result: Value, x: Value, y: Value) -> Value | None:
+    if op.dtype != BOOL or y.scalar is None:
+        return None
+    return x if y.scalar == (op.formula is formulas.bitwise_and) else widened(y, result.shape)
+
+
+@rules.on(formulas.where)
+def simplify_condition(op: Elementwise, result: Value, condition: Value, a: Value, b: Value) -> Value | None:
+    if condition.scalar is not None:
+        return widened(a if condition.scalar else b, result.shape)
+    return op(condition.node.inputs[0], b, a) if formula_of(condition) is formulas.invert else None
+
+
+@rules.on(formulas.power)
+def spell_out_power(op: Elementwise, result: Value, x: Value, exponent: Value) -> Value | None:
+    match exponent.scalar:
+        case 2:
+            return x * x
+        case 3:
+            return x * x * x
+        case 0.5:
+            return formulas.sqrt(x)
+        case -0.5:
+            return formulas.rsqrt(x)
+        case -1 if is_float(x.dtype):
+            return 1 / x
+    return None
+
+
+@rules.on(formulas.divide)
+def simplify_division(op: Elementwise, result: Value, x: Value, y: Value) -> Value | None:
+    """Only an exact reciprocal replaces a divisor: 41 * (1 / 41) is under 1, which a floor or a cast would show."""
+    if x.scalar == 1 and formula_of(y) is formulas.sqrt:
+        return formulas.rsqrt(*y.node.inputs)
+    return x * (1 / y.scalar) if _is_modest_power_of_two(y.scalar) else None
+
+
+def _is_modest_power_of_two(number: float | None) -> bool:
+    """Modest, so that even float16 holds its reciprocal."""
+    return number is not None and 2**-14 <= abs(number) <= 2**14 and abs(math.frexp(number)[0]) == 0.5
+
+
+@rules.on(cast)
+def drop_lossless_cast(op: Elementwise, result: Value, x: Value) -> Value | None:
+    if x.dtype == op.dtype:
+        return x
+    if formula_of(x) is cast and _holds(x.dtype, (original := x.node.inputs[0]).dtype):
+        # An integer wraps where the same number as a float would not convert at all.
+        same_route = original.dtype == BOOL or is_float(original.dtype) == is_float(x.dtype)
+        return astype(original, op.dtype) if same_route or op.dtype == original.dtype else None
+    return None
+
+
+def _holds(wide: DType, narrow: DType) -> bool:
+    """Whether every value of `narrow` is one of `wide`. NumPy calls int64 to float64 safe, which it is not."""
+    numeric = wide.kind in "iuf" and narrow.kind in "biufV"
+    return numeric and wide.itemsize >= narrow.itemsize + (narrow != BOOL) and np.can_cast(narrow, wide)

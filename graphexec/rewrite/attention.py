@@ -1,0 +1,182 @@
+"""Recognise attention: from the product with the values, back through the softmax to the product with the keys."""
+
+import math
+from typing import NamedTuple
+
+from graphexec.ir.dtypes import FLOAT32, is_float
+from graphexec.ir.graph import Value
+from graphexec.ir.size import Shape, product
+from graphexec.ops import formulas
+from graphexec.ops.attention import Attention
+from graphexec.ops.elementwise import astype, cast, formula_of
+from graphexec.ops.matmul import MatMul
+from graphexec.ops.norms import Softmax
+from graphexec.ops.views import Reshape, View, narrow, reshape, select, swapaxes
+from graphexec.rewrite.engine import Rules, is_shared
+from graphexec.rewrite.patterns import Pattern, factors
+from graphexec.rewrite.shapes import reshape_operand, unbroadcast, widened, with_rank
+
+rules = Rules()
+
+_MOST_STEPS = 10  # between the two products; bounds the search
+_ABSORBING = -1e30  # adding a score to this changes nothing in float32, so adding it is the same as selecting it
+_NAN_GUARD = Pattern(lambda x: formulas.where(formulas.isnan(x), 0, x))
+
+
+class Scores(NamedTuple):
+    """scale * product + mask, where the product of queries and keys may have its leading axes reshaped."""
+
+    product: Value
+    scale: float = 1.0
+    mask: Value | None = None
+
+
+@rules.on(MatMul)
+def recognise_attention(op: MatMul, result: Value, weights: Value, v: Value) -> Value | None:
+    softmax = _unwrapped(weights)
+    guard = next(_NAN_GUARD.matches(softmax), None)
+    softmax = _unwrapped(guard["x"]) if guard else softmax
+    if softmax.op != Softmax() or weights.shape[:-1] != result.shape[:-1]:
+        return None
+    if is_shared(weights) or (is_shared(softmax) and not guard):
+        return None  # the weights would be computed twice
+    scores = _scores(softmax.node.inputs[0], _MOST_STEPS)
+    if scores is None or scores.product.dtype != v.dtype:
+        return None
+    (q, q_scale), (keys, k_scale) = map(_unscaled, scores.product.node.inputs)
+    frame = _batch_and_heads(q, scores.product.shape[:-2])
+    q = _in_frame(q, scores.product, frame)
+    k, v = _unrepeated(_in_frame(swapaxes(keys, -1, -2), scores.product, frame), _in_frame(v, result, frame))
+    operands = [q, k, v]
+    if scores.mask is not None:
+        mask = reshape_operand(scores.mask, softmax.shape, (*frame, *softmax.shape[-2:]))
+        operands.append(with_rank(unbroadcast(mask), 4))
+    dtype = v.dtype if operands[-1].dtype == v.dtype else FLOAT32  # a half-precision model may mask in float32
+    attention = Attention(scores.scale * q_scale * k_scale, nan_to_zero=guard is not None)
+    return reshape(astype(attention(*(astype(x, dtype) for x in operands)), v.dtype), result.shape)
+
+
+def _unwrapped(x: Value) -> Value:
+    """`x` before any change of precision or of its leading axes."""
+    while _changes_precision(x) or _keeps_matrices(x):
+        x = x.node.inputs[0]
+    return x
+
+
+def _changes_precision(x: Value) -> bool:
+    """Whether `x` converts between float32 and a 16-bit float, as half-precision models do around a softmax."""
+    if formula_of(x) is not cast:
+        return False
+    dtypes = x.dtype, x.node.inputs[0].dtype
+    return all(map(is_float, dtypes)) and {dtype.itemsize for dtype in dtypes} == {2, 4}
+
+
+def _keeps_matrices(x: Value) -> bool:
+    return isinstance(x.op, Reshape) and x.ndim >= 2 and x.shape[-2:] == x.node.inputs[0].shape[-2:]
+
+
+def _scores(x: Value, steps: int) -> Scores | None:
+    """`x` as scores. Their mask broadcasts to `x`, and has its dtype."""
+    if type(x.op) is MatMul:
+        return Scores(x)
+    if not steps or not (isinstance(x.op, Reshape) or formula_of(x) in _BETWEEN_PRODUCTS):
+        return None
+    for index, operand in enumerate(x.node.inputs):
+        if (operand.shape == x.shape or _keeps_matrices(x)) and (inner := _scores(operand, steps - 1)):
+            return _continued(inner, x, index)
+    return None
+
+
+_BETWEEN_PRODUCTS = {
+    cast,
+    formulas.add,
+    formulas.subtract,
+    formulas.multiply,
+    formulas.divide,
+    formulas.where,
+    formulas.maximum,
+}
+
+
+def _continued(scores: Scores, x: Value, index: int) -> Scores | None:
+    """`x` as scores, given that its operand `index` is `scores`."""
+    formula, operands, mask = formula_of(x), x.node.inputs, scores.mask
+    if _keeps_matrices(x):
+        return scores if mask is None else scores._replace(mask=reshape_operand(mask, operands[0].shape, x.shape))
+    if _changes_precision(x):
+        return scores if mask is None else scores._replace(mask=astype(mask, x.dtype))
+    if formula is formulas.add or (formula is formulas.subtract and index == 0):
+        term = operands[1 - index] if formula is formulas.add else -operands[1]
+        return scores._replace(mask=term if mask is None else mask + term)
+    if factor := _scale_of(x):
+        shrinks_mask = mask is not None and not 2**-10 <= factor  # so far that it might stop absorbing
+        return None if shrinks_mask else Scores(scores.product, scores.scale * factor, _times(mask, factor))
+    if formula is formulas.where and index > 0 and _absorbs(operands[3 - index]):
+        choices = list(operands)
+        choices[index] = x.graph.constant(0, x.dtype) if mask is None else mask
+        return scores._replace(mask=formulas.where(*choices))
+    if formula is formulas.maximum and _absorbs(operands[1]):
+        return scores if mask is None else scores._replace(mask=formulas.maximum(mask, operands[1]))
+    return None
+
+
+def _times(mask: Value | None, factor: float) -> Value | None:
+    return None if mask is None else mask * factor
+
+
+def _absorbs(fill: Value) -> bool:
+    return fill.scalar is not None and fill.scalar <= _ABSORBING
+
+
+def _scale_of(x: Value) -> float | None:
+    """The positive, finite constant by which `x` multiplies its first operand."""
+    pair = factors(x)
+    scale = pair[1].scalar if pair else None
+    return scale if scale is not None and 0 < scale < math.inf else None
+
+
+def _unscaled(x: Value) -> tuple[Value, float]:
+    """`x` without a constant factor, which may lie under views, and that factor."""
+    views, base = [], x
+    while isinstance(base.op, View | Reshape):
+        views.append(base.op)
+        base = base.node.inputs[0]
+    scale = _scale_of(base)
+    if scale is None or is_shared(base):
+        return x, 1.0
+    x = base.node.inputs[0]
+    for view in reversed(views):
+        x = view(x)
+    return x, scale
+
+
+def _batch_and_heads(q: Value, leading: Shape) -> Shape:
+    """The leading axes of the scores as two. Where a model has merged the two, the queries show how."""
+    if len(leading) == 1 and q.shape[:-2] == leading and _keeps_matrices(q) and q.node.inputs[0].ndim == 4:
+        return q.node.inputs[0].shape[:2]
+    return (product(leading[:-1]), product(leading[-1:]))
+
+
+def _in_frame(operand: Value, result: Value, frame: Shape) -> Value:
+    """An operand of the product `result`, with `frame` for its leading axes."""
+    matrix = operand.shape[-2:]
+    return reshape(widened(operand, result.shape[:-2] + matrix), frame + matrix)
+
+
+def _unrepeated(k: Value, v: Value) -> tuple[Value, Value]:
+    """Keys and values with each head once, if both repeat theirs alike."""
+    distinct = _distinct_heads(k), _distinct_heads(v)
+    return distinct if distinct[0].shape[1] == distinct[1].shape[1] else (k, v)
+
+
+def _distinct_heads(x: Value) -> Value:
+    if isinstance(x.op, View) and x.op.walks[1].source is None and x.shape[1] != 0:
+        return narrow(x, 1, 0, 1)
+    if not _keeps_matrices(x) or not isinstance(view := (grouped := x.node.inputs[0]).op, View) or grouped.ndim < 4:
+        return x
+    repeats = view.walks[-3]
+    if repeats.source is not None or not isinstance(repeats.length, int) or not isinstance(x.shape[1], int):
+        return x
+    if repeats.length == 0 or x.shape[1] % repeats.length:
+        return x
+    return reshape(select(grouped, grouped.ndim - 3, 0), (x.shape[0], x.shape[1] // repeats.length, *x.shape[2:]))

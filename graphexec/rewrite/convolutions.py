@@ -1,0 +1,60 @@
+"""Fold what surrounds a convolution into it: zero padding before, and a batch norm after."""
+
+import dataclasses
+
+import numpy as np
+
+from graphexec.ir.graph import Value
+from graphexec.ops import formulas
+from graphexec.ops.elementwise import Elementwise, formula_of
+from graphexec.ops.movement import Pad
+from graphexec.ops.views import View, reshape, transpose
+from graphexec.ops.windows import Conv
+from graphexec.rewrite.engine import Rules, is_shared
+
+rules = Rules()
+
+
+@rules.on(Conv)
+def fold_padding(op: Conv, result: Value, x: Value, weights: Value) -> Value | None:
+    order: tuple[int, ...] | None = tuple(range(x.ndim))
+    if isinstance(x.op, View):
+        order, x = x.op.permutation(x.node.inputs[0].shape), x.node.inputs[0]
+    if order is None or not isinstance(x.op, Pad) or x.node.inputs[1].scalar != 0:
+        return None
+    batch, *space, channels = (x.op.widths[axis] for axis in order)
+    if not batch == channels == (0, 0):
+        return None
+    window = tuple(
+        slide._replace(before=slide.before + before, after=slide.after + after)
+        for slide, (before, after) in zip(op.window, space, strict=True)
+    )
+    return dataclasses.replace(op, window=window)(transpose(x.node.inputs[0], order), weights)
+
+
+@rules.on(formulas.add, formulas.subtract, formulas.multiply, formulas.divide)
+def fold_batch_norm(op: Elementwise, result: Value, x: Value, constant: Value) -> Value | None:
+    """However it is spelled, it ends as scaled weights and one bias."""
+    if not constant.data or is_shared(x):
+        return None
+    product, bias = x.node.inputs if formula_of(x) is formulas.add else (x, None)
+    if not isinstance(product.op, Conv) or is_shared(product) or result.shape != product.shape:
+        return None
+    image, weights = product.node.inputs
+    if not weights.data or not _is_per_channel(constant) or not (bias is None or _is_per_channel(bias)):
+        return None
+    if op.formula is formulas.subtract:
+        return x + -constant
+    if op.formula is formulas.add:
+        return None if bias is None else product + (bias + constant)
+    if op.formula is formulas.divide and not constant.data.array().all():
+        return None
+    scaled = product.op(image, op(weights, reshape(constant, -1)))
+    return scaled if bias is None else scaled + op(bias, constant)
+
+
+def _is_per_channel(x: Value) -> bool:
+    """Whether `x` is a finite floating-point constant for each channel."""
+    if not x.data or x.dtype.kind != "f" or x.ndim == 0 or x.data.size != x.shape[-1]:
+        return False
+    return bool(np.isfinite(x.data.array()).all())

@@ -1,0 +1,58 @@
+"""Recognise norms and softmax that a model spells out, along any one axis."""
+
+from graphexec.ir.graph import Value
+from graphexec.ops import formulas as f
+from graphexec.ops.norms import LayerNorm, RMSNorm, along, log_softmax, softmax
+from graphexec.ops.reductions import Reduce
+from graphexec.rewrite.engine import Rules
+from graphexec.rewrite.patterns import Pattern, is_number, pattern
+
+rules = Rules()
+
+_mean, _sum, _max = Reduce("mean", (0,)), Reduce("sum", (0,)), Reduce("max", (0,))
+_CENTRED = Pattern(lambda x: x - _mean(x))
+
+
+@pattern(rules, f.multiply, lambda x, share: _sum(x) * share)
+def recognise_mean(x: Value, share: Value, axis: int) -> Value | None:
+    count = x.shape[axis]
+    is_mean = isinstance(count, int) and count > 0 and is_number(share, 1 / count)
+    return Reduce("mean", (x.ndim + axis,))(x) if is_mean else None
+
+
+@pattern(rules, f.multiply, lambda x, epsilon: x * f.rsqrt(_mean(x * x) + epsilon))
+@pattern(rules, f.divide, lambda x, epsilon: x / f.sqrt(_mean(x * x) + epsilon))
+def recognise_norm(x: Value, epsilon: Value, axis: int) -> Value | None:
+    if epsilon.scalar is None:
+        return None
+    for centred in _CENTRED.matches(x):
+        if centred["axis"] == axis:
+            return along(LayerNorm(epsilon.scalar), centred["x"], axis)
+    return along(RMSNorm(epsilon.scalar), x, axis)
+
+
+@pattern(rules, f.multiply, lambda x, epsilon, weight: x * f.rsqrt(_mean(x * x) + epsilon) * weight)
+def recognise_norm_with_weight_inside(x: Value, epsilon: Value, weight: Value, axis: int) -> Value | None:
+    """(x * weight) * rsqrt(...) and x * (rsqrt(...) * weight) never compute the bare norm."""
+    normalised = recognise_norm(x, epsilon, axis)
+    return None if normalised is None else normalised * weight
+
+
+def _norm_as_scale_and_shift(x: Value, epsilon: Value, weight: Value, bias: Value) -> Value:
+    scale = f.rsqrt(_mean((x - _mean(x)) * (x - _mean(x))) + epsilon) * weight
+    return x * scale + (bias - _mean(x) * scale)
+
+
+@pattern(rules, f.add, _norm_as_scale_and_shift)
+def recognise_scale_and_shift(x: Value, epsilon: Value, weight: Value, bias: Value, axis: int) -> Value | None:
+    return None if epsilon.scalar is None else along(LayerNorm(epsilon.scalar), x, axis) * weight + bias
+
+
+@pattern(rules, f.divide, lambda x: f.exp(x - _max(x)) / _sum(f.exp(x - _max(x))))
+def recognise_softmax(x: Value, axis: int) -> Value:
+    return softmax(x, axis)
+
+
+@pattern(rules, f.subtract, lambda x: x - _max(x) - f.log(_sum(f.exp(x - _max(x)))))
+def recognise_log_softmax(x: Value, axis: int) -> Value:
+    return log_softmax(x, axis)
