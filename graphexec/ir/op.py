@@ -27,6 +27,7 @@ class Op:
 
     folds: ClassVar[bool] = True  # whether constant inputs give a constant result
     moves_elements: ClassVar[bool] = False  # whether `reference` works on arrays of symbolic sizes as it is
+    takes_post_ops: ClassVar[bool] = False  # whether it can be the head of a `Fused`
 
     if TYPE_CHECKING:  # each op names its own operands
         infer: ClassVar[Callable[..., TensorType | tuple[TensorType, ...]]]
@@ -60,6 +61,10 @@ class Op:
 
     def inverse(self, shapes: Sequence[tuple[int, ...]], index: int) -> Callable[[Array], Array] | None:
         """A function from the result back to operand `index`, if the op loses none of it."""
+        return None
+
+    def permuted(self, order: tuple[int, ...]) -> Op | None:
+        """An op such that `self(x.transpose(order), *others)` is `op(x, *others).transpose(order)`, if there is one."""
         return None
 
     def map_sizes(self, function: Callable[[Size], Dim]) -> Self:

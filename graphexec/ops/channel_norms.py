@@ -24,6 +24,7 @@ class GroupNorm(Op):
 
     groups: Dim
     epsilon: float
+    takes_post_ops = True
 
     def infer(self, x: Value) -> TensorType:
         if not is_float(x.dtype):

@@ -17,6 +17,8 @@ from graphexec.ops.views import expand_dims, squeeze
 class MatMul(Op):
     """(..., M, K) times (..., K, N). The leading axes broadcast."""
 
+    takes_post_ops = True
+
     def infer(self, a: Value, b: Value) -> TensorType:
         if a.ndim < 2 or b.ndim < 2 or not size.equal(a.shape[-1], b.shape[-2]):
             raise ShapeError(f"matmul: shapes {a.shape} and {b.shape} do not fit")

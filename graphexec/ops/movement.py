@@ -68,6 +68,9 @@ class Pad(Op):
         result[tuple(slice(before, before + n) for n, (before, _) in zip(x.shape, widths, strict=True))] = x
         return result
 
+    def permuted(self, order: tuple[int, ...]) -> Op:
+        return Pad(tuple(self.widths[order.index(axis)] for axis in range(len(order))))
+
 
 @dataclass(frozen=True)
 class Take(Op):

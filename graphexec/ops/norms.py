@@ -14,6 +14,8 @@ from graphexec.ops.views import moveaxis
 
 @dataclass(frozen=True)
 class RowOp(Op):
+    takes_post_ops = True
+
     def infer(self, x: Value) -> TensorType:
         axis_of(-1, x.ndim)
         if not is_float(x.dtype):

@@ -20,6 +20,7 @@ class Reduce(Op):
 
     kind: Reduction
     axes: tuple[int, ...]
+    takes_post_ops = True
 
     def infer(self, x: Value) -> TensorType:
         return TensorType(x.dtype, tuple(1 if axis in self.axes else n for axis, n in enumerate(x.shape)))
@@ -32,6 +33,9 @@ class Reduce(Op):
         wide = x.astype(FLOAT64) if is_float(x.dtype) else x
         total = np.asarray((np.prod if self.kind == "prod" else np.sum)(wide, self.axes, keepdims=True))
         return (total / np.prod([x.shape[a] for a in self.axes]) if self.kind == "mean" else total).astype(x.dtype)
+
+    def permuted(self, order: tuple[int, ...]) -> Op:
+        return Reduce(self.kind, tuple(sorted(order[axis] for axis in self.axes)))
 
     def fold_sizes(self, *elements: Array) -> Array | None:
         combine = {"sum": np.add, "prod": np.multiply}.get(self.kind)

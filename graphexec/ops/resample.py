@@ -38,6 +38,10 @@ class Pick(Op):
         lengths = {axis: table.shape[0] for axis, table in zip(self.axes, tables, strict=False)}
         return TensorType(x.dtype, tuple(lengths.get(axis, n) for axis, n in enumerate(x.shape)))
 
+    def permuted(self, order: tuple[int, ...]) -> Op | None:
+        axes = tuple(order[axis] for axis in self.axes)
+        return Pick(axes) if list(axes) == sorted(axes) else None
+
     def expand(self, x: Value, *tables: Value) -> Value:
         for axis, positions in zip(self.axes, tables, strict=True):
             x = Take(axis)(x, positions)
@@ -52,6 +56,9 @@ class Blend(Op):
 
     def infer(self, x: Value, *tables: Value) -> TensorType:
         return Pick(self.axes).infer(x, *tables)
+
+    def permuted(self, order: tuple[int, ...]) -> Op | None:
+        return Blend(tuple(order[axis] for axis in self.axes)) if Pick(self.axes).permuted(order) else None
 
     def expand(self, x: Value, *tables: Value) -> Value:
         for axis, positions, weights in zip(self.axes, tables, tables[len(self.axes) :], strict=False):

@@ -67,6 +67,7 @@ class Conv(Op):
 
     window: Window
     groups: int = 1
+    takes_post_ops = True
 
     def infer(self, x: Value, weights: Value) -> TensorType:
         space = output_space("convolution", self.window, x)
@@ -97,6 +98,7 @@ class Pool(Op):
 
     kind: Literal["max", "sum", "mean"]
     window: Window
+    takes_post_ops = True
 
     def infer(self, x: Value) -> TensorType:
         return TensorType(x.dtype, (x.shape[0], *output_space("pooling", self.window, x), x.shape[-1]))

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from graphexec.ir.data import SMALL
 from graphexec.ir.dtypes import BOOL, DType, is_float
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Constant, Sizes
@@ -38,7 +39,8 @@ def _fixity(x: Value) -> int:
 
 @rules.on(*_NEUTRAL)
 def drop_neutral_operand(op: Elementwise, result: Value, x: Value, y: Value) -> Value | None:
-    return x if y.scalar == _NEUTRAL[op.formula] else None
+    is_neutral = y.data and y.data.size <= SMALL and (y.data.array() == _NEUTRAL[op.formula]).all()
+    return widened(x, result.shape) if is_neutral else None
 
 
 @rules.on(formulas.bitwise_and, formulas.bitwise_or)

@@ -109,7 +109,7 @@ def _continued(scores: Scores, x: Value, index: int) -> Scores | None:
         term = operands[1 - index] if formula is formulas.add else -operands[1]
         return scores._replace(mask=term if mask is None else mask + term)
     if factor := _scale_of(x):
-        shrinks_mask = mask is not None and not 2**-10 <= factor  # so far that it might stop absorbing
+        shrinks_mask = mask is not None and factor < 2**-10  # so far that it might stop absorbing
         return None if shrinks_mask else Scores(scores.product, scores.scale * factor, _times(mask, factor))
     if formula is formulas.where and index > 0 and _absorbs(operands[3 - index]):
         choices = list(operands)

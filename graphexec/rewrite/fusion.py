@@ -75,9 +75,11 @@ def _group(nodes: list[Node], readers: Readers, heads: Mapping[Node, Node]) -> d
 
 
 def _sole_reader(node: Node, readers: Readers, groups: Mapping[Node, Group]) -> Group | None:
-    """The group that alone reads the result of `node`, and at its own shape."""
+    """The group whose links alone read the result of `node`, and at its own shape."""
     result = node.outputs[0]
-    group, *others = {groups.get(reader) if reader else None for reader in readers[result]}
+    group, *others = {
+        groups[reader] if reader and type(reader.op) is Elementwise else None for reader in readers[result]
+    }
     return group if group and not others and group.root.outputs[0].shape == result.shape else None
 
 

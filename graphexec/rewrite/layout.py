@@ -4,10 +4,13 @@ Convolutions are channels-last, so a channels-first model has a transpose on bot
 the one after a convolution brings it to the one before the next, and leaves post-ops next to their head.
 """
 
+from collections.abc import Sequence
+
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Input, Op
 from graphexec.ops.elementwise import Elementwise
 from graphexec.ops.movement import Concat
+from graphexec.ops.quantised import Dequantize, Quantize
 from graphexec.ops.views import Reshape, View, reshape, transpose
 from graphexec.rewrite.engine import Rules, base_of, latest
 from graphexec.rewrite.shapes import axis_order, inverse_order, reshape_operand, with_rank
@@ -23,7 +26,7 @@ def sink_past_elementwise(op: Elementwise, result: Value, *operands: Value) -> V
         return None
     leader = latest(full)
     if order := axis_order(leader):
-        return _in_source_order(op, order, [with_rank(x, result.ndim) if x.ndim else x for x in operands])
+        return _in_source_order(op, order, operands)
     if not isinstance(leader.op, Reshape) or _may_copy(leader):
         return None
     shape = leader.node.inputs[0].shape
@@ -33,24 +36,31 @@ def sink_past_elementwise(op: Elementwise, result: Value, *operands: Value) -> V
     return reshape(op(*reshaped), result.shape)
 
 
+@rules.on(Quantize, Dequantize)
+def sink_past_quantisation(op: Quantize | Dequantize, result: Value, *operands: Value) -> Value | None:
+    order = axis_order(operands[0])
+    return _in_source_order(op, order, operands) if order and op.blocks is None else None
+
+
+@rules.on(Concat)
+def sink_past_concat(op: Concat, result: Value, *parts: Value) -> Value | None:
+    if any(isinstance(base_of(part).op, Input) for part in parts):
+        return None  # a cache that grows keeps the layout in which it comes and goes
+    order = axis_order(latest(parts))
+    return _in_source_order(Concat(order[op.axis]), order, parts) if order else None
+
+
 @rules.on(Op)
-def sink_transpose(op: Op, result: Value, *operands: Value) -> Value | None:
-    """For each op that defines `permuted`."""
-    if type(op).permuted is Op.permuted or result.ndim != operands[0].ndim:
+def sink_past_permutable(op: Op, result: Value, x: Value, *others: Value) -> Value | None:
+    if (order := axis_order(x)) is None or (permuted := op.permuted(order)) is None:
         return None
-    leader = operands[0]
-    if isinstance(op, Concat):
-        if any(isinstance(base_of(part).op, Input) for part in operands):
-            return None  # a cache that grows keeps the layout in which it comes and goes
-        leader = latest(operands)
-    order = axis_order(leader)
-    permuted = op.permuted(order) if order else None
-    return _in_source_order(permuted, order, list(operands)) if order and permuted else None
+    return transpose(permuted(transpose(x, inverse_order(order)), *others), order)
 
 
-def _in_source_order(op: Op, order: tuple[int, ...], operands: list[Value]) -> Value:
+def _in_source_order(op: Op, order: tuple[int, ...], operands: Sequence[Value]) -> Value:
+    """Apply `op` to the operands as they were before a transpose by `order`, and transpose its result."""
     back = inverse_order(order)
-    return transpose(op(*(transpose(x, back) if x.ndim == len(order) else x for x in operands)), order)
+    return transpose(op(*(transpose(with_rank(x, len(order)), back) if x.ndim else x for x in operands)), order)
 
 
 def _may_copy(x: Value) -> bool:

@@ -2,8 +2,10 @@
 
 from graphexec.ir.graph import Value
 from graphexec.ops import formulas as f
+from graphexec.ops.channel_norms import GroupNorm, group_norm
 from graphexec.ops.norms import LayerNorm, RMSNorm, along, log_softmax, softmax
 from graphexec.ops.reductions import Reduce
+from graphexec.ops.views import Reshape, View, moveaxis, reshape
 from graphexec.rewrite.engine import Rules
 from graphexec.rewrite.patterns import Pattern, is_number, pattern
 
@@ -46,6 +48,19 @@ def _norm_as_scale_and_shift(x: Value, epsilon: Value, weight: Value, bias: Valu
 @pattern(rules, f.add, _norm_as_scale_and_shift)
 def recognise_scale_and_shift(x: Value, epsilon: Value, weight: Value, bias: Value, axis: int) -> Value | None:
     return None if epsilon.scalar is None else along(LayerNorm(epsilon.scalar), x, axis) * weight + bias
+
+
+@rules.on(GroupNorm)
+def recognise_group_norm(op: GroupNorm, result: Value, x: Value) -> Value | None:
+    """An instance norm of an image reshaped to (batch, groups, the rest) is a group norm of the image."""
+    if x.ndim != 3 or op.groups != x.shape[2] or not isinstance((rows := moveaxis(x, -1, 1)).op, Reshape):
+        return None
+    image = rows.node.inputs[0]
+    if not isinstance(image.op, View) or image.ndim < 3 or image.shape[0] != x.shape[0]:
+        return None
+    if image.shape[1] == op.groups or image.shape[1] % op.groups != 0:
+        return None
+    return moveaxis(reshape(group_norm(image, op.groups, eps=op.epsilon), rows.shape), 1, -1)
 
 
 @pattern(rules, f.divide, lambda x: f.exp(x - _max(x)) / _sum(f.exp(x - _max(x))))

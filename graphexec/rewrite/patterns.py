@@ -33,7 +33,7 @@ class Pattern:
     def _root(self) -> Value:
         graph, code = Graph(), self._build.__code__
         names = code.co_varnames[: code.co_argcount]
-        return self._build(*(graph.add_input(name, TensorType(FLOAT32, (2,))) for name in names))
+        return self._build(*(graph.add_input(name, TensorType(FLOAT32, (1,))) for name in names))
 
     @functools.cached_property
     def _kinds(self) -> set[Kind]:

@@ -27,10 +27,10 @@ def recognise_rotary_by_halves(low: Value, high: Value, cos: Value, sin: Value, 
 def _whole(low: Value, high: Value) -> Value | None:
     """The tensor whose last axis has these two halves."""
     op = low.op
-    if not isinstance(op, View) or not isinstance(high.op, View) or op.walks[-1].source is None:
+    if not isinstance(op, View) or not isinstance(high.op, View):
         return None
     *leading, half = op.walks
-    if high.op.walks != op.walks or high.node.inputs[0] is not low.node.inputs[0]:
+    if half.source is None or high.op.walks != op.walks or high.node.inputs[0] is not low.node.inputs[0]:
         return None
     starts = list(op.starts)
     starts[half.source] += half.length * half.step
