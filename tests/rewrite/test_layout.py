@@ -1,0 +1,65 @@
+"""Channels-first models end with no transposes inside, and convolutions absorb what surrounds them."""
+
+import numpy as np
+import pytest
+
+from graphexec.ops import formulas as f
+from graphexec.ops import reductions
+from graphexec.ops.movement import concatenate, pad_constant
+from graphexec.ops.resample import resize
+from graphexec.ops.views import moveaxis, narrow, reshape
+from graphexec.ops.windows import Conv, Pool, Slide
+from tests.rewrite.checking import noise, ops, optimised, steps
+
+IMAGE = ("batch", 4, "height", 5)
+WINDOW = (Slide(3, 1, 1, 1, 1),) * 2
+BORDER = [(0, 0), (0, 0), (1, 2), (2, 1)]
+A, B = noise(4, 1, 1), noise(4, 1, 1, seed=1)
+
+
+def conv(x, seed=0):
+    weights = x.graph.constant(noise(3, 3, x.shape[1], 4, seed=seed) / 6)
+    return moveaxis(Conv(WINDOW)(moveaxis(x, 1, -1), weights), -1, 1)
+
+
+def max_pool(x):
+    return moveaxis(Pool("max", WINDOW)(moveaxis(x, 1, -1)), -1, 1)
+
+
+@pytest.mark.parametrize(
+    ("between", "expected"),
+    [
+        (lambda x: f.relu(x + A), ["Conv+add+maximum"]),
+        (lambda x: f.relu((x + B - A) / abs(B) * A + B), ["Conv+add+maximum"]),
+        (lambda x: x * noise(5), ["Conv+multiply"]),
+        (lambda x: x * A + f.relu(x), ["Conv", "multiply+maximum+add"]),
+        (lambda x: x + conv(x, 1), ["Conv", "Conv+add"]),
+        (lambda x: concatenate([x, max_pool(x)], 1), ["Conv", "Pool", "Concat"]),
+        (lambda x: narrow(x, 1, 0, 2) * narrow(x, 1, 2, 2), ["Conv", "View", "View", "multiply"]),
+        (lambda x: x * f.sigmoid(reductions.mean(x, (2, 3), True)), ["Conv", "Reduce+sigmoid", "multiply"]),
+        (lambda x: pad_constant(x, BORDER), ["Conv"]),
+        (lambda x: pad_constant(x, BORDER, 1), ["Conv", "Pad"]),
+        (lambda x: pad_constant(x, [(0, 0), (1, 1), (0, 0), (0, 0)]), ["Conv", "Pad"]),
+        (lambda x: max_pool(pad_constant(x, BORDER)), ["Conv", "Pad", "Pool"]),
+        (lambda x: resize(x, [3], scales=[2]), ["Conv", "Pick"]),
+        (lambda x: resize(x, [3], scales=[2], mode="linear"), ["Conv", "Blend"]),
+    ],
+)
+def test_between_two_convolutions(between, expected):
+    graph = optimised(lambda x: conv(between(conv(x)), 2), IMAGE, keeps=lambda node: True, tolerance=1e-4)
+    assert ops(graph) == ["View", *expected, "Conv", "View"]
+
+
+def test_padding_of_the_input_is_folded():
+    assert steps(optimised(lambda x: conv(pad_constant(x, BORDER)), IMAGE)) == ["Conv"]
+
+
+def test_an_infinite_scale_stays_out_of_the_weights():
+    assert steps(optimised(lambda x: conv(x) * np.full((4, 1, 1), np.inf), IMAGE)) == ["Conv+multiply"]
+
+
+def test_post_ops_move_before_a_reshape():
+    def function(x):
+        return f.gelu_erf(reshape(reshape(x, (-1, 8)) @ noise(8, 8), x.shape) + noise(8)) + x
+
+    assert steps(optimised(function, ("batch", "tokens", 8))) == ["MatMul+add+gelu_erf+add"]
