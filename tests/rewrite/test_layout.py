@@ -32,7 +32,7 @@ def max_pool(x):
         (lambda x: f.relu(x + A), ["Conv+add+maximum"]),
         (lambda x: f.relu((x + B - A) / abs(B) * A + B), ["Conv+add+maximum"]),
         (lambda x: x * noise(5), ["Conv+multiply"]),
-        (lambda x: x * A + f.relu(x), ["Conv", "multiply+maximum+add"]),
+        (lambda x: x * A + f.relu(x), ["Conv+multiply+maximum+add"]),
         (lambda x: x + conv(x, 1), ["Conv", "Conv+add"]),
         (lambda x: concatenate([x, max_pool(x)], 1), ["Conv", "Pool", "Concat"]),
         (lambda x: narrow(x, 1, 0, 2) * narrow(x, 1, 2, 2), ["Conv", "View", "View", "multiply"]),

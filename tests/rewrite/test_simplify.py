@@ -26,7 +26,7 @@ def transposed_through_three_axes(x):
         (lambda x: swapaxes(expand_dims(x, 0), 0, 1), ["Reshape"]),
         (lambda x: reshape(swapaxes(x, 1, 2), (x.shape[0], -1)), ["View", "Reshape"]),
         (lambda x: (x * 1 + 0 - np.zeros(6)) / 1, []),
-        (lambda x: x + np.zeros((2, 1, 1, 1, 1)), ["Reshape", "View"]),
+        (lambda x: x + np.zeros((2, 1, 1, 1, 1)), ["View"]),
         (lambda x: f.where(True, x, -x), []),
         (lambda x: f.where(~(x < 0) & True, x, 2.0), ["less+where"]),
         (lambda x: x**2, ["multiply"]),
