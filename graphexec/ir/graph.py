@@ -34,6 +34,8 @@ class Origin(NamedTuple):
 
 
 class Graph:
+    simplifies = True  # whether builder functions may reach past a view to its operand
+
     def __init__(self, scope: Scope | None = None) -> None:
         self.scope = scope or Scope()
         self.inputs: dict[str, Value] = {}

@@ -32,6 +32,7 @@ class Scope:
     def __init__(self, provisional: bool = False) -> None:
         self.provisional = provisional
         self.guards: dict[Guard, None] = {}
+        self.compares_values: Callable[[], bool] | None = None  # whether this `==` is a user's, who means `equal`
         self._atoms: dict[object, Atom] = {}
         self._aliases: dict[Atom, Dim] = {}
         self._resolved: dict[Size, Dim] = {}
@@ -98,7 +99,10 @@ class Size:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Size) and self.terms == other.terms
+        if isinstance(other, Size) and self.terms == other.terms:
+            return True
+        by_value = self.scope.compares_values
+        return by_value is not None and isinstance(other, int | Size) and by_value() and equal(self, other)
 
     def __bool__(self) -> NoReturn:
         raise ShapeError(f"the size {self} is known only at run time, so it has no truth value")

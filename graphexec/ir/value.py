@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -11,7 +11,7 @@ from graphexec.errors import DTypeError
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import Array, TensorType
 from graphexec.ir.op import Constant, Op, Sizes
-from graphexec.ir.size import Dim, product
+from graphexec.ir.size import Dim, product, specialise
 
 if TYPE_CHECKING:
     from graphexec.ir.graph import Graph
@@ -89,13 +89,23 @@ class Value:
 
     @property
     def T(self) -> Value:
-        return METHODS["transpose"](self)
+        return self.transpose()
+
+    @property
+    def mT(self) -> Value:
+        return self.swapaxes(-1, -2)
+
+    def __iter__(self) -> Iterator[Value]:
+        return (self[position] for position in range(specialise(self.shape[0])))
 
     def __repr__(self) -> str:
         return f"<Value {self.type} from {self.op.name}>"
 
     def __bool__(self) -> NoReturn:
         raise DTypeError("a value has no truth value until the graph runs; use where() to choose by data")
+
+    def __array__(self, *arguments: object, **options: object) -> NoReturn:
+        raise DTypeError("a value has no contents until the graph runs; use graphexec's functions, not NumPy's")
 
     __hash__ = object.__hash__
     __add__, __radd__ = _method("add"), _reflected("add")
@@ -109,9 +119,14 @@ class Value:
     __and__, __rand__ = _method("bitwise_and"), _reflected("bitwise_and")
     __or__, __ror__ = _method("bitwise_or"), _reflected("bitwise_or")
     __xor__, __rxor__ = _method("bitwise_xor"), _reflected("bitwise_xor")
+    __lshift__, __rshift__ = _method("left_shift"), _method("right_shift")
     __lt__, __gt__ = _method("less"), _reflected("less")
     __le__, __ge__ = _method("less_equal"), _reflected("less_equal")
     __eq__, __ne__ = _method("equal"), _method("not_equal")  # type: ignore[assignment]
     __neg__, __abs__, __invert__ = _method("negative"), _method("abs"), _method("invert")
     __getitem__ = _method("index")
-    astype = _method("astype")
+    astype, clip, round = map(_method, ["astype", "clip", "round"])
+    reshape, transpose, swapaxes = map(_method, ["reshape", "transpose", "swapaxes"])
+    flatten, squeeze, repeat, take = map(_method, ["flatten", "squeeze", "repeat", "take"])
+    sum, mean, prod, var, std, cumsum = map(_method, ["sum", "mean", "prod", "var", "std", "cumsum"])
+    max, min, argmax, argmin, any, all = map(_method, ["max", "min", "argmax", "argmin", "any", "all"])

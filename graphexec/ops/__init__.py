@@ -1,13 +1,21 @@
 """What each op means, and the functions that build it, by family."""
 
-from graphexec.ir.value import METHODS
-from graphexec.ops.elementwise import FORMULAS, astype
+from collections.abc import Callable
+from typing import Any
+
+from graphexec.ir.value import METHODS, Value
+from graphexec.ops import functions
 from graphexec.ops.indexing import index
-from graphexec.ops.matmul import matmul as _matmul
-from graphexec.ops.views import transpose
 
-from graphexec.ops import formulas  # isort: skip  # fills FORMULAS
 
-__all__ = ["formulas"]
+def _gathering(function: Callable[..., Value]) -> Callable[..., Value]:
+    """As a method of NumPy's, `function` takes its sequence either whole or spread over the arguments."""
 
-METHODS.update(FORMULAS, astype=astype, index=index, matmul=_matmul, transpose=transpose)
+    def method(x: Value, *items: Any) -> Value:
+        return function(x, items) if len(items) > 1 else function(x, *items)
+
+    return method
+
+
+METHODS.update({name: getattr(functions, name) for name in functions.__all__})
+METHODS.update(index=index, reshape=_gathering(functions.reshape), transpose=_gathering(functions.transpose))

@@ -29,7 +29,7 @@ def elu(x: Value, alpha: Operand = 1.0) -> Value:
 
 
 def celu(x: Value, alpha: Operand = 1.0) -> Value:
-    return formulas.where(x > 0, x, alpha * formulas.expm1(x / alpha))
+    return formulas.where(x > 0, x, alpha * formulas.expm1(formulas.where(x > 0, 0, x) / alpha))
 
 
 def selu(x: Value) -> Value:

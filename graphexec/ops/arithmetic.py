@@ -80,6 +80,19 @@ def trunc(x: Value) -> Value:
     return formulas.where(x < 0, formulas.ceil(x), formulas.floor(x)) if is_float(x.dtype) else x
 
 
+def _accumulator(x: Value) -> Value:
+    """As in NumPy, totals of integers are kept in 64 bits."""
+    return x if is_float(x.dtype) else x.astype("uint64" if x.dtype.kind == "u" else "int64")
+
+
+def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    return reductions.sum(_accumulator(x), axis, keepdims)
+
+
+def prod(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    return reductions.prod(_accumulator(x), axis, keepdims)
+
+
 def any(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     return reductions.max(x.astype(BOOL), axis, keepdims)
 

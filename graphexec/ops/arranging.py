@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from graphexec.errors import ArgumentError, ShapeError
 from graphexec.ir import size
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim
+from graphexec.ops import resample
 from graphexec.ops.movement import concatenate, take
 from graphexec.ops.operands import Axes, Operand, axes_of, axis_of, promote
 from graphexec.ops.views import broadcast_to, expand_dims, narrow, reshape, select, slice_axis
@@ -81,3 +83,12 @@ def roll(x: Value, shift: int | Sequence[int], axis: Axes = None) -> Value:
         wrapped = int(amount) % size.maximum(length, 1)
         x = concatenate([narrow(x, a, length - wrapped, wrapped), narrow(x, a, 0, length - wrapped)], a)
     return x
+
+
+def pad(x: Value, pad_width: Any, mode: str = "constant", *, constant_values: Operand = 0) -> Value:
+    """`pad_width` is one width, one (before, after) pair, or a pair for each axis."""
+    try:
+        pairs = np.broadcast_to(np.array(pad_width, object), (x.ndim, 2))
+    except ValueError:
+        raise ShapeError(f"cannot pad shape {x.shape} by {pad_width}") from None
+    return resample.pad(x, [(before, after) for before, after in pairs], mode, constant_values)

@@ -9,7 +9,7 @@ from graphexec.ir import size
 from graphexec.ir.dtypes import FLOAT32, INT64, as_dtype
 from graphexec.ir.graph import Graph, Value
 from graphexec.ir.size import Dim
-from graphexec.ops.formulas import equal, where
+from graphexec.ops.formulas import equal, less_equal, where
 from graphexec.ops.movement import full_like, iota, take
 from graphexec.ops.operands import Operand, as_value
 from graphexec.ops.views import expand_dims
@@ -43,7 +43,7 @@ def ones_like(x: Value) -> Value:
 
 def tri(graph: Graph, rows: Dim, columns: Dim, k: Operand = 0) -> Value:
     """True at and below diagonal `k`."""
-    return iota(graph, columns) <= expand_dims(iota(graph, rows), 1) + k
+    return less_equal(iota(graph, columns), expand_dims(iota(graph, rows), 1) + k)
 
 
 def _below(x: Value, k: Operand) -> Value:

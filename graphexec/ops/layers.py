@@ -13,6 +13,7 @@ from graphexec.ops.arranging import flatten
 from graphexec.ops.attention import Attention
 from graphexec.ops.counting import one_hot, tri
 from graphexec.ops.formulas import rsqrt, subtract, where
+from graphexec.ops.matmul import matmul
 from graphexec.ops.movement import take
 from graphexec.ops.norms import LayerNorm, RMSNorm, RowOp, log_softmax
 from graphexec.ops.operands import Operand, as_value, promote
@@ -25,7 +26,8 @@ def linear(x: Operand, weight: Operand, bias: Operand = None) -> Value:
     x, weight = promote(x, weight)
     if not (x.ndim and weight.ndim in (1, 2) and size.equal(x.shape[-1], weight.shape[-1])):
         raise ShapeError(f"linear: weights of shape {weight.shape} do not fit shape {x.shape}")
-    return x @ weight.T if bias is None else x @ weight.T + bias
+    result = matmul(x, weight.T)
+    return result if bias is None else result + bias
 
 
 def embedding(indices: Operand, weight: Operand) -> Value:

@@ -1,6 +1,7 @@
 """How builder functions take their arguments: constants from arrays, one dtype from several, axes from any end."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -29,6 +30,20 @@ def as_value(graph: Graph, operand: Operand, dtype: DType | None = None) -> Valu
                 return graph.constant(operand, dtype)
         operand = graph.sizes(operand)
     return operand if dtype is None or operand.dtype == dtype else METHODS["astype"](operand, dtype)
+
+
+def taking_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
+    """If the first argument must be a value, let it be an array beside some other value, and refuse it otherwise."""
+    if next(iter(getattr(function, "__annotations__", {}).values()), None) is not Value:
+        return function
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        if arguments and not isinstance(arguments[0], Value):
+            arguments = (as_value(graph_of(*arguments, *options.values()), arguments[0]), *arguments[1:])
+        return function(*arguments, **options)
+
+    return call
 
 
 def promote(*operands: Operand, floating: bool = False) -> list[Value]:

@@ -1,7 +1,8 @@
 """Convolution and pooling with PyTorch's arguments, on tensors of shape (batch, channels, *space)."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
 from graphexec.errors import ArgumentError, ShapeError
@@ -27,6 +28,11 @@ def channels_first(x: Value) -> Value:
     return moveaxis(x, -1, 1)
 
 
+def filters_last(weight: Value) -> Value:
+    """PyTorch's weights, (filters, channels, *taps), in the order of `Conv`."""
+    return transpose(weight, [*range(2, weight.ndim), 1, 0])
+
+
 def per_channel(values: Operand, x: Value) -> Value:
     """One number, or one for each channel of `x`, shaped to broadcast along axis 1."""
     values = promote(values, x)[0]
@@ -48,9 +54,9 @@ def per_axis(name: str, option: Any, rank: int) -> list[Any]:
     return options
 
 
-def window_of(space: Shape, taps: PerAxis, stride: PerAxis, padding: Padding, dilation: PerAxis) -> Window:
+def window_of(space: Shape, taps: PerAxis | Shape, stride: PerAxis, padding: Padding, dilation: PerAxis) -> Window:
     options = {"kernel_size": taps, "stride": stride, "dilation": dilation}
-    columns = (map(int, per_axis(name, option, len(space))) for name, option in options.items())
+    columns = (map(_fixed, per_axis(name, option, len(space))) for name, option in options.items())
     slides = [Slide(*row) for row in zip(*columns, strict=True)]
     if isinstance(padding, str) and padding not in ("same", "valid"):
         raise ArgumentError(f'padding is a number, "same" or "valid", got {padding!r}')
@@ -62,6 +68,10 @@ def window_of(space: Shape, taps: PerAxis, stride: PerAxis, padding: Padding, di
     return tuple(s._replace(before=before, after=after) for s, (before, after) in zip(slides, widths, strict=True))
 
 
+def _fixed(number: Dim) -> int:
+    return size.specialise(number) if isinstance(number, size.Size) else int(number)
+
+
 def _same_padding(slide: Slide, length: Dim) -> tuple[Dim, Dim]:
     total = size.maximum((size.ceil_div(length, slide.stride) - 1) * slide.stride + slide.extent - length, 0)
     return total // 2, total - total // 2
@@ -70,6 +80,23 @@ def _same_padding(slide: Slide, length: Dim) -> tuple[Dim, Dim]:
 def rounded_up(window: Window) -> Window:
     """`ceil_mode`: the last window may hang over the end, if it starts before the end's padding."""
     return tuple(s._replace(after=size.minimum(s.after + s.stride - 1, s.extent - 1)) for s in window)
+
+
+def of_rank(function: Callable[..., Value]) -> list[Callable[..., Value]]:
+    """`function` for exactly 1, 2 and 3 spatial axes, where the batch axis may be left out."""
+
+    def fixed(rank: int) -> Callable[..., Value]:
+        @functools.wraps(function)
+        def call(x: Operand, *arguments: Any, **options: Any) -> Value:
+            if x.ndim not in (rank + 1, rank + 2):
+                raise ShapeError(f"{function.__name__}{rank}d: expected {rank} spatial axes, got shape {x.shape}")
+            if x.ndim == rank + 1:
+                return function(x[None], *arguments, **options)[0]
+            return function(x, *arguments, **options)
+
+        return call
+
+    return [fixed(rank) for rank in (1, 2, 3)]
 
 
 def conv(
@@ -86,8 +113,8 @@ def conv(
     space = space_of(x)
     if weight.ndim != x.ndim or not size.equal(x.shape[1], weight.shape[1] * groups):
         raise ShapeError(f"conv: weights of shape {weight.shape} and groups={groups} do not fit shape {x.shape}")
-    window = window_of(space, [size.specialise(n) for n in weight.shape[2:]], stride, padding, dilation)
-    result = channels_first(Conv(window, groups)(channels_last(x), transpose(weight, [*range(2, x.ndim), 1, 0])))
+    window = window_of(space, weight.shape[2:], stride, padding, dilation)
+    result = channels_first(Conv(window, groups)(channels_last(x), filters_last(weight)))
     return result if bias is None else result + per_channel(bias, result)
 
 

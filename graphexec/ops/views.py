@@ -86,7 +86,7 @@ class Reshape(Op):
 def view(x: Value, walks: Sequence[Walk], starts: Shape | None = None) -> Value:
     """Apply a view, merged with one that made `x`."""
     op = View((0,) * x.ndim if starts is None else starts, tuple(walks))
-    if isinstance(x.op, View):
+    if x.graph.simplifies and isinstance(x.op, View):
         op, x = op.after(x.op), x.node.inputs[0]
     return x if op.permutation(x.shape) == tuple(range(x.ndim)) else op(x)
 
@@ -96,7 +96,7 @@ def reshape(x: Value, shape: Dim | Sequence[Dim]) -> Value:
     sizes = [n if isinstance(n, size.Size) else int(n) for n in (shape if isinstance(shape, Sequence) else [shape])]
     if sizes.count(-1) == 1:
         sizes[sizes.index(-1)] = size.resolve(x.size) // size.resolve(-size.product(sizes))
-    if isinstance(x.op, Reshape):
+    if x.graph.simplifies and isinstance(x.op, Reshape):
         Reshape(tuple(sizes)).infer(x)  # so that an error names the shape that the caller sees
         x = x.node.inputs[0]
     return x if tuple(sizes) == x.shape else Reshape(tuple(sizes))(x)

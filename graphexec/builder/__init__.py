@@ -1,0 +1,1 @@
+"""Graphs that users write: building, differentiating and compiling them."""

@@ -1,0 +1,144 @@
+"""The graph that users build by hand, and how it becomes the source of a model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from graphexec.builder import sizes
+from graphexec.builder.recording import Recording
+from graphexec.errors import ArgumentError, DTypeError, ShapeError
+from graphexec.ir import graph as ir
+from graphexec.ir import size
+from graphexec.ir.data import Data
+from graphexec.ir.dtypes import FLOAT32, TensorType, as_dtype
+from graphexec.ir.graph import Value
+from graphexec.ir.size import Dim, Size
+from graphexec.ir.source import TensorInfo
+from graphexec.ops.operands import Operand, as_value
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+class Graph(Recording):
+    """A network under construction: declare inputs, compute with them as with arrays, and name the outputs."""
+
+    scope: sizes.NamedScope
+
+    def __init__(self) -> None:
+        super().__init__(sizes.NamedScope())
+
+    def input(self, name: str, shape: Sequence[Dim | str | None], dtype: DTypeLike = FLOAT32) -> Value:
+        """A size that varies is a name, which inputs may share, or None."""
+        self._require_new(name)
+        if isinstance(shape, str) or not isinstance(shape, Sequence):
+            raise ShapeError(f'input "{name}": expected a sequence of sizes as the shape, got {shape!r}')
+        declared = tuple(self._declared(name, axis, length) for axis, length in enumerate(shape))
+        return self.add_input(name, TensorType(as_dtype(dtype), declared))
+
+    def constant(self, contents: ArrayLike | Data, dtype: DTypeLike | None = None) -> Value:
+        """A copy of an array, as a value."""
+        if not isinstance(contents, Data) and np.asarray(contents).dtype.kind in "OSU":
+            raise DTypeError(f"expected a value, a number or an array of numbers, got {type(contents).__name__}")
+        return super().constant(contents, None if dtype is None else as_dtype(dtype))
+
+    def output(self, name: str, value: Operand) -> None:
+        self._require_new(name)
+        value = as_value(self, value)
+        if value.graph is not self:
+            raise ArgumentError(f'output "{name}": the value belongs to another graph')
+        self.outputs[name] = value
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a standard ONNX file."""
+        from graphexec.onnx.export import save  # imports onnx, which is slow
+
+        save(self, path)
+
+    def to_networkx(self) -> nx.MultiDiGraph:
+        """The inputs, the outputs and what lies between, in the form that `from_networkx` reads."""
+        from graphexec.builder.dag import to_networkx  # which is built on Graph
+
+        return to_networkx(self)
+
+    @staticmethod
+    def from_networkx(dag: nx.DiGraph) -> Graph:
+        from graphexec.builder.dag import from_networkx
+
+        return from_networkx(dag)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{name}: {value.type}" for name, value in ends.items()) for ends in (self.inputs, self.outputs)
+        )
+        return f"<Graph ({inputs}) -> ({outputs})>"
+
+    def _require_new(self, name: str) -> None:
+        if not isinstance(name, str) or not name:
+            raise ArgumentError(f"expected a name, got {name!r}")
+        if name in self.inputs or name in self.outputs:
+            raise ArgumentError(f'the graph already has an {"input" if name in self.inputs else "output"} "{name}"')
+
+    def _declared(self, name: str, axis: int, length: Dim | str | None) -> Dim:
+        if length is None or isinstance(length, str):
+            return self.scope.named(length or f"{name}[{axis}]")
+        if isinstance(length, int | np.integer) and length >= 0:
+            return int(length)
+        if (
+            isinstance(length, Size)
+            and length.scope is self.scope
+            and [str(length)] == [*map(str, size.symbols(length))]
+        ):
+            return length
+        raise ShapeError(f'input "{name}": a size is a whole number, a name or None, got {length!r}')
+
+
+def _info(name: str, value: Value) -> TensorInfo:
+    return TensorInfo(name, value.dtype, tuple(n if isinstance(n, int) else str(n) for n in value.shape))
+
+
+class GraphSource:
+    """A graph as it stands. What is added to it afterwards does not reach the model."""
+
+    def __init__(self, graph: Graph) -> None:
+        if not graph.outputs:
+            raise ArgumentError("the graph has no outputs; name one with Graph.output")
+        self._graph, self._results = graph, dict(graph.outputs)
+        self._requirements = graph.scope.requirements()
+        self.inputs = [_info(*named) for named in graph.inputs.items()]
+        self.outputs = [_info(*named) for named in graph.outputs.items()]
+
+    def trace(self, graph: ir.Graph, outputs: Sequence[str]) -> Mapping[str, Value]:
+        for name in outputs:
+            if name not in self._results:
+                raise ArgumentError(f'the graph has no output "{name}"; it has {", ".join(self._results)}')
+        actual = self._bind(graph.inputs)
+        sizes.check(self._requirements, actual)
+        renamed = self._graph.replay(
+            graph,
+            graph.inputs,
+            [self._results[name] for name in outputs],
+            lambda length: size.resolve(size.substitute(length, lambda symbol: actual[symbol.name])),
+        )
+        return {name: renamed[self._results[name]] for name in outputs}
+
+    def _bind(self, given: Mapping[str, Value]) -> dict[str, Dim]:
+        """The size behind each name, on which the inputs must agree."""
+        actual: dict[str, Dim] = {}
+        first_in: dict[str, str] = {}
+        for name, dtype, declared in self.inputs:
+            shape = given[name].shape
+            for label, length in zip(declared or (), shape, strict=True):
+                if isinstance(label, str) and not size.equal(actual.setdefault(label, length), length):
+                    raise ShapeError(
+                        f'input "{name}": expected {dtype} of shape {self._graph.inputs[name].shape} with {label} ='
+                        f' {size.sample(actual[label])} as in "{first_in[label]}",'
+                        f" got {dtype} of shape {tuple(map(size.sample, shape))}"
+                    )
+                first_in.setdefault(str(label), name)
+        return actual
