@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -132,10 +133,11 @@ class Graph:
         """
         renamed = {self.inputs[name]: value for name, value in inputs.items()}
         outer = target.origin
+        mapped = functools.cache(lambda op: op.map_sizes(map_size))  # layers repeat their ops
         for node in self.live_nodes(roots):
             if type(node.op) is not Input:
                 target.origin = node.origin or outer
-                op, operands = node.op.map_sizes(map_size), [renamed[value] for value in node.inputs]
+                op, operands = mapped(node.op), [renamed[value] for value in node.inputs]
                 results = emit(node, op, operands) if emit else target.apply(op, operands)
                 renamed.update(zip(node.outputs, results, strict=True))
         target.origin = outer

@@ -69,11 +69,18 @@ class Op:
 
     def map_sizes(self, function: Callable[[Size], Dim]) -> Self:
         """This op with `function` applied to each symbolic size among its attributes."""
-        return _map_sizes(self, function)  # type: ignore[no-any-return]
+        return self if self.is_static else _map_sizes(self, function)  # type: ignore[no-any-return]
 
     @property
     def is_static(self) -> bool:
-        return self.map_sizes(lambda size: 0) is self
+        return not _holds_size(self)
+
+
+def _holds_size(item: Op | tuple[Any, ...]) -> bool:
+    for part in item if isinstance(item, tuple) else vars(item).values():
+        if type(part) is Size or (type(part) is not int and isinstance(part, (tuple, Op)) and _holds_size(part)):
+            return True
+    return False
 
 
 def _map_sizes(item: Any, function: Callable[[Size], Dim]) -> Any:

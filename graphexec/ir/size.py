@@ -36,6 +36,9 @@ class Scope:
         self._atoms: dict[object, Atom] = {}
         self._aliases: dict[Atom, Dim] = {}
         self._resolved: dict[Size, Dim] = {}
+        # Every layer of a model does the same arithmetic.
+        self._sums: dict[tuple[Size, Dim], Dim] = {}
+        self._products: dict[tuple[Size, Dim], Dim] = {}
 
     def symbol(self, name: str, sample: int) -> Size:
         """The non-negative size called `name`."""
@@ -48,9 +51,20 @@ class Scope:
         return Size((((self._atoms[key],), 1),))
 
     def resolve(self, size: Size) -> Dim:
-        if size not in self._resolved:
-            self._resolved[size] = substitute(size, self._alias_of)
-        return self._resolved[size]
+        if (resolved := self._resolved.get(size)) is None:
+            resolved = self._resolved[size] = substitute(size, self._alias_of)
+        return resolved
+
+    def add(self, a: Size, b: Dim) -> Dim:
+        if (result := self._sums.get((a, b))) is None:
+            result = self._sums[a, b] = _collect(a.terms + _terms(b))
+        return result
+
+    def multiply(self, a: Size, b: Dim) -> Dim:
+        if (result := self._products.get((a, b))) is None:
+            terms = ((tuple(sorted(m + n)), c * d) for m, c in a.terms for n, d in _terms(b))
+            result = self._products[a, b] = _collect(terms)
+        return result
 
     def assume(self, size: Size, relation: Relation) -> None:
         if self.provisional:
@@ -85,15 +99,12 @@ class Atom:
 class Size:
     """A polynomial that is not constant. `==` compares spellings; `equal` and `less` compare values."""
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "scope", "terms")
 
     def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
         self.terms = terms
+        self.scope: Scope = terms[-1][0][0].scope
         self._hash = hash(terms)
-
-    @property
-    def scope(self) -> Scope:
-        return self.terms[-1][0][0].scope
 
     def __hash__(self) -> int:
         return self._hash
@@ -108,12 +119,10 @@ class Size:
         raise ShapeError(f"the size {self} is known only at run time, so it has no truth value")
 
     def __add__(self, other: Dim) -> Dim:
-        return _collect(self.terms + _terms(other)) if isinstance(other, int | Size) else NotImplemented
+        return self.scope.add(self, other) if isinstance(other, (int, Size)) else NotImplemented
 
     def __mul__(self, other: Dim) -> Dim:
-        if not isinstance(other, int | Size):
-            return NotImplemented
-        return _collect((tuple(sorted(m + n)), a * b) for m, a in self.terms for n, b in _terms(other))
+        return self.scope.multiply(self, other) if isinstance(other, (int, Size)) else NotImplemented
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -297,10 +306,7 @@ def specialise(size: Dim) -> int:
 
 
 def product(sizes: Iterable[Dim]) -> Dim:
-    result: Dim = 1
-    for size in sizes:
-        result = result * size
-    return result
+    return math.prod(sizes)  # type: ignore[type-var]
 
 
 def ceil_div(a: Dim, b: Dim) -> Dim:
@@ -317,6 +323,9 @@ def same_shape(a: Shape, b: Shape) -> bool:
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """NumPy's broadcast. Two sizes that are both 1 by chance are taken as equal, which is the wider guard."""
+    distinct = set(filter(None, shapes))
+    if len(distinct) == 1:
+        return tuple(map(resolve, *distinct))
     rank = max(map(len, shapes))
     result: list[Dim] = [1] * rank
     for shape in shapes:
