@@ -28,6 +28,24 @@ def view_in_order_is_reshape(op: View, result: Value, x: Value) -> Value | None:
     return reshape(x, result.shape) if in_order else None
 
 
+@rules.on(View)
+def view_one_part(op: View, result: Value, x: Value) -> Value | None:
+    """A view that stays inside one part of a concatenation does not need the others."""
+    if not isinstance(x.op, Concat):
+        return None
+    axis = x.op.axis
+    first = op.starts[axis]
+    last = first + sum((walk.length - 1) * walk.step for walk in op.walks if walk.source == axis)
+    for part in x.node.inputs:
+        length = part.shape[axis]
+        if not (isinstance(first, int) and isinstance(last, int) and isinstance(length, int)):
+            break
+        if 0 <= first < length and 0 <= last < length:
+            return view(part, op.walks, (*op.starts[:axis], first, *op.starts[axis + 1 :]))
+        first, last = first - length, last - length
+    return None
+
+
 @rules.on(Reshape)
 def merge_reshapes(op: Reshape, result: Value, x: Value) -> Value | None:
     return reshape(x, op.shape) if isinstance(x.op, Reshape) or x.shape == op.shape else None

@@ -6,7 +6,7 @@ import pytest
 from graphexec.ir.evaluate import evaluate
 from graphexec.ir.size import equal
 from graphexec.ops import formulas as f
-from graphexec.ops.movement import iota, take
+from graphexec.ops.movement import concatenate, iota, take
 from graphexec.ops.views import broadcast_to, expand_dims, narrow, reshape, swapaxes, transpose
 from graphexec.rewrite import optimise
 from tests.rewrite.checking import ops, optimised, steps, traced
@@ -40,6 +40,8 @@ def transposed_through_three_axes(x):
         (lambda x: (x < 0).astype("int64").astype("float32"), ["less+cast"]),
         (lambda x: x.astype("float16").astype("float32"), ["cast+cast"]),
         (lambda x: x.astype("int64").astype("bool"), ["cast+cast"]),
+        (lambda x: concatenate([-x, x], 1)[:, 4:], []),
+        (lambda x: concatenate([x, x], 1)[:, 3:5], ["Concat", "View"]),
         (lambda x: take(x, [1, 3, 5], 3), ["View"]),
         (lambda x: take(x, [1, 3, 4], 3), ["Take"]),
         (lambda x: take(x, [-1, 0, 1], 3), ["Take"]),
