@@ -71,6 +71,10 @@ class Grower:
             return self.pick([views.narrow(x, axis, length - 1, length, -1), take(x, iota(self.graph, length), axis)])
         return self.pick([views.slice_axis(x, axis, 1, None, self.pick([1, 2])), take(x, [length - 1, 0], axis)])
 
+    def grow_row(self, x):
+        axis = self.axis(x)
+        return views.narrow(x, axis, self.pick([0, x.shape[axis] - 1]), 1)
+
     def grow_concat(self, x):
         return concatenate([x, views.broadcast_to(self.partner(x), x.shape)], self.axis(x))
 
@@ -110,7 +114,7 @@ def random_graph(seed, steps=14):
         value = grower.pick(growths)(grower.pick(grower.values[-2:]))
         if value is not None and value.ndim <= 5 and sample(value.size) <= MOST_ELEMENTS:
             grower.values.append(value)
-    outputs = [*grower.values[-2:], grower.pick(grower.values)]
+    outputs = [grower.values[-1], grower.pick(grower.values)]
     grower.graph.outputs = {f"y{index}": value for index, value in enumerate(outputs)}
     return grower.graph
 

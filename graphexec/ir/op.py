@@ -69,7 +69,7 @@ class Op:
 
     def map_sizes(self, function: Callable[[Size], Dim]) -> Self:
         """This op with `function` applied to each symbolic size among its attributes."""
-        return self if self.is_static else _map_sizes(self, function)  # type: ignore[no-any-return]
+        return self if self.is_static else _map_sizes(self, function)
 
     @property
     def is_static(self) -> bool:

@@ -306,7 +306,7 @@ def specialise(size: Dim) -> int:
 
 
 def product(sizes: Iterable[Dim]) -> Dim:
-    return math.prod(sizes)  # type: ignore[type-var]
+    return math.prod(sizes)
 
 
 def ceil_div(a: Dim, b: Dim) -> Dim:

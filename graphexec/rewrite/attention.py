@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from graphexec.ir.dtypes import FLOAT32, is_float
+from graphexec.ir.dtypes import FLOAT32, DType, is_narrow_float
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Shape, product
 from graphexec.ops import formulas
@@ -20,6 +20,7 @@ rules = Rules()
 
 _MOST_STEPS = 10  # between the two products; bounds the search
 _ABSORBING = -1e30  # adding a score to this changes nothing in float32, so adding it is the same as selecting it
+_ON_SCORES = {formulas.add, formulas.subtract, formulas.multiply, formulas.divide, formulas.where, formulas.maximum}
 _NAN_GUARD = Pattern(lambda x: formulas.where(formulas.isnan(x), 0, x))
 
 
@@ -33,17 +34,19 @@ class Scores(NamedTuple):
 
 @rules.on(MatMul)
 def recognise_attention(op: MatMul, result: Value, weights: Value, v: Value) -> Value | None:
-    softmax = _unwrapped(weights)
+    softmax = _unwrapped(weights, v.dtype)
     guard = next(_NAN_GUARD.matches(softmax), None)
-    softmax = _unwrapped(guard["x"]) if guard else softmax
+    softmax = _unwrapped(guard["x"], v.dtype) if guard else softmax
     if softmax.op != Softmax() or weights.shape[:-1] != result.shape[:-1]:
         return None
     if is_shared(weights) or (is_shared(softmax) and not guard):
         return None  # the weights would be computed twice
-    scores = _scores(softmax.node.inputs[0], _MOST_STEPS)
+    scores = _scores(softmax.node.inputs[0], v.dtype, _MOST_STEPS)
     if scores is None or scores.product.dtype != v.dtype:
         return None
     (q, q_scale), (keys, k_scale) = map(_unscaled, scores.product.node.inputs)
+    if keys.data or v.data:
+        return None  # dense layers, whose weights are better packed
     frame = _batch_and_heads(q, scores.product.shape[:-2])
     q = _in_frame(q, scores.product, frame)
     k, v = _unrepeated(_in_frame(swapaxes(keys, -1, -2), scores.product, frame), _in_frame(v, result, frame))
@@ -56,46 +59,32 @@ def recognise_attention(op: MatMul, result: Value, weights: Value, v: Value) -> 
     return reshape(astype(attention(*(astype(x, dtype) for x in operands)), v.dtype), result.shape)
 
 
-def _unwrapped(x: Value) -> Value:
+def _unwrapped(x: Value, dtype: DType) -> Value:
     """`x` before any change of precision or of its leading axes."""
-    while _changes_precision(x) or _keeps_matrices(x):
+    while _changes_precision(x, dtype) or _keeps_matrices(x):
         x = x.node.inputs[0]
     return x
 
 
-def _changes_precision(x: Value) -> bool:
-    """Whether `x` converts between float32 and a 16-bit float, as half-precision models do around a softmax."""
-    if formula_of(x) is not cast:
-        return False
-    dtypes = x.dtype, x.node.inputs[0].dtype
-    return all(map(is_float, dtypes)) and {dtype.itemsize for dtype in dtypes} == {2, 4}
+def _changes_precision(x: Value, dtype: DType) -> bool:
+    """Whether `x` converts between a model's narrow `dtype` and float32, as such models do around a softmax."""
+    return formula_of(x) is cast and is_narrow_float(dtype) and {x.dtype, x.node.inputs[0].dtype} == {dtype, FLOAT32}
 
 
 def _keeps_matrices(x: Value) -> bool:
     return isinstance(x.op, Reshape) and x.ndim >= 2 and x.shape[-2:] == x.node.inputs[0].shape[-2:]
 
 
-def _scores(x: Value, steps: int) -> Scores | None:
-    """`x` as scores. Their mask broadcasts to `x`, and has its dtype."""
+def _scores(x: Value, dtype: DType, steps: int) -> Scores | None:
+    """`x` as scores in a model of `dtype`. Their mask broadcasts to `x`, and has the dtype of `x`."""
     if type(x.op) is MatMul:
         return Scores(x)
-    if not steps or not (isinstance(x.op, Reshape) or formula_of(x) in _BETWEEN_PRODUCTS):
+    if not steps or not (_keeps_matrices(x) or _changes_precision(x, dtype) or formula_of(x) in _ON_SCORES):
         return None
     for index, operand in enumerate(x.node.inputs):
-        if (operand.shape == x.shape or _keeps_matrices(x)) and (inner := _scores(operand, steps - 1)):
+        if (operand.shape == x.shape or _keeps_matrices(x)) and (inner := _scores(operand, dtype, steps - 1)):
             return _continued(inner, x, index)
     return None
-
-
-_BETWEEN_PRODUCTS = {
-    cast,
-    formulas.add,
-    formulas.subtract,
-    formulas.multiply,
-    formulas.divide,
-    formulas.where,
-    formulas.maximum,
-}
 
 
 def _continued(scores: Scores, x: Value, index: int) -> Scores | None:
@@ -103,7 +92,7 @@ def _continued(scores: Scores, x: Value, index: int) -> Scores | None:
     formula, operands, mask = formula_of(x), x.node.inputs, scores.mask
     if _keeps_matrices(x):
         return scores if mask is None else scores._replace(mask=reshape_operand(mask, operands[0].shape, x.shape))
-    if _changes_precision(x):
+    if formula is cast:
         return scores if mask is None else scores._replace(mask=astype(mask, x.dtype))
     if formula is formulas.add or (formula is formulas.subtract and index == 0):
         term = operands[1 - index] if formula is formulas.add else -operands[1]

@@ -56,6 +56,8 @@ def test_spellings(function, mask_steps):
     "function",
     [
         lambda q, k, v, m: softmax(q @ turned(k), 2) @ v,
+        lambda q, k, v, m: softmax(q @ turned(k)).astype("float16").astype("float32") @ v,
+        lambda q, k, v, m: softmax(q @ noise(8, 5)) @ noise(5, 8),
         lambda q, k, v, m: softmax(f.tanh(q @ turned(k))) @ v,
         lambda q, k, v, m: softmax(q @ turned(k) * m) @ v,
         lambda q, k, v, m: softmax(m - q @ turned(k)) @ v,
