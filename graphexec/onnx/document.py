@@ -1,0 +1,95 @@
+"""A model as plain records. Each value has one name in the whole model, and each initializer is a Constant node."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from graphexec.errors import ModelError
+from graphexec.ir.graph import Origin
+from graphexec.ir.source import TensorInfo
+
+
+class Declared(NamedTuple):
+    """An input or output. For a sequence or an optional, `tensor` describes what it holds."""
+
+    tensor: TensorInfo
+    type: str  # as ONNX spells it: "seq(tensor(float))"
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    name: str
+    domain: str
+    op_type: str
+    opset: int
+    inputs: list[str]  # "" where an optional one is left out
+    outputs: list[str]
+    attributes: dict[str, Any]
+    reads: list[str] = field(init=False)  # the inputs, and what subgraphs take from outside
+
+    def __post_init__(self) -> None:
+        self.reads = [name for name in self.inputs if name]
+        for body in self.subgraphs:
+            self.reads += body.captures
+
+    @property
+    def subgraphs(self) -> list[Body]:
+        return [value for value in self.attributes.values() if isinstance(value, Body)]
+
+    @property
+    def operator(self) -> str:
+        return f"{self.domain}.{self.op_type}" if self.domain else self.op_type
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.name or next(iter(self.outputs), ""), self.op_type)
+
+
+class Body:
+    """A graph or a subgraph. Its nodes come after those that they read."""
+
+    def __init__(self, inputs: list[str], outputs: list[str], nodes: list[Node]) -> None:
+        self.inputs, self.outputs = inputs, outputs
+        self.producers = {name: node for node in nodes for name in node.outputs if name}
+        self.nodes = needed_nodes(self.producers, self.producers)
+        reads = [*(name for node in self.nodes for name in node.reads), *outputs]
+        own = self.producers.keys() | inputs
+        self.captures = [name for name in dict.fromkeys(reads) if name not in own]
+
+    def all_nodes(self) -> Iterator[Node]:
+        for node in self.nodes:
+            yield node
+            for body in node.subgraphs:
+                yield from body.all_nodes()
+
+
+@dataclass(frozen=True)
+class Document:
+    body: Body
+    inputs: list[Declared]
+    outputs: list[Declared]
+    defaults: list[Declared]  # inputs that an initializer fills
+    properties: dict[str, Any]  # the producer, the metadata and so on
+
+
+def needed_nodes(producers: Mapping[str, Node], names: Iterable[str], given: Container[str] = ()) -> list[Node]:
+    """The nodes that compute `names` from `given`, each after those that it reads."""
+    done: dict[Node, None] = {}
+    entered: set[Node] = set()
+    stack: list[tuple[Node | None, Iterator[str]]] = [(None, iter(names))]
+    while stack:
+        for name in stack[-1][1]:
+            node = producers.get(name)
+            if node is None or node in done or name in given:
+                continue
+            if node in entered:
+                raise ModelError(f"the graph has a cycle through {node.origin}")
+            entered.add(node)
+            stack.append((node, iter(node.reads)))
+            break
+        else:
+            if node := stack.pop()[0]:
+                done[node] = None
+    return list(done)

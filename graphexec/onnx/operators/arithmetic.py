@@ -1,0 +1,163 @@
+"""Elementwise operators."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from graphexec.errors import ArgumentError
+from graphexec.ir.dtypes import BOOL, FLOAT32, FLOAT64, is_float
+from graphexec.ir.graph import Value
+from graphexec.onnx.registry import operator
+from graphexec.ops import formulas as f
+
+_DIRECT: dict[str, Callable[..., Value]] = {
+    "Abs": f.abs,
+    "Acos": f.arccos,
+    "Acosh": f.arccosh,
+    "Add": f.add,
+    "And": f.bitwise_and,
+    "Asin": f.arcsin,
+    "Asinh": f.arcsinh,
+    "Atan": f.arctan,
+    "Atanh": f.arctanh,
+    "BitwiseAnd": f.bitwise_and,
+    "BitwiseNot": f.invert,
+    "BitwiseOr": f.bitwise_or,
+    "BitwiseXor": f.bitwise_xor,
+    "Ceil": f.ceil,
+    "Cos": f.cos,
+    "Cosh": f.cosh,
+    "Div": lambda a, b: a / b if is_float(a.dtype) else f.trunc_divide(a, b),
+    "Equal": f.equal,
+    "Erf": lambda x: f.erf(x).astype(x.dtype),
+    "Exp": f.exp,
+    "Expm1": f.expm1,
+    "Floor": f.floor,
+    "Greater": lambda a, b: b < a,
+    "GreaterOrEqual": lambda a, b: b <= a,
+    "Identity": lambda x: x,
+    "IsNaN": f.isnan,
+    "Less": f.less,
+    "LessOrEqual": f.less_equal,
+    "Log": f.log,
+    "Log1p": f.log1p,
+    "Max": lambda *xs: functools.reduce(f.maximum, xs),
+    "Mean": lambda *xs: functools.reduce(f.add, xs) / len(xs),
+    "Min": lambda *xs: functools.reduce(f.minimum, xs),
+    "Mish": f.mish,
+    "Mul": f.multiply,
+    "Neg": f.negative,
+    "Not": lambda x: f.equal(x, False) if x.elements is not None else f.invert(x),
+    "Or": f.bitwise_or,
+    "PRelu": lambda x, slope: f.leaky_relu(x, slope) if is_float(x.dtype) else f.where(x < 0, x * slope, x),
+    "Reciprocal": lambda x: 1 / x,
+    "Relu": f.relu,
+    "Round": f.rint,
+    "Sigmoid": f.sigmoid,
+    "Sign": f.sign,
+    "Sin": f.sin,
+    "Sinh": f.sinh,
+    "Softplus": f.softplus,
+    "Softsign": lambda x: x / (1 + f.abs(x)),
+    "Sqrt": f.sqrt,
+    "Sub": f.subtract,
+    "Sum": lambda *xs: functools.reduce(f.add, xs),
+    "Tan": f.tan,
+    "Tanh": f.tanh,
+    "Where": f.where,
+    "Xor": f.bitwise_xor,
+}
+
+
+def _without_attributes(function: Callable[..., Value]) -> Callable[..., Value]:
+    return lambda *inputs: function(*inputs)
+
+
+for _name, _function in _DIRECT.items():
+    operator(_name)(_without_attributes(_function))
+
+
+@operator("Pow")
+def power(base: Value, exponent: Value) -> Value:
+    if is_float(exponent.dtype) and not is_float(base.dtype):
+        return f.power(base.astype(FLOAT64), exponent.astype(FLOAT64)).astype(base.dtype)
+    if is_float(base.dtype) and base.dtype.itemsize < min(exponent.dtype.itemsize, 4) and exponent.scalar != 2:
+        return f.power(base.astype(FLOAT32), exponent.astype(FLOAT32)).astype(base.dtype)
+    return f.power(base, exponent.astype(base.dtype))
+
+
+@operator("Mod")
+def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
+    return f.fmod(a, b) if fmod else f.remainder(a, b)
+
+
+@operator("BitShift")
+def bit_shift(x: Value, count: Value, *, direction: str) -> Value:
+    return {"LEFT": f.left_shift, "RIGHT": f.right_shift}[direction](x, count)
+
+
+@operator("IsInf")
+def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    x = x.astype(FLOAT32) if x.dtype.itemsize < 4 else x
+    return (f.equal(x, np.inf) & bool(detect_positive) | f.equal(x, -np.inf) & bool(detect_negative)).astype(BOOL)
+
+
+@operator("Clip")
+def clip(x: Value, min: Value | None = None, max: Value | None = None) -> Value:
+    x = x if min is None else f.maximum(x, min)
+    return x if max is None else f.minimum(x, max)
+
+
+@operator("Gelu")
+def gelu(x: Value, *, approximate: str = "none") -> Value:
+    if approximate not in ("none", "tanh"):
+        raise ArgumentError(f"approximate cannot be {approximate!r}")
+    return f.gelu_erf(x) if approximate == "none" else f.gelu_tanh(x)
+
+
+@operator("LeakyRelu")
+def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
+    return f.leaky_relu(x, alpha)
+
+
+@operator("Elu")
+def elu(x: Value, *, alpha: float = 1.0) -> Value:
+    return f.elu(x, alpha)
+
+
+@operator("Selu")
+def selu(x: Value, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Value:
+    return f.elu(x, alpha) * gamma
+
+
+@operator("Celu")
+def celu(x: Value, *, alpha: float = 1.0) -> Value:
+    return f.where(x > 0, x, f.expm1(x / alpha) * alpha)
+
+
+@operator("HardSigmoid")
+def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return f.hard_sigmoid(x, alpha, beta)
+
+
+@operator("HardSwish")
+def hard_swish(x: Value) -> Value:
+    return f.hard_swish(x, 1 / 6, 0.5)
+
+
+@operator("Swish")
+def swish(x: Value, *, alpha: float = 1.0) -> Value:
+    return f.silu(x) if alpha == 1 else x * f.sigmoid(x * alpha)
+
+
+@operator("ThresholdedRelu")
+def thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
+    return f.where(x > alpha, x, 0)
+
+
+@operator("Shrink")
+def shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    return f.where(x < -lambd, x + bias, f.where(x > lambd, x - bias, 0)).astype(x.dtype)

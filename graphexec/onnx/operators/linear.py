@@ -1,0 +1,26 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from graphexec.errors import ShapeError
+from graphexec.ir.graph import Value
+from graphexec.onnx.registry import operator
+
+
+@operator("MatMul")
+def matmul(a: Value, b: Value) -> Value:
+    return a @ b
+
+
+@operator("Gemm")
+def gemm(
+    a: Value, b: Value, c: Value | None = None, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
+) -> Value:
+    if a.ndim != 2 or b.ndim != 2:
+        raise ShapeError(f"expected two matrices, got shapes {a.shape} and {b.shape}")
+    y = scaled((a.T if transA else a) @ (b.T if transB else b), alpha)
+    return (y if c is None or beta == 0 else y + scaled(c, beta)).astype(a.dtype)
+
+
+def scaled(x: Value, factor: float) -> Value:
+    return x if factor == 1 else x * factor

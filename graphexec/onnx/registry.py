@@ -1,0 +1,99 @@
+"""The table of operators. A converter's signature says how it takes a node:
+
+    @operator("Squeeze")
+    def squeeze(x: Value, axes: list[int] | None = None) -> Value: ...
+
+Inputs arrive by position and attributes by name, so `axes` serves the opsets where it is an attribute as well as
+those where it is an input. An input annotated with a Python type, not `Value`, must be known when the node is
+traced, and arrives as that type. Keywords called `graph`, `opset`, `outputs` (their count) and `node` are filled in.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar
+
+from graphexec.errors import UnsupportedError
+from graphexec.ir import size
+from graphexec.ir.dtypes import Array
+from graphexec.ir.size import Dim, Size
+from graphexec.onnx.document import Node
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+CONTEXT = frozenset({"graph", "opset", "outputs", "node"})
+
+
+def _dim(element: Any) -> Dim:
+    return size.resolve(element) if isinstance(element, Size) else int(element)
+
+
+def _fixed(element: Any) -> Any:
+    return size.specialise(element) if isinstance(element, Size) else element
+
+
+# How the elements of a known input become the type that its parameter is annotated with
+KNOWN_TYPES: dict[str, Callable[[Array], Any]] = {
+    "Dim": lambda elements: _dim(elements.item()),
+    "int": lambda elements: int(_fixed(elements.item())),
+    "bool": lambda elements: bool(_fixed(elements.item())),
+    "float": lambda elements: float(_fixed(elements.item())),
+    "list[Dim]": lambda elements: [_dim(element) for element in elements.flat],
+    "list[int]": lambda elements: [int(_fixed(element)) for element in elements.flat],
+    "list[float]": lambda elements: [float(_fixed(element)) for element in elements.flat],
+}
+
+
+class Operator:
+    def __init__(self, convert: Callable[..., Any], on_host: bool) -> None:
+        self.convert, self.on_host = convert, on_host
+
+    @cached_property
+    def _signature(self) -> inspect.FullArgSpec:
+        return inspect.getfullargspec(self.convert)
+
+    @cached_property
+    def known_inputs(self) -> dict[int, str]:
+        """The position and the type of each input that must be known to trace the node."""
+        types = (self._signature.annotations.get(name, "").removesuffix(" | None") for name in self._signature.args)
+        return {position: type_ for position, type_ in enumerate(types) if type_ in KNOWN_TYPES}
+
+    @cached_property
+    def context(self) -> frozenset[str]:
+        return CONTEXT.intersection(self._signature.kwonlyargs)
+
+    def unknown_attributes(self, node: Node) -> set[str]:
+        if self._signature.varkw:
+            return set()
+        return node.attributes.keys() - {*self._signature.args, *self._signature.kwonlyargs}
+
+    def call(self, node: Node, inputs: list[Any], graph: object = None) -> tuple[Any, ...]:
+        while inputs and inputs[-1] is None and not node.inputs[len(inputs) - 1]:
+            inputs.pop()
+        keywords = node.attributes
+        if self.context:
+            context = {"graph": graph, "opset": node.opset, "outputs": len(node.outputs), "node": node}
+            keywords = keywords | {name: context[name] for name in self.context}
+        results = self.convert(*inputs, **keywords)
+        return results if type(results) is tuple else (results,)
+
+
+OPERATORS: dict[str, Operator] = {}
+
+
+def operator(*names: str, on_host: bool = False) -> Callable[[Function], Function]:
+    """Register a converter. One `on_host` is not traced: it runs between segments, from arrays to arrays."""
+
+    def register(convert: Function) -> Function:
+        OPERATORS.update(dict.fromkeys(names, Operator(convert, on_host)))
+        return convert
+
+    return register
+
+
+def refuse(**features: object) -> None:
+    """Refuse the optional inputs and attributes of a node that we cannot honour, if it has them."""
+    for name, value in features.items():
+        if value is not None and not (isinstance(value, int | float) and value == 0):
+            raise UnsupportedError(f"{name} is not supported")
