@@ -6,7 +6,6 @@ function of values; tracing it gives its reference, its gradient, and its source
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -37,7 +36,8 @@ class Formula:
     body: Callable[..., Value] | None = None
     on_sizes: Callable[..., Any] | None = None  # the same on symbolic sizes
     commutes: bool = False
-    ulps: float = 0.5  # the float32 kernels' largest error, in units in the last place
+    ulps: float = 0.5  # the float32 kernels' largest error, in units in the last place...
+    floor: float = 0  # ...of the result, or of this where the result is smaller
 
     def __repr__(self) -> str:
         return self.name
@@ -69,12 +69,12 @@ def primitive(name: str, arity: int, signature: Signature, numpy: Callable[..., 
     return FORMULAS[name]
 
 
-def composite(ulps: float) -> Callable[[Callable[..., Value]], Formula]:
+def composite(ulps: float, floor: float = 0) -> Callable[[Callable[..., Value]], Formula]:
     """Make a function of float values a formula, which the build turns into one vector kernel."""
 
     def register(body: Callable[..., Value]) -> Formula:
         name = body.__name__
-        FORMULAS[name] = Formula(name, len(inspect.signature(body).parameters), "float", body=body, ulps=ulps)
+        FORMULAS[name] = Formula(name, body.__code__.co_argcount, "float", body=body, ulps=ulps, floor=floor)
         return FORMULAS[name]
 
     return register

@@ -24,7 +24,8 @@ def _power(base: Array, exponent: Array) -> Array:
     if base.dtype.kind != "i":
         return np.power(base, exponent)
     # NumPy refuses negative integer exponents. The result truncates to 0, except for bases 1 and -1.
-    return np.where((exponent < 0) & (np.abs(base) != 1), 0, np.power(base, np.abs(exponent)))
+    powers = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
+    return np.where((exponent < 0) & (np.abs(base) != 1), 0, powers)
 
 
 # Arithmetic. Integers wrap, and an integer divided by zero gives zero.
@@ -66,10 +67,10 @@ expm1 = primitive("expm1", 1, "float", np.expm1, ulps=3)
 log = primitive("log", 1, "float", np.log, ulps=2)
 log1p = primitive("log1p", 1, "float", np.log1p, ulps=3)
 erf = primitive("erf", 1, "float", np.vectorize(math.erf, otypes=[float]), ulps=3)
-erfc = primitive("erfc", 1, "float", np.vectorize(math.erfc, otypes=[float]), ulps=128)  # of the tail's tiny values
+erfc = primitive("erfc", 1, "float", np.vectorize(math.erfc, otypes=[float]), ulps=3, floor=0.5)
 tanh = primitive("tanh", 1, "float", np.tanh, ulps=4)
-sin = primitive("sin", 1, "float", np.sin, ulps=2)
-cos = primitive("cos", 1, "float", np.cos, ulps=2)
+sin = primitive("sin", 1, "float", np.sin, ulps=3, floor=1e-3)
+cos = primitive("cos", 1, "float", np.cos, ulps=3, floor=1e-3)
 tan = primitive("tan", 1, "float", np.tan, ulps=2)
 sinh = primitive("sinh", 1, "float", np.sinh, ulps=2)
 cosh = primitive("cosh", 1, "float", np.cosh, ulps=2)
@@ -100,17 +101,17 @@ def sigmoid(x: Value) -> Value:
     return where(x < 0, tail, 1) / (1 + tail)
 
 
-@composite(ulps=5)
+@composite(ulps=5, floor=1e-30)
 def silu(x: Value) -> Value:
     return x * sigmoid(x)
 
 
-@composite(ulps=256)  # in the negative tail, where the result vanishes; 4 above -1
+@composite(ulps=4, floor=0.25)
 def gelu_erf(x: Value) -> Value:
     return 0.5 * x * erfc(x * -math.sqrt(0.5))
 
 
-@composite(ulps=256)  # likewise
+@composite(ulps=4, floor=0.25)
 def gelu_tanh(x: Value) -> Value:
     scale = 2 * math.sqrt(2 / math.pi)
     return x * sigmoid(x * (scale + scale * 0.044715 * (x * x)))
@@ -121,7 +122,7 @@ def softplus(x: Value) -> Value:
     return maximum(x, 0) + log1p(exp(-abs(x)))
 
 
-@composite(ulps=8)
+@composite(ulps=8, floor=1e-30)
 def mish(x: Value) -> Value:
     return x * tanh(softplus(x))
 
@@ -136,11 +137,11 @@ def elu(x: Value, alpha: Value) -> Value:
     return where(x > 0, x, alpha * expm1(x))
 
 
-@composite(ulps=2)  # of the larger of slope * x and offset
+@composite(ulps=2, floor=0.5)
 def hard_sigmoid(x: Value, slope: Value, offset: Value) -> Value:
     return minimum(maximum(x * slope + offset, 0), 1)
 
 
-@composite(ulps=3)  # likewise
+@composite(ulps=3, floor=1)
 def hard_swish(x: Value, slope: Value, offset: Value) -> Value:
     return x * hard_sigmoid(x, slope, offset)

@@ -1,0 +1,34 @@
+"""Cython kernels. One source is built for each tier, and importing this package picks the tier for the process."""
+
+import importlib
+import os
+from functools import cache
+from pathlib import Path
+
+from graphexec._kernels.layouts import MODULES
+from graphexec._kernels.machine import FEATURES
+from graphexec._kernels.tiers import TIERS, Tier
+from graphexec.errors import ArgumentError
+
+_FOLDER = Path(__file__).parent
+RUNNABLE = [tier for tier in TIERS if FEATURES.issuperset(tier.features) and (_FOLDER / tier.name).is_dir()]
+
+
+def _best_tier() -> Tier:
+    names = [tier.name for tier in TIERS]
+    cap = os.environ.get("GRAPHEXEC_ISA") or names[-1]
+    if cap not in names:
+        raise ArgumentError(f"GRAPHEXEC_ISA is {cap!r}; expected one of {', '.join(names)}")
+    return [tier for tier in RUNNABLE if names.index(tier.name) <= names.index(cap)][-1]
+
+
+TIER = _best_tier()
+# The tier's modules become this package's own, so kernels cimport each other without naming a tier.
+__path__ += [str(_FOLDER / name) for name in (TIER.name, TIER.extends) if name]
+
+
+@cache
+def kernel_address(name: str) -> int:
+    """The `prepare` function of the kernel whose argument struct is called `name`."""
+    address: int = importlib.import_module(f"{__name__}.{MODULES[name]}").KERNELS[name]
+    return address

@@ -1,0 +1,81 @@
+from .copy cimport Matrix
+from .kernel cimport Int
+from .simd cimport larger, load_upto, smaller, splat, vf
+
+# One formula over a block. Only the copies take columns that are not contiguous.
+ctypedef void (*Operation)(
+    const Matrix* result, const Matrix* a, const Matrix* b, const Matrix* c, Int rows, Int columns
+) noexcept nogil
+
+cpdef enum:
+    TEMPORARY_BYTES = 32 << 10  # of the stack, and about L1's size
+    MOST_REGISTERS = 256
+
+
+cdef struct Stream:  # an operand or the result, in memory; strides are in bytes
+    char* data
+    Int* outer_strides
+    Int row_stride
+    Int column_stride
+
+
+cdef struct Instruction:  # registers count through the head's block, the streams, then the temporaries
+    void* operation
+    Int result
+    Int a
+    Int b
+    Int c
+
+
+cdef struct Chain:
+    # The result is seen as (*outer_shape, period, columns); a row index runs over all but the last axis.
+    Int outer_rank
+    Int* outer_shape
+    Int period
+    Int stream_count
+    Stream* streams
+    Int instruction_count
+    Instruction* instructions
+    Int temporary_count
+    Int itemsize  # of the widest temporary
+    Int capacity  # of a temporary, in elements
+    Int width  # the most columns of a block
+    Int cycles  # for a vector, roughly
+
+
+cdef struct PostOps:
+    # The tail that kernels apply in registers, in this order. Each part is optional.
+    const float* scale
+    const float* bias
+    const float* residual
+    Int residual_stride
+    Int clamps
+    double low
+    double high
+    # The rest, if any. It stores the result itself.
+    const Chain* chain
+    float* out
+    Int out_stride
+
+
+cdef void run_chain(
+    const Chain* chain, const void* head, Int head_stride, Int row, Int rows, Int column, Int columns
+) noexcept nogil
+
+
+cdef inline vf apply_tail(const PostOps* post, vf x, Int row, Int column, Int count) noexcept nogil:
+    if post.scale:
+        x = x * load_upto(post.scale + column, count)
+    if post.bias:
+        x = x + load_upto(post.bias + column, count)
+    if post.residual:
+        x = x + load_upto(post.residual + row * post.residual_stride + column, count)
+    if post.clamps:
+        x = smaller(splat(<float>post.high), larger(splat(<float>post.low), x))
+    return x
+
+
+cdef inline void run_chain_in_place(const PostOps* post, Int row, Int rows, Int column, Int columns) noexcept nogil:
+    """For kernels that have stored the tail's result in `out`."""
+    if post.chain:
+        run_chain(post.chain, post.out + row * post.out_stride + column, post.out_stride, row, rows, column, columns)

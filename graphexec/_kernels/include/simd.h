@@ -1,0 +1,37 @@
+/* The vector vocabulary of simd.pxd. A tier's header spells its own instructions; what the compiler's
+   vector types spell well on every tier is here. */
+#pragma once
+#include <stdint.h>
+#include <string.h>
+#define OP static inline __attribute__((always_inline, unused))
+
+#if defined(TIER_AVX512)
+#include "avx512.h"
+#elif defined(TIER_AVX2)
+#include "avx2.h"
+#else
+#include "portable.h"
+#endif
+
+enum { PANEL = VECTORS * LANES };
+typedef int16_t vshort __attribute__((vector_size(LANES * 4)));
+typedef uint32_t vunsigned __attribute__((vector_size(LANES * 4)));
+typedef uint16_t vhalves __attribute__((vector_size(LANES * 2)));
+
+OP vf load(const float *p) { vf x; memcpy(&x, p, sizeof x); return x; }
+OP void store(float *p, vf x) { memcpy(p, &x, sizeof x); }
+OP vi as_bits(vf x) { return (vi)x; }
+OP vf from_bits(vi x) { return (vf)x; }
+OP vf to_float(vi x) { return __builtin_convertvector(x, vf); }
+OP vi truncate_to_int(vf x) { return __builtin_convertvector(x, vi); }
+OP vi shift_left(vi x, int bits) { return (vi)((vunsigned)x << bits); }
+OP vi shift_right(vi x, int bits) { return (vi)((vunsigned)x >> bits); }
+OP vi add32(vi a, vi b) { return (vi)((vunsigned)a + (vunsigned)b); }
+OP vi subtract32(vi a, vi b) { return (vi)((vunsigned)a - (vunsigned)b); }
+OP vi add16(vi a, vi b) { return (vi)((vshort)a + (vshort)b); }
+OP void store_low_halves(uint16_t *p, vi x) { vhalves h = __builtin_convertvector(x, vhalves); memcpy(p, &h, sizeof h); }
+OP void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }
+
+/* Kernels specialise on constant arguments, which only works if `cdef inline` always inlines. */
+#undef CYTHON_INLINE
+#define CYTHON_INLINE inline __attribute__((always_inline))

@@ -1,0 +1,16 @@
+from .kernel cimport Int
+
+
+cdef class Block:
+    cdef char* start
+    cdef readonly Int size
+    cdef void* mapping
+    cdef Int mapped
+
+
+cdef class Recycler:
+    cdef dict spares
+    cdef Int held, limit
+
+    cdef object array(self, dtype, int rank, const Int* shape, Int size)
+    cdef void keep_at_most(self, Int limit)

@@ -1,0 +1,126 @@
+"""Softmax, layer norm and RMS norm of each row, with their post-ops."""
+from libc.math cimport INFINITY, logf, sqrtf
+
+from .chain cimport PostOps, apply_tail, run_chain_in_place
+from .kernel cimport Int, Launch, Task, Worker, ceil_div, share, task_count
+from .simd cimport (
+    LANES, lane_max, lane_sum, larger, load, load_padded, load_upto, madd, splat, store_upto, vf, zeros,
+)
+from .vmath cimport exp
+
+cpdef enum Normalisation:
+    SOFTMAX
+    LOG_SOFTMAX
+    LAYER
+    RMS
+
+cdef enum:
+    WAYS = 4  # independent sums, to hide the latency of addition
+    ROWS_TOGETHER = 4  # so that one row's reduction overlaps the next one's loop
+
+
+cdef struct Norm:
+    Int kind
+    double epsilon
+    const float* x
+    Int stride
+    Int rows
+    Int columns
+    PostOps post
+    Int tasks
+
+
+cdef inline float moment(const float* x, Int count, float centre, bint squared) noexcept nogil:
+    """The mean of x - centre, or of its square."""
+    cdef vf totals[WAYS]
+    cdef vf gap, middle = splat(centre)
+    cdef Int way, at = 0
+    for way in range(WAYS):
+        totals[way] = zeros()
+    while at + WAYS * LANES <= count:
+        for way in range(WAYS):
+            gap = load(x + at + way * LANES) - middle
+            totals[way] = madd(gap, gap, totals[way]) if squared else totals[way] + gap
+        at += WAYS * LANES
+    while at < count:
+        gap = load_padded(x + at, count - at, middle) - middle
+        totals[0] = madd(gap, gap, totals[0]) if squared else totals[0] + gap
+        at += LANES
+    return lane_sum((totals[0] + totals[1]) + (totals[2] + totals[3])) / count
+
+
+cdef inline float peak(const float* x, Int count) noexcept nogil:
+    cdef vf result = splat(-INFINITY)
+    cdef Int i
+    for i in range(ceil_div(count, LANES)):
+        result = larger(load_padded(x + i * LANES, count - i * LANES, splat(-INFINITY)), result)
+    return lane_max(result)
+
+
+cdef inline float exponentiate(const float* x, Int count, float shift, float* target) noexcept nogil:
+    """The sum of exp(x - shift). Its terms go to `target`, if there is one."""
+    cdef vf term, total = zeros()
+    cdef Int i
+    for i in range(ceil_div(count, LANES)):
+        term = exp(load_padded(x + i * LANES, count - i * LANES, splat(-INFINITY)) - splat(shift))
+        total = total + term
+        if target:
+            store_upto(target + i * LANES, term, count - i * LANES)
+    return lane_sum(total)
+
+
+cdef inline void write_row(
+    PostOps post, Int row, const float* x, Int count, float shift, float factor, float offset
+) noexcept nogil:
+    cdef float* out = post.out + row * post.out_stride
+    cdef vf value
+    cdef Int i, at
+    for i in range(ceil_div(count, LANES)):
+        at = i * LANES
+        value = madd(load_upto(x + at, count - at) - splat(shift), splat(factor), splat(offset))
+        store_upto(out + at, apply_tail(&post, value, row, at, count - at), count - at)
+
+
+cdef void normalise_rows(const Norm* n, Int first, Int rows) noexcept nogil:
+    cdef float shifts[ROWS_TOGETHER]
+    cdef float spreads[ROWS_TOGETHER]
+    cdef const float* x = n.x + first * n.stride
+    cdef float* out = n.post.out + first * n.post.out_stride
+    cdef Int row, count = n.columns
+    for row in range(rows):
+        if n.kind == LAYER:
+            shifts[row] = moment(x + row * n.stride, count, 0, False)
+        else:
+            shifts[row] = 0 if n.kind == RMS else peak(x + row * n.stride, count)
+    for row in range(rows):
+        if n.kind == LAYER or n.kind == RMS:
+            spreads[row] = sqrtf(moment(x + row * n.stride, count, shifts[row], True) + <float>n.epsilon)
+        else:
+            spreads[row] = exponentiate(
+                x + row * n.stride, count, shifts[row], out + row * n.post.out_stride if n.kind == SOFTMAX else NULL
+            )
+    for row in range(rows):
+        if n.kind == SOFTMAX:
+            write_row(n.post, first + row, out + row * n.post.out_stride, count, 0, 1 / spreads[row], 0)
+        elif n.kind == LOG_SOFTMAX:
+            write_row(n.post, first + row, x + row * n.stride, count, shifts[row], 1, -logf(spreads[row]))
+        else:
+            write_row(n.post, first + row, x + row * n.stride, count, shifts[row], 1 / spreads[row], 0)
+
+
+cdef void normalise_part(const Norm* n, Int index, Worker* worker) noexcept nogil:
+    cdef Int row = share(n.rows, index, n.tasks), end = share(n.rows, index + 1, n.tasks), rows
+    while row < end:
+        rows = min(end - row, <Int>ROWS_TOGETHER)
+        normalise_rows(n, row, rows)
+        run_chain_in_place(&n.post, row, rows, 0, n.columns)
+        row += rows
+
+
+cdef void prepare_norm(Norm* n, Launch* launch) noexcept nogil:
+    cdef Int cycles = 30 + ceil_div(n.columns, LANES) * (6 if n.kind == LAYER or n.kind == RMS else 14)
+    launch.task = <Task>normalise_part
+    launch.tasks = n.tasks = task_count(launch, n.rows if n.columns else 0, cycles)
+
+
+KERNELS = {"Norm": <size_t>prepare_norm}

@@ -1,0 +1,107 @@
+"""The loops around the tile, shared by matmul, convolution, Winograd and attention."""
+from libc.string cimport memset
+
+from .kernel cimport CACHE_LINE, ceil_div
+from .panels cimport BFLOAT16, FLOAT32, HEADER_BYTES, block_depth, read_block, widen_scaled_block, word_bytes, words_in
+from .simd cimport LANES, lane_sums, load_upto, madd, store_upto, vf, zeros
+from .tile cimport BFLOATS, FLOATS, HALVES, PAIRED_FLOATS, PAIRED_SHORTS, SHORTS, Arithmetic, Tile, run_tile
+
+
+cdef inline Arithmetic aim_at_block(Tile* t, const Product* p, Int block, float* widened) noexcept nogil:
+    """Point the tile at a block of B, in the form that suits A."""
+    cdef const Panels* b = p.b
+    cdef const char* packed = p.panel + block * (p.panel_stride * b.block if p.panel_stride else b.block_bytes)
+    t.b, t.b_stride = packed + (HEADER_BYTES if b.scaled else 0), p.panel_stride or 4 * PANEL
+    t.b_scales = <const float*>packed if b.scaled else NULL
+    t.words = words_in(b, block_depth(b, block))
+    t.ahead = packed + (b.block_bytes if block + 1 < b.blocks else b.panel_bytes - block * b.block_bytes)
+    if b.storage == INT16:
+        return PAIRED_SHORTS if b.paired else SHORTS
+    if b.storage == FLOAT32:
+        return PAIRED_FLOATS if p.a.scales else FLOATS
+    if p.a.scales:
+        widen_scaled_block(b, packed, block, widened)
+        t.b = <char*>widened
+        return PAIRED_FLOATS
+    t.b_scales = NULL
+    if p.a.count <= 2 * PLAIN_ROWS:
+        return BFLOATS if b.storage == BFLOAT16 else HALVES
+    read_block(b, packed, block, widened)
+    t.b = <char*>widened
+    return FLOATS
+
+
+cdef void multiply_plain_rows(Tile t, const Product* p, Int block, Int rows, float* widened) noexcept nogil:
+    """A tile of rows that could not be scaled."""
+    if p.b.storage == INT16:
+        read_block(p.b, <const char*>t.b_scales, block, widened)
+        t.b, t.b_scales, t.words = <char*>widened, NULL, block_depth(p.b, block)
+    run_tile(&t, FLOATS, rows)
+
+
+cdef inline void attach_tail(Tile* t, const Product* p) noexcept nogil:
+    cdef const PostOps* post = p.post
+    t.scale = post.scale + p.column if post.scale else NULL
+    t.bias = post.bias + p.column if post.bias else NULL
+    t.residual = post.residual + p.row * post.residual_stride + p.column if post.residual else NULL
+    t.residual_stride, t.clamps, t.low, t.high = post.residual_stride, post.clamps, post.low, post.high
+
+
+cdef void multiply(const Product* p) noexcept nogil:
+    cdef const Rows* a = p.a
+    cdef Int height = tile_height(a.scales != NULL), tiles = ceil_div(a.count, height), block, tile, row, rows
+    cdef float* widened = p.spare + a.count * PANEL
+    cdef Arithmetic arithmetic
+    cdef Tile t
+    memset(&t, 0, sizeof(t))
+    t.a_stride, t.columns, t.out_stride = a.stride, p.columns, PANEL
+    if p.cold:
+        t.ahead_stride = min(ceil_div(word_bytes(p.b), tiles), <Int>CACHE_LINE)
+    for block in range(p.b.blocks):
+        arithmetic = aim_at_block(&t, p, block, widened)
+        t.a, t.out = a.data + block * a.block_stride, p.spare
+        if not p.cold:
+            t.ahead = t.b
+        if block == p.b.blocks - 1:
+            t.out, t.out_stride = p.out, p.out_stride
+            if p.post:
+                attach_tail(&t, p)
+        for tile in range(tiles):
+            row = tile * height
+            rows = min(height, a.count - row)
+            if block:
+                t.sums = p.spare + row * PANEL
+            if a.scales:
+                t.a_scales, t.a_terms = a.scales + block * a.capacity + row, a.terms + block * a.capacity + row
+            if a.scales and t.a_scales[0] < 0:
+                multiply_plain_rows(t, p, block, rows, widened)
+            else:
+                run_tile(&t, arithmetic, rows)
+            t.a += height * a.stride
+            t.out += height * t.out_stride
+            t.ahead += t.words * t.ahead_stride
+            if t.residual:
+                t.residual += height * t.residual_stride
+
+
+cdef void multiply_by_transpose(
+    const float* a, Int a_stride, Int rows, const float* b, Int b_stride, Int columns, Int depth, float* out, Int out_stride
+) noexcept nogil:
+    """Dot products with a B whose columns are contiguous, for so few rows that packing B would not pay."""
+    cdef vf totals[LANES]
+    cdef vf x
+    cdef const float* source
+    cdef Int group, row, lane, k, count
+    for group in range(ceil_div(columns, LANES)):
+        count = columns - group * LANES
+        for row in range(rows):
+            for lane in range(LANES):
+                totals[lane] = zeros()
+            k = 0
+            while k < depth:
+                x, source = load_upto(a + row * a_stride + k, depth - k), b + group * LANES * b_stride + k
+                for lane in range(LANES):
+                    totals[lane] = madd(x, load_upto(source, depth - k), totals[lane])
+                    source += b_stride if lane + 1 < count else 0
+                k += LANES
+            store_upto(out + row * out_stride + group * LANES, lane_sums(totals), count)

@@ -1,0 +1,73 @@
+"""The operations on single elements, and the conversions, that C does not spell as NumPy means them."""
+from libc.math cimport copysign, floor, fmod
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t
+from libc.string cimport memcpy
+
+from .kernel cimport Int
+from .simd cimport (
+    LANES, add32, as_bits, choose, from_bits, is_equal, load_bfloat16, load_float16, shift_right, splat_int,
+    store_float16, store_low_halves, vf, vi,
+)
+
+ctypedef fused Whole:
+    int32_t
+    int64_t
+
+
+cdef inline Whole whole_trunc_divide(Whole a, Whole b) noexcept nogil:
+    return 0 if b == 0 else <Whole>(0 - <uint64_t>a) if b == -1 else a // b  # the CPU traps on both
+
+
+cdef inline Whole whole_fmod(Whole a, Whole b) noexcept nogil:
+    return 0 if b == 0 or b == -1 else a % b
+
+
+cdef inline Whole whole_remainder(Whole a, Whole b) noexcept nogil:
+    cdef Whole rest = whole_fmod(a, b)
+    return rest + b if rest != 0 and (rest < 0) != (b < 0) else rest
+
+
+cdef inline Whole whole_floor_divide(Whole a, Whole b) noexcept nogil:
+    return whole_trunc_divide(a, b) - (whole_fmod(a, b) != whole_remainder(a, b))
+
+
+cdef inline Whole whole_power(Whole base, Whole exponent) noexcept nogil:
+    cdef uint64_t result = 1, factor = base, remaining = exponent
+    if exponent < 0:
+        return (base if exponent & 1 else 1) if base == 1 or base == -1 else 0
+    while remaining:
+        if remaining & 1:
+            result *= factor
+        factor, remaining = factor * factor, remaining >> 1
+    return <Whole>result
+
+
+cdef inline double real_remainder(double a, double b) noexcept nogil:
+    cdef double rest = fmod(a, b)
+    return copysign(0, b) if rest == 0 else rest + b if (rest < 0) != (b < 0) else rest
+
+
+cdef inline double real_floor_divide(double a, double b) noexcept nogil:
+    return a / b if b == 0 else floor((a - fmod(a, b)) / b + 0.5) - (fmod(a, b) != 0 and (a < 0) != (b < 0))
+
+
+cdef inline vf load_narrow(const uint16_t* source, Int count, bint brain) noexcept nogil:
+    """Up to a vector of bfloat16 (`brain`) or float16."""
+    cdef uint16_t padded[LANES]
+    if count < LANES:
+        store_low_halves(padded, splat_int(0))
+        source = <uint16_t*>memcpy(padded, source, 2 * count)
+    return load_bfloat16(source) if brain else load_float16(source)
+
+
+cdef inline void store_narrow(uint16_t* target, vf x, Int count, bint brain) noexcept nogil:
+    cdef uint16_t padded[LANES]
+    cdef uint16_t* whole = target if count >= LANES else &padded[0]
+    cdef vi to_even = add32(splat_int(0x7fff), shift_right(as_bits(x), 16) & splat_int(1))
+    cdef vf rounded = choose(is_equal(x, x), from_bits(add32(as_bits(x), to_even)), from_bits(splat_int(0x7fc00000)))
+    if brain:
+        store_low_halves(whole, shift_right(as_bits(rounded), 16))
+    else:
+        store_float16(whole, x)
+    if count < LANES:
+        memcpy(target, padded, 2 * count)

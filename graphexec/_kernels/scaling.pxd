@@ -1,0 +1,30 @@
+from .kernel cimport Int, round_up
+from .panels cimport Panels
+from .simd cimport LANES
+
+
+cdef struct Rows:  # of A, as the tile reads them
+    float* data
+    Int count
+    Int stride
+    Int block_stride
+    float* scales  # by block, then row; NULL if the rows are plain. Negative for a tile's rows that were left plain.
+    float* terms
+    Int capacity
+
+
+cdef Rows scaled_rows(const Panels* b, float* memory, Int capacity) noexcept nogil
+cdef void scale_rows(const Rows* rows, const Panels* b, Int first, Int count, const float* source, Int stride) noexcept nogil
+
+
+cdef inline Rows plain_rows(const Panels* b, const float* data, Int count, Int stride) noexcept nogil:
+    return Rows(<float*>data, count, stride, b.block, NULL, NULL, count)
+
+
+cdef inline Int scaled_stride(const Panels* b) noexcept nogil:
+    """An odd number of vectors, so that a tile's rows fall in different cache sets, with room for padding."""
+    return round_up(b.block + 4, LANES) | LANES
+
+
+cdef inline Int scaled_floats(const Panels* b, Int capacity) noexcept nogil:
+    return b.blocks * round_up(capacity, LANES) * (scaled_stride(b) + 2)

@@ -1,0 +1,47 @@
+"""Cuts a product into tasks: chunks of rows, each of which a thread prepares once, and parts of each chunk's panels."""
+from libc.math cimport sqrt
+
+from .kernel cimport Int, Launch, ceil_div, round_up, share, task_count
+
+
+cdef struct Split:
+    Int chunk_rows
+    Int chunks
+    Int parts
+
+
+cdef struct Piece:
+    Int chunk  # counted over the whole batch
+    Int matrix
+    Int row
+    Int rows
+    Int first_panel
+    Int end_panel
+
+
+cdef inline Split split_product(
+    Launch* launch, Int matrices, Int rows, Int panels, Int multiple, Int most_rows, double row_cost, Int cycles
+) noexcept nogil:
+    """`row_cost` is that of preparing a row over that of reading a panel; `cycles` are for one row and panel."""
+    cdef Int tasks = task_count(launch, matrices * rows * panels, cycles)
+    if tasks == 0:
+        return Split(0, 0, 0)
+    # Threads that share rows each prepare them, and threads that share panels each read them. This evens the two.
+    cdef Int team = ceil_div(min(launch.threads, tasks), matrices)
+    cdef Int sharing = max(min(<Int>(sqrt(team * rows * row_cost / panels) + 0.3), team), ceil_div(team, panels))
+    while team % sharing:
+        sharing += 1
+    cdef Int chunks = round_up(ceil_div(rows, most_rows), sharing)
+    cdef Int chunk_rows = round_up(ceil_div(rows, chunks), multiple)
+    chunks = ceil_div(rows, chunk_rows)
+    cdef Int parts = min(ceil_div(tasks, matrices * chunks), panels)
+    launch.tasks = matrices * chunks * parts
+    return Split(chunk_rows, chunks, parts)
+
+
+cdef inline Piece piece_of(const Split* split, Int task, Int rows, Int panels) noexcept nogil:
+    cdef Int chunk = task // split.parts, part = task % split.parts, row = chunk % split.chunks * split.chunk_rows
+    return Piece(
+        chunk, chunk // split.chunks, row, min(split.chunk_rows, rows - row),
+        share(panels, part, split.parts), share(panels, part + 1, split.parts),
+    )

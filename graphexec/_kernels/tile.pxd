@@ -1,0 +1,49 @@
+from libc.stdint cimport int32_t
+
+from .kernel cimport Int
+
+cdef extern from "simd.h":
+    enum:
+        VECTORS  # across a tile
+        PANEL  # its columns
+        PLAIN_ROWS  # its height, which is all that the registers allow
+        SCALED_ROWS  # its height on scaled rows; this divides LANES
+
+
+cdef enum Arithmetic:
+    FLOATS
+    BFLOATS  # B is widened as it is loaded
+    HALVES
+    PAIRED_FLOATS
+    SHORTS
+    PAIRED_SHORTS
+
+
+cdef struct Tile:
+    # A word is a float, or two int16. A's rows are `words` long; a paired tile reads on to a multiple of three.
+    const float* a
+    Int a_stride
+    const char* b
+    Int b_stride  # bytes from word to word; only FLOATS looks at it
+    Int words
+    Int columns
+    # The result is ((terms + A @ B) * b_scales * a_scales + sums) * scale + bias + residual, clamped.
+    const float* a_terms
+    const float* a_scales
+    const float* b_scales  # a panel's terms follow its scales
+    const float* sums
+    const float* scale
+    const float* bias
+    const float* residual
+    Int residual_stride
+    int32_t clamps
+    float low
+    float high
+    float* out
+    Int out_stride
+    # Weights arrive from memory, so the tiles on one block share the fetching of the next.
+    const char* ahead
+    Int ahead_stride  # bytes for each word
+
+
+cdef void run_tile(const Tile* tile, Arithmetic arithmetic, Int rows) noexcept nogil

@@ -1,0 +1,88 @@
+"""Builds the kernels: each Cython module is translated once, and compiled once for each tier.
+
+GRAPHEXEC_BUILD_TIERS=avx512,avx2 builds only the tiers whose names begin so, which is quicker while developing.
+"""
+
+import importlib
+import os
+import platform
+import sys
+import types
+from pathlib import Path
+
+import numpy as np
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+KERNELS = Path("graphexec/_kernels")
+GENERATED = Path("build/generated")
+JOBS = os.cpu_count() or 1
+# CPython's own -fwrapv keeps the compiler from turning indices into pointers.
+FLAGS = ["-O3", "-g0", "-fno-wrapv", "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing", "-Wno-psabi"]
+DIRECTIVES = {"language_level": 3, "boundscheck": False, "wraparound": False, "cdivision": True}
+DIRECTIVES |= {"initializedcheck": False, "auto_pickle": False, "binding": False}
+
+
+def import_unbuilt(name: str) -> types.ModuleType:
+    """Import a module without running the `__init__` files that need the kernels."""
+    for package, folder in (("graphexec", KERNELS.parent), ("graphexec._kernels", KERNELS), ("tools", "tools")):
+        sys.modules.setdefault(package, types.ModuleType(package)).__path__ = [str(folder)]
+    return importlib.import_module(name)
+
+
+def write_if_changed(path: Path, text: str) -> Path:
+    if not path.exists() or path.read_text() != text:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    return path
+
+
+def translate() -> dict[str, str]:
+    """The C file of each module."""
+    write_if_changed(KERNELS / "layouts.py", import_unbuilt("tools.codegen.layouts").source(KERNELS))
+    operations = write_if_changed(GENERATED / "operations.pyx", import_unbuilt("tools.codegen.operations").source())
+    sources = [operations, *sorted(KERNELS.glob("*.pyx"))]
+    modules = [Extension(f"graphexec._kernels.{path.stem}", [str(path)]) for path in sources]
+    translated = cythonize(modules, build_dir="build/c", compiler_directives=DIRECTIVES, nthreads=JOBS, quiet=True)
+    return {module.name.rpartition(".")[2]: module.sources[0] for module in translated}
+
+
+def extension(name: str, source: str, flags: list[str]) -> Extension:
+    return Extension(
+        f"graphexec._kernels.{name}",
+        [source],
+        include_dirs=[str(KERNELS / "include"), np.get_include()],
+        depends=[str(header) for header in (KERNELS / "include").iterdir()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+        extra_compile_args=FLAGS + flags + os.environ.get("GRAPHEXEC_BUILD_FLAGS", "").split(),
+        libraries=["m"],
+    )
+
+
+def extensions() -> list[Extension]:
+    table, sources = import_unbuilt("graphexec._kernels.tiers"), translate()
+    result = [extension(name, sources.pop(name), []) for name in table.BASELINE_MODULES]
+    machine = {"arm64": "aarch64"}.get(platform.machine(), platform.machine())
+    wanted = tuple(os.environ.get("GRAPHEXEC_BUILD_TIERS", "").split(","))
+    for tier in table.TIERS:
+        if tier.machine in (None, machine) and tier.name.startswith(wanted):
+            flags = [f"-DTIER_{tier.header.upper()}", *(f"-m{feature}" for feature in tier.features)]
+            for name in tier.modules or sources:
+                # A C file of its own gives each tier an object file of its own.
+                copy = write_if_changed(GENERATED / tier.name / f"{name}.c", Path(sources[name]).read_text())
+                result.append(extension(f"{tier.name}.{name}", str(copy), flags))
+    return result
+
+
+class BuildKernels(build_ext):
+    def run(self) -> None:
+        self.parallel = self.parallel or JOBS
+        if self.inplace:
+            for module in self.extensions:
+                Path(*module.name.split(".")[:-1]).mkdir(exist_ok=True)
+        super().run()
+
+
+if __name__ == "__main__":
+    setup(ext_modules=extensions(), cmdclass={"build_ext": BuildKernels})
