@@ -1,0 +1,82 @@
+"""Writes the steps' arguments as the structs that the kernels declare."""
+
+import struct
+from typing import Any
+
+from graphexec._kernels.frame import Base
+from graphexec._kernels.layouts import LAYOUTS
+from graphexec.ir.size import Size
+from graphexec.plan.memory import Arena
+from graphexec.plan.tape import TapeWriter
+from graphexec.plan.tensor import Tensor
+
+
+class _Layout(dict[str, tuple[int, str]]):
+    """Each field's position in words, and its type."""
+
+    def __init__(self, name: str) -> None:
+        self.words = 0
+        for field, type_ in LAYOUTS[name]:
+            self[field] = (self.words, type_)
+            self.words += _words(type_)
+
+
+_layouts: dict[str, _Layout] = {}
+
+
+def _layout(name: str) -> _Layout:
+    if name not in _layouts:
+        _layouts[name] = _Layout(name)
+    return _layouts[name]
+
+
+def _words(type_: str) -> int:
+    return _layout(type_).words if type_ in LAYOUTS else 1
+
+
+class ArgumentWriter:
+    """One block of 8-byte words. What depends on sizes or addresses becomes a patch: (word, register, base).
+
+    A struct is a dict by field name. A pointer is a tensor, a list that it points to, or a dict for one struct.
+    """
+
+    def __init__(self, tape: TapeWriter, arena: Arena, inputs: int) -> None:
+        self.words: list[int] = [0]
+        self.patches: list[tuple[int, int, int]] = []
+        self._tape, self._arena, self._inputs = tape, arena, inputs
+
+    def append(self, type_: str, items: list[Any]) -> int:
+        """Write an array, and return its first word."""
+        start, stride = len(self.words), _words(type_)
+        self.words += [0] * (stride * len(items))
+        for index, item in enumerate(items):
+            self._write(start + index * stride, type_, item)
+        return start
+
+    def _write(self, word: int, type_: str, item: Any) -> None:
+        if type_ == "double":
+            self.words[word] = struct.unpack("q", struct.pack("d", item))[0]
+        elif isinstance(item, int):
+            self.words[word] = item
+        elif isinstance(item, Size):
+            self.patches.append((word, self._tape.register(item), Base.NUMBER))
+        elif isinstance(item, Tensor):
+            self._write_address(word, item)
+        elif type_ in LAYOUTS:
+            layout = _layout(type_)
+            for field, value in item.items():
+                self._write(word + layout[field][0], layout[field][1], value)
+        elif item:
+            start = self.append(type_.removesuffix("*"), item if isinstance(item, list) else [item])
+            self.patches.append((word, self._tape.register(8 * start), Base.ARGUMENTS))
+
+    def _write_address(self, word: int, tensor: Tensor) -> None:
+        buffer, offset = tensor.buffer, tensor.offset * tensor.dtype.itemsize
+        if buffer.home == "resource":
+            self._write(word, "Int", offset + buffer.resource.__array_interface__["data"][0])
+        elif buffer.home == "arena":
+            register = self._tape.add(self._tape.register(offset), self._arena.offsets[buffer])
+            self.patches.append((word, register, Base.ARENA))
+        else:
+            base = Base.TENSORS + buffer.index + (self._inputs if buffer.home == "output" else 0)
+            self.patches.append((word, self._tape.register(offset), base))

@@ -1,0 +1,68 @@
+"""Attention and rotary embedding."""
+
+from typing import Any
+
+from graphexec.cpu import weights
+from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.ir.dtypes import FLOAT32
+from graphexec.ir.graph import Value
+from graphexec.ir.size import product, sample
+from graphexec.ops.attention import Attention, Rotary
+from graphexec.ops.views import broadcast_to
+from graphexec.plan.lowering import Call
+from graphexec.plan.tensor import Tensor, merge_axes
+
+
+def _with_rows(planner: CpuPlanner, value: Value, columns: Any) -> Tensor:
+    """`value` with `columns` contiguous elements on its last axis."""
+    value = broadcast_to(value, (*value.shape[:-1], columns))
+    return planner.laid_out(value, lambda tensor: tensor.has_contiguous_rows)
+
+
+def _heads(tensor: Tensor) -> dict[str, Any]:
+    return {"data": tensor, **dict(zip(("batch_stride", "head_stride", "token_stride"), tensor.strides, strict=False))}
+
+
+@lowering(Attention)
+def lower_attention(planner: CpuPlanner, op: Attention, call: Call) -> None:
+    call.require(FLOAT32)
+    q, k, v = (_with_rows(planner, value, value.shape[-1]) for value in call.inputs[:3])
+    batch, key_heads, keys, depth = k.shape
+    masks = [_with_rows(planner, mask, keys).broadcast_to((*q.shape[:3], keys)) for mask in call.inputs[3:]]
+    key_format = value_format = weights.Format()
+    if planner.precision == "fast":
+        key_format = weights.fastest_format("fast", sample(depth), 384)
+        value_format = weights.fastest_format("fast", 384, sample(v.shape[3]))._replace(paired=False)
+    planner.emit(
+        "Attention",
+        "attention",
+        q=_heads(q),
+        k=_heads(k),
+        v=_heads(v),
+        mask=_heads(masks[0]) if masks else {},
+        out=_heads(planner.result(call.outputs[0], order=(0, 2, 1, 3))),  # the heads are about to be joined
+        batch=batch,
+        key_heads=key_heads,
+        group=q.shape[1] // key_heads,
+        queries=q.shape[2],
+        scale=op.scale,
+        nan_to_zero=op.nan_to_zero,
+        keys={"depth": depth, "columns": keys, **key_format.fields},
+        values={"columns": v.shape[3], **value_format.fields},
+    )
+
+
+@lowering(Rotary)
+def lower_rotary(planner: CpuPlanner, op: Rotary, call: Call) -> None:
+    call.require(FLOAT32)
+    shape = call.outputs[0].shape
+    tensors = [_with_rows(planner, value, shape[-1]).broadcast_to(shape) for value in call.inputs]
+    order = sorted(range(len(shape) - 1), key=lambda axis: -sample(tensors[0].strides[axis]))
+    tensors.append(planner.result(call.outputs[0], [*order, len(order)]))
+    rows, strides = merge_axes(tuple(shape[axis] for axis in order), [t.transpose(order).strides for t in tensors])
+    lines = {
+        name: {"data": tensor, "outer_strides": list(own[:-1]), "stride": own[-1] if own else 0}
+        for name, tensor, own in zip(("x", "cos", "sin", "out"), tensors, strides, strict=True)
+    }
+    outer = {"outer_rank": len(rows[:-1]), "outer_shape": list(rows[:-1]), "period": product(rows[-1:])}
+    planner.emit("Rotary", "rotary", rows=product(rows), half=shape[-1] // 2, **lines, **outer)

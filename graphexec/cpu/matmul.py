@@ -1,0 +1,54 @@
+"""Matrix products."""
+
+from typing import Any
+
+from graphexec.cpu import post_ops, weights
+from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.ir.dtypes import FLOAT32, TensorType
+from graphexec.ir.size import Shape, product
+from graphexec.ops.matmul import MatMul
+from graphexec.plan.lowering import Call
+from graphexec.plan.tensor import Buffer, Tensor, merge_axes
+
+
+@lowering(MatMul, post_ops=True)
+def lower_matmul(planner: CpuPlanner, op: MatMul, call: Call) -> None:
+    call.require(FLOAT32)
+    post_ops.check(call, in_place=False)
+    left, right = call.inputs
+    *batch, rows, columns = call.outputs[0].shape
+    depth = right.shape[-2]
+    if right.data and right.data.size:
+        packed = weights.packed(planner, right)
+        panels, name = packed.panels, f"gemm {packed.format}"
+        b = Tensor.dense(Buffer(0), TensorType(FLOAT32, (*right.shape[:-2], 1, 1)))  # its strides count matrices
+        unpacked: dict[str, Any] = {}
+    else:
+        b = planner.tensor(right)
+        panels, name = {"depth": depth, "columns": columns}, "gemm"
+        unpacked = {"data": b, "row_stride": b.strides[-2], "column_stride": b.strides[-1]}
+    a = planner.tensor(left).broadcast_to((*batch, rows, depth))
+    # Where all rows meet the same B, they are one tall matrix.
+    b_strides = (*b.broadcast_to((*batch, *b.shape[-2:])).strides[:-2], 0)
+    shape, (a_strides, b_strides) = merge_axes((*batch, rows), [a.strides[:-1], b_strides])
+    if not shape or b_strides[-1] != 0:
+        shape, a_strides, b_strides = (*shape, 1), (*a_strides, 0), (*b_strides, 0)
+    planner.emit(
+        "Gemm",
+        name,
+        rows=shape[-1],
+        a={
+            "data": a,
+            "batch_strides": list(a_strides[:-1]),
+            "row_stride": a_strides[-1],
+            "column_stride": a.strides[-1],
+        },
+        b=panels,
+        unpacked_b={"batch_strides": list(b_strides[:-1]), **unpacked},
+        post=post_ops.encode(planner, call, overwrites_residual=True),
+        **batch_fields(shape[:-1]),
+    )
+
+
+def batch_fields(shape: Shape) -> dict[str, Any]:
+    return {"batch_rank": len(shape), "batch_shape": list(shape), "matrices": product(shape)}

@@ -1,0 +1,37 @@
+"""What the CPU's lowerings share."""
+
+import numpy as np
+
+from graphexec._kernels.memory import Block
+from graphexec.cpu.chain import emit_map
+from graphexec.ir.data import SMALL, Data
+from graphexec.ir.dtypes import Array, DType
+from graphexec.ir.graph import Graph
+from graphexec.plan.lowering import Lowerings, Planner, Precision
+from graphexec.plan.resources import Resources
+from graphexec.plan.tensor import Tensor
+
+lowering = Lowerings()
+
+
+class CpuPlanner(Planner):
+    lowerings = lowering
+
+    def __init__(self, graph: Graph, resources: Resources, precision: Precision, threads: int) -> None:
+        super().__init__(graph, resources, precision)
+        self.threads = threads  # for packing weights
+
+    def copy(self, source: Tensor, target: Tensor) -> None:
+        emit_map(self, "copy", (), [source], target)
+
+    def upload(self, data: Data) -> Array:
+        array = data.array()
+        if data.size > SMALL and array.flags.c_contiguous and array.flags.aligned:
+            return array
+        copy = aligned_array(array.shape, array.dtype)
+        copy[...] = array
+        return copy
+
+
+def aligned_array(shape: tuple[int, ...], dtype: DType) -> Array:
+    return np.ndarray(shape, dtype, Block(int(np.prod(shape)) * dtype.itemsize))

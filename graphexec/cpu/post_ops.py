@@ -1,0 +1,73 @@
+"""Splits a node's post-ops into the tail that its kernel applies in registers, and a chain for the rest."""
+
+import math
+from typing import Any
+
+from graphexec.cpu import chain as chains
+from graphexec.cpu.planner import CpuPlanner
+from graphexec.ir.dtypes import FLOAT32
+from graphexec.ops import formulas
+from graphexec.ops.fused import Chain, Link
+from graphexec.plan.lowering import Call, Declined
+from graphexec.plan.tensor import Tensor
+
+_TAIL = ("scale", "bias", "residual", "low", "high")
+
+
+def check(call: Call, in_place: bool) -> None:
+    """Decline post-ops that cannot run. Kernels other than GEMM run the chain `in_place`, on their float32 result."""
+    chains.check(call.chain, [FLOAT32, *(operand.dtype for operand in call.operands)])
+    if in_place and call.outputs[0].dtype != FLOAT32:
+        raise Declined("the post-ops change the dtype")
+
+
+def encode(planner: CpuPlanner, call: Call, overwrites_residual: bool = False) -> dict[str, Any]:
+    """The PostOps struct, with the node's result allocated."""
+    (output,) = call.outputs
+    target = planner.result(output)
+    operands = [planner.tensor(operand).broadcast_to(output.shape) for operand in call.operands]
+    post: dict[str, Any] = {"out": target, "out_stride": output.shape[-1], "low": -math.inf, "high": math.inf}
+    running, taken, stages = 0, 0, _TAIL
+    for link in call.chain:
+        others = [source for source in link.sources if source != running]
+        is_only_reader = all(running not in later.sources for later in call.chain[taken + 1 :])
+        if not (is_only_reader and len(link.sources) == 2 and len(others) == 1 and 1 <= others[0] <= len(operands)):
+            break
+        offers = _tail_fields(link, operands[others[0] - 1], call.operands[others[0] - 1].scalar)
+        stage = next((stage for stage in stages if stage in offers), None)
+        if stage is None:
+            break
+        post |= offers[stage]
+        running, taken, stages = 1 + len(operands) + taken, taken + 1, stages[stages.index(stage) + 1 :]
+    if taken < len(call.chain):
+        rest, used = _remainder(call.chain, taken, running, len(operands))
+        post["chain"] = chains.encode(planner, rest, FLOAT32, [operands[index] for index in used], target)
+    if overwrites_residual and "residual" in post and post["residual"].is_dense and post["residual"].offset == 0:
+        buffer = post["residual"].buffer
+        readers = [*operands, *(planner.tensor(value) for value in call.inputs if not value.data)]
+        if output.dtype == FLOAT32 and sum(tensor.buffer is buffer for tensor in readers) == 1:
+            target.buffer.may_replace = buffer
+    return post
+
+
+def _tail_fields(link: Link, operand: Tensor, scalar: float | None) -> dict[str, dict[str, Any]]:
+    """The stages of the tail that could do this link, each with its fields."""
+    formula, matrix = link.op.formula, operand.as_matrix()
+    if formula in (formulas.maximum, formulas.minimum) and scalar is not None and not math.isnan(scalar):
+        stage = "low" if formula is formulas.maximum else "high"
+        return {stage: {stage: scalar, "clamps": True}}
+    if matrix is None or not matrix.has_contiguous_rows:
+        return {}
+    is_row = matrix.shape[0] == 1 or matrix.strides[0] == 0
+    if formula is formulas.add:
+        residual = {"residual": {"residual": matrix, "residual_stride": matrix.strides[0]}}
+        return residual | ({"bias": {"bias": matrix}} if is_row else {})
+    return {"scale": {"scale": matrix}} if formula is formulas.multiply and is_row else {}
+
+
+def _remainder(chain: Chain, taken: int, running: int, operands: int) -> tuple[Chain, list[int]]:
+    """The links after the first `taken`, renumbered with `running` as the head, and the operands that they use."""
+    rest = chain[taken:]
+    used = sorted({source - 1 for link in rest for source in link.sources if 1 <= source <= operands})
+    order = [running, *(index + 1 for index in used), *range(1 + operands + taken, 1 + operands + len(chain))]
+    return tuple(Link(link.op, tuple(map(order.index, link.sources))) for link in rest), used

@@ -1,0 +1,105 @@
+"""Assembles steps into a program that one native call runs."""
+
+import ctypes
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphexec._kernels import kernel_address
+from graphexec._kernels.frame import Program
+from graphexec._kernels.runner import Runner
+from graphexec.cpu.arguments import ArgumentWriter
+from graphexec.errors import Error
+from graphexec.ir.dtypes import UINT8, Array, TensorType
+from graphexec.ir.graph import Graph
+from graphexec.ir.op import Op
+from graphexec.ir.size import Size
+from graphexec.ops.movement import out_of_range
+from graphexec.plan.lowering import Step
+from graphexec.plan.memory import Arena, place
+from graphexec.plan.tape import TapeWriter
+from graphexec.plan.tensor import Buffer, Tensor
+
+
+class Plan:
+    """The Python side of a program: what it is made of, its steps in NumPy, and its errors."""
+
+    def __init__(self, steps: list[Step], arena: Arena) -> None:
+        self.steps, self.arena = steps, arena
+
+    def run(self, index: int, address: int) -> None:
+        """Run a step in NumPy on the frame's words at `address`."""
+        step = self.steps[index]
+        words = iter((ctypes.c_int64 * len(_host_words(step))).from_address(address))
+        sizes = {size: next(words) for size in _sizes_in(step.arguments["op"])}
+        inputs, outputs = ([_array_at(t, words) for t in step.arguments[side]] for side in ("inputs", "outputs"))
+        try:
+            results = step.arguments["op"].map_sizes(sizes.__getitem__).evaluate(*inputs)
+        except Error as error:
+            raise self._located(index, error) from None
+        for output, result in zip(outputs, results, strict=True):
+            output[...] = result
+
+    def bad_index(self, step: int, index: int, length: int) -> Error:
+        return self._located(step, out_of_range(index, length))
+
+    def _located(self, index: int, error: Error) -> Error:
+        step = self.steps[index]
+        return type(error)(f"{step.origin[0] if step.origin else step.node.op.name}: {error}")
+
+
+def _sizes_in(op: Op) -> list[Size]:
+    found: dict[Size, Size] = {}
+    op.map_sizes(lambda size: found.setdefault(size, size))
+    return sorted(found, key=repr)
+
+
+def _host_words(step: Step) -> list[Any]:
+    tensors = (*step.arguments["inputs"], *step.arguments["outputs"])
+    return [*_sizes_in(step.arguments["op"]), *(word for tensor in tensors for word in (tensor, *tensor.shape))]
+
+
+def _array_at(tensor: Tensor, words: Any) -> Array:
+    address, shape = next(words), [next(words) for _ in tensor.shape]
+    memory = (ctypes.c_char * (math.prod(shape) * tensor.dtype.itemsize)).from_address(address)
+    return np.ndarray(shape, tensor.dtype, memory)
+
+
+def assemble(
+    steps: list[Step], tape: TapeWriter, inputs: int, outputs: Sequence[TensorType], reuse: bool = True
+) -> Program:
+    arena = place([step.buffers for step in steps], tape, reuse)
+    writer = ArgumentWriter(tape, arena, inputs)
+    rows = [
+        (0, writer.append("Int", _host_words(step)))
+        if step.kernel == "numpy"
+        else (kernel_address(step.kernel), writer.append(step.kernel, [step.arguments]))
+        for step in steps
+    ]
+    registers = [n for t in outputs for n in (len(t.shape), *map(tape.register, (t.nbytes, *t.shape)))]
+    return Program(
+        tape.finish(),
+        np.array(writer.words, np.int64),
+        np.array(writer.patches, np.int64).reshape(-1, 3),
+        np.array(rows, np.int64).reshape(-1, 2),
+        tuple(type_.dtype for type_ in outputs),
+        np.array([*registers, 0], np.int64),
+        arena.size,
+        inputs,
+        Plan(steps, arena),
+    )
+
+
+def run_now(kernel: str, threads: int, **arguments: Any) -> None:
+    """Run one kernel at once, on tensors from `borrowed`. This is how weights are packed."""
+    step = Step(kernel, arguments, Graph().constant(0).node, kernel, (), [])
+    runner = Runner((), (), (), None, threads)
+    runner.programs.append(assemble([step], TapeWriter([], []), 0, []))
+    runner.execute(())
+
+
+def borrowed(array: Array) -> Tensor:
+    """An array's memory, as an argument for `run_now`."""
+    return Tensor(Buffer(array.nbytes, "resource", resource=array), UINT8, (), ())

@@ -1,0 +1,122 @@
+"""Packs constant matrices for the GEMM tile, in the smallest and fastest format that suits their values."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphexec._kernels.machine import SPARE_ADDERS
+from graphexec._kernels.panels import VECTOR_LANES, Storage, packed_bytes
+from graphexec.cpu.planner import CpuPlanner, aligned_array
+from graphexec.cpu.program import borrowed, run_now
+from graphexec.ir.dtypes import FLOAT16, FLOAT32, UINT8, Array
+from graphexec.ir.graph import Value
+from graphexec.ops.views import reshape
+from graphexec.plan.lowering import Precision
+
+PAIRS = SPARE_ADDERS and VECTOR_LANES > 4  # the portable tier has no fused multiply-add to relieve
+_SMALLEST_NARROWED = 1 << 15  # elements; fewer stay in L2 as they are
+_SAMPLED_COLUMNS = 128
+
+
+class Format(NamedTuple):
+    storage: int = Storage.FLOAT32
+    paired: bool = False
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        return {"storage": self.storage, "paired": self.paired, "scaled": self.paired or self.storage == Storage.INT16}
+
+    def __str__(self) -> str:
+        return Storage(self.storage).name.lower() + (" paired" if self.paired else "")
+
+
+class Packed(NamedTuple):
+    memory: Array
+    format: Format
+    balance: Array | None
+    shape: tuple[int, ...]  # (matrices, depth, columns)
+
+    @property
+    def panels(self) -> dict[str, Any]:
+        """The Panels struct."""
+        sizes = {"depth": self.shape[1], "columns": self.shape[2]}
+        balance = None if self.balance is None else borrowed(self.balance)
+        return {"data": borrowed(self.memory), "balance": balance, **sizes, **self.format.fields}
+
+
+def fastest_format(precision: Precision, depth: int, columns: int) -> Format:
+    """Scaling a row of A costs about as much as multiplying it by 20 columns, so small products stay plain."""
+    if precision == "fast" and depth >= 32 and columns >= 48 and VECTOR_LANES > 4:
+        return Format(Storage.INT16, PAIRS)
+    return Format(paired=PAIRS and depth >= 96 and columns >= 128)
+
+
+def packed(planner: CpuPlanner, weights: Value) -> Packed:
+    """A constant stack of matrices, (..., depth, columns). If packing loses nothing, it becomes the only copy."""
+    data = reshape(weights, (-1, *weights.shape[-2:])).data
+    assert data
+
+    def make() -> Packed:
+        stack = data.array()
+        result = pack(stack, fastest_format(planner.precision, *data.shape[1:]), planner.threads)
+        if result.format.storage != Storage.INT16:
+            data.keep_elsewhere(lambda: _unpack(result))
+        return result
+
+    return planner.resources.get((data, "panels", planner.precision), make)
+
+
+def pack(stack: Array, wanted: Format, threads: int, interleaved: bool = False) -> Packed:
+    stack = np.require(stack, FLOAT32, "A")
+    for format_ in _candidates(stack, wanted):
+        balance = _balance(stack, format_)
+        size = len(stack) * packed_bytes(format_.storage, format_.fields["scaled"], *stack.shape[1:])
+        result, refused = Packed(aligned_array((size,), UINT8), format_, balance, stack.shape), np.zeros(1, np.int64)
+        _move(result, stack, threads, interleaved=interleaved, refused=borrowed(refused))
+        if not refused[0]:
+            break
+    return result
+
+
+def _unpack(weights: Packed) -> Array:
+    stack = np.empty(weights.shape, FLOAT32)
+    _move(weights, stack, 1, unpacks=True)
+    return stack
+
+
+def _move(weights: Packed, stack: Array, threads: int, **options: Any) -> None:
+    strides = dict(zip(("matrix_stride", "row_stride", "column_stride"), (s // 4 for s in stack.strides), strict=True))
+    run_now("Pack", threads, b=weights.panels, matrices=len(stack), plain=borrowed(stack), **strides, **options)
+
+
+def _candidates(stack: Array, wanted: Format) -> Iterator[Format]:
+    """Formats from the best to the one that always works. Models trained in half precision fit it exactly."""
+    if wanted.storage == Storage.FLOAT32 and stack.size >= _SMALLEST_NARROWED:
+        corner = np.ascontiguousarray(stack[0, :32, :32])
+        if not (corner.view(np.uint32) & 0xFFFF).any():
+            yield wanted._replace(storage=Storage.BFLOAT16)
+        with np.errstate(all="ignore"):
+            fits_half = (corner.astype(FLOAT16) == corner).all()
+        if fits_half:
+            yield wanted._replace(storage=Storage.FLOAT16)
+    yield wanted
+    yield Format()
+
+
+def _balance(stack: Array, format_: Format) -> Array | None:
+    """`Panels.balance`, from a sample of the columns."""
+    if not format_.fields["scaled"]:
+        return None
+    runs = [
+        stack[:, :, start : start + 32]
+        for start in range(0, stack.shape[2], max(stack.shape[2] * 32 // _SAMPLED_COLUMNS, 32))
+    ]
+    with np.errstate(all="ignore"):
+        squares = np.square(np.concatenate(runs, axis=2))
+        rows = (squares / (squares.mean(axis=1, keepdims=True) + 1e-35)).mean(axis=(0, 2))
+        sizes = np.sqrt(np.nan_to_num(rows / rows.mean(), nan=1))
+    if sizes.min() > (1 / 2 if format_.storage == Storage.INT16 else 1 / 8):
+        return None
+    # Features that meet small weights tend to be large. The square root is right for even features, and halves the gap.
+    return np.sqrt(np.maximum(sizes, 1e-6)) if format_.storage == Storage.INT16 else sizes

@@ -1,0 +1,93 @@
+"""A model that is ready to run."""
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any, get_args
+
+from graphexec import feeds as feeding
+from graphexec._kernels.runner import Runner
+from graphexec.cpu import Cpu
+from graphexec.errors import ArgumentError, ShapeError
+from graphexec.ir.dtypes import Array
+from graphexec.ir.source import Source, TensorInfo, trace
+from graphexec.plan.lowering import Precision
+
+_compiling = threading.RLock()  # constants and resources are shared between plans
+
+
+def _unlock_in_child() -> None:
+    global _compiling
+    _compiling = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_unlock_in_child)
+
+
+class _Front:
+    """What a runner asks Python for, when a call is not like those before it."""
+
+    def __init__(self, source: Source, device: Cpu, outputs: tuple[str, ...]) -> None:
+        self._source, self._device, self._outputs = source, device, outputs
+        self._inputs = tuple(source.inputs)
+
+    def ordered(self, feeds: Mapping[str, Any]) -> list[Any]:
+        return feeding.ordered(self._inputs, feeds)
+
+    def converted(self, index: int, value: Any) -> Array:
+        return feeding.converted(self._inputs[index], value)
+
+    def compile(self, shapes: Sequence[tuple[int, ...]]) -> Any:
+        feeding.check_shapes(self._inputs, shapes)
+        with _compiling:
+            try:
+                graph = trace(self._source, shapes, self._outputs)
+            except ShapeError as error:
+                feeding.check_named_sizes(self._inputs, shapes)
+                given = ", ".join(f'"{info.name}" {shape}' for info, shape in zip(self._inputs, shapes, strict=True))
+                raise ShapeError(f"{error}, for inputs {given}" if 0 < len(shapes) < 8 else str(error)) from None
+            return self._device.compile(graph)
+
+
+class Model:
+    """Made by `load` and `compile`. Any number of threads may run one model at once.
+
+    A plan is compiled on the first run, and again only for inputs that fail its guards.
+    """
+
+    def __init__(
+        self, source: Source, device: str = "cpu", precision: Precision = "float32", threads: int | None = None
+    ) -> None:
+        if precision not in get_args(Precision):
+            raise ArgumentError(f'precision is {precision!r}; expected "float32" or "fast"')
+        if device != "cpu":
+            raise ArgumentError(f'device is {device!r}; expected "cpu"')
+        self.source, self.device = source, Cpu(precision, threads)
+        self._options = (device, precision, threads)
+        self._runners: dict[tuple[str, ...], Runner] = {}
+        self._usual = self.runner()
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        return list(self.source.inputs)
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        return list(self.source.outputs)
+
+    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Array]:
+        """New arrays by name: the model's outputs, or any of its values that `outputs` names."""
+        return (self._usual if outputs is None else self.runner(outputs)).run(feeds)
+
+    def runner(self, outputs: Sequence[str] | None = None) -> Runner:
+        """The native object that runs the model for these outputs."""
+        if outputs is None:
+            outputs = [info.name for info in self.source.outputs]
+        names = (outputs,) if isinstance(outputs, str) else tuple(dict.fromkeys(outputs))
+        if names not in self._runners:
+            dtypes = {info.name: info.dtype for info in self.source.inputs}
+            self._runners[names] = self.device.runner(dtypes, names, _Front(self.source, self.device, names))
+        return self._runners[names]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.source, *self._options)

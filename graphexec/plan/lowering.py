@@ -1,0 +1,230 @@
+"""Turns nodes into a device's steps.
+
+A lowering picks a kernel for one op, asks for packed weights and books scratch. It may decline, and the next is
+tried. If all do, a fused node is taken apart, a composite op is expanded, and a basic op runs in NumPy.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from graphexec.ir.data import Data
+from graphexec.ir.dtypes import DType, TensorType
+from graphexec.ir.graph import Graph, Node, Origin, Value
+from graphexec.ir.op import Op, as_tuple
+from graphexec.ir.size import resolve
+from graphexec.ops.elementwise import Elementwise
+from graphexec.ops.fused import Chain, Fused, Link
+from graphexec.ops.views import Reshape, View
+from graphexec.plan.resources import Resources
+from graphexec.plan.schedule import schedule
+from graphexec.plan.tensor import Buffer, Tensor
+
+Precision = Literal["float32", "fast"]
+
+
+class Declined(Exception):
+    """A lowering does not serve this node, for the reason given. Raise it before emitting anything."""
+
+
+class Call(NamedTuple):
+    """A node as a lowering sees it. With post-ops, `inputs` are the head's and `outputs` the chain's."""
+
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    chain: Chain = ()
+    operands: tuple[Value, ...] = ()
+
+    def require(self, *dtypes: DType) -> None:
+        """Decline unless every input has one of these dtypes."""
+        for value in self.inputs:
+            if value.dtype not in dtypes:
+                raise Declined(f"no kernel for {value.dtype}")
+
+
+@dataclass
+class Step:
+    kernel: str  # "numpy" for a step on the host
+    arguments: dict[str, Any]  # numbers, sizes and tensors, in any nesting of dicts and lists
+    node: Node
+    implementation: str
+    declined: tuple[str, ...]  # why the lowerings before this one did not serve
+    buffers: list[Buffer]
+
+    @property
+    def origin(self) -> tuple[Origin, ...]:
+        return self.node.origin
+
+
+Lowering = TypeVar("Lowering", bound=Callable[..., None])
+
+
+class Lowerings:
+    """A device's lowerings by op, each `function(planner, op, call)`, in the order in which they are tried."""
+
+    def __init__(self) -> None:
+        self._by_op: dict[type[Op], list[tuple[Callable[..., None], bool]]] = {}
+
+    def __call__(self, *ops: type[Op], post_ops: bool = False, first: bool = False) -> Callable[[Lowering], Lowering]:
+        def register(function: Lowering) -> Lowering:
+            for op in ops:
+                known = self._by_op.setdefault(op, [])
+                known.insert(0 if first else len(known), (function, post_ops))
+            return function
+
+        return register
+
+    def of(self, op: Op, post_ops: bool = False) -> list[Callable[..., None]]:
+        return [function for function, fuses in self._by_op.get(type(op), ()) if fuses or not post_ops]
+
+
+class Planner(ABC):
+    """Lowers one graph. A device supplies its lowerings, its copy and its way of holding a constant."""
+
+    lowerings: Lowerings
+
+    def __init__(self, graph: Graph, resources: Resources, precision: Precision) -> None:
+        self.graph, self.resources, self.precision = graph, resources, precision
+        self.steps: list[Step] = []
+        self._tensors = {
+            value: Tensor.dense(Buffer(value.type.nbytes, "input", index), value.type)
+            for index, value in enumerate(graph.inputs.values())
+        }
+        self._copies: dict[Value, Tensor] = {}
+        self._node: Node
+        self._declined: list[str] = []
+
+    @abstractmethod
+    def copy(self, source: Tensor, target: Tensor) -> None:
+        """Emit a step that copies between any two layouts. `source` broadcasts."""
+
+    @abstractmethod
+    def upload(self, data: Data) -> Any:
+        """The resource that holds `data` densely."""
+
+    def plan(self) -> None:
+        for node in schedule(self.graph):
+            if type(node.op) not in (View, Reshape):  # these wait until they are read, as constants do
+                self.tensor(node.outputs[0])
+        for index, value in enumerate(self.graph.outputs.values()):
+            self._node, self._declined = value.node, []
+            tensor = self.tensor(value)
+            buffer = tensor.buffer
+            if buffer.home == "arena" and tensor.is_dense and tensor.offset == 0 and buffer.nbytes == value.type.nbytes:
+                buffer.home, buffer.index = "output", index
+            else:
+                self.copy(tensor, Tensor.dense(Buffer(value.type.nbytes, "output", index), value.type))
+
+    def tensor(self, value: Value) -> Tensor:
+        """Where `value` is, in whatever layout. A lowering may ask for values that it has just built."""
+        pending = [value]
+        while pending:
+            node = pending[-1].node
+            if pending[-1] in self._tensors:
+                pending.pop()
+            elif data := pending[-1].data:
+                self._tensors[pending[-1]] = self.constant(data)
+            elif missing := [v for v in node.inputs if v not in self._tensors and not v.data]:
+                pending += reversed(missing)
+            else:
+                self._lower(node)
+        return self._tensors[value]
+
+    def constant(self, data: Data) -> Tensor:
+        return self.resource(
+            self.resources.get((data, "dense"), lambda: self.upload(data)), TensorType(data.dtype, data.shape)
+        )
+
+    def resource(self, resource: Any, type_: TensorType) -> Tensor:
+        return Tensor.dense(Buffer(type_.nbytes, "resource", resource=resource), type_)
+
+    def laid_out(self, value: Value, suits: Callable[[Tensor], object]) -> Tensor:
+        """`value` as it lies if that `suits`, else a dense copy, which is made once."""
+        tensor = self.tensor(value)
+        if suits(tensor):
+            return tensor
+        if value not in self._copies:
+            self._copies[value] = self.scratch(value.type)
+            self.copy(tensor, self._copies[value])
+        return self._copies[value]
+
+    def dense(self, value: Value) -> Tensor:
+        return self.laid_out(value, lambda tensor: tensor.is_dense)
+
+    def rows(self, value: Value) -> Tensor:
+        """`value` as a matrix of contiguous rows, which are its last axis."""
+        matrix = self.laid_out(value, lambda tensor: tensor.has_contiguous_rows and tensor.as_matrix()).as_matrix()
+        assert matrix
+        return matrix
+
+    def scratch(self, type_: TensorType, order: Sequence[int] | None = None) -> Tensor:
+        """Arena memory that lives from the first step that names it to the last."""
+        return Tensor.dense(Buffer(type_.nbytes), type_, order)
+
+    def result(self, value: Value, order: Sequence[int] | None = None) -> Tensor:
+        """New memory for an output of the node."""
+        self._tensors[value] = self.scratch(value.type, order)
+        return self._tensors[value]
+
+    def alias(self, value: Value, tensor: Tensor) -> None:
+        """An output of the node is memory that exists already."""
+        self._tensors[value] = tensor
+
+    def emit(self, kernel: str, implementation: str, **arguments: Any) -> None:
+        buffers = list(dict.fromkeys(_buffers_in(arguments, [])))
+        self.steps.append(Step(kernel, arguments, self._node, implementation, tuple(self._declined), buffers))
+
+    def _lower(self, node: Node) -> None:
+        outer = getattr(self, "_node", node), self._declined, self.graph.origin
+        self._node, self._declined, self.graph.origin = node, [], node.origin
+        op, call = node.op, Call(node.inputs, node.outputs)
+        if isinstance(op, Elementwise):
+            op = Fused(None, 0, (Link(op, tuple(range(len(node.inputs)))),))
+        if isinstance(op, Fused):
+            call = Call(node.inputs[: op.arity], node.outputs, op.chain, node.inputs[op.arity :])
+        if isinstance(op, View):
+            self.alias(node.outputs[0], self.tensor(node.inputs[0]).view(op))
+        elif isinstance(op, Reshape):
+            shape = op.shape
+            reshaped = self.laid_out(node.inputs[0], lambda tensor: tensor.reshape(shape)).reshape(shape)
+            assert reshaped
+            self.alias(node.outputs[0], reshaped)
+        elif not self._try_lowerings(op.head or op if isinstance(op, Fused) else op, call):
+            self._fall_back(node, call)
+        self._node, self._declined, self.graph.origin = outer
+
+    def _try_lowerings(self, op: Op, call: Call) -> bool:
+        for lowering in self.lowerings.of(op, bool(call.chain)):
+            try:
+                lowering(self, op, call)
+            except Declined as reason:
+                self._declined.append(f"{lowering.__name__.removeprefix('lower_')}: {reason}")
+            else:
+                return True
+        return False
+
+    def _fall_back(self, node: Node, call: Call) -> None:
+        op = node.op
+        if isinstance(op, Fused) and op.head:
+            results: tuple[Value, ...] = (Fused(None, 0, op.chain)(op.head(*call.inputs), *call.operands),)
+        elif op.is_composite:
+            results = as_tuple(op.expand(*node.inputs))
+        else:
+            inputs = [self.dense(value) for value in node.inputs]
+            outputs = [self.result(value) for value in node.outputs]
+            self.emit("numpy", "numpy", op=op, inputs=inputs, outputs=outputs)
+            return
+        for value, result in zip(node.outputs, results, strict=True):
+            self.alias(value, self.tensor(result)._replace(shape=tuple(map(resolve, value.shape))))
+
+
+def _buffers_in(item: Any, found: list[Buffer]) -> list[Buffer]:
+    for part in item.values() if type(item) is dict else item:
+        if type(part) is Tensor:
+            found.append(part.buffer)
+        elif type(part) in (dict, list):
+            _buffers_in(part, found)
+    return found

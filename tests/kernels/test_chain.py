@@ -1,0 +1,96 @@
+"""Elementwise formulas, casts and the ops that only move elements."""
+
+import itertools
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import graphexec as gx
+from graphexec.ops.elementwise import FORMULAS
+from tests.kernels.harness import check, normal, reference, run, whole_numbers
+
+SPECIAL = np.float32([0, -0.0, 1, -1, 0.5, 2.5, np.inf, -np.inf, np.nan, 1e-40, 88, 89, -100, 1e30, -1e30, 13000])
+SWEEP = np.concatenate([np.linspace(-12, 12, 4001), np.logspace(-30, 4, 1000), -np.logspace(-30, 4, 1000)]).astype("f")
+ON_FLOATS = [name for name, formula in FORMULAS.items() if formula.signature in ("float", "number", "test")]
+ON_INTEGERS = [name for name, formula in FORMULAS.items() if formula.signature in ("number", "bits", "test")]
+
+
+@pytest.mark.parametrize("name", ON_FLOATS)
+def test_formulas_hold_their_stated_error(name):
+    formula = FORMULAS[name]
+    x = np.concatenate([SPECIAL, SWEEP])
+    arrays = [x, *(np.full_like(x, parameter) for parameter in (0.25, 0.5))][: formula.arity]
+    with np.errstate(all="ignore"):
+        exact = reference(formula, *(array.astype(float) for array in arrays))
+        actual, rounded = run(formula, *arrays), exact.astype("f") if exact.dtype != bool else exact
+    finite = np.isfinite(rounded) & (exact.dtype != bool)
+    np.testing.assert_array_equal(actual[~finite], rounded[~finite])
+    if finite.any():
+        unit = np.spacing(np.maximum(np.abs(rounded[finite]), np.float32(formula.floor)))
+        assert (np.abs(actual[finite] - exact[finite]) / unit).max() <= formula.ulps
+
+
+@pytest.mark.parametrize("name", [name for name in ON_FLOATS if FORMULAS[name].arity == 2 and not FORMULAS[name].body])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_pairs_of_special_values(name, dtype):
+    values = SPECIAL[:9].astype(dtype)
+    check(FORMULAS[name], values[:, None], values, tolerance=1e-7 * (name == "power"))
+
+
+@pytest.mark.parametrize("name", ON_INTEGERS)
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint32", "int32", "int64"])
+def test_integers_never_pass_through_float(name, dtype):
+    limits = np.iinfo(dtype)
+    values = np.array([0, 1, 2, 3, 7, -1, -5, limits.min, limits.min + 1, limits.max - 1, limits.max]).astype(dtype)
+    check(FORMULAS[name], *[values[:, None], values][: FORMULAS[name].arity])
+
+
+DTYPES = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "float16", "float32", "float64"]
+
+
+@pytest.mark.parametrize("origin", [*DTYPES, ml_dtypes.bfloat16])
+def test_casts(origin):
+    x = np.abs(normal(0, 37) * 30).astype(origin)
+    targets = [dtype for dtype in DTYPES if (origin, dtype) != ("float64", "float16")]
+    check(lambda x: tuple(x.astype(dtype) for dtype in targets), x)
+
+
+@pytest.mark.parametrize("narrow", [np.float16, ml_dtypes.bfloat16])
+def test_narrow_floats_round_to_even(narrow):
+    with np.errstate(all="ignore"):
+        every = np.arange(2**16, dtype=np.uint16).view(narrow)
+        check(lambda x: x.astype("float32"), every)
+        wide = np.sort(every.astype("f"))
+        x = np.concatenate([wide, wide[1:] / 2 + wide[:-1] / 2, np.nextafter(wide, 0), SPECIAL, np.float32([65520])])
+        np.testing.assert_array_equal(run(lambda x: x.astype(narrow), x).astype("f"), x.astype(narrow).astype("f"))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "int64"])
+@pytest.mark.parametrize("shape", [(3, 17, 35), (1, 1, 1), (2, 0, 3), (40, 2, 70), (2, 3, 2100)])
+def test_copies(dtype, shape):
+    x = np.arange(np.prod(shape)).reshape(shape).astype(dtype)
+    check(lambda x: tuple(gx.transpose(x, order) for order in itertools.permutations(range(3))), x)
+    check(lambda x: (x[::-1, 1:, ::2], gx.broadcast_to(x[..., :1], (2, *shape)), gx.stack([x, x], -1)), x)
+    check(lambda x: (gx.concatenate([x, x[:, :1]], 1), gx.pad(x, ((1, 0), (0, 2), (3, 1)))), x)
+
+
+@pytest.mark.parametrize("other", [(), (33,), (5, 1), (4, 1, 1), (4, 1, 33), (2, 1, 5, 1)])
+def test_broadcasts(other):
+    check(lambda x, y: (x - y) * y + 1, whole_numbers(0, 4, 5, 33), whole_numbers(1, *other))
+
+
+def test_many_live_temporaries():
+    check(lambda x: sum(reversed([x * index for index in range(2, 30)])), whole_numbers(0, 3, 700))
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("dtype", ["int32", "int64", "uint8"])
+def test_take(axis, dtype):
+    indices = np.array([[0, 2], [1, -1 if dtype != "uint8" else 0]], dtype)
+    check(lambda x, indices: gx.take(x, indices, axis), normal(0, 3, 4, 5), indices)
+
+
+def test_take_reports_a_bad_index():
+    with pytest.raises(IndexError, match="index -4 is out of range for an axis of size 3"):
+        run(lambda x, indices: gx.take(x, indices, 0), normal(0, 3, 2), np.array([0, -4]))
