@@ -1,0 +1,71 @@
+"""A workload is one of the zoo's models with one input. The models of `unseen` are never tuned to."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tools.zoo import files
+from tools.zoo.inputs import Feeds, decoder_step, images, noise, noise_cache, tokens
+
+
+class Workload(NamedTuple):
+    model: str
+    feeds: Callable[[Path], Feeds]  # given the float model's file
+
+    @property
+    def float_model(self) -> str:
+        """What the model was quantised from, or the model itself."""
+        return files.QUANTISED[self.model][0] if self.model in files.QUANTISED else self.model
+
+
+def _token_after_512(smollm: Path) -> Feeds:
+    import onnxruntime
+
+    _, *cache = onnxruntime.InferenceSession(smollm).run(None, decoder_step(512, noise_cache(1, 0)))
+    return decoder_step(1, cache)
+
+
+GROUPS = {
+    "main": {
+        "tiny_mlp": Workload("tiny_mlp", lambda _: {"x": noise(1, 32)}),
+        "resnet18": Workload("resnet18", lambda _: images(1)),
+        "resnet50": Workload("resnet50", lambda _: images(1)),
+        "resnet50_batch8": Workload("resnet50", lambda _: images(8)),
+        "mobilenetv2": Workload("mobilenetv2", lambda _: images(1)),
+        "vit": Workload("vit", lambda _: images(1)),
+        "bert_128": Workload("bert", lambda _: tokens(1, 128)),
+        "minilm_12": Workload("minilm", lambda _: tokens(1, 12, types=True)),
+        "minilm_32x128": Workload("minilm", lambda _: tokens(32, 128, types=True)),
+        "whisper_encoder": Workload("whisper_encoder", lambda _: {"input_features": noise(1, 80, 3000)}),
+        "smollm_prefill_128": Workload("smollm", lambda _: decoder_step(128, noise_cache(1, 0))),
+        "smollm_decode_512": Workload("smollm", _token_after_512),
+        "resnet50_int8": Workload("resnet50_int8", lambda _: images(1)),
+        "minilm_int8_128": Workload("minilm_int8", lambda _: tokens(1, 128, types=True)),
+        "smollm_int4_decode_512": Workload("smollm_int4", _token_after_512),
+    },
+    "unseen": {
+        "convnext_200x264": Workload("convnext", lambda _: images(1, 200, 264)),
+        "efficientnet_231x187": Workload("efficientnet", lambda _: images(1, 231, 187)),
+        "regnet_209x241": Workload("regnet", lambda _: images(1, 209, 241)),
+        "swin_196x252": Workload("swin", lambda _: images(1, 196, 252)),
+        "dinov2_238": Workload("dinov2", lambda _: images(1, 238, 238)),
+        "unet_168x232": Workload("unet", lambda _: images(1, 168, 232)),
+        "distilbert_3x77": Workload("distilbert", lambda _: tokens(3, 77)),
+        "gpt2_prefill_93": Workload("gpt2", lambda _: tokens(1, 93)),
+        "t5_encoder_2x151": Workload("t5_encoder", lambda _: tokens(2, 151)),
+        "wav2vec2_43210": Workload("wav2vec2", lambda _: {"input_values": noise(1, 43210)}),
+    },
+}
+WORKLOADS = GROUPS["main"] | GROUPS["unseen"]
+HELP = f"workloads, or the groups main (the default) and unseen: {', '.join(WORKLOADS)}"
+
+
+def choice(name: str) -> str:
+    """A command-line argument that names a workload or a group."""
+    if name not in GROUPS and name not in WORKLOADS:
+        raise ValueError(name)
+    return name
+
+
+def select(names: Sequence[str]) -> dict[str, Workload]:
+    return {member: WORKLOADS[member] for name in names or ["main"] for member in GROUPS.get(name, [name])}
