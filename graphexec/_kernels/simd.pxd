@@ -39,6 +39,8 @@ cdef extern from "simd.h" nogil:
     vmask is_unequal(vf, vf)
     vf choose(vmask, vf if_true, vf if_false)
     bint any_lane(vmask)
+    int lane_bits(vmask)  # lane 0 is the lowest
+    int lowest_bit(Int)  # of those that are set; there must be one
 
     vf zip_low(vf a, vf b)  # a0 b0 a1 b1 ...
     vf zip_high(vf a, vf b)

@@ -4,6 +4,7 @@ from typing import Any
 
 from graphexec._kernels.frame import Program
 from graphexec._kernels.runner import Runner
+from graphexec.cpu import adjoints, channel_norms, ordering, recurrent, resample, scatter  # noqa: F401
 from graphexec.cpu import attention, matmul, movement, norms, reductions, windows  # noqa: F401  # these register lowerings
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.cpu.program import assemble

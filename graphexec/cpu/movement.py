@@ -4,7 +4,7 @@ from graphexec.cpu import chain as chains
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.ir.dtypes import INT32, INT64
 from graphexec.ir.op import Sizes
-from graphexec.ir.size import Dim, product
+from graphexec.ir.size import Dim, Shape, product
 from graphexec.ops.elementwise import astype
 from graphexec.ops.fused import Fused
 from graphexec.ops.movement import Concat, Iota, Pad, Take
@@ -24,14 +24,19 @@ def lower_elementwise(planner: CpuPlanner, op: Fused, call: Call) -> None:
     chains.emit_map(planner, "elementwise", op.chain, operands, target)
 
 
-def _require_plain_elements(call: Call) -> None:
+def require_plain_elements(call: Call) -> None:
     if call.outputs[0].dtype.itemsize not in (1, 2, 4, 8):
         raise Declined(f"no kernel for {call.outputs[0].dtype}")
 
 
+def around(shape: Shape, axis: int) -> dict[str, Dim]:
+    """`shape` as three axes, of which `axis` is the middle one."""
+    return {"outer": product(shape[:axis]), "length": shape[axis], "inner": product(shape[axis + 1 :])}
+
+
 @lowering(Concat)
 def lower_concat(planner: CpuPlanner, op: Concat, call: Call) -> None:
-    _require_plain_elements(call)
+    require_plain_elements(call)
     target = planner.result(call.outputs[0])
     start: Dim = 0
     for part in call.inputs:
@@ -41,7 +46,7 @@ def lower_concat(planner: CpuPlanner, op: Concat, call: Call) -> None:
 
 @lowering(Pad)
 def lower_pad(planner: CpuPlanner, op: Pad, call: Call) -> None:
-    _require_plain_elements(call)
+    require_plain_elements(call)
     x, fill = map(planner.tensor, call.inputs)
     inside = planner.result(call.outputs[0])
     for axis, (before, after) in enumerate(op.widths):

@@ -24,7 +24,7 @@ from graphexec.ops.operands import require_one_dtype
 from graphexec.ops.resample import blend
 from graphexec.ops.scatter import scatter
 from graphexec.ops.views import Walk, broadcast_to, expand_dims, moveaxis, narrow, reshape, transpose, view
-from graphexec.ops.windows import Conv, Slide, Window, output_space, taps
+from graphexec.ops.windows import Conv, Pool, Slide, Window, output_space, taps
 
 
 def _pad_end(x: Value, axis: int, count: int) -> Value:
@@ -167,12 +167,28 @@ def max_unpool(values: Value, indices: Value, space: Shape) -> Value:
     return reshape(result, (values.shape[0], *space, values.shape[-1]))
 
 
+@dataclass(frozen=True)
+class MaxPoolGradient(Op):
+    """The gradient of the input of a max `Pool`, from that input and the gradient of its result."""
+
+    window: Window
+
+    def infer(self, x: Value, gradient: Value) -> TensorType:
+        if not size.same_shape(gradient.shape, MaxPoolIndices(self.window).infer(x).shape):
+            raise ShapeError(f"pooling: a gradient of shape {gradient.shape} does not fit shape {x.shape}")
+        return TensorType(require_one_dtype("pooling", x, gradient), x.shape)
+
+    def expand(self, x: Value, gradient: Value) -> Value:
+        has_pixels = Pool("sum", self.window)(full_like(x, 1)) > 0
+        return max_unpool(where(has_pixels, gradient, 0), MaxPoolIndices(self.window)(x), x.shape[1:-1])
+
+
 def pool_gradient(kind: Literal["max", "sum", "mean"], window: Window, x: Value, gradient: Value) -> Value:
     """The gradient of the input `x` of `Pool(kind, window)`, from that of its result."""
     if any(size.equal(length, 0) for length in gradient.shape[1:-1]):
         return full_like(x, 0)
     if kind == "max":
-        return max_unpool(gradient, MaxPoolIndices(window)(x), x.shape[1:-1])
+        return MaxPoolGradient(window)(x, gradient)
     tables = {}
     for axis, slide in enumerate(window, 1):
         length = x.shape[axis]

@@ -7,15 +7,35 @@ from dataclasses import dataclass
 
 from graphexec.errors import ArgumentError, DTypeError, ShapeError
 from graphexec.ir import size
-from graphexec.ir.dtypes import TensorType, is_float
+from graphexec.ir.dtypes import FLOAT32, TensorType, is_float, is_narrow_float
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
 from graphexec.ir.size import Dim
+from graphexec.ops import reductions
 from graphexec.ops.formulas import rsqrt, sqrt
 from graphexec.ops.movement import pad_constant
 from graphexec.ops.norms import LayerNorm
 from graphexec.ops.operands import Operand, as_value, axes_of, axis_of
-from graphexec.ops.views import moveaxis, narrow, reshape
+from graphexec.ops.views import View, broadcast_to, moveaxis, narrow, reshape
+
+
+@dataclass(frozen=True)
+class GroupMoments(Op):
+    """For each image and channel, as `GroupNorm` sees them: its group's mean, and 1 / sqrt(variance + epsilon)."""
+
+    groups: Dim
+    epsilon: float
+
+    def infer(self, x: Value) -> tuple[TensorType, ...]:
+        return (TensorType(x.dtype, (x.shape[0], *[1] * (x.ndim - 2), x.shape[-1])),) * 2
+
+    def expand(self, x: Value) -> tuple[Value, ...]:
+        split = (self.groups, x.shape[-1] // self.groups)
+        grouped = reshape(x, (x.shape[0], size.product(x.shape[1:-1]), *split))
+        mean = reductions.mean(grouped, (1, 3), keepdims=True)
+        variance = reductions.mean((grouped - mean) * (grouped - mean), (1, 3), keepdims=True)
+        spread = (broadcast_to(moment, (x.shape[0], 1, *split)) for moment in (mean, rsqrt(variance + self.epsilon)))
+        return tuple(reshape(moment, self.infer(x)[0].shape) for moment in spread)
 
 
 @dataclass(frozen=True)
@@ -35,6 +55,11 @@ class GroupNorm(Op):
 
     def expand(self, x: Value) -> Value:
         planes = moveaxis(x, -1, 1)
+        if isinstance(planes.op, View) or is_narrow_float(x.dtype):
+            wide = x.astype(FLOAT32) if is_narrow_float(x.dtype) else x
+            mean, inverse_deviation = x.graph.apply(GroupMoments(self.groups, self.epsilon), [wide])
+            return ((wide - mean) * inverse_deviation).astype(x.dtype)
+        # The channels lie first, so each group is a row.
         rows = reshape(planes, (x.shape[0], self.groups, x.shape[-1] // self.groups * size.product(x.shape[1:-1])))
         return moveaxis(reshape(LayerNorm(self.epsilon)(rows), planes.shape), 1, -1)
 

@@ -238,7 +238,7 @@ def resize(
         if mode == "nearest":
             picks[axis] = _clamped(_nearest(numerators, line.divisor, rounding), length)
             continue
-        shrink = scale if antialias and size.less(*scale) else Scale(1, 1)
+        shrink = scale if antialias and size.less(0, target) and size.less(*scale) else Scale(1, 1)
         positions, distances = _neighbours(numerators, line.divisor, 1 if mode == "linear" else 2, shrink)
         weights = maximum(1 - distances, 0) if mode == "linear" else _cubic(distances, cubic_coefficient)
         if exclude_outside:

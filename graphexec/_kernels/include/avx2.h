@@ -39,7 +39,7 @@ OP vmask is_at_most(vf a, vf b) { return _mm256_cmp_ps(a, b, _CMP_LE_OQ); }
 OP vmask is_equal(vf a, vf b) { return _mm256_cmp_ps(a, b, _CMP_EQ_OQ); }
 OP vmask is_unequal(vf a, vf b) { return _mm256_cmp_ps(a, b, _CMP_NEQ_UQ); }
 OP vf choose(vmask m, vf a, vf b) { return _mm256_blendv_ps(b, a, m); }
-OP int any_lane(vmask m) { return _mm256_movemask_ps(m) != 0; }
+OP int lane_bits(vmask m) { return _mm256_movemask_ps(m); }
 
 OP vf zip_low(vf a, vf b) { return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x20); }
 OP vf zip_high(vf a, vf b) { return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x31); }

@@ -28,7 +28,7 @@ OP vmask is_at_most(vf a, vf b) { return _mm512_cmp_ps_mask(a, b, _CMP_LE_OQ); }
 OP vmask is_equal(vf a, vf b) { return _mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ); }
 OP vmask is_unequal(vf a, vf b) { return _mm512_cmp_ps_mask(a, b, _CMP_NEQ_UQ); }
 OP vf choose(vmask m, vf a, vf b) { return _mm512_mask_blend_ps(m, b, a); }
-OP int any_lane(vmask m) { return m != 0; }
+OP int lane_bits(vmask m) { return m; }
 
 OP vf zip_low(vf a, vf b) {
     return _mm512_permutex2var_ps(a, _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23), b);

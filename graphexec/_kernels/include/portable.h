@@ -19,7 +19,7 @@ OP vmask is_at_most(vf a, vf b) { return a <= b; }
 OP vmask is_equal(vf a, vf b) { return a == b; }
 OP vmask is_unequal(vf a, vf b) { return a != b; }
 OP vf choose(vmask m, vf a, vf b) { return (vf)((m & (vi)a) | (~m & (vi)b)); }
-OP int any_lane(vmask m) { return (m[0] | m[1] | m[2] | m[3]) != 0; }
+OP int lane_bits(vmask m) { return (m[0] & 1) | (m[1] & 2) | (m[2] & 4) | (m[3] & 8); }
 
 OP vf madd(vf a, vf b, vf c) { return a * b + c; }
 OP vf larger(vf a, vf b) { return choose(a > b, a, b); }

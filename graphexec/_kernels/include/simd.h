@@ -30,6 +30,8 @@ OP vi add32(vi a, vi b) { return (vi)((vunsigned)a + (vunsigned)b); }
 OP vi subtract32(vi a, vi b) { return (vi)((vunsigned)a - (vunsigned)b); }
 OP vi add16(vi a, vi b) { return (vi)((vshort)a + (vshort)b); }
 OP void store_low_halves(uint16_t *p, vi x) { vhalves h = __builtin_convertvector(x, vhalves); memcpy(p, &h, sizeof h); }
+OP int any_lane(vmask m) { return lane_bits(m) != 0; }
+OP int lowest_bit(uint64_t bits) { return __builtin_ctzll(bits); }
 OP void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }
 
 /* Kernels specialise on constant arguments, which only works if `cdef inline` always inlines. */

@@ -1,0 +1,73 @@
+"""Recurrent layers."""
+
+import math
+from typing import Any
+
+from graphexec._kernels.panels import Storage, packed_bytes
+from graphexec._kernels.recurrence import Cell
+from graphexec.cpu import weights
+from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.ir.dtypes import FLOAT32, UINT8, TensorType
+from graphexec.ir.graph import Value
+from graphexec.ir.size import specialise
+from graphexec.ops.formulas import relu, sigmoid, tanh
+from graphexec.ops.recurrent import Recurrence
+from graphexec.ops.views import reshape, swapaxes
+from graphexec.plan.lowering import Call, Declined
+
+_CELLS = {
+    Cell.TANH_RNN: ("rnn", (tanh,)),
+    Cell.RELU_RNN: ("rnn", (relu,)),
+    Cell.GRU: ("gru", (sigmoid, tanh)),
+    Cell.LSTM: ("lstm", (sigmoid, tanh, tanh)),
+}
+
+
+def _cell_of(op: Recurrence, probe: Value) -> int:
+    """Activations are told apart by what they build."""
+    for cell, (name, activations) in _CELLS.items():
+        pairs = zip(op.activations, activations * len(op.backwards), strict=True)
+        if name == op.cell and all(given(probe) is known(probe) for given, known in pairs):
+            return int(cell)
+    raise Declined("unusual activations")
+
+
+def _panels(planner: CpuPlanner, stack: Value) -> dict[str, Any]:
+    """The Panels struct. Weights that are not constant are packed once in each run."""
+    if stack.data and stack.data.size:
+        return weights.packed(planner, stack).panels
+    matrices, depth, columns = map(specialise, stack.shape)
+    memory = planner.scratch(TensorType(UINT8, (matrices * packed_bytes(Storage.FLOAT32, False, depth, columns),)))
+    panels, plain = {"data": memory, "depth": depth, "columns": columns}, planner.tensor(stack)
+    strides = dict(zip(("matrix_stride", "row_stride", "column_stride"), plain.strides, strict=True))
+    planner.emit("Pack", "pack", b=panels, matrices=matrices, plain=plain, **strides)
+    return panels
+
+
+@lowering(Recurrence)
+def lower_recurrence(planner: CpuPlanner, op: Recurrence, call: Call) -> None:
+    inputs, stack, lengths, inner, *states = call.inputs
+    if inputs.dtype != FLOAT32:
+        raise Declined(f"no kernel for {inputs.dtype}")
+    cell = _cell_of(op, inputs)
+    (steps, batch, directions, width), units = inputs.shape, stack.shape[1]
+    if op.cell == "gru" and not inner.ndim:
+        stack = reshape(swapaxes(reshape(stack, (directions, units, 3, units)), 1, 2), (3 * directions, units, units))
+    planner.emit(
+        "Recur",
+        op.cell,
+        cell=cell,
+        steps=steps,
+        batch=batch,
+        directions=directions,
+        backwards=sum(backwards << direction for direction, backwards in enumerate(op.backwards)),
+        width=width,
+        clip=math.inf if op.clip is None else op.clip,
+        coupled=op.coupled,
+        inputs=planner.dense(inputs),
+        weights=_panels(planner, stack),
+        lengths=planner.dense(lengths) if lengths.ndim else None,
+        inner=planner.dense(inner) if inner.ndim else None,
+        **dict(zip(("first_hidden", "first_memory"), map(planner.dense, states), strict=False)),
+        **dict(zip(("history", "last_hidden", "last_memory"), map(planner.result, call.outputs), strict=False)),
+    )

@@ -1,0 +1,41 @@
+"""Transposed convolution, and the gradients of convolution and pooling."""
+
+import numpy as np
+import pytest
+
+from graphexec.ops.adjoints import ConvWeightGradient, conv_transpose, pool_gradient
+from graphexec.ops.windows import Slide
+from tests.kernels.harness import check, whole_numbers
+
+WINDOWS = [
+    (Slide(2, 3, 1, 2, 0),),
+    (Slide(3, 2, 1, 1, 1), Slide(3, 1, 2, 2, 0)),
+    (Slide(2, 2), Slide(3, 1, 1, 1, 1), Slide(2, 3, 2, 1, 2)),
+]
+
+
+def image_and_gradient(window, batch, channels, filters):
+    space = (11, 8, 5)[: len(window)]
+    positions = [slide.positions(length) for slide, length in zip(window, space, strict=True)]
+    return whole_numbers(0, batch, *space, channels), whole_numbers(1, batch, *positions, filters)
+
+
+@pytest.mark.parametrize("window", WINDOWS)
+@pytest.mark.parametrize(
+    ("batch", "channels", "filters", "groups"),
+    [(0, 2, 3, 1), (1, 1, 1, 1), (50, 3, 19, 1), (2, 12, 9, 3), (7, 150, 10, 1), (3, 21, 21, 21), (2, 140, 140, 140)],
+)
+def test_convolution(window, batch, channels, filters, groups):
+    x, gradient = image_and_gradient(window, batch, channels, filters)
+    weights = whole_numbers(2, *(slide.taps for slide in window), channels // groups, filters)
+    check(ConvWeightGradient(window, groups), x, gradient)
+    check(lambda g: conv_transpose(g, g.graph.constant(weights), window, groups), gradient, tolerance=1e-6)
+
+
+@pytest.mark.parametrize("window", WINDOWS)
+@pytest.mark.parametrize(("batch", "channels"), [(0, 2), (1, 1), (2, 70)])
+@pytest.mark.parametrize("kind", ["max", "mean"])
+def test_pooling(kind, window, batch, channels):
+    x, gradient = image_and_gradient(window, batch, channels, channels)
+    x[x == 4], x[x < -1] = np.nan, -np.inf
+    check(lambda x, g: pool_gradient(kind, window, x, g), x, gradient, tolerance=1e-6)

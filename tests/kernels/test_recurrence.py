@@ -1,0 +1,65 @@
+"""RNN, GRU and LSTM."""
+
+import numpy as np
+import pytest
+
+import graphexec as gx
+from graphexec.ops.recurrent import CELLS, recurrent
+from tests.kernels.harness import check, implementations, normal, run
+
+VARIANTS = [
+    ("rnn", {}),
+    ("rnn", {"activations": [gx.relu] * 2}),
+    ("gru", {}),
+    ("gru", {"linear_before_reset": True}),
+    ("lstm", {}),
+    ("lstm", {"coupled": True, "clip": 0.75}),
+]
+
+
+def weights(cell, directions, units):
+    width = CELLS[cell].gates * units
+    hidden = normal(2, directions, width, units) / np.float32(units**0.5)
+    return normal(1, directions, width, 3), hidden, normal(3, directions, 2 * width)
+
+
+def with_constants(cell, units, **options):
+    constants = weights(cell, 1, units)
+    return lambda x: recurrent(cell, x, *map(x.graph.constant, constants), **options)
+
+
+@pytest.mark.parametrize(("cell", "options"), VARIANTS)
+@pytest.mark.parametrize(("batch", "units"), [(1, 1), (11, 37)])
+def test_every_operand(cell, options, batch, units):
+    extras = [normal(4, 2, batch, units), normal(5, 2, batch, units), normal(6, 2, 3 * units)]
+    operands = normal(0, 3, batch, 3), *weights(cell, 2, units), (np.arange(batch) + 3) % 4
+
+    def function(*values):
+        return recurrent(cell, *values[:5], values[5:7], *values[7:], direction="bidirectional", **options)
+
+    operands = *operands, *extras[: 3 if cell == "lstm" else 1]
+    assert cell in implementations(function, *operands)
+    check(function, *operands, tolerance=3e-6)
+
+
+@pytest.mark.parametrize("cell", ["gru", "lstm"])
+@pytest.mark.parametrize(("steps", "batch"), [(0, 2), (2, 0), (4, 1), (3, 37)])
+def test_packed_weights(cell, steps, batch):
+    function, x = with_constants(cell, 130, direction="reverse"), normal(0, steps, batch, 3)
+    check(function, x, tolerance=5e-6)
+    check(function, x, tolerance=2e-3, precision="fast")
+
+
+def test_results_do_not_depend_on_threads():
+    function, x = with_constants("lstm", 100), normal(0, 3, 21, 3)
+    np.testing.assert_array_equal(run(function, x, threads=1)[0], run(function, x, threads=3)[0])
+
+
+def test_nan_and_saturation_stay_in_their_sequence():
+    x = normal(0, 3, 3, 3)
+    x[1, 0, 0], x[:, 1] = np.nan, 1e4
+    check(with_constants("lstm", 20), x, tolerance=3e-6)
+
+
+def test_other_activations_are_unrolled():
+    check(with_constants("gru", 5, activations=[gx.sigmoid, gx.relu]), normal(0, 3, 2, 3), tolerance=3e-6)

@@ -1,0 +1,42 @@
+"""Resizing, padding from the inside, and group norm."""
+
+import numpy as np
+import pytest
+
+from graphexec.ops.channel_norms import group_norm
+from graphexec.ops.resample import pad, resize
+from tests.kernels.harness import check, implementations, normal
+
+FILTERS = [{"mode": "nearest"}, {"mode": "linear"}, {"mode": "cubic"}, {"mode": "linear", "antialias": True}]
+
+
+@pytest.mark.parametrize("options", FILTERS, ids=str)
+@pytest.mark.parametrize("channels", [1, 3, 70])
+@pytest.mark.parametrize(
+    "sizes", [{1: 30, 2: 5}, {1: 2, 2: 41}, {2: 1}, {2: 19}, {0: 5, 1: 4, 2: 3}, {0: 3, 2: 0}], ids=str
+)
+def test_resize(sizes, channels, options):
+    x = normal(0, 2, 9, 13, channels)
+    check(lambda x: resize(x, list(sizes), list(sizes.values()), **options), x, tolerance=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8", "int64"])
+def test_pad(dtype):
+    x = (normal(0, 3, 40, 50) * 20 + 100).astype(dtype)
+    check(lambda x: (pad(x, [(0, 0), (2, 3), (60, 1)], "reflect"), pad(x, [(1, 1), (0, 0), (0, 0)], "wrap")), x)
+
+
+@pytest.mark.parametrize(
+    ("shape", "groups"), [((2, 1, 3), 1), ((0, 5, 4), 2), ((2, 0, 4), 2), ((3, 20, 17, 42), 6), ((1, 129, 19), 19)]
+)
+def test_group_norm(shape, groups):
+    x, weight = normal(0, *shape) + normal(1, shape[-1]), normal(2, shape[-1])
+    check(lambda x: group_norm(x, groups, weight, weight, axis=-1), x, tolerance=3e-6)
+    check(lambda x: group_norm(x, groups, weight, weight), np.moveaxis(x, -1, 1).copy(), tolerance=3e-6)
+
+
+def test_group_norm_survives_a_large_mean_and_passes_nan_on():
+    x = np.round(normal(0, 2, 300, 8) * 4) / 4 + np.float32(9000)
+    x[1, 200, 5] = np.nan
+    assert "moments" in implementations(lambda x: group_norm(x, 4, axis=-1), x)
+    check(lambda x: group_norm(x, 4, axis=-1), x, tolerance=5e-4)

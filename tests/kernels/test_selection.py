@@ -1,0 +1,77 @@
+"""Arg-reductions, sorting, running totals, gathers and scatters."""
+
+import numpy as np
+import pytest
+
+from graphexec.errors import OutOfRangeError
+from graphexec.ops import ordering, scatter
+from tests.kernels.harness import check, normal, run, whole_numbers
+
+
+def awkward(*shape):
+    """Many ties, with both zeros, and here and there an infinity or a NaN."""
+    x = np.round(normal(0, *shape) * 20)
+    for seed, special in enumerate([np.inf, -np.inf, np.nan], 1):
+        x[normal(seed, *shape) > 3] = special
+    return x
+
+
+def indices(length, *shape):
+    return np.random.default_rng(0).integers(-np.array(length), length, shape)
+
+
+@pytest.mark.parametrize("shape", [(0, 2, 3), (1, 1, 1), (9, 17, 1), (30, 700, 1), (2, 150, 5), (3, 40, 300)])
+def test_arg_reductions(shape):
+    whole = whole_numbers(0, *shape, limit=99)
+    for x in awkward(*shape), np.full(shape, -np.inf, "float32"), whole.astype("int64") + 2**60, whole > 90:
+        check(lambda x: (ordering.argmax(x, 1), ordering.argmin(x, 1)), x)
+
+
+@pytest.mark.parametrize(("length", "k"), [(0, 0), (1, 1), (19, 1), (50, 50), (1001, 5), (1001, 1001), (5003, 120)])
+def test_top_k(length, k):
+    rising = np.arange(length, dtype="float32")
+    x = np.stack([*awkward(5, length), rising, -rising, rising * np.nan, np.where(rising < 400, np.nan, rising)])
+    check(lambda x: (*ordering.topk(x, k), *ordering.topk(x, k, largest=False)), x)
+
+
+def test_top_k_of_bytes_along_a_first_axis():
+    check(lambda x: ordering.topk(x, 3, 0), whole_numbers(0, 40, 3).astype("int8"))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64"])
+@pytest.mark.parametrize("shape", [(2, 0, 3), (1, 1, 1), (7, 30, 1), (2, 5, 3), (3, 9, 1100)])
+def test_running_totals(shape, dtype):
+    x = (normal(0, *shape) * 3).astype(dtype)
+    check(lambda x: (ordering.cumsum(x, 1), ordering.cumprod(x, 1), ordering.cumsum(x, 1, True, True)), x)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "int64"])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_gather_and_scatter(axis, dtype):
+    x = whole_numbers(0, 20, 30, 41, limit=99).astype("int64").astype(dtype)
+    for shape in x.shape, (3, 30, 2), (0, 2, 3):
+        where, updates = indices(x.shape[axis], *shape), whole_numbers(1, *shape).astype("int64").astype(dtype)
+        check(lambda x, i, u: (scatter.gather(x, axis, i), scatter.scatter(x, axis, i, u)), x, where, updates)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64"])
+@pytest.mark.parametrize("reduce", ["none", "add", "mul", "max", "min"])
+def test_repeated_indices_are_taken_in_order(reduce, dtype):
+    x, updates = (normal(0, 7, 9, 70) * 3).astype(dtype), (normal(1, 900, 70) * 3).astype(dtype)
+    if x.dtype.kind == "f":
+        x[0, 0, 0] = updates[5, 5] = np.nan
+    where = indices([7, 9], 900, 2).astype("int32")
+    check(lambda x, i, u: (scatter.scatter_nd(x, i, u, reduce), scatter.gather_nd(x, i)), x, where, updates)
+    check(lambda x, i, u: scatter.scatter(x, 0, i, u, reduce), x[0], indices(9, 900, 70), updates)
+
+
+@pytest.mark.parametrize("index", [5, -6, 2**63 - 1, -(2**63)])
+def test_an_index_out_of_range_stops_the_run(index):
+    for function in (
+        lambda x, i: scatter.gather(x, 1, i),
+        lambda x, i: scatter.scatter(x, 1, i, 1.0),
+        lambda x, i: scatter.scatter_slices(x.T, 0, i, x[0, 0]),
+        scatter.gather_nd,
+    ):
+        with pytest.raises(OutOfRangeError, match=f"index {index} is out of range for an axis of size 5"):
+            run(function, normal(0, 4, 5), np.array([[0, index]]))
