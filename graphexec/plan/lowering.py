@@ -174,7 +174,7 @@ class Planner(ABC):
         self._tensors[value] = tensor
 
     def emit(self, kernel: str, implementation: str, **arguments: Any) -> None:
-        buffers = list(dict.fromkeys(_buffers_in(arguments, [])))
+        buffers = list(dict.fromkeys(tensor.buffer for tensor in tensors_in(arguments, [])))
         self.steps.append(Step(kernel, arguments, self._node, implementation, tuple(self._declined), buffers))
 
     def _lower(self, node: Node) -> None:
@@ -221,10 +221,10 @@ class Planner(ABC):
             self.alias(value, self.tensor(result)._replace(shape=tuple(map(resolve, value.shape))))
 
 
-def _buffers_in(item: Any, found: list[Buffer]) -> list[Buffer]:
+def tensors_in(item: Any, found: list[Tensor]) -> list[Tensor]:
     for part in item.values() if type(item) is dict else item:
         if type(part) is Tensor:
-            found.append(part.buffer)
+            found.append(part)
         elif type(part) in (dict, list):
-            _buffers_in(part, found)
+            tensors_in(part, found)
     return found

@@ -1,0 +1,134 @@
+"""A function of values as a function of arrays. It is traced with its sizes left open, and again if a guard fails."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from graphexec.builder.nests import Outline, put_together, take_apart
+from graphexec.builder.recording import Recording
+from graphexec.errors import DTypeError, UnsupportedError
+from graphexec.ir import size
+from graphexec.ir.dtypes import Array, TensorType
+from graphexec.ir.graph import Graph, Value
+from graphexec.ir.size import Dim, Scope, Size
+from graphexec.ir.source import TensorInfo
+from graphexec.model import Model
+from graphexec.ops.operands import as_value
+
+Function = Callable[..., Any]
+
+_MOST_SIGNATURES = 64
+_MOST_RECORDINGS = 16
+# Which axes to fix, by axis and rank, in the order tried. Code such as `x.shape[-1] ** 0.5` needs a real number.
+_FIXINGS: list[Callable[[int, int], bool]] = [
+    lambda axis, rank: False,
+    lambda axis, rank: axis == rank - 1,
+    lambda axis, rank: axis > 0 or rank == 1,
+    lambda axis, rank: True,
+]
+
+
+class FunctionSource:
+    """A function at one signature: the dtypes and ranks of its arrays, and the values of its other arguments."""
+
+    def __init__(self, function: Function, arguments: Outline, arrays: Sequence[Array]) -> None:
+        self._function, self._arguments, self._fixings = function, arguments, _FIXINGS
+        self.inputs = [TensorInfo(f"array {n}", x.dtype, (None,) * x.ndim) for n, x in enumerate(arrays)]
+        recording, self.results = self._record([array.shape for array in arrays])
+        self.outputs = [TensorInfo(name, value.dtype, None) for name, value in recording.outputs.items()]
+        self._recordings = [recording]
+
+    def trace(self, graph: Graph, outputs: Sequence[str]) -> Mapping[str, Value]:
+        actual = {f"{name}[{axis}]": n for name, x in graph.inputs.items() for axis, n in enumerate(x.shape)}
+
+        def real(length: Size) -> Dim:
+            return size.resolve(size.substitute(length, lambda symbol: actual[symbol.name]))
+
+        def holds(guard: size.Guard) -> bool:
+            margin = size.substitute(guard.size, lambda symbol: size.sample(actual[symbol.name]))
+            return {"==": margin == 0, "!=": margin != 0, ">=": size.sample(margin) >= 0}[guard.relation]
+
+        recording = next((each for each in self._recordings if all(map(holds, each.scope.guards))), None)
+        if recording is None:
+            recording, results = self._record([tuple(map(size.sample, x.shape)) for x in graph.inputs.values()])
+            if results != self.results or [x.dtype for x in recording.outputs.values()] != [
+                x.dtype for x in self.outputs
+            ]:
+                raise UnsupportedError("jit: the number, nesting and dtypes of the results cannot depend on sizes")
+            self._recordings = [recording, *self._recordings][:_MOST_RECORDINGS]
+        for margin, relation in list(recording.scope.guards):  # asking makes each a guard of the plan too
+            (size.less if relation == ">=" else size.equal)(real(margin), 0)
+        renamed = recording.replay(graph, graph.inputs, map_size=real)
+        return {name: renamed[recording.outputs[name]] for name in outputs}
+
+    def _record(self, shapes: Sequence[tuple[int, ...]]) -> tuple[Recording, Outline]:
+        """An error that is the user's own comes out of the last attempt, whose sizes are all plain numbers."""
+        for place, fixes in enumerate(self._fixings[:-1]):
+            with contextlib.suppress(Exception):
+                recorded, self._fixings = self._attempt(shapes, fixes), self._fixings[place:]
+                return recorded
+        return self._attempt(shapes, self._fixings[-1])
+
+    def _attempt(
+        self, shapes: Sequence[tuple[int, ...]], fixes: Callable[[int, int], bool]
+    ) -> tuple[Recording, Outline]:
+        graph = Recording(Scope())
+        for (name, dtype, _), shape in zip(self.inputs, shapes, strict=True):
+            symbols = [graph.scope.symbol(f"{name}[{axis}]", length) for axis, length in enumerate(shape)]
+            sizes = (size.specialise(n) if fixes(axis, len(shape)) else n for axis, n in enumerate(symbols))
+            graph.add_input(name, TensorType(dtype, tuple(sizes)))
+        positional, named = put_together(self._arguments, iter(list(graph.inputs.values())))
+        tensors: list[Any] = []
+        results = take_apart(self._function(*positional, **named), _is_result, tensors)
+        graph.outputs = {f"result {place}": as_value(graph, tensor) for place, tensor in enumerate(tensors)}
+        if any(value.graph is not graph for value in graph.outputs.values()):
+            raise UnsupportedError("jit: the function returns a value of another graph")
+        return graph, results
+
+
+def _is_argument(item: Any) -> bool:
+    return hasattr(item, "__array__") and not isinstance(item, type)
+
+
+def _is_result(item: Any) -> bool:
+    return _is_argument(item) or isinstance(item, int | float | Size)
+
+
+@overload
+def jit(function: Function, /, **options: Any) -> Function: ...
+@overload
+def jit(**options: Any) -> Callable[[Function], Function]: ...
+def jit(function: Function | None = None, /, **options: Any) -> Function:
+    """Compile a function of values into one of arrays. The options are those of `compile`.
+
+    Arrays may be nested in tuples, lists and dicts. Any other argument is fixed: a new value is a new trace.
+    """
+    if function is None:
+        return functools.partial(jit, **options)
+    models: dict[Hashable, tuple[Model, Outline]] = {}
+
+    @functools.wraps(function)
+    def call(*positional: Any, **named: Any) -> Any:
+        tensors: list[Any] = []
+        arguments = take_apart((positional, named), _is_argument, tensors)
+        if Value in map(type, tensors):  # called while another graph is built
+            return function(*positional, **named)
+        arrays = [np.asarray(tensor) for tensor in tensors]
+        signature = arguments, *[(array.dtype, array.ndim) for array in arrays]
+        try:
+            compiled = models.get(signature)
+        except TypeError as error:
+            raise DTypeError(f"jit: an argument is neither an array nor a fixed value ({error})") from None
+        if compiled is None:
+            source = FunctionSource(function, arguments, arrays)
+            compiled = models[signature] = Model(source, **options), source.results
+            for oldest in list(models)[:-_MOST_SIGNATURES]:
+                models.pop(oldest, None)
+        model, results = compiled
+        feeds = {info.name: array for info, array in zip(model.inputs, arrays, strict=True)}
+        return put_together(results, iter(model.run(feeds).values()))
+
+    return call

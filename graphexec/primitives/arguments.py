@@ -1,0 +1,73 @@
+"""The checks on a call's arguments: presence, shape, dtype, direction and overlap."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphexec import feeds
+from graphexec.errors import ArgumentError, DTypeError, ShapeError
+from graphexec.ir.dtypes import Array
+from graphexec.ir.source import TensorInfo
+from graphexec.primitives.memory import Desc, Memory, as_array
+
+
+def by_name(
+    kind: str, names: Sequence[str], absent: Collection[str], positional: Sequence[Any], named: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The arguments other than None. `absent` are the optional ones that the primitive was created without."""
+    if len(positional) > len(names):
+        raise ArgumentError(f"{kind} takes {', '.join(names)}; got {len(positional)} arguments")
+    values = dict(zip(names, positional, strict=False))
+    for name, value in named.items():
+        if name in values:
+            raise ArgumentError(f'{kind}: "{name}" is given twice')
+        if name not in names and not (value is None and name in absent):
+            raise ArgumentError(f'{kind} has no argument "{name}"; it takes {", ".join(names)}')
+        values[name] = value
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def storage_of(name: str, desc: Desc, value: Any, written: bool) -> Array:
+    """An argument's elements in the order of `desc`'s layout. It is a view, and may not be contiguous."""
+    if not written and isinstance(value, int | float | list) and not isinstance(value, np.generic):
+        value = feeds.converted(TensorInfo(name, desc.dtype, desc.shape), value)
+    try:
+        given = value if isinstance(value, Memory) else Memory.wrap(as_array(value))
+    except DTypeError as error:
+        raise DTypeError(f'"{name}": {error}') from None
+    mismatch = f'"{name}": expected {desc}, got {given.desc}'
+    if given.desc.dtype != desc.dtype:
+        raise DTypeError(mismatch)
+    if not desc.fits(given.desc.shape):
+        raise ShapeError(mismatch)
+    if written and not given.storage.flags.writeable:
+        raise ArgumentError(f'"{name}" is an output, but its memory is read-only')
+    if given.desc.layout == desc.layout:
+        return given.storage
+    if desc.layout.blocks or given.desc.layout.blocks:
+        raise ArgumentError(f"{mismatch}; reorder it first")
+    storage: Array = desc.layout.pack(given.map())
+    return storage
+
+
+def is_contiguous(array: Array) -> bool:
+    return array.flags.c_contiguous and array.flags.aligned
+
+
+def check_overlap(
+    read: Mapping[str, Array], written: Mapping[str, Array], in_place: Collection[tuple[str, str]]
+) -> None:
+    """Only the (input, output) pairs of `in_place` may share memory, and only element for element."""
+    others = list(read.items())
+    for name, array in written.items():
+        for other, earlier in others:
+            if np.shares_memory(array, earlier) and not ((other, name) in in_place and _coincide(array, earlier)):
+                raise ArgumentError(f'"{name}" is written, and overlaps "{other}"')
+        others.append((name, array))
+
+
+def _coincide(a: Array, b: Array) -> bool:
+    steps = zip(a.shape, a.strides, b.strides, strict=False)
+    same_steps = a.shape == b.shape and all(length == 1 or own == other for length, own, other in steps)
+    return same_steps and a.itemsize == b.itemsize and a.ctypes.data == b.ctypes.data

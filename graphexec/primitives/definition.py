@@ -1,0 +1,312 @@
+"""What all primitives share on the way to a graph: arguments in any layout, scales, post-ops and a saturating store."""
+
+import functools
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypedDict, cast
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from graphexec.builder.gradient import grad
+from graphexec.builder.graph import Graph
+from graphexec.errors import ArgumentError, DTypeError, ShapeError
+from graphexec.ir import size
+from graphexec.ir.data import SMALL
+from graphexec.ir.dtypes import FLOAT32, FLOAT64, Array, DType, as_dtype, is_float, is_integer
+from graphexec.ir.graph import Value
+from graphexec.ir.size import Shape
+from graphexec.ops.arithmetic import clip
+from graphexec.ops.formulas import rint, where
+from graphexec.ops.quantised import limits
+from graphexec.ops.views import broadcast_to, narrow, reshape
+from graphexec.primitives.layouts import Layout
+from graphexec.primitives.memory import Desc, Memory, as_array
+from graphexec.primitives.post_ops import PostOp, apply_post_ops
+
+# A Desc, or a shape of float32, describes an argument of each call. An array or a number is a constant, copied once.
+Given: TypeAlias = Any
+# A Desc, or only a dtype, or None for the source's dtype and layout.
+Destination: TypeAlias = Desc | DTypeLike | None
+
+PREVIOUS = "previous dst"  # the graph's input for what a sum post-op reads
+_PLACEMENT = ("device", "precision", "threads")
+
+
+class Options(TypedDict, total=False):
+    post_ops: Sequence[PostOp]
+    scales: Mapping[str, Given]  # by the name of an argument; each call then passes NAME_scale
+    zero_points: Mapping[str, Given]  # likewise NAME_zero_point
+    device: str
+    precision: str
+    threads: int | None
+
+
+class Tensor(NamedTuple):
+    """An argument or a constant."""
+
+    name: str
+    storage: Value
+    layout: Layout
+    shape: Shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.storage.dtype
+
+    def logical(self) -> Value:
+        return self.storage if self.layout.is_row_major else self.layout.unpack(self.storage, self.shape)
+
+
+class Definition:
+    """A primitive's graph, which reads and writes the storage of its arguments."""
+
+    def __init__(self, kind: str, options: Options) -> None:
+        if unknown := options.keys() - Options.__annotations__.keys():
+            raise ArgumentError(f"{kind} has no option {min(unknown)!r}")
+        self.kind, self.options, self.graph = kind, options, Graph()
+        self.inputs: dict[str, Desc] = {}
+        self.outputs: dict[str, Desc] = {}
+        self.placement: dict[str, Any] = {key: value for key, value in options.items() if key in _PLACEMENT}
+        self.absent: set[str] = set()  # optional arguments that were left out
+        self.in_place: set[str] = set()  # the inputs that the first output may overwrite
+        self._unread = {"scale": dict(options.get("scales", {})), "zero_point": dict(options.get("zero_points", {}))}
+        self._derived: dict[str, Shape] = {}  # the storage of the inputs whose sizes follow from those of the others
+        self._shape: Shape = ()
+        self._pointwise = False
+
+    def tensor(self, name: str, given: Given, dtype: DType = FLOAT32) -> Tensor:
+        """`dtype` is for Python's numbers and lists, and if it is an integer for a bare shape too."""
+        if given is None:
+            raise ArgumentError(f'{self.kind} needs "{name}"')
+        if not isinstance(given, Desc | tuple):
+            value = self.graph.constant(_contents(name, given, dtype))
+            return Tensor(name, value, Layout.parse(None, value.ndim), value.shape)
+        if name == "scratchpad":
+            raise ArgumentError('an operand cannot be called "scratchpad"')
+        desc = self.inputs[name] = given if isinstance(given, Desc) else Desc(given, FLOAT32 if is_float(dtype) else dtype)
+        storage = self.graph.input(name, desc.layout.stored_shape(desc.shape), desc.dtype)
+        shape = tuple(self.graph.scope.named(n) if isinstance(n, str) else n for n in desc.shape)
+        return Tensor(name, storage, desc.layout, shape)
+
+    def destination(self, dst: Destination, *sources: Tensor, pointwise: bool = False, name: str = "dst") -> None:
+        """Choose the result's dtype and layout, and with them the floats to compute in.
+
+        A pointwise primitive computes in that layout, so that a source which shares it is read as it lies.
+        """
+        self._name, first = name, sources[0]
+        self._declared = dst if isinstance(dst, Desc) else None
+        self.dtype = first.dtype if dst is None else dst.dtype if isinstance(dst, Desc) else as_dtype(dst)
+        self._layout = self._declared.layout if self._declared else first.layout
+        whole = all(is_integer(source.dtype) for source in sources)
+        dtypes = [*(source.dtype for source in sources), *[self.dtype] * (whole or is_float(self.dtype))]
+        self.real = FLOAT64 if any(dtype.itemsize >= 4 and dtype != FLOAT32 for dtype in dtypes) else FLOAT32
+        if pointwise:
+            self._settle(size.broadcast_shapes(*(source.shape for source in sources)))
+            self._pointwise = True
+            self.in_place.update(source.name for source in sources)
+
+    def read(self, tensor: Tensor, axis: int = 1) -> Value:
+        """A tensor as floats, less its zero point and times its scale. A vector of either lies along `axis`."""
+        value = self.exact(tensor).astype(self.real)
+        zero_point, scale = (self.parameter(tensor, kind, axis) for kind in ("zero_point", "scale"))
+        value = value if zero_point is None else value - zero_point.astype(self.real)
+        return value if scale is None else value * scale.astype(self.real)
+
+    def optional(self, name: str, given: Given, exact: bool = False) -> Value | None:
+        if given is None:
+            self.absent.add(name)
+            return None
+        value = self.tensor(name, given, self.real).logical()
+        return value if exact else value.astype(self.real)
+
+    def exact(self, tensor: Tensor) -> Value:
+        """A tensor in its own dtype."""
+        if not self._pointwise:
+            return tensor.logical()
+        if tensor.layout == self._layout and tensor.shape == self._shape:
+            return tensor.storage
+        return self._laid_out(tensor.logical())
+
+    def is_plain_integer(self, *tensors: Tensor) -> bool:
+        """Whether all are integers that stand for themselves."""
+        scaled = {name for names in self._unread.values() for name in names}
+        return all(is_integer(tensor.dtype) and tensor.name not in scaled for tensor in tensors)
+
+    def parameter(self, owner: Tensor, kind: str, axis: int) -> Value | None:
+        """A tensor's scale or zero point, if it has one, in a shape that broadcasts to the tensor's."""
+        given = self._unread[kind].pop(owner.name, None)
+        if given is None:
+            return None
+        name, rank = f"{owner.name}_{kind}", len(owner.shape)
+        value = self.tensor(name, given, self.real if kind == "scale" else owner.dtype).logical()
+        if value.size == 1:
+            return reshape(value, ())
+        shaped = reshape(value, (*value.shape, *[1] * (rank - 1 - axis % rank))) if value.ndim == 1 < rank else value
+        return self._laid_out(broadcasting(name, shaped, owner.shape))
+
+    def operand(self, name: str, given: Given) -> Value:
+        tensor = self.tensor(name, given, self.real)
+        broadcasting(name, tensor.logical(), self._shape)
+        self.in_place.add(name)
+        return self.exact(tensor)
+
+    def previous(self) -> Value:
+        if PREVIOUS not in self.inputs:
+            self._previous = self.like_destination(PREVIOUS)
+        return self._previous
+
+    def like_destination(self, name: str) -> Value:
+        """An input of the result's shape, dtype and layout."""
+        self.in_place.add(name)
+        return self.exact(self._shaped_input(name, self._desc(), self._shape))
+
+    def store(self, value: Value, axis: int = 1) -> None:
+        """Apply the post-ops and the destination's scale and zero point, whose vectors lie along `axis`; then store."""
+        if not self._pointwise:
+            self._settle(value.shape)
+        if post_ops := self.options.get("post_ops"):
+            value = apply_post_ops(post_ops, value.astype(self.real), self)
+        dst = Tensor(self._name, self.graph.constant(0, self.dtype), self._layout, self._shape)
+        scale, zero_point = (self.parameter(dst, kind, axis) for kind in ("scale", "zero_point"))
+        value = value if scale is None else value.astype(self.real) / scale.astype(self.real)
+        value = value if zero_point is None else value.astype(self.real) + zero_point.astype(self.real)
+        for kind, names in self._unread.items():
+            for name in names:
+                raise ArgumentError(f'{self.kind} takes no {kind.replace("_", " ")} for "{name}"')
+        value = _saturated(value, self.dtype)
+        if self._pointwise:
+            self._output(self._name, self._desc(), broadcast_to(value, self._layout.stored_shape(self._shape)))
+        else:
+            self.outputs[self._name] = self._desc()
+            self.graph.output(self._name, self._layout.pack(value))
+
+    def also_store(self, name: str, value: Value, dtype: DType) -> None:
+        self._output(name, Desc(_labels(value.shape), dtype), _saturated(value, dtype))
+
+    def backward(self, names: Sequence[str]) -> "Definition":
+        """The definition that gives diff_NAME for each of these inputs, from diff_dst and the inputs that it needs."""
+        if "dst" not in self.outputs:
+            raise ArgumentError(f"{self.kind} has no backward form")
+        for name in names:
+            if name not in self.inputs:
+                raise ArgumentError(f'{self.kind} has no argument "{name}"; a gradient needs it given as a Desc')
+        other = Definition(f"{self.kind}_backward", cast(Options, self.placement))
+        graph, dst = other.graph, self.graph.outputs["dst"]
+        inputs = {name: other.tensor(name, desc).storage for name, desc in self.inputs.items()}
+        graph.scope.inherit(self.graph.scope.requirements())
+        result = self.graph.replay(graph, inputs, [dst], graph.scope.adopt)[dst]
+        shape = tuple(graph.scope.adopt(n) if isinstance(n, size.Size) else n for n in self._shape)
+        upstream = other._shaped_input("diff_dst", self.outputs["dst"], shape).storage
+        for name, gradient in zip(names, grad(result, [inputs[name] for name in names], upstream), strict=True):
+            other._output(f"diff_{name}", self.inputs[name], gradient)
+        other.in_place.update(["diff_dst"] * self._pointwise)
+        other._drop_unread_inputs()
+        return other
+
+    def placeholders(self, sizes: Mapping[str, int]) -> list[Array]:
+        """Untouched storage for each input, with the sizes that vary as given."""
+        shapes = [self._derived.get(name, value.shape) for name, value in self.graph.inputs.items()]
+        names = {symbol.name for shape in shapes for n in shape for symbol in size.symbols(n)}
+        if names != sizes.keys():
+            raise ArgumentError(f"{self.kind}: expected the sizes {sorted(names)} by name, got {sorted(sizes)}")
+        actual = [
+            [size.sample(size.substitute(n, lambda symbol: sizes[symbol.name])) for n in shape] for shape in shapes
+        ]
+        return [np.empty(shape, desc.dtype) for shape, desc in zip(actual, self.inputs.values(), strict=True)]
+
+    @property
+    def holds_large_constants(self) -> bool:
+        return any(data.size > SMALL for node in self.graph.nodes if (data := node.outputs[0].data))
+
+    @functools.cached_property
+    def _key(self) -> Hashable:
+        """All that a finished definition means. Equal formulas give equal keys, however they were written."""
+        numbers = {node: number for number, node in enumerate(self.graph.live_nodes())}
+
+        def spelt(values: Iterable[Value]) -> Hashable:
+            return tuple((numbers[value.node], value.index) for value in values)
+
+        nodes = tuple((node.op.map_sizes(str), spelt(node.inputs)) for node in numbers)  # type: ignore[arg-type]
+        ends = (tuple(mapping.items()) for mapping in (self.inputs, self.outputs, self.placement))
+        return self.kind, nodes, spelt(self.graph.outputs.values()), *ends
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Definition) and self._key == other._key
+
+    def _drop_unread_inputs(self) -> None:
+        """An input stays if it is read, or if no other tells one of its sizes."""
+        live = set(self.graph.live_nodes())
+        for name, value in list(self.graph.inputs.items()):
+            told = {n for other, desc in self.inputs.items() if other != name for n in desc.shape}
+            if value.node not in live and all(isinstance(n, int) or n in told for n in self.inputs[name].shape):
+                del self.inputs[name], self.graph.inputs[name]
+
+    def _shaped_input(self, name: str, desc: Desc, shape: Shape) -> Tensor:
+        """An input whose sizes follow from those of the others. Each is a name of its own, held equal."""
+        tensor = self.tensor(name, desc)
+        storage, self._derived[name] = tensor.storage, desc.layout.stored_shape(shape)
+        for axis, length in enumerate(self._derived[name]):
+            if isinstance(gap := storage.shape[axis] - length, size.Size):
+                self.graph.scope.assume(gap, "==")
+                storage = narrow(storage, axis, 0, length)
+        return Tensor(name, storage, desc.layout, shape)
+
+    def _output(self, name: str, desc: Desc, storage: Value) -> None:
+        occupied = desc.layout.occupied(desc.shape)
+        self.outputs[name] = desc
+        self.graph.output(name, storage if occupied is None else where(occupied, storage, 0))
+
+    def _settle(self, shape: Shape) -> None:
+        self._shape = shape
+        if self._declared and not self._declared.fits(_labels(shape)):
+            raise ShapeError(f"{self.kind}: the result has shape {shape}, but dst is {self._declared}")
+        if len(self._layout.order) != len(shape):
+            self._layout = Layout.parse(None, len(shape))
+
+    def _desc(self) -> Desc:
+        return Desc(_labels(self._shape), self.dtype, self._layout)
+
+    def _laid_out(self, value: Value) -> Value:
+        """A value that broadcasts to the result, in the layout that the primitive computes in."""
+        if not self._pointwise or value.ndim == 0:
+            return value
+        value = reshape(value, (1,) * (len(self._shape) - value.ndim) + value.shape)
+        packed: Value = self._layout.broadcasting(value.shape).pack(value)
+        return packed
+
+
+def _contents(name: str, given: Given, dtype: DType) -> Any:
+    if isinstance(given, Memory):
+        return np.asarray(given)
+    if not isinstance(given, int | float | list):
+        return as_array(given)
+    contents = np.asarray(given)
+    if not is_float(dtype) and not np.array_equal(contents.astype(dtype), contents):
+        raise DTypeError(f'"{name}": {dtype} cannot hold {given}')
+    return contents.astype(dtype)
+
+
+def _labels(shape: Shape) -> tuple[int | str, ...]:
+    return tuple(n if isinstance(n, int) else str(n) for n in shape)
+
+
+def broadcasting(name: str, value: Value, shape: Shape) -> Value:
+    pairs = zip(value.shape[::-1], shape[::-1], strict=False)
+    if value.ndim > len(shape) or not all(own == 1 or size.equal(own, length) for own, length in pairs):
+        raise ShapeError(f'"{name}" of shape {value.shape} does not broadcast to {shape}')
+    return value
+
+
+def _saturated(value: Value, dtype: DType) -> Value:
+    """Integers are rounded to the nearest and clamped. Floats overflow."""
+    if not is_integer(dtype) or np.can_cast(value.dtype, dtype):
+        return value.astype(dtype)
+    lowest, highest = limits(dtype)
+    if is_float(value.dtype):
+        rounded = rint(value).astype(FLOAT64 if dtype.itemsize >= 4 else value.dtype)  # which can hold the limits
+        return clip(rounded, lowest, min(highest, np.nextafter(highest + 1.0, 0))).astype(dtype)
+    own_lowest, own_highest = limits(value.dtype)
+    return clip(value, max(lowest, own_lowest), min(highest, own_highest)).astype(dtype)

@@ -1,0 +1,162 @@
+"""Descriptions of tensors, and memory that holds one in any layout."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from graphexec.errors import ArgumentError, DTypeError, ShapeError
+from graphexec.ir.dtypes import FLOAT32, Array, DType, as_dtype
+from graphexec.primitives.layouts import Layout
+
+
+@dataclass(frozen=True, init=False)
+class Desc:
+    """A tensor's logical shape, its dtype, and its layout: a format tag, or strides in elements.
+
+    A size that is known only at run time is a name.
+    """
+
+    shape: tuple[int | str, ...]
+    dtype: DType
+    layout: Layout
+    strides: tuple[int, ...] | None  # only where they leave gaps; `layout` then has their order
+
+    def __init__(
+        self,
+        shape: Sequence[int | str],
+        dtype: DTypeLike = FLOAT32,
+        layout: str | Layout | None = None,
+        *,
+        strides: Sequence[int] | None = None,
+    ) -> None:
+        if not isinstance(shape, tuple | list) or not all(map(_is_size, shape)):
+            raise ShapeError(f"a shape is a tuple of whole numbers and names, got {shape!r}")
+        shape = tuple(length if isinstance(length, str) else int(length) for length in shape)
+        if strides is not None:
+            if layout is not None:
+                raise ArgumentError("give either a layout or strides, not both")
+            layout, strides = _ordered(shape, tuple(strides))
+        layout = layout if isinstance(layout, Layout) else Layout.parse(layout, len(shape))
+        if any(isinstance(shape[axis], str) for axis, _ in layout.blocks):
+            raise ShapeError(f"layout {layout} needs fixed sizes on its blocked axes, got shape {shape}")
+        vars(self).update(shape=shape, dtype=as_dtype(dtype), layout=layout, strides=strides)
+
+    @classmethod
+    def of(cls, tensor: Any) -> Desc:
+        """The description of a memory, an array or a DLPack tensor."""
+        return tensor.desc if isinstance(tensor, Memory) else Memory.wrap(tensor).desc
+
+    @property
+    def nbytes(self) -> int:
+        """With padding and gaps."""
+        shape = _fixed(self.shape)
+        if self.strides is None:
+            return math.prod(self.layout.stored_shape(shape)) * self.dtype.itemsize
+        return (1 + sum((n - 1) * stride for n, stride in zip(shape, self.strides, strict=True))) * self.dtype.itemsize
+
+    def fits(self, shape: Sequence[int | str]) -> bool:
+        pairs = zip(self.shape, shape, strict=False)
+        return len(shape) == len(self.shape) and all(isinstance(own, str) or own == given for own, given in pairs)
+
+    def __str__(self) -> str:
+        shape = f"({', '.join(map(str, self.shape))}{',' * (len(self.shape) == 1)})"
+        return f"{self.dtype} of shape {shape}" + ("" if self.layout.is_row_major else f" in layout {self.layout}")
+
+
+def _is_size(length: Any) -> bool:
+    return bool(length) if isinstance(length, str) else isinstance(length, int | np.integer) and int(length) >= 0
+
+
+def _fixed(shape: Sequence[int | str]) -> list[int]:
+    sizes = [length for length in shape if isinstance(length, int)]
+    if len(sizes) < len(shape):
+        raise ShapeError(f"expected fixed sizes, got shape {tuple(shape)}")
+    return sizes
+
+
+def _ordered(shape: Sequence[int | str], strides: tuple[int, ...]) -> tuple[Layout, tuple[int, ...] | None]:
+    """The order of the axes by their strides, and the strides unless that order says it all."""
+    sizes = _fixed(shape)
+    if len(strides) != len(sizes):
+        raise ShapeError(f"strides {strides} do not fit shape {tuple(shape)}")
+    stepping = iter(sorted((axis for axis, n in enumerate(sizes) if n > 1), key=lambda axis: -abs(strides[axis])))
+    order = tuple(next(stepping) if n > 1 else axis for axis, n in enumerate(sizes))
+    dense = (sizes[a] == 1 or strides[a] == math.prod(sizes[b] for b in order[i + 1 :]) for i, a in enumerate(order))
+    return Layout(order), None if 0 in sizes or all(dense) else strides
+
+
+def as_array(tensor: Any) -> Array:
+    """An array or a DLPack tensor as an array, without a copy."""
+    if isinstance(tensor, np.ndarray | np.generic):
+        return np.asarray(tensor)
+    try:
+        return np.from_dlpack(tensor)
+    except (AttributeError, BufferError, RuntimeError, TypeError) as error:
+        raise DTypeError(f"expected a memory, an array or a DLPack tensor, got {type(tensor).__name__}") from error
+
+
+class Memory:
+    """A tensor in a layout. New memory is zero; `buffer`, if given, is used in place, as it is."""
+
+    def __init__(self, desc: Desc, buffer: Any = None) -> None:
+        self.desc = desc
+        self._unpacked: Array | None = None
+        if desc.strides and min(desc.strides) < 0:
+            raise ArgumentError(f"strides {desc.strides} step out of the buffer; wrap an array that has them")
+        block = np.zeros(desc.nbytes, np.uint8) if buffer is None else as_array(buffer)
+        if not block.flags.c_contiguous or block.nbytes < desc.nbytes:
+            raise ArgumentError(f"{desc} needs a contiguous buffer of {desc.nbytes} bytes, got {block.nbytes}")
+        steps = desc.strides and [desc.strides[axis] * desc.dtype.itemsize for axis in desc.layout.order]
+        raw = block.reshape(-1).view(np.uint8)
+        self._storage: Array = np.ndarray(desc.layout.stored_shape(desc.shape), desc.dtype, raw, strides=steps)
+
+    @classmethod
+    def wrap(cls, tensor: Any) -> Memory:
+        """An array or a DLPack tensor, with the strides that it has, and without a copy."""
+        array, memory = as_array(tensor), cls.__new__(cls)
+        memory.desc = Desc(array.shape, array.dtype, strides=[stride // array.itemsize for stride in array.strides])
+        memory._storage, memory._unpacked = memory.desc.layout.pack(array), None
+        return memory
+
+    @property
+    def storage(self) -> Array:
+        """The elements in the order in which they lie, padding included."""
+        if self._unpacked is not None:
+            raise ArgumentError("the memory is mapped; unmap it first")
+        return self._storage
+
+    def map(self) -> Array:
+        """The tensor in its logical shape, to read or write until `unmap`."""
+        array: Array = self.desc.layout.unpack(self.storage, self.desc.shape)
+        if self.desc.layout.blocks:
+            self._unpacked = array = array.copy()
+        return array
+
+    def unmap(self) -> None:
+        unpacked, self._unpacked = self._unpacked, None
+        if unpacked is not None and self._storage.flags.writeable:
+            self._storage[...] = self.desc.layout.pack(unpacked)
+
+    @contextlib.contextmanager
+    def mapped(self) -> Iterator[Array]:
+        array = self.map()
+        try:
+            yield array
+        finally:
+            self.unmap()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if self.desc.layout.blocks and copy is False:
+            raise ArgumentError(f"memory in layout {self.desc.layout} is not an array without a copy")
+        array = self.desc.layout.unpack(self.storage, self.desc.shape)
+        return np.array(array, dtype, copy=True if self.desc.layout.blocks else copy)
+
+    def __repr__(self) -> str:
+        return f"<Memory {self.desc}>"

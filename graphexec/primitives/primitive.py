@@ -1,0 +1,186 @@
+"""A primitive: created once, or found in the cache, and executed many times."""
+
+import functools
+import time
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphexec._kernels.call import Call, Slot
+from graphexec.builder.graph import GraphSource
+from graphexec.cpu.aliasing import can_overwrite
+from graphexec.cpu.program import Plan
+from graphexec.errors import ArgumentError, ShapeError
+from graphexec.ir.dtypes import Array
+from graphexec.model import Model
+from graphexec.primitives import verbose
+from graphexec.primitives.arguments import by_name, check_overlap, is_contiguous, storage_of
+from graphexec.primitives.definition import PREVIOUS, Definition
+from graphexec.primitives.memory import Desc, Memory
+
+
+class Primitive(Call):
+    """Call it with its arguments by name, or in the order of `inputs` and then `outputs`.
+
+    An output that is left out is allocated. The call returns the output, or a tuple if there are several. Any number
+    of threads may call one primitive at once, if each has its own `scratchpad` or none.
+    """
+
+    def __init__(self, definition: Definition, logs: bool = False) -> None:
+        self.kind, self.outputs, self._definition = definition.kind, dict(definition.outputs), definition
+        self.inputs = {name: desc for name, desc in definition.inputs.items() if name != PREVIOUS}
+        self._runner = Model(GraphSource(definition.graph), **definition.placement).runner()
+        self._first_output = next(iter(self.outputs))
+        self._overwritable: weakref.WeakKeyDictionary[Plan, set[int]] = weakref.WeakKeyDictionary()
+        places = {name: place for place, name in enumerate([*self.inputs, *self.outputs])}
+
+        def slots(descs: Mapping[str, Desc]) -> tuple[Slot, ...]:
+            names = [self._first_output if name == PREVIOUS else name for name in descs]
+            sizes = [[len(d.shape), *(-1 if isinstance(n, str) else n for n in d.shape)] for d in descs.values()]
+            return tuple(map(Slot, names, map(places.__getitem__, names), descs.values(), map(np.array, sizes)))
+
+        execute = self._execute_and_log if logs else self._runner.execute
+        super().__init__(places, slots(definition.inputs), slots(self.outputs), execute)
+        self._execute = execute
+        if not any(isinstance(n, str) for desc in self.inputs.values() for n in desc.shape):
+            self._prepared({})
+
+    def implementation(self, **sizes: int) -> str:
+        """The kernels that a call runs, each with what is fused into it. Give any sizes that vary, by name."""
+        return _implementation(self._prepared(sizes)[0])
+
+    def declined(self, **sizes: int) -> list[str]:
+        """Why each implementation that was tried first did not serve."""
+        return _declined(self._prepared(sizes)[0])
+
+    def scratchpad_size(self, **sizes: int) -> int:
+        """The bytes that a `scratchpad` argument must have."""
+        return self._prepared(sizes)[1]
+
+    def backward(self, *names: str) -> "Primitive":
+        """The primitive that gives diff_NAME for each of these inputs, by default the first, from diff_dst.
+
+        Of this primitive's inputs, it takes those that the gradients depend on.
+        """
+        return create(self._definition.backward(names or list(self.inputs)[:1]))
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{n}: {desc}" for n, desc in side.items()) for side in (self.inputs, self.outputs)
+        )
+        return f"{self.kind}({inputs}) -> ({outputs})"
+
+    def call_with_checks(self, positional: Sequence[Any], named: Mapping[str, Any], scratchpad: Any) -> Any:
+        """A call with a mistake in it, or with arguments that need a conversion or a copy."""
+        given = by_name(self.kind, list(self.places), self._definition.absent, positional, named)
+        for slot in self.input_slots:
+            if slot.name not in given:
+                raise ArgumentError(f'{self.kind} needs "{slot.name}": {slot.desc}')
+        descs = self.inputs | self.outputs
+        storage = {name: storage_of(name, descs[name], value, name in self.outputs) for name, value in given.items()}
+        written = {name: storage[name] for name in self.outputs if name in storage}
+        if scratchpad is not None and not (isinstance(scratchpad, np.ndarray) and is_contiguous(scratchpad)):
+            raise ArgumentError('"scratchpad": expected a contiguous array')
+        check_overlap(
+            {name: storage[name] for name in self.inputs},
+            written if scratchpad is None else written | {"scratchpad": scratchpad},
+            [(name, self._first_output) for name in self._definition.in_place],
+        )
+        inputs = [np.require(storage[slot.name], None, ["C", "A"]) for slot in self.input_slots]
+        direct = len(written) == len(self.outputs) and all(map(is_contiguous, written.values()))
+        if direct:
+            scratchpad = self._set_aside(inputs, written[self._first_output], scratchpad)
+        arrays = self._execute(inputs, list(written.values()) if direct else None, scratchpad)
+        results = []
+        for slot, array in zip(self.output_slots, arrays, strict=True):
+            if slot.name in written and not direct:
+                if array.shape != written[slot.name].shape:
+                    raise ShapeError(
+                        f'"{slot.name}": expected storage of shape {array.shape}, got {written[slot.name].shape}'
+                    )
+                written[slot.name][...] = array
+            results.append(given[slot.name] if slot.name in given else self.logical(slot, array))
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def runs_in_place(self, index: int, inputs: Sequence[Array]) -> bool:
+        """Whether the kernels for these inputs can write the first output over one of them."""
+        plan = self._runner.prepare(inputs)[0].host
+        if (safe := self._overwritable.get(plan)) is None:
+            allowed = [place for place, name in enumerate(self._definition.inputs) if name in self._definition.in_place]
+            safe = self._overwritable[plan] = {place for place in allowed if can_overwrite(plan.steps, place)}
+        return index in safe
+
+    def logical(self, slot: Slot, storage: Array) -> Array | Memory:
+        """A new output as the caller sees it: an array of its logical shape, unless the layout has blocks."""
+        desc, layout = slot.desc, slot.desc.layout
+        if not layout.blocks:
+            return storage.transpose(np.argsort(layout.order))
+        stored = dict(zip(layout.order, storage.shape, strict=False))
+        shape = [stored[axis] if isinstance(length, str) else length for axis, length in enumerate(desc.shape)]
+        return Memory(Desc(shape, desc.dtype, layout), storage)
+
+    def _set_aside(self, inputs: list[Array], output: Array, scratchpad: Array | None) -> Array | None:
+        """Copy the inputs that `output` would overwrite too early. Returns what is left of the scratchpad."""
+        for index, (name, array) in enumerate(zip(self._definition.inputs, inputs, strict=True)):
+            if np.may_share_memory(array, output) and not self.runs_in_place(index, inputs):
+                if name != PREVIOUS or scratchpad is None:
+                    inputs[index] = array.copy()
+                    continue
+                if scratchpad.nbytes < (needed := self._runner.prepare(inputs)[1] + array.nbytes):
+                    raise ArgumentError(f'"scratchpad": expected at least {needed} bytes, got {scratchpad.nbytes}')
+                booked, scratchpad = np.split(scratchpad.reshape(-1).view(np.uint8), [array.nbytes])
+                inputs[index] = booked.view(array.dtype).reshape(array.shape)
+                inputs[index][...] = array
+        return scratchpad
+
+    def _prepared(self, sizes: Mapping[str, int]) -> tuple[Plan, int]:
+        """The plan at these sizes, and its bytes of scratchpad."""
+        inputs = self._definition.placeholders(sizes)
+        program, nbytes = self._runner.prepare(inputs)
+        for index, name in enumerate(self._definition.inputs):
+            if name == PREVIOUS and not self.runs_in_place(index, inputs):
+                nbytes += inputs[index].nbytes
+        return program.host, nbytes
+
+    def _execute_and_log(self, inputs: list[Array], into: list[Array] | None, scratchpad: Array | None) -> list[Array]:
+        plan, start = self._runner.prepare(inputs)[0].host, time.perf_counter()
+        outputs = self._runner.execute(inputs, into, scratchpad)
+        elapsed = f"{(time.perf_counter() - start) * 1e3:.4f} ms"
+        verbose.say("exec", self, _implementation(plan), elapsed, *(f"declined {reason}" for reason in _declined(plan)))
+        return outputs
+
+
+def _implementation(plan: Plan) -> str:
+    return ", ".join(f"{step.implementation} ({step.node.op.name})" for step in plan.steps)
+
+
+def _declined(plan: Plan) -> list[str]:
+    return list(dict.fromkeys(reason for step in plan.steps for reason in step.declined))
+
+
+_cached = functools.lru_cache(1024)(Primitive)
+
+
+def create(definition: Definition) -> Primitive:
+    """One that holds large constants is not cached: it would keep them alive, and never be asked for again."""
+    logs, start, hits = verbose.is_on(), time.perf_counter(), cache_info().hits
+    primitive = (Primitive if definition.holds_large_constants else _cached)(definition, logs)
+    if logs:
+        outcome = "cache hit" if cache_info().hits > hits else "cache miss"
+        verbose.say("create", primitive, outcome, f"{(time.perf_counter() - start) * 1e3:.4f} ms")
+    return primitive
+
+
+def cache_info() -> Any:
+    """The cache's hits, misses, maxsize and currsize."""
+    return _cached.cache_info()
+
+
+def set_cache_capacity(capacity: int) -> None:
+    """Empty the cache, and keep up to this many primitives from now on."""
+    if not isinstance(capacity, int) or capacity < 0:
+        raise ArgumentError(f"the capacity is a whole number, got {capacity!r}")
+    global _cached
+    _cached = functools.lru_cache(capacity)(Primitive)

@@ -1,0 +1,128 @@
+"""The sum, and the primitives that have no file of their own here, against NumPy."""
+
+import numpy as np
+import pytest
+
+from graphexec import primitives as px
+from graphexec.ir.dtypes import as_dtype
+from graphexec.primitives import Desc
+from tests.primitives.test_execution import whole
+from tests.primitives.test_memory import filled
+
+X = np.random.default_rng(0).standard_normal((2, 6, 4, 6), "float32")
+C, ROW = 1 + X[0, :, :1, :1] ** 2, X[0, 0, 0]
+
+
+@pytest.mark.parametrize("layout", ["nchw", "nhwc", "nChw8c"])
+def test_sum_of_mixed_dtypes_and_layouts_into_a_source(layout):
+    arrays, factors = [whole(2, 5, 3, 4) * n for n in (1, 2, -1, 3)], [1, 0.5, 2, -1]
+    forms = [("nchw", "int8"), ("nChw16c", as_dtype("bfloat16")), (layout, "float32"), ("nhwc", "float16")]
+    sources = [filled(array, *form) for array, form in zip(arrays, forms, strict=True)]
+    p = px.sum([source.desc for source in sources], factors, sources[2].desc)
+    expected = filled(sum(factor * array for factor, array in zip(factors, arrays, strict=True)), layout)
+    np.testing.assert_array_equal(p(*sources, dst=sources[2]).storage, expected.storage)
+
+
+@pytest.mark.parametrize("count", [1, 8, 32])
+def test_sum_is_one_pass(count):
+    p, x = px.sum([(100,)] * count, [n + 0.5 for n in range(count)]), whole(100)
+    np.testing.assert_array_equal(p(*[x] * count), x * count**2 / 2)
+    assert p.implementation().count("(") == 1
+
+
+BINARY = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+BINARY |= {"ge": np.greater_equal, "gt": np.greater, "le": np.less_equal, "lt": np.less, "eq": np.equal, "ne": np.not_equal}
+
+
+@pytest.mark.parametrize("algorithm", BINARY)
+def test_binary_integers_saturate_and_lose_no_bits(algorithm):
+    a, b = np.array([[2**31 - 1], [2**24 + 1], [-7]], "int32"), np.array([1, 2**24, -(2**31)], "int32")
+    expected = np.clip(BINARY[algorithm](a.astype("int64"), b).astype("int64"), -(2**31), 2**31 - 1).astype("int32")
+    np.testing.assert_array_equal(px.binary(algorithm, Desc.of(a), Desc.of(b))(a, b), expected, strict=True)
+
+
+def normalised(x, axes, centred=True):
+    x = x - x.mean(axes, keepdims=True) * centred
+    return x / np.sqrt((x * x).mean(axes, keepdims=True) + 1e-5)
+
+
+def windows(x, sizes, axes):
+    return np.lib.stride_tricks.sliding_window_view(x, sizes, axes)
+
+
+PADDED = np.pad(X, [(0, 0), (0, 0), (1, 1), (1, 1)], constant_values=np.nan)
+POOLED = windows(PADDED, (3, 3), (2, 3))[:, :, ::2, ::2]
+ACROSS = windows(np.pad(X, [(0, 0), (1, 1), (0, 0), (0, 0)]), 3, 1)
+POOL = {"kernel": 3, "stride": 2, "padding": 1}
+CASES = {
+    "div": (lambda src: px.binary("div", src, C, scales={"src_0": 2}), 2 * X / C),
+    "select": (lambda src: px.binary("select", src, ROW, condition=C > 1.5), np.where(C > 1.5, X, ROW)),
+    "prelu": (lambda src: px.prelu(src, C), np.where(X > 0, X, X * C)),
+    "softmax": (lambda src: px.softmax(src, axis=1), np.exp(X) / np.exp(X).sum(1, keepdims=True)),
+    "log softmax": (lambda src: px.softmax(src, log=True), X - np.log(np.exp(X).sum(-1, keepdims=True))),
+    "batch_norm": (lambda src: px.batch_norm(src, *[C.ravel()] * 4, eps=0), (X - C) * np.sqrt(C) + C),
+    "layer_norm": (lambda src: px.layer_norm(src, ROW, ROW), normalised(X, -1) * ROW + ROW),
+    "given statistics": (lambda src: px.layer_norm(src, mean=X.mean(-1), variance=X.var(-1)), normalised(X, -1)),
+    "rms_norm": (lambda src: px.rms_norm(src, ROW), normalised(X, -1, False) * ROW),
+    "group_norm": (lambda src: px.group_norm(src, C.ravel(), groups=2), normalised(X.reshape(4, -1), 1).reshape(X.shape) * C),
+    "lrn": (lambda src: px.lrn(src, size=3, alpha=2), X / (1 + 2 * (ACROSS**2).mean(-1)) ** 0.75),
+    "lrn within": (
+        lambda src: px.lrn(src, size=3, alpha=9, beta=1, within_channel=True),
+        X / (1 + np.nansum(windows(PADDED, (3, 3), (2, 3)) ** 2, (-1, -2))),
+    ),
+    "max": (lambda src: px.pooling("max", src, **POOL), np.nanmax(POOLED, (-1, -2))),
+    "avg without": (lambda src: px.pooling("avg_exclude_padding", src, **POOL), np.nanmean(POOLED, (-1, -2))),
+    "avg with": (lambda src: px.pooling("avg_include_padding", src, **POOL), np.nansum(POOLED, (-1, -2)) / 9),
+    "mean": (lambda src: px.reduction("mean", src, axes=(0, 2)), X.mean((0, 2), keepdims=True)),
+    "mul": (lambda src: px.reduction("mul", src, axes=1), X.prod(1, keepdims=True)),
+    "norm": (lambda src: px.reduction("norm_lp_max", src, axes=3, eps=6), np.maximum((X * X).sum(3, keepdims=True), 6) ** 0.5),
+    "power": (lambda src: px.reduction("norm_lp_power_p_sum", src, p=3, eps=1), (abs(X) ** 3).sum(keepdims=True) + 1),
+    "nearest": (lambda src: px.resampling("nearest", src, size=(8, 2)), X.repeat(2, 2)[..., 1::3]),
+    "linear": (lambda src: px.resampling("linear", src, size=(4, 3)), (X[..., ::2] + X[..., 1::2]) / 2),
+    "shuffle": (lambda src: px.shuffle(src, groups=2), X[:, [0, 3, 1, 4, 2, 5]]),
+    "concat": (lambda src: px.concat([src, X[:, :1]], scales={"src_1": 2}), np.concatenate([X, 2 * X[:, :1]], 1)),
+}
+
+
+@pytest.mark.parametrize("layout", ["nchw", "nhwc", "nChw8c"])
+@pytest.mark.parametrize("case", CASES)
+def test_in_every_layout(case, layout):
+    create, expected = CASES[case]
+    src = filled(X, layout)
+    p = create(src.desc)
+    dst = px.Memory(p.outputs["dst"])
+    dst.storage[...] = np.nan
+    np.testing.assert_allclose(p(src, dst).storage, filled(expected, layout).storage, 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_backward_data_against_finite_differences(case):
+    x, p = X.astype(float), CASES[case][0](Desc(X.shape, "float64", "nChw4c"))
+    name, step, upstream = next(iter(p.inputs)), 1e-6 * np.cos(7 * x), np.cos(CASES[case][1], dtype=float)
+    change = np.subtract(*(p(filled(x + sign * step, "nChw4c")) for sign in (1, -1))) / 2
+    known = {name: filled(x, "nChw4c"), "diff_dst": filled(upstream, "nChw4c")}
+    gradient = p.backward()(**{name: known[name] for name in p.backward().inputs})
+    assert np.sum(np.asarray(gradient) * step) == pytest.approx(np.sum(change * upstream), 1e-5)
+
+
+def test_batch_norm_gives_its_statistics():
+    dst, mean, variance = px.batch_norm(X.shape)(X)
+    np.testing.assert_allclose(dst, normalised(X, (0, 2, 3)), 1e-5, 1e-5)
+    np.testing.assert_allclose([mean, variance], [X.mean((0, 2, 3)), X.var((0, 2, 3))], 1e-5, 1e-6)
+
+
+def test_rnn_in_both_directions():
+    x, w, r, state = X[0], X[1, :2, :3], X[1, :2, :3, :3], X[0, :2, :, :3]
+    dst, final = px.rnn("rnn", ("steps", 4, 6), w, r, src_iter=state.shape, direction="bidirectional")(x, state)
+    for direction, hidden in enumerate(state):
+        for step in range(6)[:: 1 - 2 * direction]:
+            hidden = np.tanh(x[step] @ w[direction].T + hidden @ r[direction].T)
+            np.testing.assert_allclose(dst[step, :, 3 * direction :][:, :3], hidden, 1e-4, 1e-4)
+        np.testing.assert_allclose(final[direction], hidden, 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize(("cell", "gates", "expected"), [("gru", 3, [0.5, 0.5]), ("lstm", 4, [np.tanh(1) / 2] * 2 + [1])])
+def test_gated_cells_with_every_gate_half_open(cell, gates, expected):
+    weights, ones = np.zeros((1, gates, 1), "float32"), np.ones((1, 1, 1), "float32")
+    p = px.rnn(cell, ones.shape, weights, weights, None, ones, 2 * ones if cell == "lstm" else None)
+    assert [output.item() for output in p(ones)] == pytest.approx(expected)
