@@ -13,8 +13,8 @@ from graphexec.ops.elementwise import Elementwise
 from graphexec.ops.fused import Fused, Link
 
 # What a kernel's arguments have room for.
-MOST_LINKS = 64
-MOST_OPERANDS = 40
+MOST_LINKS = 128
+MOST_OPERANDS = 40  # besides constant numbers
 
 Readers = Mapping[Value, list[Node | None]]
 
@@ -30,7 +30,7 @@ class Group:
 
     def admit(self, node: Node) -> bool:
         """Add `node` if there is room."""
-        operands = self.operands.difference(node.outputs).union(node.inputs)
+        operands = self.operands.difference(node.outputs).union(x for x in node.inputs if x.scalar is None)
         if len(self.links) == MOST_LINKS or len(operands) > MOST_OPERANDS:
             return False
         self.links.append(node)
@@ -67,7 +67,7 @@ def _group(nodes: list[Node], readers: Readers, heads: Mapping[Node, Node]) -> d
         if type(node.op) is Elementwise:
             group = _sole_reader(node, readers, groups)
             if not (group and head in (None, heads.get(group.root)) and group.admit(node)):
-                group = Group(node, links=[node], operands=set(node.inputs))
+                group = Group(node, links=[node], operands={x for x in node.inputs if x.scalar is None})
             groups[node] = group
         elif head and (group := _sole_reader(node, readers, groups)) and heads[group.root] is node:
             group.head, groups[node] = node, group
