@@ -81,8 +81,6 @@ class Definition:
         if not isinstance(given, Desc | tuple):
             value = self.graph.constant(_contents(name, given, dtype))
             return Tensor(name, value, Layout.parse(None, value.ndim), value.shape)
-        if name == "scratchpad":
-            raise ArgumentError('an operand cannot be called "scratchpad"')
         desc = self.inputs[name] = given if isinstance(given, Desc) else Desc(given, FLOAT32 if is_float(dtype) else dtype)
         storage = self.graph.input(name, desc.layout.stored_shape(desc.shape), desc.dtype)
         shape = tuple(self.graph.scope.named(n) if isinstance(n, str) else n for n in desc.shape)
@@ -145,6 +143,8 @@ class Definition:
         return self._laid_out(broadcasting(name, shaped, owner.shape))
 
     def operand(self, name: str, given: Given) -> Value:
+        if name in (self._name, "scratchpad"):
+            raise ArgumentError(f'an operand cannot be called "{name}"')
         tensor = self.tensor(name, given, self.real)
         broadcasting(name, tensor.logical(), self._shape)
         self.in_place.add(name)
