@@ -7,9 +7,10 @@ from graphexec.builder.graph import Graph
 from graphexec.builder.jit import jit
 from graphexec.errors import Error
 from graphexec.ir.value import Value
+from graphexec.loading import load
 from graphexec.model import Model
 from graphexec.ops import functions as _functions
 from graphexec.ops.functions import *  # noqa: F403
 
-__all__ = ["Error", "Graph", "Model", "Value", "arange", "compile", "full", "grad", "jit", "ones", "zeros"]
+__all__ = ["Error", "Graph", "Model", "Value", "arange", "compile", "full", "grad", "jit", "load", "ones", "zeros"]
 __all__ += _functions.__all__
