@@ -8,6 +8,7 @@ class Slot:
     place: int
     desc: Any
     def __init__(self, name: str, place: int, desc: Any, sizes: NDArray[Any]) -> None: ...
+    def logical(self, storage: NDArray[Any]) -> Any: ...
 
 class Call:
     places: dict[str, int]

@@ -12,13 +12,15 @@ cdef class Slot:
     cdef readonly Int place
     cdef readonly object name, desc
     cdef object dtype
-    cdef tuple order  # the axes from outermost to innermost, or None if row-major
+    cdef tuple order, inverse  # the logical axes from outermost to innermost, and the way back; None if row-major
     cdef bint is_blocked
     cdef Int[::1] sizes  # the rank, then each size, or -1 if it varies
 
     def __init__(self, name, place, desc, sizes):
         self.name, self.place, self.desc, self.dtype, self.sizes = name, place, desc, desc.dtype, sizes
-        self.order = None if desc.layout.is_row_major else desc.layout.order
+        if not desc.layout.is_row_major:
+            self.order = desc.layout.order
+            self.inverse = tuple([self.order.index(axis) for axis in range(len(self.order))])
         self.is_blocked = bool(desc.layout.blocks)
 
     cdef object storage(self, value):
@@ -37,6 +39,12 @@ cdef class Slot:
             return None
         return array if (<cnp.ndarray>array).descr is self.dtype and cnp.PyArray_ISCARRAY_RO(array) else None
 
+    cpdef object logical(self, storage):
+        """A new output as the caller sees it: an array of its logical shape, or a memory if the layout has blocks."""
+        if self.is_blocked:
+            return self.desc.around(storage)
+        return storage if self.order is None else storage.transpose(self.inverse)
+
 
 cdef inline bint overlap(a, b):
     cdef char* first = <char*>cnp.PyArray_DATA(a)
@@ -45,7 +53,7 @@ cdef inline bint overlap(a, b):
 
 
 cdef class Call:
-    """A subclass has the slow paths: `call_with_checks`, `runs_in_place` and `logical`."""
+    """A subclass has the slow paths: `call_with_checks` and `runs_in_place`."""
 
     cdef readonly dict places
     cdef readonly tuple input_slots, output_slots
@@ -66,8 +74,7 @@ cdef class Call:
         if scratchpad is None and all([result is None for result in results]):
             results = self.execute(inputs, None, None)
             for index, slot in enumerate(self.output_slots):
-                if slot.order is not None:
-                    results[index] = self.logical(slot, results[index])
+                results[index] = slot.logical(results[index])
         else:
             outputs = stored(self.output_slots, values)
             if outputs is None or not self.are_apart(inputs, outputs, scratchpad):

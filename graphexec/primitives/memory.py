@@ -65,6 +65,16 @@ class Desc:
         pairs = zip(self.shape, shape, strict=False)
         return len(shape) == len(self.shape) and all(isinstance(own, str) or own == given for own, given in pairs)
 
+    def around(self, storage: Array) -> Memory:
+        """The memory that has this storage, which tells any sizes that vary."""
+        desc, memory = self, Memory.__new__(Memory)
+        if str in map(type, self.shape):
+            stored = dict(zip(self.layout.order, storage.shape, strict=False))
+            shape = [stored[axis] if isinstance(length, str) else length for axis, length in enumerate(self.shape)]
+            desc = Desc(shape, self.dtype, self.layout)
+        memory.desc, memory._storage = desc, storage
+        return memory
+
     def __str__(self) -> str:
         shape = f"({', '.join(map(str, self.shape))}{',' * (len(self.shape) == 1)})"
         return f"{self.dtype} of shape {shape}" + ("" if self.layout.is_row_major else f" in layout {self.layout}")
@@ -105,9 +115,10 @@ def as_array(tensor: Any) -> Array:
 class Memory:
     """A tensor in a layout. New memory is zero; `buffer`, if given, is used in place, as it is."""
 
+    _unpacked: Array | None = None  # the copy that stands in for blocked storage while it is mapped
+
     def __init__(self, desc: Desc, buffer: Any = None) -> None:
         self.desc = desc
-        self._unpacked: Array | None = None
         if desc.strides and min(desc.strides) < 0:
             raise ArgumentError(f"strides {desc.strides} step out of the buffer; wrap an array that has them")
         block = np.zeros(desc.nbytes, np.uint8) if buffer is None else as_array(buffer)
@@ -120,10 +131,9 @@ class Memory:
     @classmethod
     def wrap(cls, tensor: Any) -> Memory:
         """An array or a DLPack tensor, with the strides that it has, and without a copy."""
-        array, memory = as_array(tensor), cls.__new__(cls)
-        memory.desc = Desc(array.shape, array.dtype, strides=[stride // array.itemsize for stride in array.strides])
-        memory._storage, memory._unpacked = memory.desc.layout.pack(array), None
-        return memory
+        array = as_array(tensor)
+        desc = Desc(array.shape, array.dtype, strides=[stride // array.itemsize for stride in array.strides])
+        return desc.around(desc.layout.pack(array))
 
     @property
     def storage(self) -> Array:

@@ -18,7 +18,7 @@ from graphexec.model import Model
 from graphexec.primitives import verbose
 from graphexec.primitives.arguments import by_name, check_overlap, is_contiguous, storage_of
 from graphexec.primitives.definition import PREVIOUS, Definition
-from graphexec.primitives.memory import Desc, Memory
+from graphexec.primitives.memory import Desc
 
 
 class Primitive(Call):
@@ -101,7 +101,7 @@ class Primitive(Call):
                         f'"{slot.name}": expected storage of shape {array.shape}, got {written[slot.name].shape}'
                     )
                 written[slot.name][...] = array
-            results.append(given[slot.name] if slot.name in given else self.logical(slot, array))
+            results.append(given[slot.name] if slot.name in given else slot.logical(array))
         return results[0] if len(results) == 1 else tuple(results)
 
     def runs_in_place(self, index: int, inputs: Sequence[Array]) -> bool:
@@ -111,15 +111,6 @@ class Primitive(Call):
             allowed = [place for place, name in enumerate(self._definition.inputs) if name in self._definition.in_place]
             safe = self._overwritable[plan] = {place for place in allowed if can_overwrite(plan.steps, place)}
         return index in safe
-
-    def logical(self, slot: Slot, storage: Array) -> Array | Memory:
-        """A new output as the caller sees it: an array of its logical shape, unless the layout has blocks."""
-        desc, layout = slot.desc, slot.desc.layout
-        if not layout.blocks:
-            return storage.transpose(np.argsort(layout.order))
-        stored = dict(zip(layout.order, storage.shape, strict=False))
-        shape = [stored[axis] if isinstance(length, str) else length for axis, length in enumerate(desc.shape)]
-        return Memory(Desc(shape, desc.dtype, layout), storage)
 
     def _set_aside(self, inputs: list[Array], output: Array, scratchpad: Array | None) -> Array | None:
         """Copy the inputs that `output` would overwrite too early. Returns what is left of the scratchpad."""
