@@ -55,4 +55,4 @@ cdef inline Int word_bytes(const Panels* b) noexcept nogil:
 
 cdef inline Int spare_floats(const Panels* b) noexcept nogil:
     """The room to work on one block as floats."""
-    return round_up(b.block, 6) * PANEL
+    return round_up(b.block, 2) * PANEL

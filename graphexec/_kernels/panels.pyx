@@ -13,13 +13,13 @@ from .simd cimport (
     load_float16, madd, round_to_int, shift_left, shift_right, splat, splat_int, square_root, store,
     store_float16, store_low_halves, subtract32, to_float, vf, vi, zeros,
 )
-from .tile cimport VECTORS
+from .tile cimport CHUNK, VECTORS, paired_chunks
 from .vmath cimport abs, power_of_two_below, with_sign_of
 
 cdef enum:
     FLOAT_BLOCK = 768  # long enough to hide a tile's set-up, and short enough to keep its rounding errors small
     SHORT_BLOCK = 384  # int16's error grows with the square root of this
-    BLOCK_MULTIPLE = 96  # whole vectors, and whole triples of words
+    BLOCK_MULTIPLE = 96  # whole chunks
 
 
 cdef void lay_out(Panels* b, Int longest_block) noexcept nogil:
@@ -35,12 +35,8 @@ cdef void lay_out_weights(Panels* b) noexcept nogil:
     lay_out(b, SHORT_BLOCK if b.storage == INT16 else FLOAT_BLOCK)
 
 
-cdef inline Int stored_words(const Panels* b, Int depth) noexcept nogil:
-    return round_up(words_in(b, depth), 3 if b.scaled else 1)
-
-
 cdef inline Int stored_bytes(const Panels* b, Int depth) noexcept nogil:
-    return stored_words(b, depth) * word_bytes(b) + (HEADER_BYTES if b.scaled else 0)
+    return words_in(b, depth) * word_bytes(b) + (HEADER_BYTES if b.scaled else 0)
 
 
 cdef bint measure(const Panels* b, const float* column, Int depth, vf* scale) noexcept nogil:
@@ -75,25 +71,23 @@ cdef inline vi to_short(vf x) noexcept nogil:
     return round_to_int(choose(is_equal(x, zeros()), x, with_sign_of(larger(abs(x), splat(1)), x)))
 
 
-cdef void quantise_columns(const float* column, Int words, vf shrink, float* target, float* terms) noexcept nogil:
-    cdef vi low, high, products = splat_int(0)
+cdef void quantise_columns(const float* column, Int words, vf shrink, float* target) noexcept nogil:
+    cdef vi low, high
     cdef Int word
     for word in range(words):
         low = to_short(load(column + 2 * word * PANEL) * shrink)
         high = to_short(load(column + (2 * word + 1) * PANEL) * shrink)
         store(target + word * PANEL, from_bits(low & splat_int(0xffff) | shift_left(high, 16)))
-    for word in range(words // 3):
-        low, high = as_bits(load(target + 3 * word * PANEL)), as_bits(load(target + (3 * word + 1) * PANEL))
-        products = dot16(low, high, products)
-    store(terms, from_bits(subtract32(splat_int(0), products)))
 
 
-cdef vf pair_terms(const float* column, Int words, vf shrink) noexcept nogil:
-    cdef vf products = zeros()
-    cdef Int word
-    for word in range(words // 3):
-        products = madd(load(column + 3 * word * PANEL) * shrink, load(column + (3 * word + 1) * PANEL) * shrink, products)
-    return zeros() - products
+cdef inline vf pair_terms(const float* column, Int words, vf shrink, bint shorts) noexcept nogil:
+    cdef vf first, second, products = zeros()
+    cdef Int chunk, word
+    for chunk in range(paired_chunks(words, shorts)):
+        for word in range(chunk * CHUNK, chunk * CHUNK + LANES):
+            first, second = load(column + word * PANEL), load(column + (word + LANES) * PANEL)
+            products = dot16(first, second, products) if shorts else madd(first * shrink, second * shrink, products)
+    return from_bits(subtract32(splat_int(0), as_bits(products))) if shorts else zeros() - products
 
 
 cdef inline vf load_stored(const Panels* b, const char* data, Int element) noexcept nogil:
@@ -120,7 +114,7 @@ cdef bint narrow(const Panels* b, const float* source, Int words, char* target) 
 cdef bint encode_block(const Panels* b, const float* block, Int depth, char* target) noexcept nogil:
     cdef float* header = <float*>target
     cdef float* data = <float*>(target + (HEADER_BYTES if b.scaled else 0))
-    cdef Int j, k, words = stored_words(b, depth)
+    cdef Int j, k, words = words_in(b, depth)
     cdef vf scale, shrink
     for j in range(VECTORS if b.scaled else 0):
         if not measure(b, block + j * LANES, depth, &scale):
@@ -128,9 +122,10 @@ cdef bint encode_block(const Panels* b, const float* block, Int depth, char* tar
         store(header + j * LANES, scale)
         shrink = reciprocal_or_zero(scale)
         if b.storage == INT16:
-            quantise_columns(block + j * LANES, words, shrink, data + j * LANES, header + PANEL + j * LANES)
+            quantise_columns(block + j * LANES, words, shrink, data + j * LANES)
+            store(header + PANEL + j * LANES, pair_terms(data + j * LANES, words, shrink, True))
             continue
-        store(header + PANEL + j * LANES, pair_terms(block + j * LANES, words, shrink))
+        store(header + PANEL + j * LANES, pair_terms(block + j * LANES, words, shrink, False))
         for k in range(words if b.storage == FLOAT32 else 0):
             store(data + k * PANEL + j * LANES, load(block + k * PANEL + j * LANES) * shrink)
     return b.storage == FLOAT32 or b.storage == INT16 or narrow(b, block, words, <char*>data)
@@ -162,7 +157,7 @@ cdef bint pack_panel(
             memset(floats.data, 0, depth * PANEL * 4)
         copy_matrix(&floats, &original, depth, columns, 4)
         if not as_is:
-            memset(spare + depth * PANEL, 0, (round_up(depth, 6) - depth) * PANEL * 4)
+            memset(spare + depth * PANEL, 0, depth % 2 * PANEL * 4)
             scale_by_balance(b, block, spare, True)
             if not encode_block(b, spare, depth, target):
                 return False
@@ -198,7 +193,7 @@ cdef void widen_scaled_block(const Panels* b, const char* packed, Int block, flo
     cdef Int word, j, at
     for j in range(VECTORS):
         shrink[j] = reciprocal_or_zero(load(<const float*>packed + j * LANES))
-    for word in range(stored_words(b, block_depth(b, block))):
+    for word in range(words_in(b, block_depth(b, block))):
         for j in range(VECTORS):
             at = word * PANEL + j * LANES
             store(target + at, load_stored(&format, packed + HEADER_BYTES, at) * shrink[j])

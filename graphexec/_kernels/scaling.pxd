@@ -1,6 +1,7 @@
 from .kernel cimport Int, round_up
 from .panels cimport Panels
 from .simd cimport LANES
+from .tile cimport CHUNK
 
 
 cdef struct Rows:  # of A, as the tile reads them
@@ -22,8 +23,8 @@ cdef inline Rows plain_rows(const Panels* b, const float* data, Int count, Int s
 
 
 cdef inline Int scaled_stride(const Panels* b) noexcept nogil:
-    """An odd number of vectors, so that a tile's rows fall in different cache sets, with room for padding."""
-    return round_up(b.block + 4, LANES) | LANES
+    """A tile has this room for each row, whether they are scaled and take turns or were left plain."""
+    return round_up(b.block, CHUNK)
 
 
 cdef inline Int scaled_floats(const Panels* b, Int capacity) noexcept nogil:

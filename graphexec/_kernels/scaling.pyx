@@ -3,26 +3,20 @@
 Where that would cost accuracy, or a row holds Inf or NaN, the rows of its tile are left plain, and are multiplied
 directly.
 """
-from libc.stdint cimport int32_t
-
 from .kernel cimport ceil_div
-from .panels cimport INT16, SHORT_NORM, SHORT_PEAK, block_depth, words_in
+from .panels cimport INT16, SHORT_NORM, SHORT_PEAK, block_depth
 from .simd cimport (
-    any_lane, as_bits, choose, dot16, from_bits, is_at_most, is_equal, is_less, lane_maxima,
-    lane_sums, lane_totals, larger, load, load_upto, madd, pack_shorts, round_to_int, splat, splat_int, square_root, store,
-    subtract32, vf, vi, zeros,
+    any_lane, choose, copy_floats, dot16, from_bits, is_at_most, is_equal, is_less, lane_maxima, lane_sums,
+    lane_totals, larger, larger_magnitude, load_upto, madd, pack_shorts, round_to_int, splat, splat_int, square_root, store,
+    subtract32, vf, zeros,
 )
-from .tile cimport SCALED_ROWS
-from .vmath cimport abs, power_of_two_below
+from .tile cimport SCALED_ROWS, paired_chunks
+from .vmath cimport power_of_two_below
 
 cdef enum:
     # The pair trick's error goes with |a| |b|, and a plain sum's with |a * b|. A row that is large only where B
     # is small has the two far apart. This bounds the square of their ratio.
     WORST_IMBALANCE = 64
-
-cdef int32_t FIRST_OF_THREE[LANES + 2]
-for _lane in range(LANES + 2):
-    FIRST_OF_THREE[_lane] = -(_lane % 3 == 0)
 
 
 cdef struct Group:  # up to LANES rows of one block
@@ -42,125 +36,114 @@ cdef Rows scaled_rows(const Panels* b, float* memory, Int capacity) noexcept nog
     return Rows(memory + 2 * entries, 0, stride, capacity * stride, memory, memory + entries, capacity)
 
 
-cdef inline vf element(const Group* g, Int row, Int k, bint balanced) noexcept nogil:
-    cdef vf x = load_upto(g.source + row * g.source_stride + k, g.depth - k)
-    return x * load_upto(g.balance + k, g.depth - k) if balanced else x
+cdef inline vf element(const Group* g, const float* row, Int k, Int count, bint balanced) noexcept nogil:
+    return load_upto(row + k, count) * load_upto(g.balance + k, count) if balanced else load_upto(row + k, count)
 
 
-cdef inline vf reduce_rows(const Group* g, bint balanced, bint peaks) noexcept nogil:
-    """Each row's sum of squares, or its largest magnitude. All rows advance together, to hide the latency."""
-    cdef vf totals[LANES]
-    cdef vf x, factor = splat(1)
-    cdef const float* column
-    cdef Int row, k = 0, left
-    for row in range(LANES):
-        totals[row] = zeros()
-    while k < g.depth:
-        column, left = g.source + k, g.depth - k
-        if balanced:
-            factor = load_upto(g.balance + k, left)
-        for row in range(LANES):
-            x = load_upto(column, left) * factor
-            totals[row] = larger(totals[row], abs(x)) if peaks else madd(x, x, totals[row])
-            column += g.source_stride if row + 1 < g.count else 0
-        k += LANES
-    return lane_maxima(totals) if peaks else lane_sums(totals)
+cdef inline vf measure(const Group* g, bint balanced, vf* peaks) noexcept nogil:
+    """Each row's sum of squares and, if asked, its largest magnitude."""
+    cdef vf squares[LANES]
+    cdef vf largest[LANES]
+    cdef vf x, y, even, odd, peak
+    cdef const float* source
+    cdef Int row, k
+    for row in range(g.count):
+        source, k = g.source + row * g.source_stride, 0
+        even = odd = peak = zeros()
+        while k + 2 * LANES <= g.depth:
+            x, y = element(g, source, k, LANES, balanced), element(g, source, k + LANES, LANES, balanced)
+            even, odd, peak = madd(x, x, even), madd(y, y, odd), larger(peak, larger_magnitude(x, y))
+            k += 2 * LANES
+        while k < g.depth:
+            x = element(g, source, k, g.depth - k, balanced)
+            even, peak = madd(x, x, even), larger_magnitude(peak, x)
+            k += LANES
+        squares[row], largest[row] = even + odd, peak
+    for row in range(g.count, LANES):
+        squares[row] = largest[row] = splat(1)
+    if peaks:
+        peaks[0] = lane_maxima(largest)
+    return lane_sums(squares)
 
 
-cdef inline vf plain_if_out_of_range(const Group* g, vf squares, vf scales) noexcept nogil:
-    """A row's squares must neither overflow nor vanish, unless the row is all zeros."""
+cdef inline vf choose_scales(const Group* g, bint shorts, bint balanced) noexcept nogil:
+    """What to divide each row by, or -1. Its squares must neither overflow nor vanish, unless it is all zeros."""
+    cdef vf peaks, scales, squares = measure(g, balanced, &peaks if shorts else NULL)
+    if shorts:
+        scales = larger(square_root(squares) * splat(1.0 / SHORT_NORM), peaks * splat(1.0 / SHORT_PEAK))
+    else:
+        scales = power_of_two_below(square_root(squares))
+        if g.balance:
+            scales = choose(is_at_most(squares, measure(g, True, NULL) * splat(WORST_IMBALANCE)), scales, splat(-1))
     scales = choose(is_less(squares, splat(1e30)), scales, splat(-1))
     if any_lane(is_less(squares, splat(1e-28))):
-        scales = choose(is_less(squares, splat(1e-28)), splat(-1), scales)
-        scales = choose(is_equal(reduce_rows(g, False, True) + squares, zeros()), zeros(), scales)
+        measure(g, False, &peaks)
+        scales = choose(is_less(squares, splat(1e-28)), choose(is_equal(peaks, zeros()), zeros(), splat(-1)), scales)
     return scales
 
 
-cdef inline vf float_scales(const Group* g) noexcept nogil:
-    cdef vf squares = reduce_rows(g, False, False), scales = power_of_two_below(square_root(squares))
-    if g.balance:
-        scales = choose(is_at_most(squares, reduce_rows(g, True, False) * splat(WORST_IMBALANCE)), scales, splat(-1))
-    return plain_if_out_of_range(g, squares, scales)
-
-
-cdef inline vf short_scales(const Group* g, bint balanced) noexcept nogil:
-    cdef vf squares = reduce_rows(g, balanced, False), peaks = reduce_rows(g, balanced, True)
-    cdef vf scales = larger(square_root(squares) * splat(1.0 / SHORT_NORM), peaks * splat(1.0 / SHORT_PEAK))
-    return plain_if_out_of_range(g, squares, scales)
-
-
-cdef inline void write_floats(const Group* g, Int row, vf factor) noexcept nogil:
-    cdef float* target = g.target + row * g.stride
-    cdef Int k = 0
-    while k < g.depth:
-        store(target + k, element(g, row, k, False) * factor)
-        k += LANES
-    if k < g.depth + 3:
-        store(target + k, zeros())
-
-
-cdef inline void write_shorts(const Group* g, Int row, vf factor, bint balanced) noexcept nogil:
-    cdef float* target = g.target + row * g.stride
-    cdef vf low, high
-    cdef Int k = 0
-    while k < g.depth:
-        low = element(g, row, k, balanced)
-        high = element(g, row, k + LANES, balanced) if k + LANES < g.depth else zeros()
-        store(target + k // 2, from_bits(pack_shorts(round_to_int(low * factor), round_to_int(high * factor))))
-        k += 2 * LANES
-    if k < g.depth + 6:
-        store(target + k // 2, zeros())
-
-
-cdef inline vf pair_terms(const Group* g, Int words, bint shorts) noexcept nogil:
-    """For each row, minus the sum of the products of the first two words of every three."""
-    cdef vf totals[LANES]
-    cdef vi first, second, mask
-    cdef const float* column
-    cdef Int row, i
-    for row in range(LANES):
-        totals[row] = zeros()
-    for i in range(ceil_div(words, LANES)):
-        column, mask = g.target + i * LANES, as_bits(load(<float*>FIRST_OF_THREE + i * LANES % 3))
-        if (i + 1) * LANES > words:
-            mask = as_bits(load_upto(<float*>FIRST_OF_THREE + i * LANES % 3, words - i * LANES))
-        for row in range(LANES):
-            first, second = as_bits(load(column)), as_bits(load(column + 1)) & mask
-            if shorts:
-                totals[row] = from_bits(dot16(first, second, as_bits(totals[row])))
-            else:
-                totals[row] = madd(from_bits(first), from_bits(second), totals[row])
-            column += g.stride if row + 1 < g.count else 0
+cdef inline vf scaled_words(
+    const Group* g, const float* row, Int k, Int count, vf factor, bint shorts, bint balanced
+) noexcept nogil:
+    """A vector of words, from the `count` elements that remain at `k`."""
+    cdef vf low = element(g, row, k, count, balanced) * factor, high = zeros()
     if not shorts:
-        return zeros() - lane_sums(totals)
-    return from_bits(subtract32(splat_int(0), lane_totals(totals)))
+        return low
+    if count > LANES:
+        high = element(g, row, k + LANES, count - LANES, balanced) * factor
+    return from_bits(pack_shorts(round_to_int(low), round_to_int(high)))
 
 
-cdef inline bint has_plain_row(const float* scales, Int count) noexcept nogil:
-    return any_lane(is_less(load_upto(scales, count), zeros()))
+cdef inline vf write_row(const Group* g, Int row, vf factor, bint shorts, bint balanced) noexcept nogil:
+    """Returns the products of its pairs."""
+    cdef const float* source = g.source + row * g.source_stride
+    cdef float* target = g.target + (row - row % SCALED_ROWS) * g.stride + row % SCALED_ROWS * CHUNK
+    cdef Int i, k = 0, span = 2 * LANES if shorts else LANES
+    cdef vf words[3]
+    cdef vf products = zeros()
+    while k + 3 * span <= g.depth:
+        for i in range(3):
+            words[i] = scaled_words(g, source, k + i * span, span, factor, shorts, balanced)
+            store(target + i * LANES, words[i])
+        products = dot16(words[0], words[1], products) if shorts else madd(words[0], words[1], products)
+        k, target = k + 3 * span, target + SCALED_ROWS * CHUNK
+    for i in range(3):
+        if k + i * span < g.depth:
+            words[i] = scaled_words(g, source, k + i * span, g.depth - k - i * span, factor, shorts, balanced)
+            store(target + i * LANES, words[i])
+        else:
+            words[i] = zeros()
+    if shorts and paired_chunks(ceil_div(g.depth - k, 2), True):
+        products = dot16(words[0], words[1], products)
+    return products
 
 
-cdef inline void scale_group(Group group, const Panels* b, float* scales, float* terms, bint shorts, bint balanced) noexcept nogil:
+cdef inline void scale_group(Group group, float* scales, float* terms, bint shorts, bint balanced) noexcept nogil:
     cdef const Group* g = &group
     cdef float factors[LANES]
-    cdef vf scale = short_scales(g, balanced) if shorts else float_scales(g)
-    cdef Int row, tile
+    cdef vf products[LANES]
+    cdef vf scale = choose_scales(g, shorts, balanced)
+    cdef Int row
     store(scales, scale)
     store(factors, choose(is_less(zeros(), scale), splat(1) / scale, zeros()))
-    if any_lane(is_less(scale, zeros())):
-        for row in range(g.count):
-            tile = row - row % SCALED_ROWS
-            if has_plain_row(scales + tile, min(g.count - tile, <Int>SCALED_ROWS)):
-                scales[row] = -1
     for row in range(g.count):
-        if scales[row] < 0:
-            write_floats(g, row, splat(1))
-        elif shorts:
-            write_shorts(g, row, splat(factors[row]), balanced)
-        else:
-            write_floats(g, row, splat(factors[row]))
-    if b.paired:
-        store(terms, pair_terms(g, words_in(b, g.depth), shorts))
+        products[row] = write_row(g, row, splat(factors[row]), shorts, balanced)
+    for row in range(g.count, LANES):
+        products[row] = zeros()
+    store(terms, from_bits(subtract32(splat_int(0), lane_totals(products))) if shorts else zeros() - lane_sums(products))
+    if any_lane(is_less(scale, zeros())):
+        leave_plain(g, scales)
+
+
+cdef void leave_plain(const Group* g, float* scales) noexcept nogil:
+    """Write again, as they were, the tiles that have a row with no scale."""
+    cdef Int tile, row, first, count
+    for tile in range(ceil_div(g.count, SCALED_ROWS)):
+        first, count = tile * SCALED_ROWS, min(g.count - tile * SCALED_ROWS, <Int>SCALED_ROWS)
+        if any_lane(is_less(load_upto(scales + first, count), zeros())):
+            for row in range(first, first + count):
+                scales[row] = -1
+                copy_floats(g.target + row * g.stride, g.source + row * g.source_stride, g.depth)
 
 
 cdef void scale_rows(const Rows* rows, const Panels* b, Int first, Int count, const float* source, Int stride) noexcept nogil:
@@ -178,8 +161,8 @@ cdef void scale_rows(const Rows* rows, const Panels* b, Int first, Int count, co
             if b.balance:
                 g.balance = b.balance + block * b.block
             if b.storage != INT16:
-                scale_group(g, b, rows.scales + entry, rows.terms + entry, False, False)
+                scale_group(g, rows.scales + entry, rows.terms + entry, False, False)
             elif b.balance:
-                scale_group(g, b, rows.scales + entry, rows.terms + entry, True, True)
+                scale_group(g, rows.scales + entry, rows.terms + entry, True, True)
             else:
-                scale_group(g, b, rows.scales + entry, rows.terms + entry, True, False)
+                scale_group(g, rows.scales + entry, rows.terms + entry, True, False)

@@ -20,11 +20,15 @@ cdef extern from "simd.h" nogil:
     vf splat(float)
     vi splat_int(int32_t)
     vf in_register(vf)  # keeps the compiler from loading a value again for each use
+    const void* opaque(const void*)  # as the end of a loop, keeps it from unrolling
     void prefetch(const void*)  # into L2
+    void prefetch_near(const void*)  # into L1
 
     vf madd(vf a, vf b, vf c)  # a * b + c
+    vf accumulate(vf a, vf b, vf c)  # the same, where c is a running sum that should keep its register
     vf larger(vf a, vf b)  # NaN if b is; unspecified if only a is
     vf smaller(vf a, vf b)
+    vf larger_magnitude(vf a, vf b)  # of |a| and |b|; unspecified with NaN
     vf square_root(vf)
     vf round_even(vf)
     vf round_down(vf)
@@ -55,7 +59,8 @@ cdef extern from "simd.h" nogil:
     vi add32(vi, vi)
     vi subtract32(vi, vi)
     vi add16(vi, vi)
-    vi dot16(vi a, vi b, vi c)  # c + the two products of each lane's int16 halves, modulo 2**32
+    # c + the two products of each lane's int16 halves, modulo 2**32. The bits travel as vf, as the tile's sums do.
+    vf dot16(vf a, vf b, vf c)
     vi pack_shorts(vi a, vi b)  # a's lanes then b's, as int16; they must fit
 
     vi load_halves(const uint16_t*)  # widened with zeros

@@ -1,6 +1,7 @@
 from libc.stdint cimport int32_t
 
 from .kernel cimport Int
+from .simd cimport LANES
 
 cdef extern from "simd.h":
     enum:
@@ -8,6 +9,8 @@ cdef extern from "simd.h":
         PANEL  # its columns
         PLAIN_ROWS  # its height, which is all that the registers allow
         SCALED_ROWS  # its height on scaled rows; this divides LANES
+        REGISTERS
+        CHUNK  # three vectors of words
 
 
 cdef enum Arithmetic:
@@ -20,7 +23,7 @@ cdef enum Arithmetic:
 
 
 cdef struct Tile:
-    # A word is a float, or two int16. A's rows are `words` long; a paired tile reads on to a multiple of three.
+    # A word is a float, or two int16. Scaled rows of A take turns, a CHUNK of words each, and have no stride.
     const float* a
     Int a_stride
     const char* b
@@ -47,3 +50,8 @@ cdef struct Tile:
 
 
 cdef void run_tile(const Tile* tile, Arithmetic arithmetic, Int rows) noexcept nogil
+
+
+cdef inline Int paired_chunks(Int words, bint shorts) noexcept nogil:
+    """The chunks whose first two vectors are paired. With integers the trick pays even without a third."""
+    return (words + LANES * shorts) // CHUNK

@@ -1,6 +1,6 @@
 """The GEMM tile: broadcast 32 bits of A, load vectors of B, accumulate in registers. It owns its ragged edge.
 
-A paired tile uses Winograd's inner-product identity on two words of every three:
+A paired tile uses Winograd's inner-product identity on the first two vectors of each chunk of words:
 
     a0*b0 + a1*b1 = (a0 + b1) * (a1 + b0) - a0*a1 - b0*b1
 
@@ -9,10 +9,14 @@ worth up to 1.5x on CPUs whose adders have pipes of their own. In integers it is
 """
 from libc.stdint cimport uint16_t
 
+from .kernel cimport CACHE_LINE, ceil_div
 from .simd cimport (
-    LANES, add16, add32, as_bits, dot16, from_bits, in_register, larger, load, load_bfloat16, load_float16, load_upto,
-    madd, prefetch, smaller, splat, store_upto, to_float, vf, zeros,
+    accumulate, add16, add32, as_bits, dot16, from_bits, in_register, larger, load, load_bfloat16, load_float16,
+    load_upto, opaque, prefetch, prefetch_near, smaller, splat, store_upto, to_float, vf, zeros,
 )
+
+cdef enum:
+    WORD_BYTES = 4 * PANEL  # of B
 
 ctypedef vf Sums[PLAIN_ROWS][VECTORS]
 
@@ -22,7 +26,7 @@ cdef inline bint is_integer(Arithmetic arithmetic) noexcept nogil:
 
 
 cdef inline vf multiply_add(Arithmetic arithmetic, vf a, vf b, vf c) noexcept nogil:
-    return from_bits(dot16(as_bits(a), as_bits(b), as_bits(c))) if is_integer(arithmetic) else madd(a, b, c)
+    return dot16(a, b, c) if is_integer(arithmetic) else accumulate(a, b, c)
 
 
 cdef inline vf add(Arithmetic arithmetic, vf a, vf b) noexcept nogil:
@@ -46,7 +50,7 @@ cdef inline void add_word(
     for j in range(vectors):
         columns[j] = load_b(arithmetic, b, j)
     for i in range(rows):
-        row = in_register(splat(a[i * a_stride]))
+        row = splat(a[i * a_stride])
         for j in range(vectors):
             sums[first + i][j] = multiply_add(arithmetic, row, columns[j], sums[first + i][j])
 
@@ -55,7 +59,7 @@ cdef inline void accumulate_directly(Sums sums, const Tile* t, Arithmetic arithm
     # A low tile has too few sums to hide their latency, so successive words go to different sets of them.
     cdef int i, j, way, ways = min(PLAIN_ROWS // rows, 4)
     cdef Int _, a_stride = t.a_stride, ahead_stride = t.ahead_stride
-    cdef Int b_stride = t.b_stride if arithmetic == FLOATS else PANEL * (4 if arithmetic == SHORTS else 2)
+    cdef Int b_stride = t.b_stride if arithmetic == FLOATS else 2 * PANEL
     cdef const float* a = t.a
     cdef const char* b = t.b
     cdef const char* ahead = t.ahead
@@ -73,38 +77,78 @@ cdef inline void accumulate_directly(Sums sums, const Tile* t, Arithmetic arithm
     for way in range(1, ways):
         for i in range(rows):
             for j in range(vectors):
-                sums[i][j] = add_sums(arithmetic, sums[i][j], sums[way * rows + i][j])
+                sums[i][j] = sums[i][j] + sums[way * rows + i][j]
 
 
-cdef inline vf add_sums(Arithmetic arithmetic, vf a, vf b) noexcept nogil:
-    return from_bits(add32(as_bits(a), as_bits(b))) if is_integer(arithmetic) else a + b
-
-
-cdef inline void accumulate_in_pairs(Sums sums, const Tile* t, Arithmetic arithmetic, int rows, int vectors) noexcept nogil:
+cdef inline void add_pair(
+    Sums sums, Arithmetic arithmetic, int rows, int vectors, const float* a, const char* b, bint and_third
+) noexcept nogil:
+    """The third word's multiply-adds go between the pair's, on other rows, to keep both kinds of pipe fed."""
     cdef vf b0[VECTORS]
     cdef vf b1[VECTORS]
-    cdef vf a0, a1
+    cdef vf b2[VECTORS]
+    cdef vf a0, a1, left, right
+    cdef bint interleaves = and_third and (rows + 3) * vectors + 5 <= REGISTERS
+    cdef int i, j, other
+    for j in range(vectors):
+        b0[j], b1[j] = load_b(arithmetic, b, j), load_b(arithmetic, b + LANES * WORD_BYTES, j)
+        if interleaves:
+            b2[j] = load_b(arithmetic, b + 2 * LANES * WORD_BYTES, j)
+    for i in range(rows):
+        a0, a1, other = splat(a[i * CHUNK]), splat(a[i * CHUNK + LANES]), (i + rows // 2) % rows
+        for j in range(vectors):
+            left, right = add(arithmetic, a0, b1[j]), add(arithmetic, a1, b0[j])
+            if interleaves:
+                sums[other][j] = multiply_add(arithmetic, splat(a[other * CHUNK + 2 * LANES]), b2[j], sums[other][j])
+            sums[i][j] = multiply_add(arithmetic, left, right, sums[i][j])
+    if and_third and not interleaves:
+        add_word(sums, arithmetic, rows, vectors, a + 2 * LANES, CHUNK, b + 2 * LANES * WORD_BYTES, 0)
+
+
+cdef inline void accumulate_scaled(Sums sums, const Tile* t, Arithmetic arithmetic, int rows, int vectors) noexcept nogil:
     cdef int i, j
-    cdef Int a_stride = t.a_stride, ahead_stride = t.ahead_stride
+    cdef Int words = t.words, step = t.ahead_stride
     cdef const float* a = t.a
-    cdef const float* end = a + t.words
+    cdef const float* end
+    cdef const float* following
     cdef const char* b = t.b
     cdef const char* ahead = t.ahead
+    cdef vf row, column
     for i in range(rows):
         for j in range(vectors):
-            sums[i][j] = add_sums(arithmetic, splat(t.a_terms[i]), load(t.b_scales + PANEL + j * LANES))
-    while a < end:
-        for i in range(3):
+            sums[i][j] = zeros()
+            if arithmetic != SHORTS:
+                row, column = splat(t.a_terms[i]), load(t.b_scales + PANEL + j * LANES)
+                sums[i][j] = row + column if arithmetic == PAIRED_FLOATS else from_bits(add32(as_bits(row), as_bits(column)))
+    while arithmetic != SHORTS and words >= CHUNK:
+        end = <const float*>opaque(a + LANES)
+        # A chunk's first step touches all its cache lines at once, too fast for the hardware's prefetcher.
+        following = a + SCALED_ROWS * CHUNK if words > CHUNK else t.a + SCALED_ROWS * t.a_stride
+        while a < end:
             prefetch(ahead)
-            ahead += ahead_stride
-        for j in range(vectors):
-            b0[j], b1[j] = load_b(arithmetic, b, j), load_b(arithmetic, b + 4 * PANEL, j)
-        for i in range(rows):
-            a0, a1 = in_register(splat(a[i * a_stride])), in_register(splat(a[i * a_stride + 1]))
-            for j in range(vectors):
-                sums[i][j] = multiply_add(arithmetic, add(arithmetic, a0, b1[j]), add(arithmetic, a1, b0[j]), sums[i][j])
-        add_word(sums, arithmetic, rows, vectors, a + 2, a_stride, b + 8 * PANEL, 0)
-        a, b = a + 3, b + 12 * PANEL
+            if 3 * step > CACHE_LINE:
+                prefetch(ahead + step)
+                prefetch(ahead + 2 * step)
+            for i in range(ceil_div(3 * SCALED_ROWS, 16)):
+                prefetch_near(following + 12 * i)
+            add_pair(sums, arithmetic, rows, vectors, a, b, True)
+            a, b, ahead, following = a + 1, b + WORD_BYTES, ahead + 3 * step, following + 3 * SCALED_ROWS
+        a, b, words = a + SCALED_ROWS * CHUNK - LANES, b + 2 * LANES * WORD_BYTES, words - CHUNK
+    if arithmetic == PAIRED_SHORTS and words >= 2 * LANES:
+        end = <const float*>opaque(a + LANES)
+        while a < end:
+            for i in range(2):
+                prefetch(ahead + i * step)
+            add_pair(sums, arithmetic, rows, vectors, a, b, False)
+            a, b, ahead = a + 1, b + WORD_BYTES, ahead + 2 * step
+        a, b, words = a + LANES, b + LANES * WORD_BYTES, words - 2 * LANES
+    while words > 0:
+        end = a + min(words, <Int>CHUNK)
+        while a < end:
+            prefetch(ahead)
+            add_word(sums, arithmetic, rows, vectors, a, CHUNK, b, 0)
+            a, b, ahead = a + 1, b + WORD_BYTES, ahead + step
+        a, words = a + (SCALED_ROWS - 1) * CHUNK, words - CHUNK
 
 
 cdef inline void finish(Sums sums, const Tile* t, Arithmetic arithmetic, int rows, int vectors) noexcept nogil:
@@ -152,8 +196,8 @@ cdef inline void fixed_tile(const Tile* t, Arithmetic arithmetic, int rows, int 
     cdef Sums sums
     if rows > (PLAIN_ROWS if arithmetic < PAIRED_FLOATS else SCALED_ROWS):
         return
-    if arithmetic == PAIRED_FLOATS or arithmetic == PAIRED_SHORTS:
-        accumulate_in_pairs(sums, t, arithmetic, rows, vectors)
+    if arithmetic >= PAIRED_FLOATS:
+        accumulate_scaled(sums, t, arithmetic, rows, vectors)
     else:
         accumulate_directly(sums, t, arithmetic, rows, vectors)
     finish(sums, t, arithmetic, rows, vectors)
@@ -189,16 +233,33 @@ cdef inline void tile_of_arithmetic(const Tile* t, Arithmetic arithmetic, Int ro
         tile_of_height(t, arithmetic, 1)
 
 
+cdef void floats_tile(const Tile* t, Int rows) noexcept nogil:
+    tile_of_arithmetic(t, FLOATS, rows)
+
+
+cdef void bfloats_tile(const Tile* t, Int rows) noexcept nogil:
+    tile_of_arithmetic(t, BFLOATS, rows)
+
+
+cdef void halves_tile(const Tile* t, Int rows) noexcept nogil:
+    tile_of_arithmetic(t, HALVES, rows)
+
+
+cdef void paired_floats_tile(const Tile* t, Int rows) noexcept nogil:
+    tile_of_arithmetic(t, PAIRED_FLOATS, rows)
+
+
+cdef void shorts_tile(const Tile* t, Int rows) noexcept nogil:
+    tile_of_arithmetic(t, SHORTS, rows)
+
+
+cdef void paired_shorts_tile(const Tile* t, Int rows) noexcept nogil:
+    tile_of_arithmetic(t, PAIRED_SHORTS, rows)
+
+
+ctypedef void (*TileFunction)(const Tile*, Int) noexcept nogil
+cdef TileFunction[6] TILES = [floats_tile, bfloats_tile, halves_tile, paired_floats_tile, shorts_tile, paired_shorts_tile]
+
+
 cdef void run_tile(const Tile* tile, Arithmetic arithmetic, Int rows) noexcept nogil:
-    if arithmetic == FLOATS:
-        tile_of_arithmetic(tile, FLOATS, rows)
-    elif arithmetic == BFLOATS:
-        tile_of_arithmetic(tile, BFLOATS, rows)
-    elif arithmetic == HALVES:
-        tile_of_arithmetic(tile, HALVES, rows)
-    elif arithmetic == PAIRED_FLOATS:
-        tile_of_arithmetic(tile, PAIRED_FLOATS, rows)
-    elif arithmetic == SHORTS:
-        tile_of_arithmetic(tile, SHORTS, rows)
-    else:
-        tile_of_arithmetic(tile, PAIRED_SHORTS, rows)
+    TILES[<int>arithmetic](tile, rows)

@@ -1,6 +1,6 @@
 /* AVX2 with FMA and F16C; AVX-VNNI where the build enables it. */
 #include <immintrin.h>
-enum { LANES = 8, VECTORS = 2, PLAIN_ROWS = 6, SCALED_ROWS = 4 };
+enum { LANES = 8, REGISTERS = 16, VECTORS = 2, PLAIN_ROWS = 6, SCALED_ROWS = 4 };
 typedef float vf __attribute__((vector_size(32)));
 typedef int32_t vi __attribute__((vector_size(32)));
 typedef vf vmask;
@@ -13,8 +13,10 @@ OP void store_first(float *p, vf x, int64_t n) { _mm256_maskstore_ps(p, (__m256i
 OP vf in_register(vf x) { __asm__("" : "+x"(x)); return x; }
 
 OP vf madd(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
+OP vf accumulate(vf a, vf b, vf c) { __asm__("vfmadd231ps %2,%1,%0" : "+x"(c) : "x"(a), "x"(b)); return c; }
 OP vf larger(vf a, vf b) { return _mm256_max_ps(a, b); }
 OP vf smaller(vf a, vf b) { return _mm256_min_ps(a, b); }
+OP vf larger_magnitude(vf a, vf b) { return larger((vf)((vi)a & INT32_MAX), (vf)((vi)b & INT32_MAX)); }
 OP vf square_root(vf x) { return _mm256_sqrt_ps(x); }
 OP vf round_even(vf x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
 OP vf round_down(vf x) { return _mm256_floor_ps(x); }
@@ -50,7 +52,7 @@ OP void store_float16(uint16_t *p, vf x) { _mm_storeu_si128((__m128i *)p, _mm256
 OP vi pack_shorts(vi a, vi b) { return (vi)_mm256_permute4x64_epi64(_mm256_packs_epi32((__m256i)a, (__m256i)b), 0xd8); }
 
 #ifdef __AVXVNNI__
-OP vi dot16(vi a, vi b, vi c) { __asm__("%{vex%} vpdpwssd %2,%1,%0" : "+x"(c) : "x"(a), "x"(b)); return c; }
+OP vf dot16(vf a, vf b, vf c) { __asm__("%{vex%} vpdpwssd %2,%1,%0" : "+x"(c) : "x"(a), "x"(b)); return c; }
 #else
-OP vi dot16(vi a, vi b, vi c) { return (vi)_mm256_add_epi32((__m256i)c, _mm256_madd_epi16((__m256i)a, (__m256i)b)); }
+OP vf dot16(vf a, vf b, vf c) { return (vf)_mm256_add_epi32((__m256i)c, _mm256_madd_epi16((__m256i)a, (__m256i)b)); }
 #endif

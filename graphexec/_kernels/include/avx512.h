@@ -1,6 +1,6 @@
 /* AVX-512 F, BW, DQ and VL; VNNI where the build enables it. */
 #include <immintrin.h>
-enum { LANES = 16, VECTORS = 2, PLAIN_ROWS = 8, SCALED_ROWS = 8 };
+enum { LANES = 16, REGISTERS = 32, VECTORS = 2, PLAIN_ROWS = 8, SCALED_ROWS = 8 };
 typedef float vf __attribute__((vector_size(64)));
 typedef int32_t vi __attribute__((vector_size(64)));
 typedef __mmask16 vmask;
@@ -13,8 +13,11 @@ OP vi splat_int(int32_t x) { return (vi)_mm512_set1_epi32(x); }
 OP vf in_register(vf x) { __asm__("" : "+v"(x)); return x; }
 
 OP vf madd(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
+/* madd, tied to its accumulator: left to choose, GCC shuffles a tile's registers and spills them. */
+OP vf accumulate(vf a, vf b, vf c) { __asm__("vfmadd231ps %2,%1,%0" : "+v"(c) : "v"(a), "v"(b)); return c; }
 OP vf larger(vf a, vf b) { return _mm512_max_ps(a, b); }
 OP vf smaller(vf a, vf b) { return _mm512_min_ps(a, b); }
+OP vf larger_magnitude(vf a, vf b) { return _mm512_range_ps(a, b, 11); }
 OP vf square_root(vf x) { return _mm512_sqrt_ps(x); }
 OP vf round_even(vf x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
 OP vf round_down(vf x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC); }
@@ -47,7 +50,7 @@ OP vi pack_shorts(vi a, vi b) {
 
 #ifdef __AVX512VNNI__
 /* Through the intrinsic, GCC 12 copies the accumulators and the tile is 7% slower. */
-OP vi dot16(vi a, vi b, vi c) { __asm__("vpdpwssd %2,%1,%0" : "+v"(c) : "v"(a), "v"(b)); return c; }
+OP vf dot16(vf a, vf b, vf c) { __asm__("vpdpwssd %2,%1,%0" : "+v"(c) : "v"(a), "v"(b)); return c; }
 #else
-OP vi dot16(vi a, vi b, vi c) { return (vi)_mm512_add_epi32((__m512i)c, _mm512_madd_epi16((__m512i)a, (__m512i)b)); }
+OP vf dot16(vf a, vf b, vf c) { return (vf)_mm512_add_epi32((__m512i)c, _mm512_madd_epi16((__m512i)a, (__m512i)b)); }
 #endif

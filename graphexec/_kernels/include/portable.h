@@ -1,6 +1,6 @@
 /* Four lanes in the compiler's own vector types, for any CPU. */
 #include <math.h>
-enum { LANES = 4, VECTORS = 2, PLAIN_ROWS = 4, SCALED_ROWS = 4 };
+enum { LANES = 4, REGISTERS = 16, VECTORS = 2, PLAIN_ROWS = 4, SCALED_ROWS = 4 };
 typedef float vf __attribute__((vector_size(16)));
 typedef int32_t vi __attribute__((vector_size(16)));
 typedef uint32_t vu __attribute__((vector_size(16)));
@@ -22,8 +22,10 @@ OP vf choose(vmask m, vf a, vf b) { return (vf)((m & (vi)a) | (~m & (vi)b)); }
 OP int lane_bits(vmask m) { return (m[0] & 1) | (m[1] & 2) | (m[2] & 4) | (m[3] & 8); }
 
 OP vf madd(vf a, vf b, vf c) { return a * b + c; }
+OP vf accumulate(vf a, vf b, vf c) { return a * b + c; }
 OP vf larger(vf a, vf b) { return choose(a > b, a, b); }
 OP vf smaller(vf a, vf b) { return choose(a < b, a, b); }
+OP vf larger_magnitude(vf a, vf b) { return larger((vf)((vi)a & INT32_MAX), (vf)((vi)b & INT32_MAX)); }
 OP vf square_root(vf x) { return EACH_LANE(sqrtf, x); }
 OP vf round_even(vf x) { return EACH_LANE(rintf, x); }
 OP vf round_down(vf x) { return EACH_LANE(floorf, x); }
@@ -57,4 +59,6 @@ OP void store_float16(uint16_t *p, vf x) {
 }
 OP vi pack_shorts(vi a, vi b) { return (vi)(short_lanes){a[0], a[1], a[2], a[3], b[0], b[1], b[2], b[3]}; }
 OP vi low_shorts(vi x) { return (vi)((vu)x << 16) >> 16; }
-OP vi dot16(vi a, vi b, vi c) { return (vi)((vu)c + (vu)(low_shorts(a) * low_shorts(b)) + (vu)((a >> 16) * (b >> 16))); }
+OP vf dot16(vf a, vf b, vf c) {
+    return (vf)((vu)c + (vu)(low_shorts((vi)a) * low_shorts((vi)b)) + (vu)(((vi)a >> 16) * ((vi)b >> 16)));
+}

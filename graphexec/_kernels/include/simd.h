@@ -13,7 +13,7 @@
 #include "portable.h"
 #endif
 
-enum { PANEL = VECTORS * LANES };
+enum { PANEL = VECTORS * LANES, CHUNK = 3 * LANES };
 typedef int16_t vshort __attribute__((vector_size(LANES * 4)));
 typedef uint32_t vunsigned __attribute__((vector_size(LANES * 4)));
 typedef uint16_t vhalves __attribute__((vector_size(LANES * 2)));
@@ -32,6 +32,8 @@ OP vi add16(vi a, vi b) { return (vi)((vshort)a + (vshort)b); }
 OP void store_low_halves(uint16_t *p, vi x) { vhalves h = __builtin_convertvector(x, vhalves); memcpy(p, &h, sizeof h); }
 OP int any_lane(vmask m) { return lane_bits(m) != 0; }
 OP int lowest_bit(uint64_t bits) { return __builtin_ctzll(bits); }
+OP const void *opaque(const void *p) { __asm__("" : "+r"(p)); return p; }
+OP void prefetch_near(const void *p) { __builtin_prefetch(p, 0, 3); }
 OP void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }
 
 /* Kernels specialise on constant arguments, which only works if `cdef inline` always inlines. */
