@@ -1,7 +1,7 @@
 """Cuts a product into tasks: chunks of rows, each of which a thread prepares once, and parts of each chunk's panels."""
 from libc.math cimport sqrt
 
-from .kernel cimport Int, Launch, ceil_div, round_up, share, task_count
+from .kernel cimport LEAST_TASK_CYCLES, Int, Launch, ceil_div, round_up, share, task_count
 
 
 cdef struct Split:
@@ -34,6 +34,8 @@ cdef inline Split split_product(
     cdef Int chunks = round_up(ceil_div(rows, most_rows), sharing)
     cdef Int chunk_rows = round_up(ceil_div(rows, chunks), multiple)
     chunks = ceil_div(rows, chunk_rows)
+    # Threads finish within a task of each other, so big products get smaller tasks than usual.
+    tasks = max(tasks, min(4 * tasks, <Int>(<double>matrices * rows * panels * cycles / (4 * LEAST_TASK_CYCLES))))
     cdef Int parts = min(ceil_div(tasks, matrices * chunks), panels)
     launch.tasks = matrices * chunks * parts
     return Split(chunk_rows, chunks, parts)

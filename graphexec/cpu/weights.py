@@ -52,19 +52,19 @@ def fastest_format(precision: Precision, depth: int, columns: int) -> Format:
     return Format(paired=PAIRS and depth >= 96 and columns >= 128)
 
 
-def packed(planner: CpuPlanner, weights: Value) -> Packed:
+def packed(planner: CpuPlanner, weights: Value, wanted: Format | None = None) -> Packed:
     """A constant stack of matrices, (..., depth, columns). If packing loses nothing, it becomes the only copy."""
     data = reshape(weights, (-1, *weights.shape[-2:])).data
     assert data
+    format_ = wanted or fastest_format(planner.precision, *data.shape[1:])
 
     def make() -> Packed:
-        stack = data.array()
-        result = pack(stack, fastest_format(planner.precision, *data.shape[1:]), planner.threads)
+        result = pack(data.array(), format_, planner.threads)
         if result.format.storage != Storage.INT16:
             data.keep_elsewhere(lambda: _unpack(result))
         return result
 
-    return planner.resources.get((data, "panels", planner.precision), make)
+    return planner.resources.get((data, "panels", format_), make)
 
 
 def pack(stack: Array, wanted: Format, threads: int, interleaved: bool = False) -> Packed:

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import graphexec as gx
+from graphexec.cpu import winograd
 from graphexec.ops.windows import Conv, Pool, Slide
-from tests.kernels.harness import check, whole_numbers
+from tests.kernels.harness import check, implementations, normal, run, whole_numbers
 
 WINDOWS = [
     ((9, 10), (Slide(3, 1, 1, 1, 1), Slide(3, 1, 1, 1, 1))),
@@ -47,3 +48,23 @@ def test_padding_wider_than_the_window():
 def test_empty_batch(groups):
     w = whole_numbers(0, 32, 32 // groups, 3, 3)
     check(lambda x: gx.max_pool2d(gx.conv2d(x, w, padding=1, groups=groups), 2), np.zeros((0, 32, 8, 8), np.float32))
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("fast", 2e-3)])
+@pytest.mark.parametrize(
+    ("size", "shape", "filters", "padding"),
+    [(4, (2, 37, 18, 21), 45, 1), (4, (1, 100, 23, 19), 130, 0), (2, (1, 130, 6, 5), 140, 1), (2, (1, 64, 4, 4), 64, 2)],
+)
+def test_winograd(monkeypatch, size, shape, filters, padding, precision, tolerance):
+    monkeypatch.setattr(winograd, "_cycles", lambda candidate, *_: candidate != size)
+    x, w, bias = normal(0, *shape), normal(1, filters, shape[1], 3, 3), normal(2, filters)
+
+    def function(x):
+        y = gx.conv2d(x, w, bias, padding=padding)
+        return gx.relu(y), abs(gx.conv2d(x, -w, padding=padding) + y * 2)
+
+    assert any(f"winograd {size}x{size}" in name for name in implementations(function, x, precision=precision))
+    check(function, x, tolerance=tolerance, precision=precision)
+    np.testing.assert_array_equal(*(run(function, x, threads=n, precision=precision)[1] for n in (1, 5)))
+    x[0, 3, 0, 1], x[-1, 0, -1, -1] = np.inf, np.nan  # these must reach only the outputs that they feed
+    check(function, x, tolerance=tolerance, precision=precision)

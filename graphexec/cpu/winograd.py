@@ -1,0 +1,81 @@
+"""Chooses Winograd's algorithm for a 3x3 convolution where it pays, and transforms the weights for it."""
+
+import math
+
+import numpy as np
+
+from graphexec._kernels.panels import VECTOR_LANES, Storage
+from graphexec._kernels.winograd import POINTS
+from graphexec.cpu import post_ops, weights
+from graphexec.cpu.planner import CpuPlanner, aligned_array, lowering
+from graphexec.cpu.program import borrowed, run_now
+from graphexec.cpu.windows import images_of, window_fields
+from graphexec.ir.dtypes import FLOAT32, Array
+from graphexec.ir.size import sample
+from graphexec.ops.views import reshape
+from graphexec.ops.windows import Conv
+from graphexec.plan.lowering import Call, Declined
+
+_BYTES_PER_CYCLE = 9  # from memory, for one core: 42 GB/s on Zen 5, where a model's weights outgrow the caches
+_TRANSFORM_CYCLES = 5  # for a vector of one position, in or out
+
+
+@lowering(Conv, post_ops=True, first=True)
+def lower_winograd(planner: CpuPlanner, op: Conv, call: Call) -> None:
+    filters = call.inputs[1]
+    if op.groups != 1 or [slide[:3] for slide in op.window] != [(3, 1, 1)] * 2 or not filters.data:
+        raise Declined("not constant 3x3 weights, with stride 1 and one group")
+    data, (channels, columns) = filters.data, filters.data.shape[2:]
+    format_ = weights.fastest_format(planner.precision, channels, columns)
+    size = min((1, 2, 4), key=lambda size: _cycles(size, tuple(map(sample, call.outputs[0].shape)), channels, format_))
+    if size == 1:
+        raise Declined("the direct algorithm costs less")
+    images = images_of(planner, op.window, call, in_place=True)
+    transformed = planner.resources.get(
+        (data, "winograd", size, format_),
+        lambda: weights.pack(_transformed(data.array(), size, planner.threads), format_, planner.threads, interleaved=True),
+    )
+    planner.emit(
+        "Winograd",
+        f"winograd {size}x{size} {transformed.format}",
+        size=size,
+        window=window_fields(op.window, images, channels),
+        images=images,
+        batch=images.shape[0],
+        b=transformed.panels,
+        direct=weights.packed(planner, reshape(filters, (9 * channels, columns)), weights.Format()).panels,
+        post=post_ops.encode(planner, call, overwrites_residual=True),
+    )
+
+
+def _cycles(size: int, output: tuple[int, ...], channels: int, format_: weights.Format) -> float:
+    """An estimate for tiles of `size` squared outputs, where 1 is the direct algorithm."""
+    batch, height, width, columns = output
+    tiles, positions = batch * math.ceil(height / size) * math.ceil(width / size), (size + 2) ** 2
+    words = positions * channels * columns / (2 if format_.storage == Storage.INT16 else 1)
+    multiplying = tiles * words / (2 * VECTOR_LANES) / (1.25 if format_.paired else 1)
+    vectors = math.ceil(channels / VECTOR_LANES) + math.ceil(columns / VECTOR_LANES)
+    moving = positions * (channels / VECTOR_LANES * 2 if size == 1 else vectors * _TRANSFORM_CYCLES)
+    return max(multiplying, 4 * words / _BYTES_PER_CYCLE) + tiles * moving
+
+
+def _transformed(filters: Array, size: int, threads: int) -> Array:
+    """(3, 3, channels, columns) to (positions, channels, columns). Positions run down each column of a tile first."""
+    points = POINTS[size]
+    spreads = [math.prod(x - other for other in points if other != x) for x in points]
+    spreads[0] = abs(spreads[0])  # the kernel's transform has this sign
+    line = np.array([*(np.array([1, x, x * x]) / spread for x, spread in zip(points, spreads, strict=True)), (0, 0, 1)])
+    matrix = np.einsum("iy,jx->jiyx", line, line).astype(FLOAT32).reshape(-1, 9)
+    taps = np.require(filters.transpose(3, 2, 0, 1), FLOAT32, "CA")  # the order in which files hold them
+    result = aligned_array((len(matrix), *taps.shape[:2]), FLOAT32)
+    run_now(
+        "Gemm",
+        threads,
+        rows=len(matrix),
+        matrices=1,
+        a={"data": borrowed(matrix), "row_stride": 9, "column_stride": 1},
+        b={"depth": 9, "columns": result[0].size},
+        unpacked_b={"data": borrowed(taps), "row_stride": 1, "column_stride": 9},
+        post={"out": borrowed(result), "out_stride": result[0].size},
+    )
+    return result.swapaxes(1, 2)
