@@ -11,9 +11,9 @@ from graphexec.ir.op import Input, Op
 from graphexec.ops.elementwise import Elementwise
 from graphexec.ops.movement import Concat
 from graphexec.ops.quantised import Dequantize, Quantize
-from graphexec.ops.views import Reshape, View, reshape, transpose
+from graphexec.ops.views import Reshape, View, reshape, transpose, view
 from graphexec.rewrite.engine import Rules, base_of, latest
-from graphexec.rewrite.shapes import axis_order, inverse_order, reshape_operand, with_rank
+from graphexec.rewrite.shapes import axis_groups, axis_order, inverse_order, reshape_operand, with_rank
 
 rules = Rules()
 
@@ -55,6 +55,23 @@ def sink_past_permutable(op: Op, result: Value, x: Value, *others: Value) -> Val
     if (order := axis_order(x)) is None or (permuted := op.permuted(order)) is None:
         return None
     return transpose(permuted(transpose(x, inverse_order(order)), *others), order)
+
+
+@rules.on(View)
+def transpose_while_copying(op: View, result: Value, x: Value) -> Value | None:
+    """Merging the axes of a view, as a channel shuffle does, makes a copy. That copy may as well be in this order."""
+    if (order := axis_order(result)) is None or not _may_copy(x):
+        return None
+    source = x.node.inputs[0]
+    groups = axis_groups(source.shape, x.shape)
+    if any(len(group.new) != 1 for group in groups):
+        return None
+    merged = {group.new[0]: group.old for group in groups}
+    axes = [part for axis in order for part in merged.get(axis, ())]
+    axes += [axis for axis in range(source.ndim) if axis not in axes]
+    copy = reshape(transpose(source, axes), [x.shape[axis] for axis in order])
+    walks = [walk._replace(source=axis) for axis, walk in enumerate(op.walks)]
+    return view(copy, walks, tuple(op.starts[axis] for axis in order))
 
 
 def _in_source_order(op: Op, order: tuple[int, ...], operands: Sequence[Value]) -> Value:

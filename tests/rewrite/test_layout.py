@@ -26,6 +26,10 @@ def max_pool(x):
     return moveaxis(Pool("max", WINDOW)(moveaxis(x, 1, -1)), -1, 1)
 
 
+def shuffle_channels(x):
+    return reshape(moveaxis(reshape(x, (x.shape[0], 2, 2, *x.shape[2:])), 1, 2), x.shape)
+
+
 @pytest.mark.parametrize(
     ("between", "expected"),
     [
@@ -41,6 +45,7 @@ def max_pool(x):
         (lambda x: pad_constant(x, BORDER, 1), ["Conv", "Pad"]),
         (lambda x: pad_constant(x, [(0, 0), (1, 1), (0, 0), (0, 0)]), ["Conv", "Pad"]),
         (lambda x: max_pool(pad_constant(x, BORDER)), ["Conv", "Pad", "Pool"]),
+        (shuffle_channels, ["Conv", "Reshape", "View", "Reshape"]),
         (lambda x: resize(x, [3], scales=[2]), ["Conv", "Pick"]),
         (lambda x: resize(x, [3], scales=[2], mode="linear"), ["Conv", "Blend"]),
     ],
