@@ -1,119 +1,119 @@
 """The gradients that no forward kernel gives: of a convolution's weights, and of max pooling's input."""
-from libc.string cimport memset
-
-from .copy cimport Matrix, copy_matrix
-from .kernel cimport Int, Launch, Task, Worker, ceil_div, round_up, share, task_count
-from .patches cimport gather_patches
+from .kernel cimport Int, Launch, Task, Worker, ceil_div, offset_of, share, task_count
 from .simd cimport (
-    LANES, choose, fill_floats, is_at_most, is_equal, larger, load_upto, madd, splat, store_upto,
-    vf, zeros,
+    LANES, choose, fill_floats, in_register, is_at_most, is_equal, larger, load_upto, madd, splat, store_upto, vf, zeros
 )
-from .tile cimport FLOATS, PANEL, PLAIN_ROWS, Tile, run_tile
 from .window cimport Span, Window, inside
 
-cpdef enum:
-    PIXEL_BLOCK = 192  # a panel of this many patches fills half of L1
-    SLICE = 128  # the most channels of a task that takes one tap
+cdef enum:
+    ROWS = 6 + LANES / 16 * 3  # of a tile: 9, which divides the depth of any 3 by 3 window, if the registers allow
+    PIXEL_BLOCK = 128  # a tile's columns of the gradient then take a third of L1
 
 
 cdef struct WeightGradient:
-    # It is gradient.T @ patches, a product with a small result and a long sum, so the sum is cut into segments.
-    Window window
+    # It is patches.T @ gradient. That sums along the axis on which neither is contiguous, so the GEMM tile would need
+    # both copied; this one reads them where they lie. The sum is long, so it is cut into segments.
+    Window window  # without padding
     const float* x
     const float* gradient  # (pixels, groups * filters)
     Int pixels
     Int groups
     Int filters  # of a group
-    Int depthwise  # then all channels count as one group, with one filter
+    Int depthwise  # then there is one group, of one channel, and each filter reads the channel of its own number
     Int segments
-    float* out  # (segments, groups, filters, taps * channels)
-    # Derived:
-    Int slices  # of each tap; 0 if a task takes the whole window
-    Int parts
+    float* out  # (segments, taps * channels, groups * filters)
+    Int parts  # derived
 
 
 cdef inline Int taps_of(const Window* w) noexcept nogil:
     return w.z.taps * w.y.taps * w.x.taps
 
 
-cdef inline Int narrow_to_slice(Window* w, Int tap, Int channel) noexcept nogil:
-    """Leave one tap, and at most SLICE channels. Returns where they lie in a patch."""
-    cdef Int start = tap * w.channels + channel
-    w.x.before -= tap % w.x.taps * w.x.dilation
-    w.y.before -= tap // w.x.taps % w.y.taps * w.y.dilation
-    w.z.before -= tap // (w.x.taps * w.y.taps) * w.z.dilation
-    w.x.taps = w.y.taps = w.z.taps = 1
-    w.channels = min(w.channels - channel, <Int>SLICE)
-    return start
-
-
-cdef void add_products(Tile* t, const float* a, Int rows, const float* b, Int columns, float* out) noexcept nogil:
-    cdef Int column, row
-    for column from 0 <= column < columns by PANEL:
-        t.b = t.ahead = <const char*>(b + column)
-        t.columns = min(columns - column, <Int>PANEL)
-        for row from 0 <= row < rows by PLAIN_ROWS:
-            t.a = a + row * t.a_stride
-            t.residual = t.out = out + row * t.out_stride + column
-            run_tile(t, FLOATS, min(rows - row, <Int>PLAIN_ROWS))
-
-
-cdef void add_channel_products(
-    const float* gradient, Int gradient_stride, const float* patches, Int stride, Int pixels, const Window* w, float* out
+cdef inline void add_tile(
+    const float** corners, Int pixels, const Int* offsets, Int rows, const float* gradient, float* out, Int stride,
+    int vectors, Int count, bint depthwise,
 ) noexcept nogil:
-    cdef Int channel, tap, pixel, at, count
-    cdef vf total
-    for channel from 0 <= channel < w.channels by LANES:
-        for tap in range(taps_of(w)):
-            at, count, total = tap * w.channels + channel, w.channels - channel, zeros()
-            for pixel in range(pixels):
-                total = madd(
-                    load_upto(patches + pixel * stride + at, count),
-                    load_upto(gradient + pixel * gradient_stride + channel, count), total,
-                )
-            store_upto(out + at, load_upto(out + at, count) + total, count)
+    """Each row of the tile is the element at one offset from every window's corner."""
+    cdef vf sums[ROWS][2]
+    cdef vf columns[2]
+    cdef vf x
+    cdef Int pixel
+    cdef int i, j
+    for i in range(ROWS):
+        for j in range(vectors):
+            sums[i][j] = zeros()
+    for pixel in range(pixels):
+        for j in range(vectors):
+            columns[j] = load_upto(gradient + pixel * stride + j * LANES, count)
+        for i in range(ROWS):
+            x = load_upto(corners[pixel] + offsets[i], count) if depthwise else in_register(splat(corners[pixel][offsets[i]]))
+            for j in range(vectors):
+                sums[i][j] = madd(x, columns[j], sums[i][j])
+    for i in range(ROWS):
+        for j in range(vectors if i < rows else 0):
+            store_upto(out + i * stride + j * LANES, load_upto(out + i * stride + j * LANES, count) + sums[i][j], count)
 
 
-cdef inline Int patch_stride(Int columns) noexcept nogil:
-    return round_up(columns, LANES) | LANES
+cdef void add_block(
+    const WeightGradient* g, const float** corners, Int pixels, Int* offsets, Int rows, const float* gradient, float* out
+) noexcept nogil:
+    cdef Int row, i, height, column = 0, stride = g.groups * g.filters, count
+    cdef Int shifted[ROWS]
+    cdef float* corner
+    while column < g.filters:
+        count = 2 * LANES if g.filters - column >= 2 * LANES and not g.depthwise else min(g.filters - column, <Int>LANES)
+        for row from 0 <= row < rows by ROWS:
+            height, corner = min(rows - row, <Int>ROWS), out + row * stride + column
+            for i in range(ROWS):
+                shifted[i] = offsets[row + min(i, height - 1)] + (column if g.depthwise else 0)
+            if g.depthwise:
+                add_tile(corners, pixels, shifted, height, gradient + column, corner, stride, 1, count, True)
+            elif count > LANES:
+                add_tile(corners, pixels, shifted, height, gradient + column, corner, stride, 2, LANES, False)
+            else:
+                add_tile(corners, pixels, shifted, height, gradient + column, corner, stride, 1, count, False)
+        column += count
+
+
+cdef void list_corners(const Window* w, const float* x, Int first, Int count, const float** corners) noexcept nogil:
+    cdef Int[4] shape = [0, w.z.positions, w.y.positions, w.x.positions]
+    cdef Int[4] steps = [w.image_step, w.z.stride * w.z.step, w.y.stride * w.y.step, w.x.stride * w.x.step]
+    cdef Int i, run, done = 0
+    cdef const float* line
+    while done < count:
+        line = x + offset_of(first + done, 4, shape, steps)
+        run = min(count - done, w.x.positions - (first + done) % w.x.positions)
+        for i in range(run):
+            corners[done + i] = line + i * steps[3]
+        done += run
 
 
 cdef void weight_gradient_part(const WeightGradient* g, Int index, Worker* worker) noexcept nogil:
-    cdef Window w = g.window
+    cdef const Window* w = &g.window
     cdef Int part = index % g.parts, group = index // g.parts % g.groups, segment = index // (g.parts * g.groups)
-    cdef Int depth = taps_of(&w) * w.channels, channel = part % g.slices * SLICE if g.slices else 0
-    cdef Int gradient_stride = w.channels if g.depthwise else g.groups * g.filters
-    cdef const float* x = g.x + group * w.channels + channel
-    cdef const float* gradient = g.gradient + (channel if g.depthwise else group * g.filters)
-    cdef float* out = g.out + index // g.parts * g.filters * depth
-    if g.slices:
-        out += narrow_to_slice(&w, part // g.slices, channel)
-    cdef Int columns = taps_of(&w) * w.channels, stride = patch_stride(columns), row, pixel
-    cdef Int end = share(g.pixels, segment + 1, g.segments)
-    cdef float* patches = <float*>worker.scratch
-    cdef Matrix source, transposed = Matrix(<char*>(patches + PIXEL_BLOCK * stride), 4 * patch_stride(PIXEL_BLOCK), 4)
-    cdef Tile t
-    memset(&t, 0, sizeof(t))
-    t.a_stride, t.b_stride, t.out_stride, t.residual_stride = patch_stride(PIXEL_BLOCK), 4 * stride, depth, depth
-    for row in range(g.filters):
-        fill_floats(out + row * depth, zeros(), columns)
+    cdef Int depth = taps_of(w) * w.channels, stride = g.groups * g.filters, tiles = ceil_div(depth, ROWS)
+    cdef Int first = share(tiles, part, g.parts) * ROWS, rows = min(share(tiles, part + 1, g.parts) * ROWS, depth) - first
+    cdef Int row, pixel, count, end = share(g.pixels, segment + 1, g.segments)
+    cdef Int[4] shape = [w.z.taps, w.y.taps, w.x.taps, w.channels]
+    cdef Int[4] steps = [w.z.dilation * w.z.step, w.y.dilation * w.y.step, w.x.dilation * w.x.step, 1]
+    cdef float* out = g.out + (segment * depth + first) * stride + group * g.filters
+    cdef Int* offsets = <Int*>worker.scratch
+    cdef const float* corners[PIXEL_BLOCK]
+    for row in range(rows):
+        offsets[row] = offset_of(first + row, 4, shape, steps)
+        fill_floats(out + row * stride, zeros(), g.filters)
     for pixel from share(g.pixels, segment, g.segments) <= pixel < end by PIXEL_BLOCK:
-        t.words = min(end - pixel, <Int>PIXEL_BLOCK)
-        gather_patches(&w, x, pixel, t.words, patches, stride)
-        if g.depthwise:
-            add_channel_products(gradient + pixel * gradient_stride, gradient_stride, patches, stride, t.words, &w, out)
-        else:
-            source = Matrix(<char*>(gradient + pixel * gradient_stride), 4, 4 * gradient_stride)
-            copy_matrix(&transposed, &source, g.filters, t.words, 4)
-            add_products(&t, <float*>transposed.data, g.filters, patches, columns, out)
+        count = min(end - pixel, <Int>PIXEL_BLOCK)
+        list_corners(w, g.x + group * w.channels, pixel, count, corners)
+        add_block(g, corners, count, offsets, rows, g.gradient + pixel * stride + group * g.filters, out)
 
 
 cdef void prepare_weight_gradient(WeightGradient* g, Launch* launch) noexcept nogil:
-    cdef Int columns = taps_of(&g.window) * g.window.channels
-    g.slices = ceil_div(g.window.channels, SLICE) if g.window.channels >= SLICE else 0
-    g.parts = g.slices * taps_of(&g.window) if g.slices else 1
-    launch.task, launch.tasks, launch.flushes = <Task>weight_gradient_part, g.segments * g.groups * g.parts, True
-    launch.scratch = 4 * (PIXEL_BLOCK * patch_stride(SLICE if g.slices else columns) + g.filters * patch_stride(PIXEL_BLOCK))
+    cdef Int depth = taps_of(&g.window) * g.window.channels, wholes = g.segments * g.groups
+    cdef Int cycles = 1 + g.pixels // g.segments * ceil_div(g.filters, LANES) * ROWS // 2
+    g.parts = ceil_div(task_count(launch, wholes * ceil_div(depth, ROWS), cycles), wholes)
+    launch.task, launch.tasks, launch.flushes = <Task>weight_gradient_part, wholes * g.parts, True
+    launch.scratch = depth * sizeof(Int)
 
 
 cdef struct MaxGradient:
@@ -151,22 +151,30 @@ cdef inline void pass_to_winner(const float* x, const Int* offsets, Int taps, vf
         store_upto(out + offsets[tap], load_upto(out + offsets[tap], count) + v, count)
 
 
+cdef inline Int clear(float* out, Int start, Int end, Int step, Int count) noexcept nogil:
+    while start < end:
+        fill_floats(out + start, zeros(), count)
+        start += step
+    return start
+
+
 cdef void max_gradient_strip(const MaxGradient* g, Int image, Int first, Int end, Int* offsets) noexcept nogil:
     cdef const Window* w = &g.window
     cdef const float* x = g.x + image * w.image_step
     cdef const float* gradient = g.gradient + image * w.z.positions * w.y.positions * w.x.positions * w.channels
     cdef float* out = g.out + image * w.image_step
-    cdef Int pixel, plane, line, channel, taps, count
-    for pixel in range(w.image_step // w.channels):
-        fill_floats(out + pixel * w.channels + first, zeros(), end - first)
+    cdef Int pixel, plane, line, channel, taps, count, cleared = 0
     for plane in range(w.z.positions):
         for line in range(w.y.positions):
             for pixel in range(w.x.positions):
                 taps = list_pixels(w, inside(&w.z, plane), inside(&w.y, line), inside(&w.x, pixel), offsets)
+                if taps:  # cleared only as windows reach it, so that it is in cache when they do
+                    cleared = clear(out + first, cleared, offsets[taps - 1] + w.channels, w.channels, end - first)
                 for channel from first <= channel < (end if taps else first) by LANES:
                     count = end - channel
                     pass_to_winner(x + channel, offsets, taps, load_upto(gradient + channel, count), out + channel, count)
                 gradient += w.channels
+    clear(out + first, cleared, w.image_step, w.channels, end - first)
 
 
 cdef void max_gradient_part(const MaxGradient* g, Int index, Worker* worker) noexcept nogil:

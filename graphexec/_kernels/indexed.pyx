@@ -32,6 +32,13 @@ cdef struct Indices:  # of shape (outer, count, inner), with strides in elements
     Int length  # of the axis that they index
 
 
+cdef struct IndexRun:  # along a row, or down a slab whose rows are single indices
+    const Int* indices
+    Int stride
+    Int count
+    Int length
+
+
 cdef inline Int position_of(Int index, Int length, Worker* worker) noexcept nogil:
     """-1, with a report, if the index is out of range."""
     if <size_t>index < <size_t>length:
@@ -50,21 +57,33 @@ cdef struct GatherItems:
     Int tasks  # derived
 
 
+cdef inline void gather_run(IndexRun run, const Item* x, Int inner, Item* out, Worker* worker) noexcept nogil:
+    cdef Int at, position
+    for at in range(run.count):
+        position = position_of(run.indices[at * run.stride], run.length, worker)
+        if position < 0:
+            return
+        out[at] = x[position] if inner == 1 else x[position * inner + at]
+
+
 cdef void gather_rows(const GatherItems* g, const Item* x, Item* out, Int first, Int end, Worker* worker) noexcept nogil:
     cdef Indices i = g.indices
-    cdef Int outer, row, column, position
+    cdef Int outer, row, start, stop
+    cdef IndexRun run
     cdef const Int* indices
     cdef const Item* source
     cdef Item* target
     for outer in range(first // i.count, ceil_div(end, i.count)):
         indices, source = i.data + outer * i.outer_stride, x + outer * i.length * i.inner
         target = out + outer * i.count * i.inner
-        for row in range(max(first - outer * i.count, 0), min(end - outer * i.count, i.count)):
-            for column in range(i.inner):
-                position = position_of(indices[row * i.row_stride + column * i.column_stride], i.length, worker)
-                if position < 0:
-                    return
-                target[row * i.inner + column] = source[position * i.inner + column]
+        start, stop = max(first - outer * i.count, 0), min(end - outer * i.count, i.count)
+        if i.inner == 1:
+            run = IndexRun(indices + start * i.row_stride, i.row_stride, stop - start, i.length)
+            gather_run(run, source, 1, target + start, worker)
+        else:
+            for row in range(start, stop):
+                run = IndexRun(indices + row * i.row_stride, i.column_stride, i.inner, i.length)
+                gather_run(run, source, i.inner, target + row * i.inner, worker)
 
 
 cdef void gather_part(const GatherItems* g, Int index, Worker* worker) noexcept nogil:
@@ -112,22 +131,35 @@ cdef inline bint moves_rows(const Indices* i) noexcept nogil:
     return i.column_stride == 0 and i.inner > 1
 
 
+cdef inline void scatter_run(
+    IndexRun run, const Item* updates, Int inner, Item* out, Int combine, Worker* worker
+) noexcept nogil:
+    cdef Int at, position
+    for at in range(run.count):
+        position = position_of(run.indices[at * run.stride], run.length, worker)
+        if position < 0:
+            return
+        update(out + (position if inner == 1 else position * inner + at), updates[at], combine)
+
+
 cdef inline void scatter_slab(
     const ScatterItems* s, const Int* indices, const Item* updates, Item* out, Int part, Int combine, Worker* worker
 ) noexcept nogil:
     cdef Indices i = s.indices
     cdef Int row, column, position, extent = i.length if moves_rows(&i) else i.inner
     cdef Int first = share(extent, part, s.parts), end = share(extent, part + 1, s.parts)
+    cdef IndexRun run = IndexRun(indices, i.row_stride, i.count, i.length)
+    if i.inner == 1:
+        scatter_run(run, updates, 1, out, combine, worker)
+        return
     for row in range(i.count):
         if moves_rows(&i):
             position = position_of(indices[row * i.row_stride], i.length, worker)
             for column in range(i.inner if first <= position < end else 0):
                 update(out + position * i.inner + column, updates[row * i.inner + column], combine)
-            continue
-        for column in range(first, end):
-            position = position_of(indices[row * i.row_stride + column * i.column_stride], i.length, worker)
-            if position >= 0:
-                update(out + position * i.inner + column, updates[row * i.inner + column], combine)
+        else:
+            run = IndexRun(indices + row * i.row_stride + first * i.column_stride, i.column_stride, end - first, i.length)
+            scatter_run(run, updates + row * i.inner + first, i.inner, out + first, combine, worker)
 
 
 cdef void scatter_slabs(const ScatterItems* s, const Item* updates, Item* out, Int index, Worker* worker) noexcept nogil:

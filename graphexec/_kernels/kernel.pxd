@@ -40,6 +40,7 @@ cdef struct Launch:
     Int threads  # given
     Task task
     Int tasks
+    Int wave  # if not 0, tasks run this many at a time, and each wave sees what those before it wrote
     Int scratch  # bytes for each worker
     Int flushes  # whether denormals may count as zero
 

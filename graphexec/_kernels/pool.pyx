@@ -213,11 +213,11 @@ cdef void share_out(Caller* caller, const Launch* launch, const void* arguments,
 
 cdef void run_step(Caller* caller, const Launch* launch, const void* arguments) noexcept nogil:
     cdef Worker worker
-    cdef Int task = 0
+    cdef Int task = 0, wave = launch.wave or MOST_TASKS
     if launch.tasks > 1 and caller.threads > 1 and enter_pool(caller):
         while task < launch.tasks:
-            share_out(caller, launch, arguments, task, min(launch.tasks - task, <Int>MOST_TASKS))
-            task += MOST_TASKS
+            share_out(caller, launch, arguments, task, min(launch.tasks - task, wave))
+            task += wave
         return
     worker = Worker(caller.scratch, -1, &caller.fault)
     enter_float_mode(FLUSHED_FLOATS if launch.flushes else EXACT_FLOATS)

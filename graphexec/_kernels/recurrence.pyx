@@ -1,15 +1,15 @@
-"""RNN, GRU and LSTM. Steps depend on each other, so a task takes some sequences of one direction through all time.
+"""RNN, GRU and LSTM. With few sequences, the floor is one read of the hidden weights for each step.
 
-With few sequences the floor is one read of the hidden weights for each step.
+Steps depend on each other. If there are enough sequences and directions for the threads, a task takes some through
+all time. If not, each step is a wave of tasks that take some of the units, so a thread's weights stay in its cache.
 """
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
-from .chain cimport PostOps
-from .kernel cimport Int, Launch, Task, Worker, ceil_div, round_up, task_count
-from .panels cimport Panels, lay_out_weights
+from .kernel cimport LEAST_TASK_CYCLES, Int, Launch, Task, Worker, ceil_div, round_up, share, task_count
+from .panels cimport Panels, lay_out_weights, word_bytes, words_in
 from .product cimport Product, multiply, product_floats, scales_rows, tile_height
 from .scaling cimport Rows, plain_rows, scale_rows, scaled_floats, scaled_rows
-from .simd cimport LANES, copy_floats, fill_floats, larger, load, load_upto, madd, smaller, splat, store, vf, zeros
+from .simd cimport LANES, copy_floats, fill_floats, larger, load_upto, madd, smaller, splat, store_upto, vf, zeros
 from .tile cimport PANEL
 from .vmath cimport exp, negative, tanh
 
@@ -21,19 +21,21 @@ cpdef enum Cell:
 
 cdef enum:
     MOST_ROWS = 32  # keeps a task's gates near L1
+    L2_BYTES_PER_CYCLE = 32
 
 
 cdef struct Recur:  # the operands are those of ops.recurrent.Recurrence, contiguous
     Int cell
+    Int gates
+    Int resets_first  # a GRU's second product then waits for all of its first
     Int steps
     Int batch
     Int directions
     Int backwards  # a bit for each direction
-    Int width  # of all the gates
     double clip
     Int coupled
     const float* inputs
-    Panels weights  # one matrix for each direction; or for each gate, if a GRU resets before its product
+    Panels weights  # a matrix for each direction and gate
     const Int* lengths
     const float* inner
     const float* first_hidden
@@ -41,187 +43,214 @@ cdef struct Recur:  # the operands are those of ops.recurrent.Recurrence, contig
     float* history
     float* last_hidden
     float* last_memory
+    float* other_hidden  # takes turns with last_hidden
     # Derived:
     Int scaled
-    Int rows  # to a task
-    Int parts
+    Int rows  # sequences to a task
+    Int row_parts
+    Int unit_parts
 
 
-cdef struct Sequences:  # one task's; rows of scratch are whole vectors, and `gates` has one to spare
+cdef struct Advance:  # one step of some sequences of one direction, for some of the units
     Int direction
-    Int first
-    Int count
-    Int stride
-    float* hidden
-    float* memory  # an LSTM's cell state, or a GRU's hidden state once reset
-    float* gates
+    Int first_row
+    Int rows
+    Int first_panel
+    Int end_panel
+    bint reverses  # successive steps sweep the weights in opposite orders, so that each starts on what is in cache
+    float* sums  # the hidden state's share of the gates
     float* spare
-    float* scaled
 
 
-cdef inline vf sigmoid(vf x) noexcept nogil:
-    return splat(1) / (splat(1) + exp(negative(x)))
+cdef struct Sequence:  # what one sequence's step reads and writes
+    const float* sums
+    const float* inputs
+    const float* inner
+    const float* hidden
+    const float* memory
+    float* next_hidden
+    float* next_memory
+    Int units
+    Int first
+    Int end
+    float clip
 
 
-cdef inline vf clipped(const Recur* r, vf x) noexcept nogil:
-    return smaller(splat(<float>r.clip), larger(splat(<float>-r.clip), x))
+cdef inline Int sums_stride(const Recur* r) noexcept nogil:
+    return round_up(r.gates * r.weights.depth, LANES) | LANES
 
 
-cdef inline vf gate_sum(const Recur* r, const float* gates, const float* inputs, Int gate, Int unit) noexcept nogil:
-    cdef Int at = gate * r.weights.depth + unit, count = r.weights.depth - unit
-    return load_upto(gates + at, count) + load_upto(inputs + at, count)
-
-
-cdef void project(const Recur* r, const Sequences* s, const float* state, Int gate, Int gates, bint back) noexcept nogil:
-    """Multiply `state` by some of this direction's matrices.
-
-    Successive steps sweep the weights in opposite orders, so that each starts on what is still in cache.
-    """
+cdef void project(const Recur* r, const Advance* a, const float* state, Int first_gate, Int end_gate) noexcept nogil:
     cdef const Panels* b = &r.weights
-    cdef Int turn, slot, panel, first = (s.direction * (r.width // b.columns) + gate) * b.panels
-    cdef Rows rows = plain_rows(b, state, s.count, s.stride)
+    cdef Int i, j, gate, panel
+    cdef Rows rows = plain_rows(b, state, a.rows, b.depth)
     cdef Product p
     if r.scaled:
-        rows = scaled_rows(b, s.scaled, r.rows)
-        rows.count = s.count
-        scale_rows(&rows, b, 0, s.count, state, s.stride)
+        rows = scaled_rows(b, a.spare + product_floats(b, r.rows), r.rows)
+        rows.count = a.rows
+        scale_rows(&rows, b, 0, a.rows, state, b.depth)
     memset(&p, 0, sizeof(p))
-    p.a, p.b, p.spare, p.out_stride = &rows, b, s.spare, gate_stride(r)
-    for turn in range(gates * b.panels):
-        slot = gates * b.panels - 1 - turn if back else turn
-        panel = slot if slot < b.panels else slot - b.panels
-        p.panel, p.columns = b.data + (first + slot) * b.panel_bytes, min(b.columns - panel * PANEL, <Int>PANEL)
-        p.out = s.gates + (gate + (slot >= b.panels)) * b.columns + panel * PANEL
-        multiply(&p)
+    p.a, p.b, p.spare, p.out_stride = &rows, b, a.spare, sums_stride(r)
+    for i in range(end_gate - first_gate):
+        gate = end_gate - 1 - i if a.reverses else first_gate + i
+        for j in range(a.end_panel - a.first_panel):
+            panel = a.end_panel - 1 - j if a.reverses else a.first_panel + j
+            p.panel = b.data + ((a.direction * r.gates + gate) * b.panels + panel) * b.panel_bytes
+            p.out, p.columns = a.sums + gate * b.columns + panel * PANEL, min(b.columns - panel * PANEL, <Int>PANEL)
+            multiply(&p)
 
 
-cdef inline Int gate_stride(const Recur* r) noexcept nogil:
-    return round_up(r.width, LANES) | LANES
+cdef inline vf read(Sequence* s, const float* source, Int gate, Int unit) noexcept nogil:
+    return load_upto(source + gate * s.units + unit, s.units - unit)
 
 
-cdef inline void update_lstm(
-    const Recur* r, const float* gates, const float* inputs, const float* peepholes, float* hidden, float* memory
-) noexcept nogil:
+cdef inline vf gate_sum(Sequence* s, Int gate, Int unit) noexcept nogil:
+    return read(s, s.sums, gate, unit) + read(s, s.inputs, gate, unit)
+
+
+cdef inline vf clipped(Sequence* s, vf x) noexcept nogil:
+    return smaller(splat(s.clip), larger(splat(-s.clip), x))
+
+
+cdef inline vf opening(Sequence* s, vf x) noexcept nogil:
+    return splat(1) / (splat(1) + exp(negative(clipped(s, x))))
+
+
+cdef inline vf peeping(Sequence* s, Int gate, Int unit, vf cell) noexcept nogil:
+    cdef vf x = gate_sum(s, gate, unit)
+    return opening(s, madd(read(s, s.inner, gate, unit), cell, x) if s.inner else x)
+
+
+cdef inline void update_lstm(Sequence* s, bint coupled) noexcept nogil:
     # Two loops, as one would be too long a chain of latencies for the CPU to overlap its turns.
-    cdef Int unit, units = r.weights.depth
-    cdef vf admit, keep, emit, cell
-    for unit from 0 <= unit < units by LANES:
-        admit, keep, cell = gate_sum(r, gates, inputs, 0, unit), gate_sum(r, gates, inputs, 2, unit), load(memory + unit)
-        if peepholes:
-            admit = madd(load_upto(peepholes + unit, units - unit), cell, admit)
-            keep = madd(load_upto(peepholes + 2 * units + unit, units - unit), cell, keep)
-        admit = sigmoid(clipped(r, admit))
-        keep = splat(1) - admit if r.coupled else sigmoid(clipped(r, keep))
-        store(memory + unit, madd(keep, cell, admit * tanh(clipped(r, gate_sum(r, gates, inputs, 3, unit)))))
-    for unit from 0 <= unit < units by LANES:
-        emit, cell = gate_sum(r, gates, inputs, 1, unit), load(memory + unit)
-        if peepholes:
-            emit = madd(load_upto(peepholes + units + unit, units - unit), cell, emit)
-        store(hidden + unit, sigmoid(clipped(r, emit)) * tanh(cell))
+    cdef Int unit
+    cdef vf admit, keep, cell
+    for unit from s.first <= unit < s.end by LANES:
+        cell = read(s, s.memory, 0, unit)
+        admit = peeping(s, 0, unit, cell)
+        keep = splat(1) - admit if coupled else peeping(s, 2, unit, cell)
+        cell = madd(keep, cell, admit * tanh(clipped(s, gate_sum(s, 3, unit))))
+        store_upto(s.next_memory + unit, cell, s.units - unit)
+    for unit from s.first <= unit < s.end by LANES:
+        cell = read(s, s.next_memory, 0, unit)
+        store_upto(s.next_hidden + unit, peeping(s, 1, unit, cell) * tanh(cell), s.units - unit)
 
 
-cdef inline void update_gru(
-    const Recur* r, const float* gates, const float* inputs, const float* bias, float* hidden
-) noexcept nogil:
-    cdef Int unit, units = r.weights.depth
-    cdef vf keep, memory
-    for unit from 0 <= unit < units by LANES:
-        keep = sigmoid(clipped(r, gate_sum(r, gates, inputs, 0, unit)))
-        memory = load_upto(gates + 2 * units + unit, units - unit)
-        if bias:
-            memory = memory + load_upto(bias + unit, units - unit)
-            memory = memory * sigmoid(clipped(r, gate_sum(r, gates, inputs, 1, unit)))
-        memory = tanh(clipped(r, memory + load_upto(inputs + 2 * units + unit, units - unit)))
-        store(hidden + unit, madd(keep, load(hidden + unit), (splat(1) - keep) * memory))
+cdef inline void update_gru(Sequence* s) noexcept nogil:
+    cdef Int unit
+    cdef vf keep, x
+    for unit from s.first <= unit < s.end by LANES:
+        keep, x = opening(s, gate_sum(s, 0, unit)), read(s, s.sums, 2, unit)
+        if s.inner:
+            x = (x + read(s, s.inner, 0, unit)) * opening(s, gate_sum(s, 1, unit))
+        x = (splat(1) - keep) * tanh(clipped(s, x + read(s, s.inputs, 2, unit)))
+        store_upto(s.next_hidden + unit, madd(keep, read(s, s.hidden, 0, unit), x), s.units - unit)
 
 
-cdef inline void update_rnn(const Recur* r, const float* gates, const float* inputs, float* hidden) noexcept nogil:
+cdef inline void reset_gru(Sequence* s) noexcept nogil:
+    """The state to multiply by the candidate's weights waits in `next_hidden`."""
+    cdef Int unit
+    cdef vf reset
+    for unit from s.first <= unit < s.end by LANES:
+        reset = opening(s, gate_sum(s, 1, unit))
+        store_upto(s.next_hidden + unit, reset * read(s, s.hidden, 0, unit), s.units - unit)
+
+
+cdef inline void update_rnn(Sequence* s, bint rectifies) noexcept nogil:
     cdef Int unit
     cdef vf x
-    for unit from 0 <= unit < r.weights.depth by LANES:
-        x = clipped(r, gate_sum(r, gates, inputs, 0, unit))
-        store(hidden + unit, tanh(x) if r.cell == TANH_RNN else larger(zeros(), x))
+    for unit from s.first <= unit < s.end by LANES:
+        x = clipped(s, gate_sum(s, 0, unit))
+        store_upto(s.next_hidden + unit, larger(zeros(), x) if rectifies else tanh(x), s.units - unit)
 
 
-cdef inline Int slot_of(const Recur* r, const Sequences* s, Int step, Int row) noexcept nogil:
-    return (step * r.batch + s.first + row) * r.directions + s.direction
+cdef inline Int slot_of(const Recur* r, const Advance* a, Int step, Int row) noexcept nogil:
+    return (step * r.batch + a.first_row + row) * r.directions + a.direction
 
 
-cdef void project_reset_state(const Recur* r, const Sequences* s, Int step) noexcept nogil:
-    cdef Int row, unit
-    cdef const float* inputs
-    cdef vf reset
-    for row in range(s.count):
-        inputs = r.inputs + slot_of(r, s, step, row) * r.width
-        for unit from 0 <= unit < r.weights.depth by LANES:
-            reset = sigmoid(clipped(r, gate_sum(r, s.gates + row * gate_stride(r), inputs, 1, unit)))
-            store(s.memory + row * s.stride + unit, reset * load(s.hidden + row * s.stride + unit))
-    project(r, s, s.memory, 2, 1, step & 1)
+cdef inline Sequence sequence_of(const Recur* r, const Advance* a, Int turn, Int step, Int row) noexcept nogil:
+    cdef Int units = r.weights.depth, state = (a.direction * r.batch + a.first_row + row) * units
+    cdef bint is_odd = (r.steps - turn) & 1
+    cdef const float* hidden = r.other_hidden if is_odd else r.last_hidden
+    cdef Sequence s
+    s.sums, s.inputs = a.sums + row * sums_stride(r), r.inputs + slot_of(r, a, step, row) * r.gates * units
+    s.inner = r.inner + a.direction * units * (3 if r.cell == LSTM else 1) if r.inner else NULL
+    s.hidden = (hidden if turn else r.first_hidden) + state
+    s.next_hidden = (r.last_hidden if is_odd else r.other_hidden) + state
+    s.memory, s.next_memory = (<const float*>r.last_memory if turn else r.first_memory) + state, r.last_memory + state
+    s.units, s.first, s.end, s.clip = units, a.first_panel * PANEL, min(a.end_panel * PANEL, units), <float>r.clip
+    return s
 
 
-cdef void take_step(const Recur* r, const Sequences* s, Int step) noexcept nogil:
-    cdef Int row, slot, units = r.weights.depth
-    cdef const float* inputs
-    cdef const float* inner = r.inner + s.direction * units * (3 if r.cell == LSTM else 1) if r.inner else NULL
-    cdef float* gates
-    cdef float* hidden
-    cdef bint resets_first = r.cell == GRU and not r.inner
-    project(r, s, s.hidden, 0, 2 if resets_first else 1, step & 1)
-    if resets_first:
-        project_reset_state(r, s, step)
-    for row in range(s.count):
-        slot = slot_of(r, s, step, row)
-        inputs, gates, hidden = r.inputs + slot * r.width, s.gates + row * gate_stride(r), s.hidden + row * s.stride
-        if r.lengths and step >= r.lengths[s.first + row]:
-            fill_floats(r.history + slot * units, zeros(), units)
+cdef void take_step(const Recur* r, Advance* a, Int turn) noexcept nogil:
+    cdef Int row, step = r.steps - 1 - turn if r.backwards >> a.direction & 1 else turn
+    cdef Sequence s = sequence_of(r, a, turn, step, 0)
+    cdef Int first = s.first, count = s.end - s.first
+    cdef float* history
+    a.reverses = turn & 1
+    project(r, a, s.hidden, 0, r.gates - r.resets_first)
+    if r.resets_first:
+        for row in range(a.rows - 1, -1, -1):
+            s = sequence_of(r, a, turn, step, row)
+            reset_gru(&s)
+        project(r, a, s.next_hidden, 2, 3)
+    for row in range(a.rows):
+        s, history = sequence_of(r, a, turn, step, row), r.history + slot_of(r, a, step, row) * s.units + first
+        if r.lengths and step >= r.lengths[a.first_row + row]:
+            fill_floats(history, zeros(), count)
+            copy_floats(s.next_hidden + first, s.hidden + first, count)
+            if r.cell == LSTM:
+                copy_floats(s.next_memory + first, s.memory + first, count)
             continue
         if r.cell == LSTM:
-            update_lstm(r, gates, inputs, inner, hidden, s.memory + row * s.stride)
+            update_lstm(&s, r.coupled)
         elif r.cell == GRU:
-            update_gru(r, gates, inputs, inner, hidden)
+            update_gru(&s)
         else:
-            update_rnn(r, gates, inputs, hidden)
-        copy_floats(r.history + slot * units, hidden, units)
+            update_rnn(&s, r.cell == RELU_RNN)
+        copy_floats(history, s.next_hidden + first, count)
 
 
-cdef void run_sequences(const Recur* r, Int index, Worker* worker) noexcept nogil:
-    cdef Int row, step, units = r.weights.depth
-    cdef Sequences s
-    s.direction, s.first, s.stride = index // r.parts, index % r.parts * r.rows, round_up(units, LANES) | LANES
-    s.count = min(r.rows, r.batch - s.first)
-    s.hidden = <float*>worker.scratch
-    s.memory = s.hidden + r.rows * s.stride
-    s.gates = s.memory + r.rows * s.stride
-    s.spare = s.gates + r.rows * gate_stride(r)
-    s.scaled = s.spare + product_floats(&r.weights, r.rows)
-    cdef Int state = (s.direction * r.batch + s.first) * units
-    fill_floats(s.hidden, zeros(), 2 * r.rows * s.stride)
-    for row in range(s.count):
-        copy_floats(s.hidden + row * s.stride, r.first_hidden + state + row * units, units)
-        if r.cell == LSTM:
-            copy_floats(s.memory + row * s.stride, r.first_memory + state + row * units, units)
-    for step in range(r.steps):
-        take_step(r, &s, r.steps - 1 - step if r.backwards >> s.direction & 1 else step)
-    for row in range(s.count):
-        copy_floats(r.last_hidden + state + row * units, s.hidden + row * s.stride, units)
-        if r.cell == LSTM:
-            copy_floats(r.last_memory + state + row * units, s.memory + row * s.stride, units)
+cdef void recur_part(const Recur* r, Int index, Worker* worker) noexcept nogil:
+    cdef Int part = index % r.unit_parts, chunk = index // r.unit_parts, turn
+    cdef Advance a
+    a.direction, a.first_row = chunk // r.row_parts % r.directions, chunk % r.row_parts * r.rows
+    a.rows = min(r.rows, r.batch - a.first_row)
+    a.first_panel, a.end_panel = share(r.weights.panels, part, r.unit_parts), share(r.weights.panels, part + 1, r.unit_parts)
+    a.sums = <float*>worker.scratch
+    a.spare = a.sums + r.rows * sums_stride(r)
+    if r.unit_parts > 1:
+        take_step(r, &a, chunk // (r.row_parts * r.directions))
+    else:
+        for turn in range(r.steps):
+            take_step(r, &a, turn)
+
+
+cdef void keep_states(const Recur* r, Int index, Worker* worker) noexcept nogil:
+    cdef Int size = 4 * r.directions * r.batch * r.weights.depth
+    memcpy(r.last_hidden, r.first_hidden, size)
+    if r.cell == LSTM:
+        memcpy(r.last_memory, r.first_memory, size)
 
 
 cdef void prepare_recur(Recur* r, Launch* launch) noexcept nogil:
     cdef Panels* b = &r.weights
-    cdef Int tasks = task_count(launch, r.directions * r.batch, 1 + r.steps * b.depth * r.width // LANES)
-    if tasks == 0 or b.depth == 0:
+    if r.steps == 0 or r.batch == 0 or b.depth == 0:
+        launch.task, launch.tasks = <Task>keep_states, 1
         return
     lay_out_weights(b)
     r.scaled = scales_rows(b, r.batch)
-    # Every task reads all the weights at every step, so there are no more of them than threads.
-    r.rows = ceil_div(r.batch, ceil_div(min(tasks, launch.threads), r.directions))
-    r.rows = round_up(min(r.rows, <Int>MOST_ROWS), tile_height(r.scaled))
-    r.parts = ceil_div(r.batch, r.rows)
-    launch.task, launch.tasks, launch.flushes = <Task>run_sequences, r.directions * r.parts, True
-    launch.scratch = r.rows * (2 * (round_up(b.depth, LANES) | LANES) + gate_stride(r)) + product_floats(b, r.rows)
-    launch.scratch = 4 * (launch.scratch + (scaled_floats(b, r.rows) if r.scaled else 0))
+    cdef Int words = r.gates * b.panels * words_in(b, b.depth)
+    # Every task reads its weights at every step, so there are no more of them than threads.
+    cdef Int team = min(task_count(launch, r.directions * r.batch, r.steps * words), launch.threads)
+    r.rows = round_up(min(ceil_div(r.batch, ceil_div(team, r.directions)), <Int>MOST_ROWS), tile_height(r.scaled))
+    r.row_parts = ceil_div(r.batch, r.rows)
+    cdef Int wholes = r.directions * r.row_parts, cycles = words * max(min(r.rows, r.batch), word_bytes(b) // L2_BYTES_PER_CYCLE)
+    r.unit_parts = 1 if r.resets_first else max(min(launch.threads // wholes, b.panels, 2 * cycles // LEAST_TASK_CYCLES), 1)
+    launch.task, launch.tasks, launch.flushes = <Task>recur_part, wholes, True
+    if r.unit_parts > 1:
+        launch.wave, launch.tasks = wholes * r.unit_parts, wholes * r.unit_parts * r.steps
+    launch.scratch = 4 * (r.rows * sums_stride(r) + product_floats(b, r.rows) + (scaled_floats(b, r.rows) if r.scaled else 0))
 
 
 KERNELS = {"Recur": <size_t>prepare_recur}

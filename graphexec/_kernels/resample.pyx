@@ -6,7 +6,7 @@ from .kernel cimport Int, Launch, Task, Worker, ceil_div, round_up, share, task_
 from .simd cimport LANES, copy_floats, load_upto, madd, splat, store_upto, vf
 
 
-cdef struct Table:  # for one axis; without positions the axis stays as it is
+cdef struct Table:  # for one axis; with no taps the axis stays as it is
     Int length
     Int outputs
     Int taps
@@ -40,8 +40,8 @@ cdef void pick_lines(const Resample* r, Int index, Worker* worker) noexcept nogi
     cdef Int line, source, previous = -1, image = first // r.down.outputs, y = first % r.down.outputs
     cdef float* out
     for line in range(first, share(lines, index + 1, r.tasks)):
-        source, out = image * r.down.length + (r.down.positions[y] if r.down.positions else y), r.out + line * count
-        if not r.across.positions:
+        source, out = image * r.down.length + (r.down.positions[y] if r.down.taps else y), r.out + line * count
+        if not r.across.taps:
             copy_floats(out, r.x + source * count, count)
         elif source == previous and r.channels < LANES:
             copy_floats(out, out - count, count)
@@ -98,24 +98,24 @@ cdef void blend_lines(const Resample* r, Int index, Worker* worker) noexcept nog
     """A line's taps are neighbours, so input line n can be kept in slot n % taps."""
     cdef Int lines = r.images * r.down.outputs, taps = r.down.taps, channels = r.channels
     cdef Int line, tap, source, image, y, width = r.across.length * channels, count = r.across.outputs * channels
-    cdef Int stride = kept_floats(r) if r.across.positions else width
+    cdef Int stride = kept_floats(r) if r.across.taps else width
     cdef const float* x = r.x
     cdef float* kept = <float*>worker.scratch
-    cdef Int* starts = <Int*>(kept + (taps * stride if r.across.positions else 0))
+    cdef Int* starts = <Int*>(kept + (taps * stride if r.across.taps else 0))
     cdef Int* holds = starts + taps
-    cdef const float* base = <const float*>kept if r.across.positions else x
+    cdef const float* base = <const float*>kept if r.across.taps else x
     cdef float* out
     for tap in range(taps):
         holds[tap] = -1
     for line in range(share(lines, index, r.tasks), share(lines, index + 1, r.tasks)):
         image, y, out = line // r.down.outputs, line % r.down.outputs, r.out + line * count
-        if not r.down.positions:
+        if not r.down.taps:
             blend_line(&r.across, x + line * width, out, channels)
             continue
         for tap in range(taps):
             source = image * r.down.length + r.down.positions[y * taps + tap]
-            starts[tap] = source % taps if r.across.positions else source
-            if r.across.positions and holds[starts[tap]] != source:
+            starts[tap] = source % taps if r.across.taps else source
+            if r.across.taps and holds[starts[tap]] != source:
                 holds[starts[tap]] = source
                 blend_line(&r.across, x + source * width, kept + starts[tap] * stride, channels)
         if taps == 2:
@@ -129,7 +129,7 @@ cdef void prepare_resample(Resample* r, Launch* launch) noexcept nogil:
     if vectors:
         r.tasks = task_count(launch, r.images * r.down.outputs, vectors * max(r.down.taps + r.across.taps, 2))
         launch.task, launch.tasks = <Task>blend_lines if r.blends else <Task>pick_lines, r.tasks
-        launch.scratch = r.down.taps * (2 * sizeof(Int) + (4 * kept_floats(r) if r.across.positions else 0))
+        launch.scratch = r.down.taps * (2 * sizeof(Int) + (4 * kept_floats(r) if r.across.taps else 0))
 
 
 KERNELS = {"Resample": <size_t>prepare_resample}

@@ -1,6 +1,5 @@
 """The gradients of a convolution's weights and of max pooling."""
 
-from graphexec._kernels.adjoints import SLICE
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.cpu.windows import images_of, window_fields
 from graphexec.ir.dtypes import FLOAT32, TensorType
@@ -8,28 +7,33 @@ from graphexec.ir.op import Input
 from graphexec.ir.size import product, sample
 from graphexec.ops import reductions
 from graphexec.ops.adjoints import ConvWeightGradient, MaxPoolGradient
-from graphexec.ops.views import reshape
+from graphexec.ops.movement import pad_constant
+from graphexec.ops.views import squeeze
 from graphexec.plan.lowering import Call
 
-_ENOUGH_TASKS = 32  # not the thread count, on which a sum's order may not depend
-_SHORTEST_SEGMENT = 768  # pixels; adding up shorter ones would cost a few percent
+# These cut a sum into segments for threads to share. The thread count may not, or results would depend on it.
+_MOST_SEGMENTS = 32
+_SHORTEST_SEGMENT = 512  # pixels
+_MOST_PARTIAL_SUMS = 1 << 17  # elements; larger weights are shared out by rows
 
 
 @lowering(ConvWeightGradient)
 def lower_weight_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: Call) -> None:
-    images, gradient, (output,) = images_of(planner, op.window, call, in_place=False), call.inputs[1], call.outputs
-    (*taps, channels, filters), groups, pixels = output.shape, op.groups, product(gradient.shape[:-1])
-    depthwise = (channels, filters) == (1, groups)
-    if depthwise:
-        channels, filters, groups = filters, 1, 1
-    tasks = groups * max(sample(product(taps)) * (sample(channels) // SLICE), 1)
-    segments = max(min(_ENOUGH_TASKS // tasks, sample(pixels) // _SHORTEST_SEGMENT), 1)
-    type_ = TensorType(FLOAT32, (segments, filters, product(taps) * channels))
+    (x, gradient), (output,) = call.inputs, call.outputs
+    padded = pad_constant(x, [(0, 0), *((slide.before, slide.after) for slide in op.window), (0, 0)])
+    window = tuple(slide._replace(before=0, after=0) for slide in op.window)
+    images = images_of(planner, window, call._replace(inputs=(padded,)), in_place=False)
+    (channels, filters), pixels = output.shape[-2:], product(gradient.shape[:-1])
+    depthwise = (channels, filters) == (1, op.groups)
+    groups = 1 if depthwise else op.groups
+    affordable = _MOST_PARTIAL_SUMS // max(sample(output.size), 1)
+    segments = max(min(_MOST_SEGMENTS, sample(pixels) // _SHORTEST_SEGMENT, affordable), 1)
+    type_ = TensorType(FLOAT32, (segments, *output.shape))
     (partials,) = output.graph.apply(Input(f"partial sums {id(output)}", type_))  # a name for the kernel's result
     planner.emit(
         "WeightGradient",
         "weight gradient",
-        window=window_fields(op.window, images, channels),
+        window=window_fields(window, images, channels),
         x=images,
         gradient=planner.dense(gradient),
         pixels=pixels,
@@ -39,8 +43,7 @@ def lower_weight_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: Cal
         segments=segments,
         out=planner.result(partials),
     )
-    total = reductions.sum(partials, 0) if segments > 1 else reshape(partials, type_.shape[1:])
-    planner.alias(output, planner.tensor(reshape(total.T, output.shape)))
+    planner.alias(output, planner.tensor(reductions.sum(partials, 0) if segments > 1 else squeeze(partials, 0)))
 
 
 @lowering(MaxPoolGradient)

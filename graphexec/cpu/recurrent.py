@@ -11,11 +11,11 @@ from graphexec.ir.dtypes import FLOAT32, UINT8, TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.size import specialise
 from graphexec.ops.formulas import relu, sigmoid, tanh
-from graphexec.ops.recurrent import Recurrence
+from graphexec.ops.recurrent import CELLS, Recurrence
 from graphexec.ops.views import reshape, swapaxes
 from graphexec.plan.lowering import Call, Declined
 
-_CELLS = {
+_KERNEL_CELLS = {
     Cell.TANH_RNN: ("rnn", (tanh,)),
     Cell.RELU_RNN: ("rnn", (relu,)),
     Cell.GRU: ("gru", (sigmoid, tanh)),
@@ -25,7 +25,7 @@ _CELLS = {
 
 def _cell_of(op: Recurrence, probe: Value) -> int:
     """Activations are told apart by what they build."""
-    for cell, (name, activations) in _CELLS.items():
+    for cell, (name, activations) in _KERNEL_CELLS.items():
         pairs = zip(op.activations, activations * len(op.backwards), strict=True)
         if name == op.cell and all(given(probe) is known(probe) for given, known in pairs):
             return int(cell)
@@ -50,9 +50,10 @@ def lower_recurrence(planner: CpuPlanner, op: Recurrence, call: Call) -> None:
     if inputs.dtype != FLOAT32:
         raise Declined(f"no kernel for {inputs.dtype}")
     cell = _cell_of(op, inputs)
-    (steps, batch, directions, width), units = inputs.shape, stack.shape[1]
-    if op.cell == "gru" and not inner.ndim:
-        stack = reshape(swapaxes(reshape(stack, (directions, units, 3, units)), 1, 2), (3 * directions, units, units))
+    (steps, batch, directions, _), units, gates = inputs.shape, stack.shape[1], CELLS[op.cell].gates
+    stack = reshape(
+        swapaxes(reshape(stack, (directions, units, gates, units)), 1, 2), (directions * gates, units, units)
+    )
     planner.emit(
         "Recur",
         op.cell,
@@ -61,13 +62,15 @@ def lower_recurrence(planner: CpuPlanner, op: Recurrence, call: Call) -> None:
         batch=batch,
         directions=directions,
         backwards=sum(backwards << direction for direction, backwards in enumerate(op.backwards)),
-        width=width,
+        gates=gates,
+        resets_first=op.cell == "gru" and not inner.ndim,
         clip=math.inf if op.clip is None else op.clip,
         coupled=op.coupled,
         inputs=planner.dense(inputs),
         weights=_panels(planner, stack),
         lengths=planner.dense(lengths) if lengths.ndim else None,
         inner=planner.dense(inner) if inner.ndim else None,
+        other_hidden=planner.scratch(states[0].type),
         **dict(zip(("first_hidden", "first_memory"), map(planner.dense, states), strict=False)),
         **dict(zip(("history", "last_hidden", "last_memory"), map(planner.result, call.outputs), strict=False)),
     )

@@ -13,7 +13,7 @@ from graphexec.plan.lowering import Call, Declined
 
 def _table(planner: CpuPlanner, length: Dim, *tables: Value) -> dict[str, Any]:
     """The Table struct."""
-    outputs, *taps = tables[0].shape if tables else (length,)
+    outputs, *taps = tables[0].shape if tables else (length, 0)
     fields = dict(zip(("positions", "weights"), map(planner.dense, tables), strict=False))
     return {"length": length, "outputs": outputs, "taps": product(taps), **fields}
 

@@ -26,20 +26,18 @@ from graphexec.ops.scatter import scatter
 from graphexec.ops.views import Walk, broadcast_to, expand_dims, moveaxis, narrow, reshape, transpose, view
 from graphexec.ops.windows import Conv, Pool, Slide, Window, output_space, taps
 
-
-def _pad_end(x: Value, axis: int, count: int) -> Value:
-    return pad_constant(x, [(0, count if a == axis else 0) for a in range(x.ndim)])
+_FEWEST_FILTERS_APART = 16  # with fewer, taps of zero cost less than convolutions too narrow to fill a vector
 
 
 def _undilated(weights: Value, axis: int, slide: Slide) -> Value:
     """The same filter with its gaps spelt out as zeros."""
-    spread = _pad_end(expand_dims(weights, axis + 1), axis + 1, slide.dilation - 1)
+    widths = [(0, slide.dilation - 1 if a == axis + 1 else 0) for a in range(weights.ndim + 1)]
     shape = (*weights.shape[:axis], slide.taps * slide.dilation, *weights.shape[axis + 1 :])
-    return narrow(reshape(spread, shape), axis, 0, slide.extent)
+    return narrow(reshape(pad_constant(expand_dims(weights, axis + 1), widths), shape), axis, 0, slide.extent)
 
 
-def _phase_filters(weights: Value, window: Window, groups: int) -> Value:
-    """Weights for `Conv`, whose filters are ordered (group, *phase, filter in the group)."""
+def _by_phase(weights: Value, window: Window, groups: int) -> Value:
+    """Weights as (*taps, channels / groups, groups, *phases, filters / groups). A short share starts with a zero."""
     counts = [-(-slide.taps // slide.stride) for slide in window]
     widths = [(0, count * slide.stride - slide.taps) for count, slide in zip(counts, window, strict=True)]
     split = [n for count, slide in zip(counts, window, strict=True) for n in (count, slide.stride)]
@@ -47,8 +45,39 @@ def _phase_filters(weights: Value, window: Window, groups: int) -> Value:
     weights = reshape(pad_constant(weights, [*widths, (0, 0), (0, 0)]), (*split, filters, groups, channels // groups))
     for axis, count in enumerate(counts):
         weights = narrow(weights, 2 * axis, count - 1, count, -1)
-    weights = transpose(weights, [*range(0, end, 2), end + 2, end + 1, *range(1, end, 2), end])
-    return reshape(weights, (*counts, channels // groups, groups * math.prod(split[1::2]) * filters))
+    return transpose(weights, [*range(0, end, 2), end + 2, end + 1, *range(1, end, 2), end])
+
+
+def _convolve(x: Value, weights: Value, bias: Value | None, window: Window) -> Value:
+    """The phases that `weights` has, as (batch, position, phase, position, phase, ..., groups, filters / groups)."""
+    rank, (depth, *columns) = len(window), weights.shape[len(window) :]
+    groups, width = size.specialise(columns[0]), size.product(columns)
+    shape = (x.shape[0], *(slide.positions(n) for slide, n in zip(window, x.shape[1:], strict=False)))
+    if size.equal(depth * groups, x.shape[-1]):
+        op = Conv(window, groups)
+    else:  # depthwise, and it stays so if each phase has its own copy of the channels
+        copies = broadcast_to(expand_dims(x, -2), (*x.shape[:-1], size.product(columns[:-1]), x.shape[-1]))
+        x, op = reshape(copies, (*x.shape[:-1], width)), Conv(window, size.specialise(width))
+    if all(slide.taps for slide in window):
+        result = op(x, reshape(weights, (*weights.shape[: rank + 1], width)))
+    else:
+        result = broadcast_to(x.graph.constant(0, x.dtype), (*shape, width))
+    if bias is not None:  # added here, it is a post-op of the convolution
+        result = result + reshape(broadcast_to(reshape(bias, (groups, *[1] * rank, columns[-1])), columns), width)
+    interleaved = [axis for index in range(rank) for axis in (1 + index, rank + 2 + index)]
+    return transpose(reshape(result, (*shape, *columns)), [0, *interleaved, rank + 1, -1])
+
+
+def _convolve_apart(x: Value, weights: Value, bias: Value | None, window: Window, full: dict[int, int]) -> Value:
+    """As `_convolve`. Along each axis in `full`, the phases after that many skip their zero tap."""
+    if not full:
+        return _convolve(x, weights, bias, window)
+    *others, (axis, count) = full.items()
+    slide, phases = window[axis], len(window) + 2 + axis
+    short = narrow(narrow(weights, phases, count, weights.shape[phases] - count), axis, 1, slide.taps - 1)
+    shorter = (*window[:axis], slide._replace(taps=slide.taps - 1, before=slide.before - 1), *window[axis + 1 :])
+    parts = (narrow(weights, phases, 0, count), window), (short, shorter)
+    return concatenate([_convolve_apart(x, part, bias, slides, dict(others)) for part, slides in parts], 2 + 2 * axis)
 
 
 def conv_transpose(
@@ -59,7 +88,7 @@ def conv_transpose(
     A slide's padding crops the result, and extends it if negative; `space`, the result's, overrides `after`.
 
     Output pixels a stride apart meet the same taps. So each of those phases is an ordinary convolution with a share
-    of the taps, all of them together are one with more filters, and a view interleaves the phases.
+    of the taps, phases with equal shares are one convolution with more filters, and a view interleaves them.
     """
     rank = len(window)
     if groups < 1 or any(min(slide[:3]) < 1 for slide in window):
@@ -74,28 +103,26 @@ def conv_transpose(
     if any(size.less(length, 0) for length in space):
         raise ShapeError(f"conv_transpose: the padding leaves a result of size {space}")
 
-    dense, slides, starts = [], [], []
+    filters = weights.shape[-2] * groups
+    if groups > 1 and weights.shape[-2:] == (1, groups):
+        weights, groups = reshape(weights, (*weights.shape[:-2], filters, 1)), 1
+
+    dense, slides, starts, full = [], [], [], {}
     for axis, slide in enumerate(window):
         if slide.stride > 1 and slide.dilation > 1:
             weights, slide = _undilated(weights, axis, slide), slide._replace(taps=slide.extent, dilation=1)
+        if slide.taps % slide.stride and size.sample(weights.shape[-2]) >= _FEWEST_FILTERS_APART:
+            full[axis] = slide.taps % slide.stride
         phase = Slide(-(-slide.taps // slide.stride), 1, slide.dilation)
-        before = size.maximum(phase.extent - 1 - slide.before // slide.stride, 0)
+        before = size.maximum(phase.extent - 1 - slide.before // slide.stride, int(axis in full and phase.taps > 1))
         after = size.maximum(size.ceil_div(slide.before + space[axis], slide.stride) - lengths[axis], 0)
         dense.append(slide)
         slides.append(phase._replace(before=before, after=after))
         starts.append(slide.before - (phase.extent - 1 - before) * slide.stride)
 
-    strides, filters = [slide.stride for slide in window], weights.shape[-2]
-    phases = Conv(tuple(slides), groups)(x, _phase_filters(weights, tuple(dense), groups))
-    if bias is not None:  # added here, it is a post-op of the convolution
-        tiled = broadcast_to(reshape(bias, (groups, 1, filters)), (groups, math.prod(strides), filters))
-        phases = phases + reshape(tiled, phases.shape[-1])
-    batch, *coarse, _ = phases.shape
-    interleaved = [axis for index in range(rank) for axis in (1 + index, rank + 2 + index)]
-    result = transpose(reshape(phases, (batch, *coarse, groups, *strides, filters)), [0, *interleaved, rank + 1, -1])
-    result = reshape(
-        result, (batch, *(n * stride for n, stride in zip(coarse, strides, strict=True)), groups * filters)
-    )
+    result = _convolve_apart(x, _by_phase(weights, tuple(dense), groups), bias, tuple(slides), full)
+    merged = (size.product(result.shape[axis : axis + 2]) for axis in range(1, 2 * rank, 2))
+    result = reshape(result, (x.shape[0], *merged, filters))
     for axis, (start, length) in enumerate(zip(starts, space, strict=True), 1):
         result = narrow(result, axis, start, length)
     return result
@@ -199,6 +226,6 @@ def pool_gradient(kind: Literal["max", "sum", "mean"], window: Window, x: Value,
         share = (holds & (windows >= 0) & (windows < gradient.shape[axis])).astype(FLOAT64)
         if kind == "mean":
             pixels = expand_dims(windows, 2) * slide.stride - slide.before + np.arange(0, slide.extent, slide.dilation)
-            share = where(share > 0, 1 / reductions.sum(((pixels >= 0) & (pixels < length)).astype(FLOAT64), 2), 0)
+            share = where(share > 0, share / reductions.sum((pixels >= 0) & (pixels < length), 2), 0)
         tables[axis] = windows, share
     return blend(gradient, tables)

@@ -13,8 +13,8 @@ import numpy as np
 
 from graphexec.errors import ArgumentError, ShapeError
 from graphexec.ir import size
-from graphexec.ir.dtypes import FLOAT32, FLOAT64, TensorType, is_float
-from graphexec.ir.graph import Value
+from graphexec.ir.dtypes import FLOAT32, FLOAT64, DType, TensorType, is_float
+from graphexec.ir.graph import Graph, Value
 from graphexec.ir.op import Op
 from graphexec.ir.size import Dim
 from graphexec.ops import reductions
@@ -26,6 +26,8 @@ from graphexec.ops.views import expand_dims, narrow, reshape
 
 if TYPE_CHECKING:
     from fractions import Fraction
+
+_LONGEST_CONSTANT = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,15 @@ def _trailed(table: Value, x: Value, axis: int) -> Value:
     return reshape(table, (*table.shape, *[1] * (x.ndim - 1 - axis)))
 
 
+def _counting(graph: Graph, count: Dim) -> Value:
+    """0, 1, ... as a constant where it can be, so that the tables made of it are too."""
+    return (
+        graph.constant(np.arange(count))
+        if isinstance(count, int) and count <= _LONGEST_CONSTANT
+        else iota(graph, count)
+    )
+
+
 def _clamped(positions: Value, length: Dim) -> Value:
     return minimum(maximum(positions, 0), length - 1)
 
@@ -80,11 +91,15 @@ def pick(x: Value, tables: dict[int, Value]) -> Value:
     return Pick(axes)(x, *(tables[axis] for axis in axes)) if axes else x
 
 
+def _blended_as(x: Value) -> DType:
+    return FLOAT64 if x.dtype.itemsize == 8 else FLOAT32
+
+
 def blend(x: Value, tables: dict[int, tuple[Value, Value]]) -> Value:
     """Positions beyond an edge count as the edge. Integers are rounded and saturated."""
     if not (axes := tuple(sorted(tables))):
         return x
-    dtype = FLOAT64 if x.dtype.itemsize == 8 else FLOAT32
+    dtype = _blended_as(x)
     positions = [_clamped(tables[axis][0], x.shape[axis]) for axis in axes]
     result = Blend(axes)(x.astype(dtype), *positions, *(tables[axis][1].astype(dtype) for axis in axes))
     if not is_float(x.dtype):
@@ -112,7 +127,7 @@ def pad(x: Value, widths: Sequence[tuple[Dim, Dim]], mode: str = "constant", fil
 def _padding(x: Value, axis: int, before: Dim, after: Dim, mode: str) -> Value:
     length = x.shape[axis]
     _require_pixels("pad", length, before + after)
-    positions = iota(x.graph, before + length + after) - before
+    positions = _counting(x.graph, before + length + after) - before
     if mode == "edge":
         return _clamped(positions, length)
     if mode == "wrap":
@@ -232,7 +247,7 @@ def resize(
         line = _line(coordinates, length, target, scale, crops[index] if crops else (0, 1))
         if target == length and line.slope == line.divisor and line.offset == 0:
             continue
-        numerators = iota(x.graph, target) * line.slope + line.offset
+        numerators = _counting(x.graph, target) * line.slope + line.offset
         if coordinates == "tf_crop_and_resize":
             outside.append(_trailed((numerators < 0) | (numerators > (length - 1) * line.divisor), x, axis))
         if mode == "nearest":
@@ -241,6 +256,7 @@ def resize(
         shrink = scale if antialias and size.less(0, target) and size.less(*scale) else Scale(1, 1)
         positions, distances = _neighbours(numerators, line.divisor, 1 if mode == "linear" else 2, shrink)
         weights = maximum(1 - distances, 0) if mode == "linear" else _cubic(distances, cubic_coefficient)
+        weights = weights.astype(_blended_as(x))
         if exclude_outside:
             weights = where((positions < 0) | (positions >= length), 0, weights)
         if exclude_outside or antialias:

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+from graphexec.builder.graph import Graph, GraphSource
+from graphexec.model import Model
 from graphexec.ops.channel_norms import group_norm
 from graphexec.ops.resample import pad, resize
-from tests.kernels.harness import check, implementations, normal
+from tests.kernels.harness import check, guarded, implementations, normal, reference
 
 FILTERS = [{"mode": "nearest"}, {"mode": "linear"}, {"mode": "cubic"}, {"mode": "linear", "antialias": True}]
 
@@ -40,3 +42,15 @@ def test_group_norm_survives_a_large_mean_and_passes_nan_on():
     x[1, 200, 5] = np.nan
     assert "moments" in implementations(lambda x: group_norm(x, 4, axis=-1), x)
     check(lambda x: group_norm(x, 4, axis=-1), x, tolerance=5e-4)
+
+
+@pytest.mark.parametrize("options", FILTERS, ids=str)
+def test_tables_are_made_at_run_time_for_sizes_that_vary(options):
+    graph = Graph()
+    x = graph.input("x", ("height", "width", 2), "float32")
+    graph.output("y", resize(x, (0, 1), scales=(0.5, 2.5), **options))
+    runner = Model(GraphSource(graph)).runner()
+    for image in normal(0, 9, 13, 2), normal(1, 40, 300, 2), normal(2, 2, 1, 2):
+        expected = reference(lambda x: resize(x, (0, 1), scales=(0.5, 2.5), **options), image)
+        np.testing.assert_allclose(runner.execute([guarded(image)])[0], expected, atol=1e-5)
+        assert "numpy" not in [step.kernel for step in runner.prepare([image])[0].host.steps]

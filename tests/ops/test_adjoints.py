@@ -21,10 +21,11 @@ def image(window, channels=4):
     return normal(2, *(11, 8, 7)[: len(window)], channels).astype("float64")
 
 
-@pytest.mark.parametrize("groups", [1, 2, 4])
+@pytest.mark.parametrize(("channels", "groups"), [(4, 1), (4, 4), (8, 8), (40, 2)])
 @pytest.mark.parametrize("window", WINDOWS)
-def test_the_adjoints_of_convolution(window, groups):
-    x, weights = image(window), normal(*(slide.taps for slide in window), 4 // groups, 8).astype("float64")
+def test_the_adjoints_of_convolution(window, channels, groups):
+    x = image(window, channels)
+    weights = normal(*(slide.taps for slide in window), channels // groups, 8).astype("float64")
     y = run(Conv(window, groups), x, weights)
     gradient = normal(*y.shape).astype("float64")
     for_x = run(lambda g, w: adjoints.conv_transpose(g, w, window, groups, space=x.shape[1:-1]), gradient, weights)
@@ -33,15 +34,18 @@ def test_the_adjoints_of_convolution(window, groups):
     assert [np.vdot(x, for_x), np.vdot(weights, for_weights)] == pytest.approx([np.vdot(y, gradient)] * 2)
 
 
-def test_conv_transpose_with_a_bias_and_output_padding():
+@pytest.mark.parametrize(("channels", "filters", "groups"), [(4, 3, 2), (4, 16, 2), (20, 1, 20)])
+def test_conv_transpose_with_a_bias_and_output_padding(channels, filters, groups):
     def function(x, weights, bias):
         window = Slide(3, 2, 1, 1, 0), Slide(2, 3, 1, 0, -2)
         return moveaxis(
-            adjoints.conv_transpose(moveaxis(x, 1, -1), transpose(weights, (2, 3, 1, 0)), window, 2, bias), -1, 1
+            adjoints.conv_transpose(moveaxis(x, 1, -1), transpose(weights, (2, 3, 1, 0)), window, groups, bias), -1, 1
         )
 
-    operands = normal(2, 4, 5, 6), normal(4, 3, 3, 2), normal(6)
-    expected = onnx_node("ConvTranspose", *operands, group=2, strides=(2, 3), pads=(1, 0, 1, 0), output_padding=(1, 2))
+    operands = normal(2, channels, 5, 6), normal(channels, filters, 3, 2), normal(filters * groups)
+    expected = onnx_node(
+        "ConvTranspose", *operands, group=groups, strides=(2, 3), pads=(1, 0, 1, 0), output_padding=(1, 2)
+    )
     assert_close(run(function, *operands, varying=[0, 2, 3]), expected)
 
 
