@@ -5,18 +5,10 @@ from typing import Any
 from graphexec.cpu import weights
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.ir.dtypes import FLOAT32
-from graphexec.ir.graph import Value
 from graphexec.ir.size import product, sample
 from graphexec.ops.attention import Attention, Rotary
-from graphexec.ops.views import broadcast_to
 from graphexec.plan.lowering import Call
 from graphexec.plan.tensor import Tensor, merge_axes
-
-
-def _with_rows(planner: CpuPlanner, value: Value, columns: Any) -> Tensor:
-    """`value` with `columns` contiguous elements on its last axis."""
-    value = broadcast_to(value, (*value.shape[:-1], columns))
-    return planner.laid_out(value, lambda tensor: tensor.has_contiguous_rows)
 
 
 def _heads(tensor: Tensor) -> dict[str, Any]:
@@ -26,9 +18,9 @@ def _heads(tensor: Tensor) -> dict[str, Any]:
 @lowering(Attention)
 def lower_attention(planner: CpuPlanner, op: Attention, call: Call) -> None:
     call.require(FLOAT32)
-    q, k, v = (_with_rows(planner, value, value.shape[-1]) for value in call.inputs[:3])
+    q, k, v = (planner.with_rows(value, value.shape[-1]) for value in call.inputs[:3])
     batch, key_heads, keys, depth = k.shape
-    masks = [_with_rows(planner, mask, keys).broadcast_to((*q.shape[:3], keys)) for mask in call.inputs[3:]]
+    masks = [planner.with_rows(mask, keys).broadcast_to((*q.shape[:3], keys)) for mask in call.inputs[3:]]
     key_format = value_format = weights.Format()
     if planner.precision == "fast":
         key_format = weights.fastest_format("fast", sample(depth), 384)
@@ -56,7 +48,7 @@ def lower_attention(planner: CpuPlanner, op: Attention, call: Call) -> None:
 def lower_rotary(planner: CpuPlanner, op: Rotary, call: Call) -> None:
     call.require(FLOAT32)
     shape = call.outputs[0].shape
-    tensors = [_with_rows(planner, value, shape[-1]).broadcast_to(shape) for value in call.inputs]
+    tensors = [planner.with_rows(value, shape[-1]).broadcast_to(shape) for value in call.inputs]
     order = sorted(range(len(shape) - 1), key=lambda axis: -sample(tensors[0].strides[axis]))
     tensors.append(planner.result(call.outputs[0], [*order, len(order)]))
     rows, strides = merge_axes(tuple(shape[axis] for axis in order), [t.transpose(order).strides for t in tensors])

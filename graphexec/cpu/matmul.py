@@ -8,7 +8,8 @@ from graphexec.ir.dtypes import FLOAT32, TensorType
 from graphexec.ir.size import Shape, product
 from graphexec.ops.matmul import MatMul
 from graphexec.plan.lowering import Call
-from graphexec.plan.tensor import Buffer, Tensor, merge_axes
+from graphexec.plan.products import merge_rows
+from graphexec.plan.tensor import Buffer, Tensor
 
 
 @lowering(MatMul, post_ops=True)
@@ -16,8 +17,7 @@ def lower_matmul(planner: CpuPlanner, op: MatMul, call: Call) -> None:
     call.require(FLOAT32)
     post_ops.check(call, in_place=False)
     left, right = call.inputs
-    *batch, rows, columns = call.outputs[0].shape
-    depth = right.shape[-2]
+    depth, columns = right.shape[-2:]
     if right.data and right.data.size:
         packed = weights.packed(planner, right)
         panels, name = packed.panels, f"gemm {packed.format}"
@@ -27,12 +27,8 @@ def lower_matmul(planner: CpuPlanner, op: MatMul, call: Call) -> None:
         b = planner.tensor(right)
         panels, name = {"depth": depth, "columns": columns}, "gemm"
         unpacked = {"data": b, "row_stride": b.strides[-2], "column_stride": b.strides[-1]}
-    a = planner.tensor(left).broadcast_to((*batch, rows, depth))
-    # Where all rows meet the same B, they are one tall matrix.
-    b_strides = (*b.broadcast_to((*batch, *b.shape[-2:])).strides[:-2], 0)
-    shape, (a_strides, b_strides) = merge_axes((*batch, rows), [a.strides[:-1], b_strides])
-    if not shape or b_strides[-1] != 0:
-        shape, a_strides, b_strides = (*shape, 1), (*a_strides, 0), (*b_strides, 0)
+    a = planner.tensor(left)
+    shape, a_strides, b_strides = merge_rows(a, b, call.outputs[0].shape)
     planner.emit(
         "Gemm",
         name,

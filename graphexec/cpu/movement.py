@@ -4,11 +4,15 @@ from graphexec.cpu import chain as chains
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.ir.dtypes import INT32, INT64
 from graphexec.ir.op import Sizes
-from graphexec.ir.size import Dim, Shape, product
+from graphexec.ir.size import product
 from graphexec.ops.elementwise import astype
 from graphexec.ops.fused import Fused
 from graphexec.ops.movement import Concat, Iota, Pad, Take
-from graphexec.plan.lowering import Call, Declined
+from graphexec.plan.lowering import Call
+from graphexec.plan.movement import lower_concat, lower_pad
+
+lowering(Concat)(lower_concat)
+lowering(Pad)(lower_pad)
 
 
 @lowering(Fused, post_ops=True)
@@ -22,39 +26,6 @@ def lower_elementwise(planner: CpuPlanner, op: Fused, call: Call) -> None:
             target.buffer.may_replace = operand.buffer
             break
     chains.emit_map(planner, "elementwise", op.chain, operands, target)
-
-
-def require_plain_elements(call: Call) -> None:
-    if call.outputs[0].dtype.itemsize not in (1, 2, 4, 8):
-        raise Declined(f"no kernel for {call.outputs[0].dtype}")
-
-
-def around(shape: Shape, axis: int) -> dict[str, Dim]:
-    """`shape` as three axes, of which `axis` is the middle one."""
-    return {"outer": product(shape[:axis]), "length": shape[axis], "inner": product(shape[axis + 1 :])}
-
-
-@lowering(Concat)
-def lower_concat(planner: CpuPlanner, op: Concat, call: Call) -> None:
-    require_plain_elements(call)
-    target = planner.result(call.outputs[0])
-    start: Dim = 0
-    for part in call.inputs:
-        planner.copy(planner.tensor(part), target.narrow(op.axis, start, part.shape[op.axis]))
-        start += part.shape[op.axis]
-
-
-@lowering(Pad)
-def lower_pad(planner: CpuPlanner, op: Pad, call: Call) -> None:
-    require_plain_elements(call)
-    x, fill = map(planner.tensor, call.inputs)
-    inside = planner.result(call.outputs[0])
-    for axis, (before, after) in enumerate(op.widths):
-        for start, width in ((0, before), (before + x.shape[axis], after)):
-            if width != 0:
-                planner.copy(fill, inside.narrow(axis, start, width))
-        inside = inside.narrow(axis, before, x.shape[axis])
-    planner.copy(x, inside)
 
 
 @lowering(Take)

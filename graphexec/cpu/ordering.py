@@ -1,12 +1,12 @@
 """Arg-reductions, sorting and running totals."""
 
-from graphexec.cpu.movement import around
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, is_narrow_float
 from graphexec.ir.graph import Value
 from graphexec.ir.size import less, product
 from graphexec.ops.ordering import Accumulate, ArgReduce, TopK
 from graphexec.plan.lowering import Call, Declined
+from graphexec.plan.movement import around
 
 
 def _fits_float32(dtype: DType) -> bool:

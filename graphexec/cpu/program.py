@@ -11,54 +11,30 @@ from graphexec._kernels import kernel_address
 from graphexec._kernels.frame import Program
 from graphexec._kernels.runner import Runner
 from graphexec.cpu.arguments import ArgumentWriter
-from graphexec.errors import Error
 from graphexec.ir.dtypes import UINT8, Array, TensorType
 from graphexec.ir.graph import Graph
-from graphexec.ir.op import Op
-from graphexec.ir.size import Size
-from graphexec.ops.movement import out_of_range
+from graphexec.plan.host import Host, sizes_in
 from graphexec.plan.lowering import Step
-from graphexec.plan.memory import Arena, place
+from graphexec.plan.memory import place
 from graphexec.plan.tape import TapeWriter
 from graphexec.plan.tensor import Buffer, Tensor
 
 
-class Plan:
-    """The Python side of a program: what it is made of, its steps in NumPy, and its errors."""
-
-    def __init__(self, steps: list[Step], arena: Arena) -> None:
-        self.steps, self.arena = steps, arena
-
+class Plan(Host):
     def run(self, index: int, address: int) -> None:
         """Run a step in NumPy on the frame's words at `address`."""
         step = self.steps[index]
         words = iter((ctypes.c_int64 * len(_host_words(step))).from_address(address))
-        sizes = {size: next(words) for size in _sizes_in(step.arguments["op"])}
+        sizes = {size: next(words) for size in sizes_in(step.arguments["op"])}
         inputs, outputs = ([_array_at(t, words) for t in step.arguments[side]] for side in ("inputs", "outputs"))
-        try:
-            results = step.arguments["op"].map_sizes(sizes.__getitem__).evaluate(*inputs)
-        except Error as error:
-            raise self._located(index, error) from None
+        results = self.evaluate(index, sizes, inputs)
         for output, result in zip(outputs, results, strict=True):
             output[...] = result
-
-    def bad_index(self, step: int, index: int, length: int) -> Error:
-        return self._located(step, out_of_range(index, length))
-
-    def _located(self, index: int, error: Error) -> Error:
-        step = self.steps[index]
-        return type(error)(f"{step.origin[0] if step.origin else step.node.op.name}: {error}")
-
-
-def _sizes_in(op: Op) -> list[Size]:
-    found: dict[Size, Size] = {}
-    op.map_sizes(lambda size: found.setdefault(size, size))
-    return sorted(found, key=repr)
 
 
 def _host_words(step: Step) -> list[Any]:
     tensors = (*step.arguments["inputs"], *step.arguments["outputs"])
-    return [*_sizes_in(step.arguments["op"]), *(word for tensor in tensors for word in (tensor, *tensor.shape))]
+    return [*sizes_in(step.arguments["op"]), *(word for tensor in tensors for word in (tensor, *tensor.shape))]
 
 
 def _array_at(tensor: Tensor, words: Any) -> Array:

@@ -3,7 +3,6 @@
 from typing import Any
 
 from graphexec._kernels.indexed import Combine
-from graphexec.cpu.movement import around, require_plain_elements
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from graphexec.ir.graph import Value
@@ -11,6 +10,7 @@ from graphexec.ir.size import Dim, same_shape
 from graphexec.ops.scatter import FlatIndex, Scatter, TakeAlong
 from graphexec.ops.views import Walk, reshape, view
 from graphexec.plan.lowering import Call, Declined
+from graphexec.plan.movement import around, require_plain_elements
 
 _COMBINES = {
     "none": Combine.REPLACE,

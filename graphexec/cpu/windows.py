@@ -9,9 +9,10 @@ from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.size import Dim, product
 from graphexec.ops.matmul import MatMul
-from graphexec.ops.views import reshape, swapaxes
+from graphexec.ops.views import reshape
 from graphexec.ops.windows import Conv, Pool, Slide, Window
 from graphexec.plan.lowering import Call, Declined
+from graphexec.plan.products import filter_stack, is_pointwise
 from graphexec.plan.tensor import Tensor
 
 _GATHERINGS = {"max": Gathering.LARGEST, "sum": Gathering.TOTAL, "mean": Gathering.MEAN}
@@ -75,7 +76,7 @@ def lower_depthwise(planner: CpuPlanner, op: Conv, call: Call) -> None:
 @lowering(Conv, post_ops=True)
 def lower_pointwise(planner: CpuPlanner, op: Conv, call: Call) -> None:
     images, filters = call.inputs
-    if op.groups != 1 or any((s.taps, s.stride, s.before, s.after) != (1, 1, 0, 0) for s in op.window):
+    if not is_pointwise(op):
         raise Declined("the window is more than one pixel")
     lower_matmul(planner, MatMul(), call._replace(inputs=(images, reshape(filters, filters.shape[-2:]))))
 
@@ -83,8 +84,8 @@ def lower_pointwise(planner: CpuPlanner, op: Conv, call: Call) -> None:
 @lowering(Conv, post_ops=True)
 def lower_convolution(planner: CpuPlanner, op: Conv, call: Call) -> None:
     images, filters = images_of(planner, op.window, call, in_place=False), call.inputs[1]
-    channels, depth, columns = filters.shape[-2], product(filters.shape[:-1]), filters.shape[-1] // op.groups
-    stack = swapaxes(reshape(filters, (depth, op.groups, columns)), 0, 1)
+    stack = filter_stack(filters, op.groups)
+    channels, (_, depth, columns) = filters.shape[-2], stack.shape
     if stack.data and stack.data.size:
         packed = weights.packed(planner, stack)
         panels, name, unpacked = packed.panels, f"convolution {packed.format}", {"batch_strides": [1]}

@@ -15,10 +15,10 @@ from graphexec.ir.data import Data
 from graphexec.ir.dtypes import DType, TensorType
 from graphexec.ir.graph import Graph, Node, Origin, Value
 from graphexec.ir.op import Op, as_tuple
-from graphexec.ir.size import resolve
+from graphexec.ir.size import Dim, resolve
 from graphexec.ops.elementwise import Elementwise
 from graphexec.ops.fused import Chain, Fused, Link
-from graphexec.ops.views import Reshape, View
+from graphexec.ops.views import Reshape, View, broadcast_to
 from graphexec.plan.resources import Resources
 from graphexec.plan.schedule import schedule
 from graphexec.plan.tensor import Buffer, Tensor
@@ -159,6 +159,10 @@ class Planner(ABC):
         matrix = self.laid_out(value, lambda tensor: tensor.has_contiguous_rows and tensor.as_matrix()).as_matrix()
         assert matrix
         return matrix
+
+    def with_rows(self, value: Value, columns: Dim) -> Tensor:
+        """`value` with `columns` contiguous elements on its last axis."""
+        return self.laid_out(broadcast_to(value, (*value.shape[:-1], columns)), lambda t: t.has_contiguous_rows)
 
     def scratch(self, type_: TensorType, order: Sequence[int] | None = None) -> Tensor:
         """Arena memory that lives from the first step that names it to the last."""

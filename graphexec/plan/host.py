@@ -1,0 +1,37 @@
+"""The Python side of a program on any device: what it is made of, its steps in NumPy, and its errors."""
+
+from collections.abc import Mapping, Sequence
+
+from graphexec.errors import Error
+from graphexec.ir.dtypes import Array
+from graphexec.ir.op import Op
+from graphexec.ir.size import Size
+from graphexec.ops.movement import out_of_range
+from graphexec.plan.lowering import Step
+from graphexec.plan.memory import Arena
+
+
+class Host:
+    def __init__(self, steps: list[Step], arena: Arena) -> None:
+        self.steps, self.arena = steps, arena
+
+    def evaluate(self, index: int, sizes: Mapping[Size, int], inputs: Sequence[Array]) -> tuple[Array, ...]:
+        """The results of a step in NumPy, given the value of each of `sizes_in` its op."""
+        op: Op = self.steps[index].arguments["op"]
+        try:
+            return op.map_sizes(sizes.__getitem__).evaluate(*inputs)
+        except Error as error:
+            raise self._located(index, error) from None
+
+    def bad_index(self, step: int, index: int, length: int) -> Error:
+        return self._located(step, out_of_range(index, length))
+
+    def _located(self, index: int, error: Error) -> Error:
+        step = self.steps[index]
+        return type(error)(f"{step.origin[0] if step.origin else step.node.op.name}: {error}")
+
+
+def sizes_in(op: Op) -> list[Size]:
+    found: dict[Size, Size] = {}
+    op.map_sizes(lambda size: found.setdefault(size, size))
+    return sorted(found, key=repr)
