@@ -7,8 +7,8 @@ from graphexec.builder.graph import Graph
 from graphexec.builder.jit import jit
 from graphexec.errors import Error
 from graphexec.ir.value import Value
-from graphexec.loading import load
 from graphexec.model import Model
+from graphexec.onnx import load
 from graphexec.ops import functions as _functions
 from graphexec.ops.functions import *  # noqa: F403
 

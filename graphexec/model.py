@@ -49,6 +49,11 @@ class _Front:
             return self._device.compile(graph)
 
 
+def native_runner(device: Cpu, source: Source, outputs: tuple[str, ...]) -> Runner:
+    dtypes = {info.name: info.dtype for info in source.inputs}
+    return device.runner(dtypes, outputs, _Front(source, device, outputs))
+
+
 class Model:
     """Made by `load` and `compile`. Any number of threads may run one model at once.
 
@@ -85,9 +90,11 @@ class Model:
             outputs = [info.name for info in self.source.outputs]
         names = (outputs,) if isinstance(outputs, str) else tuple(dict.fromkeys(outputs))
         if names not in self._runners:
-            dtypes = {info.name: info.dtype for info in self.source.inputs}
-            self._runners[names] = self.device.runner(dtypes, names, _Front(self.source, self.device, names))
+            self._runners[names] = self._new_runner(self.source, names)
         return self._runners[names]
+
+    def _new_runner(self, source: Source, outputs: tuple[str, ...]) -> Runner:
+        return native_runner(self.device, source, outputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.source, *self._options)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from graphexec.errors import ModelError
@@ -27,16 +27,14 @@ class Node:
     inputs: list[str]  # "" where an optional one is left out
     outputs: list[str]
     attributes: dict[str, Any]
+    subgraphs: dict[str, Body] = field(init=False)
     reads: list[str] = field(init=False)  # the inputs, and what subgraphs take from outside
 
     def __post_init__(self) -> None:
         self.reads = [name for name in self.inputs if name]
-        for body in self.subgraphs:
+        self.subgraphs = {name: value for name, value in self.attributes.items() if isinstance(value, Body)}
+        for body in self.subgraphs.values():
             self.reads += body.captures
-
-    @property
-    def subgraphs(self) -> list[Body]:
-        return [value for value in self.attributes.values() if isinstance(value, Body)]
 
     @property
     def operator(self) -> str:
@@ -50,18 +48,19 @@ class Node:
 class Body:
     """A graph or a subgraph. Its nodes come after those that they read."""
 
-    def __init__(self, inputs: list[str], outputs: list[str], nodes: list[Node]) -> None:
-        self.inputs, self.outputs = inputs, outputs
+    def __init__(self, inputs: list[str], outputs: list[str], nodes: list[Node], declared: list[Declared]) -> None:
+        self.inputs, self.outputs, self.declared_outputs = inputs, outputs, declared
         self.producers = {name: node for node in nodes for name in node.outputs if name}
-        self.nodes = needed_nodes(self.producers, self.producers)
+        self.nodes = needed_nodes(self.producers, self.producers, lambda name: False)
         reads = [*(name for node in self.nodes for name in node.reads), *outputs]
         own = self.producers.keys() | inputs
         self.captures = [name for name in dict.fromkeys(reads) if name not in own]
 
     def all_nodes(self) -> Iterator[Node]:
+        """Those of subgraphs too."""
         for node in self.nodes:
             yield node
-            for body in node.subgraphs:
+            for body in node.subgraphs.values():
                 yield from body.all_nodes()
 
 
@@ -73,16 +72,23 @@ class Document:
     defaults: list[Declared]  # inputs that an initializer fills
     properties: dict[str, Any]  # the producer, the metadata and so on
 
+    def overriding(self, names: Container[str]) -> Document:
+        """The same model, with some of its defaults as inputs."""
+        inputs = self.inputs + [default for default in self.defaults if default.tensor.name in names]
+        nodes = [node for node in self.body.nodes if not (node.op_type == "Constant" and node.outputs[0] in names)]
+        body = Body([item.tensor.name for item in inputs], self.body.outputs, nodes, self.outputs)
+        return replace(self, body=body, inputs=inputs, defaults=[])
 
-def needed_nodes(producers: Mapping[str, Node], names: Iterable[str], given: Container[str] = ()) -> list[Node]:
-    """The nodes that compute `names` from `given`, each after those that it reads."""
+
+def needed_nodes(producers: Mapping[str, Node], names: Iterable[str], is_given: Callable[[str], bool]) -> list[Node]:
+    """The nodes that compute `names` from those that are given, each after those that it reads."""
     done: dict[Node, None] = {}
     entered: set[Node] = set()
     stack: list[tuple[Node | None, Iterator[str]]] = [(None, iter(names))]
     while stack:
         for name in stack[-1][1]:
             node = producers.get(name)
-            if node is None or node in done or name in given:
+            if node is None or node in done or is_given(name):
                 continue
             if node in entered:
                 raise ModelError(f"the graph has a cycle through {node.origin}")

@@ -51,12 +51,12 @@ def read_document(model: ModelLike) -> Document:
         raise OutOfMemoryError(f"the model's tensors do not fit in memory: {error}") from None
 
 
-def read_function(contents: bytes, inputs: list[str], attributes: dict[str, Any]) -> Body:
+def read_function(contents: bytes, inputs: list[str], attributes: dict[str, Any], opset: int) -> Body:
     """A FunctionProto as a body of its own, called with `inputs`."""
     reader, nodes = _Reader(TensorReader(io.BytesIO(contents), None), []), list[Node]()
     reader.unique(inputs)
-    outputs = reader.inline(wire.parse(contents, schema.FUNCTION), inputs, attributes, _Scope({}), nodes)
-    return Body(inputs, outputs, nodes)
+    outputs = reader.inline(wire.parse(contents, schema.FUNCTION), inputs, attributes, _Scope({"": opset}), nodes)
+    return Body(inputs, outputs, nodes, [])
 
 
 def _read_file(path: Path) -> Document:
@@ -84,17 +84,17 @@ def _document(model: Message, tensors: TensorReader) -> Document:
     graph = model["graph"]
     body = _Reader(tensors, model.get("functions", [])).body(graph, _Scope(_opsets(model)))
     inputs = [_declared(info) for info in graph.get("inputs", [])]
-    properties = {name: model.get(name, "") for name in ("producer_name", "domain", "doc_string")}
+    properties = {name: model.get(name, "") for name in ("producer_name", "domain", "description")}
     properties |= {
         "version": model.get("version", 0),
         "graph_name": graph.get("name", ""),
-        "graph_doc_string": graph.get("doc_string", ""),
-        "metadata": {entry.get("key", ""): entry.get("value", "") for entry in model.get("metadata", [])},
+        "graph_description": graph.get("description", ""),
+        "custom_metadata_map": {entry.get("key", ""): entry.get("value", "") for entry in model.get("metadata", [])},
     }
     return Document(
         body,
         inputs=[declared for declared in inputs if declared.tensor.name not in body.producers],
-        outputs=[_declared(info) for info in graph.get("outputs", [])],
+        outputs=body.declared_outputs,
         defaults=[declared for declared in inputs if declared.tensor.name in body.producers],
         properties=properties,
     )
@@ -172,7 +172,8 @@ class _Reader:
         outputs = [info.get("name", "") for info in graph.get("outputs", [])]
         if "" in inputs + outputs:
             raise ModelError("an input or an output of a graph has no name")
-        return Body([own[name] for name in inputs], _look_up(outputs, scope, "the graph's output"), nodes)
+        declared = [_declared(info) for info in graph.get("outputs", [])]
+        return Body([own[name] for name in inputs], _look_up(outputs, scope, "the graph's output"), nodes, declared)
 
     def inline(
         self, function: Message, inputs: list[str], attributes: dict[str, Any], caller: _Scope, nodes: list[Node]

@@ -5,49 +5,56 @@
 
 Inputs arrive by position and attributes by name, so `axes` serves the opsets where it is an attribute as well as
 those where it is an input. An input annotated with a Python type, not `Value`, must be known when the node is
-traced, and arrives as that type. Keywords called `graph`, `opset`, `outputs` (their count) and `node` are filled in.
+traced, and arrives as that type. A subgraph arrives as a function. Keywords called `opset`, `outputs` (their count)
+and `node` are filled in, and so is `graph` when tracing, or `run_body` on the host.
 """
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
-from graphexec.errors import UnsupportedError
+from graphexec.errors import ModelError, UnsupportedError
 from graphexec.ir import size
 from graphexec.ir.dtypes import Array
+from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, Size
 from graphexec.onnx.document import Node
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-CONTEXT = frozenset({"graph", "opset", "outputs", "node"})
+Known: TypeAlias = Value  # one that must be known, but arrives as it is
+Subgraph: TypeAlias = Callable[..., list[Any]]  # from its inputs to its outputs
+CONTEXT = frozenset({"opset", "outputs", "node", "graph", "run_body"})
 
 
 def _dim(element: Any) -> Dim:
     return size.resolve(element) if isinstance(element, Size) else int(element)
 
 
-def _fixed(element: Any) -> Any:
+def fixed(element: Any) -> Any:
     return size.specialise(element) if isinstance(element, Size) else element
 
 
 # How the elements of a known input become the type that its parameter is annotated with
 KNOWN_TYPES: dict[str, Callable[[Array], Any]] = {
     "Dim": lambda elements: _dim(elements.item()),
-    "int": lambda elements: int(_fixed(elements.item())),
-    "bool": lambda elements: bool(_fixed(elements.item())),
-    "float": lambda elements: float(_fixed(elements.item())),
+    "int": lambda elements: int(fixed(elements.item())),
+    "bool": lambda elements: bool(fixed(elements.item())),
+    "float": lambda elements: float(fixed(elements.item())),
     "list[Dim]": lambda elements: [_dim(element) for element in elements.flat],
-    "list[int]": lambda elements: [int(_fixed(element)) for element in elements.flat],
-    "list[float]": lambda elements: [float(_fixed(element)) for element in elements.flat],
+    "list[int]": lambda elements: [int(fixed(element)) for element in elements.flat],
+    "list[float]": lambda elements: [float(fixed(element)) for element in elements.flat],
 }
 
 
+@dataclass(frozen=True)
 class Operator:
-    def __init__(self, convert: Callable[..., Any], on_host: bool) -> None:
-        self.convert, self.on_host = convert, on_host
+    convert: Callable[..., Any]
+    on_host: bool = False  # not traced: it runs between segments, from arrays to arrays
+    draws: bool = False  # its result differs from run to run
 
     @cached_property
     def _signature(self) -> inspect.FullArgSpec:
@@ -57,10 +64,10 @@ class Operator:
     def known_inputs(self) -> dict[int, str]:
         """The position and the type of each input that must be known to trace the node."""
         types = (self._signature.annotations.get(name, "").removesuffix(" | None") for name in self._signature.args)
-        return {position: type_ for position, type_ in enumerate(types) if type_ in KNOWN_TYPES}
+        return {position: type_ for position, type_ in enumerate(types) if type_ in KNOWN_TYPES or type_ == "Known"}
 
     @cached_property
-    def context(self) -> frozenset[str]:
+    def _context(self) -> frozenset[str]:
         return CONTEXT.intersection(self._signature.kwonlyargs)
 
     def unknown_attributes(self, node: Node) -> set[str]:
@@ -68,25 +75,25 @@ class Operator:
             return set()
         return node.attributes.keys() - {*self._signature.args, *self._signature.kwonlyargs}
 
-    def call(self, node: Node, inputs: list[Any], graph: object = None) -> tuple[Any, ...]:
-        while inputs and inputs[-1] is None and not node.inputs[len(inputs) - 1]:
-            inputs.pop()
-        keywords = node.attributes
-        if self.context:
-            context = {"graph": graph, "opset": node.opset, "outputs": len(node.outputs), "node": node}
-            keywords = keywords | {name: context[name] for name in self.context}
+    def call(self, node: Node, inputs: list[Any], subgraphs: dict[str, Any], **context: Any) -> tuple[Any, ...]:
+        """`subgraphs` has a function for each of the node's."""
+        keywords = node.attributes | subgraphs
+        if self._context:
+            context.update(opset=node.opset, outputs=len(node.outputs), node=node)
+            keywords |= {name: context[name] for name in self._context}
         results = self.convert(*inputs, **keywords)
-        return results if type(results) is tuple else (results,)
+        results = results if type(results) is tuple else (results,)
+        if any(node.outputs[len(results) :]):
+            raise ModelError(f"expected at most {len(results)} outputs, got {len(node.outputs)}")
+        return results
 
 
 OPERATORS: dict[str, Operator] = {}
 
 
-def operator(*names: str, on_host: bool = False) -> Callable[[Function], Function]:
-    """Register a converter. One `on_host` is not traced: it runs between segments, from arrays to arrays."""
-
+def operator(*names: str, on_host: bool = False, draws: bool = False) -> Callable[[Function], Function]:
     def register(convert: Function) -> Function:
-        OPERATORS.update(dict.fromkeys(names, Operator(convert, on_host)))
+        OPERATORS.update(dict.fromkeys(names, Operator(convert, on_host, draws)))
         return convert
 
     return register

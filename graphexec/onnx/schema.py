@@ -33,7 +33,7 @@ VALUE_INFO: Schema = {1: Field("name", "text"), 2: Field("type", TYPE)}
 GRAPH: Schema = {
     2: Field("name", "text"),
     5: Field("initializers", TENSOR, repeated=True),
-    10: Field("doc_string", "text"),
+    10: Field("description", "text"),
     11: Field("inputs", VALUE_INFO, repeated=True),
     12: Field("outputs", VALUE_INFO, repeated=True),
     15: Field("sparse_initializers", SPARSE_TENSOR, repeated=True),
@@ -77,7 +77,7 @@ MODEL: Schema = {
     2: Field("producer_name", "text"),
     4: Field("domain", "text"),
     5: Field("version", "int"),
-    6: Field("doc_string", "text"),
+    6: Field("description", "text"),
     7: Field("graph", GRAPH),
     8: Field("opsets", OPSET, repeated=True),
     14: Field("metadata", ENTRY, repeated=True),

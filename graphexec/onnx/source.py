@@ -6,6 +6,7 @@ from typing import Any
 from graphexec.errors import ArgumentError, UnsupportedError
 from graphexec.ir.graph import Graph, Value
 from graphexec.onnx.document import Document
+from graphexec.onnx.flow import Flow
 from graphexec.onnx.registry import OPERATORS
 from graphexec.onnx.tracer import trace_values
 
@@ -16,14 +17,23 @@ class OnnxSource:
         self.document = document
         self.inputs = [declared.tensor for declared in document.inputs]
         self.outputs = [declared.tensor for declared in document.outputs]
+        self.flow = Flow(document.body, {info.name for info in self.inputs if info.dtype.hasobject})
+
+    @property
+    def is_one_segment(self) -> bool:
+        """Whether it can be traced whole."""
+        declared = [*self.document.inputs, *self.document.outputs]
+        return self.flow.is_one_segment and all(item.type.startswith("tensor") for item in declared)
+
+    def require_values(self, names: Sequence[str]) -> None:
+        for name in names:
+            if name not in self.document.body.producers and name not in self.document.body.inputs:
+                raise ArgumentError(f"the model has no value called {name!r}")
 
     def trace(self, graph: Graph, outputs: Sequence[str]) -> Mapping[str, Value]:
         values: dict[str, Any] = dict(graph.inputs)
-        for name in outputs:
-            if name not in values and name not in self.document.body.producers:
-                raise ArgumentError(f"the model has no value called {name!r}")
-        trace_values(graph, self.document.body.producers, values, outputs)
-        return {name: values[name] for name in outputs}
+        self.require_values(outputs)
+        return dict(zip(outputs, trace_values(graph, self.document.body.producers, values, outputs), strict=True))
 
 
 def _require_support(document: Document) -> None:

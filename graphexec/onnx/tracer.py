@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,42 +15,42 @@ from graphexec.ir.dtypes import Array
 from graphexec.ir.evaluate import evaluate
 from graphexec.ir.graph import Graph, Value
 from graphexec.ir.op import Input
-from graphexec.onnx.document import Node, needed_nodes
-from graphexec.onnx.registry import KNOWN_TYPES, OPERATORS
+from graphexec.onnx.document import Body, Node, needed_nodes
+from graphexec.onnx.registry import KNOWN_TYPES, OPERATORS, Subgraph
 from graphexec.ops.elementwise import cast, formula_of
 
 # What a converter raises when a file's attributes or inputs are not of the kind, number or range that the op takes
 INVALID_NODE = (Error, ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
 
 
-def trace_values(graph: Graph, producers: Mapping[str, Node], values: dict[str, Any], names: Iterable[str]) -> None:
-    """Add `names` to `values`, and whatever else they need."""
+def trace_values(
+    graph: Graph, producers: Mapping[str, Node], values: dict[str, Any], names: Sequence[str]
+) -> list[Any]:
+    """The values called `names`. Each that is built on the way is added to `values`."""
     outer = graph.origin
-    for node in needed_nodes(producers, names, values):
-        graph.origin = outer or (node.origin,)
+    for node in needed_nodes(producers, names, values.__contains__):
+        graph.origin = (node.origin,)
+        subgraphs = {name: partial(trace_body, graph, body, values) for name, body in node.subgraphs.items()}
         try:
-            results = _trace_node(graph, producers, values, node)
-            if any(node.outputs[len(results) :]):
-                raise ModelError(f"expected at most {len(results)} outputs, got {len(node.outputs)}")
+            results = trace_node(graph, node, [values[name] if name else None for name in node.inputs], subgraphs)
         except INVALID_NODE as error:
             blame(node, error)
-        values.update(zip(node.outputs, results, strict=False))
+        values.update(zip(filter(None, node.outputs), itertools.compress(results, node.outputs), strict=True))
     graph.origin = outer
+    return [values[name] for name in names]
 
 
-def _trace_node(graph: Graph, producers: Mapping[str, Node], values: dict[str, Any], node: Node) -> tuple[Any, ...]:
-    inputs = [values[name] if name else None for name in node.inputs]
-    if node.operator == "If":
-        branch = node.attributes["then_branch" if KNOWN_TYPES["bool"](known(inputs[0])) else "else_branch"]
-        origin, graph.origin = graph.origin, ()
-        trace_values(graph, branch.producers, values, branch.outputs)
-        graph.origin = origin
-        return tuple(values[name] for name in branch.outputs)
+def trace_body(graph: Graph, body: Body, outer: dict[str, Any], *arguments: Value | None) -> list[Any]:
+    values = {name: outer[name] for name in body.captures} | dict(zip(body.inputs, arguments, strict=True))
+    return trace_values(graph, body.producers, values, body.outputs)
+
+
+def trace_node(graph: Graph, node: Node, inputs: list[Any], subgraphs: dict[str, Subgraph]) -> tuple[Any, ...]:
     operator = OPERATORS[node.operator]
     for position, type_ in operator.known_inputs.items():
-        if position < len(inputs) and (value := inputs[position]) is not None:
-            inputs[position] = KNOWN_TYPES[type_](known(value))
-    return operator.call(node, inputs, graph)
+        if position < len(inputs) and inputs[position] is not None and type_ in KNOWN_TYPES:
+            inputs[position] = KNOWN_TYPES[type_](known(inputs[position]))
+    return operator.call(node, inputs, subgraphs, graph=graph)
 
 
 def known(value: Value) -> Array:

@@ -202,7 +202,7 @@ def _nearest(numerators: Value, divisor: Dim, rounding: str) -> Value:
     return (2 * numerators + halves[rounding]) // (2 * divisor)
 
 
-def _cubic(distance: Value, a: float) -> Value:
+def cubic(distance: Value, a: float) -> Value:
     """Keys' kernel."""
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = a * (distance - 1) * (distance - 2) * (distance - 2)
@@ -255,7 +255,7 @@ def resize(
             continue
         shrink = scale if antialias and size.less(0, target) and size.less(*scale) else Scale(1, 1)
         positions, distances = _neighbours(numerators, line.divisor, 1 if mode == "linear" else 2, shrink)
-        weights = maximum(1 - distances, 0) if mode == "linear" else _cubic(distances, cubic_coefficient)
+        weights = maximum(1 - distances, 0) if mode == "linear" else cubic(distances, cubic_coefficient)
         weights = weights.astype(_blended_as(x))
         if exclude_outside:
             weights = where((positions < 0) | (positions >= length), 0, weights)

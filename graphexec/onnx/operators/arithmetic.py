@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graphexec.errors import ArgumentError
 from graphexec.ir.dtypes import BOOL, FLOAT32, FLOAT64, is_float
 from graphexec.ir.graph import Value
 from graphexec.onnx.registry import operator
+from graphexec.ops import activations, arithmetic
 from graphexec.ops import formulas as f
 
 _DIRECT: dict[str, Callable[..., Value]] = {
@@ -36,8 +36,9 @@ _DIRECT: dict[str, Callable[..., Value]] = {
     "Exp": f.exp,
     "Expm1": f.expm1,
     "Floor": f.floor,
-    "Greater": lambda a, b: b < a,
-    "GreaterOrEqual": lambda a, b: b <= a,
+    "Greater": arithmetic.greater,
+    "GreaterOrEqual": arithmetic.greater_equal,
+    "HardSwish": activations.hardswish,
     "Identity": lambda x: x,
     "IsNaN": f.isnan,
     "Less": f.less,
@@ -53,7 +54,7 @@ _DIRECT: dict[str, Callable[..., Value]] = {
     "Not": lambda x: f.equal(x, False) if x.elements is not None else f.invert(x),
     "Or": f.bitwise_or,
     "PRelu": lambda x, slope: f.leaky_relu(x, slope) if is_float(x.dtype) else f.where(x < 0, x * slope, x),
-    "Reciprocal": lambda x: 1 / x,
+    "Reciprocal": arithmetic.reciprocal,
     "Relu": f.relu,
     "Round": f.rint,
     "Sigmoid": f.sigmoid,
@@ -61,7 +62,7 @@ _DIRECT: dict[str, Callable[..., Value]] = {
     "Sin": f.sin,
     "Sinh": f.sinh,
     "Softplus": f.softplus,
-    "Softsign": lambda x: x / (1 + f.abs(x)),
+    "Softsign": activations.softsign,
     "Sqrt": f.sqrt,
     "Sub": f.subtract,
     "Sum": lambda *xs: functools.reduce(f.add, xs),
@@ -107,15 +108,22 @@ def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> V
 
 @operator("Clip")
 def clip(x: Value, min: Value | None = None, max: Value | None = None) -> Value:
-    x = x if min is None else f.maximum(x, min)
-    return x if max is None else f.minimum(x, max)
+    return arithmetic.clip(x, min, max)
 
 
-@operator("Gelu")
+@operator("Gelu", "com.microsoft.Gelu")
 def gelu(x: Value, *, approximate: str = "none") -> Value:
-    if approximate not in ("none", "tanh"):
-        raise ArgumentError(f"approximate cannot be {approximate!r}")
-    return f.gelu_erf(x) if approximate == "none" else f.gelu_tanh(x)
+    return activations.gelu(x, approximate)
+
+
+@operator("GeGLU")
+def geglu(gate: Value, x: Value, *, approximate: str = "none") -> Value:
+    return activations.gelu(gate, approximate) * x
+
+
+@operator("SwiGLU")
+def swiglu(gate: Value, x: Value, *, alpha: float = 1.0) -> Value:
+    return swish(gate, alpha=alpha) * x
 
 
 @operator("LeakyRelu")
@@ -135,17 +143,12 @@ def selu(x: Value, *, alpha: float = 1.6732631921768188, gamma: float = 1.050701
 
 @operator("Celu")
 def celu(x: Value, *, alpha: float = 1.0) -> Value:
-    return f.where(x > 0, x, f.expm1(x / alpha) * alpha)
+    return activations.celu(x, alpha)
 
 
 @operator("HardSigmoid")
 def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
     return f.hard_sigmoid(x, alpha, beta)
-
-
-@operator("HardSwish")
-def hard_swish(x: Value) -> Value:
-    return f.hard_swish(x, 1 / 6, 0.5)
 
 
 @operator("Swish")

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-from graphexec.errors import ShapeError
-from graphexec.ir import size
+from graphexec.ir.dtypes import INT64
 from graphexec.ir.graph import Value
+from graphexec.ir.size import Dim
 from graphexec.onnx.registry import operator
+from graphexec.ops import counting, scatter
+from graphexec.ops.formulas import where
 from graphexec.ops.movement import iota, take
 from graphexec.ops.operands import axis_of
-from graphexec.ops.views import reshape, select
+from graphexec.ops.scatter import Combine
+from graphexec.ops.views import broadcast_to, expand_dims, moveaxis, reshape
+
+
+def along(vector: Value, axis: int, rank: int) -> Value:
+    """A vector in the shape that lays it along `axis` of a tensor."""
+    return reshape(vector, [vector.size if a == axis else 1 for a in range(rank)])
 
 
 @operator("Gather")
@@ -16,31 +24,50 @@ def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
     return take(x, indices, axis)
 
 
-def _flat_positions(x: Value, indices: list[Value]) -> Value:
-    """Positions in the first `len(indices)` axes of `x`, taken as one axis."""
-    # Taking from a count checks each index and turns negative ones round.
-    positions = take(iota(x.graph, x.shape[0]), indices[0], 0)
-    for length, index in zip(x.shape[1:], indices[1:], strict=False):
-        positions = positions * length + take(iota(x.graph, length), index, 0)
-    return positions
-
-
-def _counts(x: Value, axis: int, rank: int) -> Value:
-    return reshape(iota(x.graph, x.shape[axis]), (x.shape[axis], *[1] * (rank - axis - 1)))
+@operator("GatherElements")
+def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
+    return scatter.gather(x, axis, indices)
 
 
 @operator("GatherND")
 def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
-    depth = size.specialise(indices.shape[-1])
-    if not 0 <= batch_dims < batch_dims + depth <= x.ndim:
-        raise ShapeError(f"indices of shape {indices.shape} do not fit shape {x.shape}")
-    batches = [_counts(indices, axis, indices.ndim - 1) for axis in range(batch_dims)]
-    positions = _flat_positions(x, batches + [select(indices, indices.ndim - 1, axis) for axis in range(depth)])
-    depth += batch_dims
-    return take(reshape(x, (size.product(x.shape[:depth]), *x.shape[depth:])), positions, 0)
+    return scatter.gather_nd(x, indices, batch_dims)
 
 
-@operator("GatherElements")
-def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
-    along = [indices if a == axis_of(axis, x.ndim) else _counts(indices, a, x.ndim) for a in range(x.ndim)]
-    return take(x, _flat_positions(x, along))
+@operator("Scatter", "ScatterElements")
+def scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: Combine = "none") -> Value:
+    return scatter.scatter(x, axis, indices, updates, reduction)
+
+
+@operator("ScatterND")
+def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: Combine = "none") -> Value:
+    return scatter.scatter_nd(x, indices, updates, reduction)
+
+
+@operator("TensorScatter")
+def tensor_scatter(
+    cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
+) -> Value:
+    axis = axis_of(axis, cache.ndim)
+    positions = along(iota(cache.graph, update.shape[axis]), axis, cache.ndim)
+    positions = positions if starts is None else positions + along(starts, 0, cache.ndim)
+    positions = positions % cache.shape[axis] if mode == "circular" else positions
+    return scatter.scatter(cache, axis, broadcast_to(positions, update.shape), update)
+
+
+@operator("ReverseSequence")
+def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
+    times, ends = along(iota(x.graph, x.shape[time_axis]), time_axis, x.ndim), along(lengths, batch_axis, x.ndim)
+    return scatter.take_along_axis(x, where(times < ends, ends - 1 - times, times), time_axis)
+
+
+@operator("OneHot")
+def one_hot(indices: Value, depth: Dim, values: Value, *, axis: int = -1) -> Value:
+    positions = expand_dims(indices.astype(INT64), -1)
+    is_hot = where(positions < 0, positions + depth, positions) == iota(indices.graph, depth)
+    return moveaxis(where(is_hot, values[1], values[0]), -1, axis)
+
+
+@operator("Trilu", "com.microsoft.Trilu")
+def trilu(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
+    return (counting.triu if upper else counting.tril)(x, 0 if k is None else reshape(k, ()))

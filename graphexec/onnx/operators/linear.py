@@ -1,10 +1,14 @@
-"""Matrix products."""
+"""Linear algebra."""
 
 from __future__ import annotations
 
+import numpy as np
+
 from graphexec.errors import ShapeError
+from graphexec.ir.dtypes import Array
 from graphexec.ir.graph import Value
 from graphexec.onnx.registry import operator
+from graphexec.ops.einsum import einsum
 
 
 @operator("MatMul")
@@ -22,5 +26,15 @@ def gemm(
     return (y if c is None or beta == 0 else y + scaled(c, beta)).astype(a.dtype)
 
 
+@operator("Einsum")
+def einsum_(*operands: Value, equation: str) -> Value:
+    return einsum(equation, *operands).astype(operands[0].dtype)
+
+
 def scaled(x: Value, factor: float) -> Value:
     return x if factor == 1 else x * factor
+
+
+@operator("Det", on_host=True)
+def det(x: Array) -> Array:
+    return np.asarray(np.linalg.det(x.astype(np.float64)), x.dtype)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from graphexec.ir import size
 from graphexec.ir.dtypes import FLOAT32, is_narrow_float
 from graphexec.ir.graph import Value
 from graphexec.onnx.operators.shapes import flatten
 from graphexec.onnx.registry import operator
 from graphexec.onnx.schema import dtype_of
-from graphexec.ops import reductions
-from graphexec.ops.formulas import rsqrt
+from graphexec.ops import arithmetic, channel_norms, layers, reductions
+from graphexec.ops.arranging import repeat
+from graphexec.ops.formulas import abs, rsqrt, sqrt, where
 from graphexec.ops.norms import LayerNorm, RMSNorm, RowOp, Softmax, along
 from graphexec.ops.operands import axis_of
 from graphexec.ops.views import reshape
@@ -57,10 +60,66 @@ def layer_normalization(
         return (y,)
     axes = range(axis_of(axis, x.ndim), x.ndim)
     mean = reductions.mean(widened(x), axes, keepdims=True)
-    variance = reductions.mean((x - mean) * (x - mean), axes, keepdims=True)
+    variance = arithmetic.var(widened(x), axes, keepdims=True)
     return y, mean.astype(dtype_of(stash_type)), rsqrt(variance + epsilon).astype(dtype_of(stash_type))
 
 
 @operator("RMSNormalization", "SimplifiedLayerNormalization")
 def rms_normalization(x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Value:
     return _over_trailing_axes(RMSNorm(epsilon), x, axis).astype(scale.dtype) * scale
+
+
+@operator("BatchNormalization")
+def batch_normalization(
+    x: Value,
+    scale: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+    is_test: int = 1,
+    outputs: int,
+) -> tuple[Value, ...]:
+    if x.ndim == 1 or not spatial:  # each element of a sample has statistics of its own
+        return ((x - mean) * (scale * rsqrt(variance + epsilon)) + bias,)
+    wide, training = widened(x), bool(training_mode) or outputs > 1
+    y = layers.batch_norm(wide, *map(widened, (mean, variance, scale, bias)), training, eps=epsilon).astype(x.dtype)
+    if not training:
+        return (y,)
+    axes = (0, *range(2, x.ndim))
+    own = [reductions.mean(wide, axes).astype(mean.dtype), arithmetic.var(wide, axes).astype(mean.dtype)]
+    return y, *(old * momentum + new * (1 - momentum) for old, new in zip((mean, variance), own, strict=True)), *own
+
+
+@operator("InstanceNormalization")
+def instance_normalization(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
+    return channel_norms.instance_norm(widened(x), scale, bias, epsilon).astype(x.dtype)
+
+
+@operator("GroupNormalization")
+def group_normalization(
+    x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1, opset: int
+) -> Value:
+    if opset < 21:  # they were for each group
+        scale, bias = (repeat(parameter, x.shape[1] // num_groups) for parameter in (scale, bias))
+    return channel_norms.group_norm(widened(x), num_groups, scale, bias, epsilon).astype(x.dtype)
+
+
+@operator("LRN")
+def lrn(x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Value:
+    return channel_norms.local_response_norm(widened(x), size, alpha, beta, bias).astype(x.dtype)
+
+
+def p_norm(total: Callable[[Value], Value], x: Value, p: float) -> Value:
+    """`total` sums the elements that belong together."""
+    return total(abs(x)) if p == 1 else sqrt(total(x * x)) if p == 2 else total(abs(x) ** p) ** (1 / p)
+
+
+@operator("LpNormalization")
+def lp_normalization(x: Value, *, axis: int = -1, p: int = 2) -> Value:
+    norm = p_norm(lambda powers: reductions.sum(powers, axis, keepdims=True), widened(x), p)
+    return where(norm == 0, 0, x / norm).astype(x.dtype)

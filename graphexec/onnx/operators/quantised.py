@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphexec.ir.dtypes import UINT8
+from graphexec.ir.dtypes import FLOAT32, UINT8
 from graphexec.ir.graph import Value
-from graphexec.onnx.operators.windows import channels_first, channels_last, conv_window, taps_first
+from graphexec.onnx.operators.windows import conv, conv_window
 from graphexec.onnx.registry import operator, refuse
 from graphexec.onnx.schema import dtype_of
 from graphexec.ops import quantised as q
+from graphexec.ops.spatial import channels_first, channels_last, filters_last
 
 
 def _or_zero(zero_point: Value | None) -> Value | int:
@@ -63,8 +64,39 @@ def conv_integer(
     x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None, *, group: int = 1, **geometry: Any
 ) -> Value:
     window = conv_window(x, w, geometry)
-    y = q.integer_conv(channels_last(x), taps_first(w), window, group, _or_zero(x_zero), _or_zero(w_zero))
+    y = q.integer_conv(channels_last(x), filters_last(w), window, group, _or_zero(x_zero), _or_zero(w_zero))
     return channels_first(y)
+
+
+# The QLinear operators are spelt as a float operator between Dequantize and Quantize, which rewrites know.
+
+
+def real(x: Value, scale: Value, zero_point: Value | None, axis: int = 1) -> Value:
+    return q.dequantize(x, scale.astype(FLOAT32), _or_zero(zero_point), axis)
+
+
+@operator("QLinearMatMul")
+def qlinear_matmul(
+    a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value, scale: Value, zero: Value
+) -> Value:
+    return q.quantize(real(a, a_scale, a_zero, -2) @ real(b, b_scale, b_zero, -1), scale, zero, axis=-2)
+
+
+@operator("QLinearConv")
+def qlinear_conv(
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    w: Value,
+    w_scale: Value,
+    w_zero: Value,
+    scale: Value,
+    zero: Value,
+    bias: Value | None = None,
+    **attributes: Any,
+) -> Value:
+    bias = None if bias is None else real(bias, x_scale * w_scale, None, 0)
+    return q.quantize(conv(real(x, x_scale, x_zero), real(w, w_scale, w_zero, 0), bias, **attributes), scale, zero)
 
 
 @operator("com.microsoft.MatMulNBits")

@@ -1,4 +1,4 @@
-"""Operators that reduce axes."""
+"""Operators that reduce, rank or accumulate along axes."""
 
 from __future__ import annotations
 
@@ -7,11 +7,15 @@ from collections.abc import Callable
 from graphexec.ir import size
 from graphexec.ir.dtypes import FLOAT64, is_float
 from graphexec.ir.graph import Value
+from graphexec.ir.size import Dim
 from graphexec.onnx.operators.norms import widened
+from graphexec.onnx.operators.shapes import flatten
 from graphexec.onnx.registry import operator
 from graphexec.ops import formulas as f
-from graphexec.ops import reductions
-from graphexec.ops.operands import axes_of
+from graphexec.ops import ordering, reductions
+from graphexec.ops.arithmetic import logsumexp
+from graphexec.ops.movement import iota
+from graphexec.ops.operands import axes_of, axis_of
 from graphexec.ops.views import reshape
 
 Axes = tuple[int, ...]
@@ -31,12 +35,6 @@ def _mean(x: Value, axes: Axes) -> Value:
     return f.trunc_divide(_sum(x, axes), size.product(x.shape[axis] for axis in axes))
 
 
-def _log_sum_exp(x: Value, axes: Axes) -> Value:
-    peak = reductions.max(x, axes, keepdims=True)
-    shift = f.where(f.abs(peak) < float("inf"), peak, 0)
-    return f.log(_sum(f.exp(x - shift), axes)) + shift
-
-
 # Each keeps the reduced axes
 _REDUCTIONS: dict[str, Callable[[Value, Axes], Value]] = {
     "ReduceSum": _sum,
@@ -48,7 +46,7 @@ _REDUCTIONS: dict[str, Callable[[Value, Axes], Value]] = {
     "ReduceL2": lambda x, axes: f.sqrt(_sum(_real(x) * _real(x), axes)),
     "ReduceSumSquare": lambda x, axes: _sum(widened(x) * widened(x), axes),
     "ReduceLogSum": lambda x, axes: f.log(_sum(_real(x), axes)),
-    "ReduceLogSumExp": lambda x, axes: _log_sum_exp(_real(x), axes),
+    "ReduceLogSumExp": lambda x, axes: logsumexp(_real(x), axes, keepdims=True),
 }
 
 
@@ -62,3 +60,37 @@ def _register(name: str, reduction: Callable[[Value, Axes], Value]) -> None:
 
 for _name, _reduction in _REDUCTIONS.items():
     _register(_name, _reduction)
+
+
+@operator("ArgMax")
+def argmax(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
+    return ordering.arg_reduce("max", x, axis, bool(keepdims), bool(select_last_index))
+
+
+@operator("ArgMin")
+def argmin(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
+    return ordering.arg_reduce("min", x, axis, bool(keepdims), bool(select_last_index))
+
+
+@operator("Hardmax")
+def hardmax(x: Value, *, axis: int | None = None, opset: int) -> Value:
+    if opset < 13:
+        return reshape(hardmax(flatten(x, axis=1 if axis is None else axis), opset=13), x.shape)
+    axis = axis_of(-1 if axis is None else axis, x.ndim)
+    positions = reshape(iota(x.graph, x.shape[axis]), (-1, *[1] * (x.ndim - axis - 1)))
+    return (ordering.argmax(x, axis, keepdims=True) == positions).astype(x.dtype)
+
+
+@operator("TopK")
+def top_k(x: Value, k: Dim, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Value, ...]:
+    return ordering.topk(x, k, axis, bool(largest))
+
+
+@operator("CumSum")
+def cumsum(x: Value, axis: int, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    return ordering.cumsum(x, axis, bool(exclusive), bool(reverse))
+
+
+@operator("CumProd")
+def cumprod(x: Value, axis: int, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    return ordering.cumprod(x, axis, bool(exclusive), bool(reverse))

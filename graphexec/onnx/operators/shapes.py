@@ -11,10 +11,10 @@ from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT32, is_float
 from graphexec.ir.graph import Graph, Value
 from graphexec.ir.size import Dim, Size
-from graphexec.onnx.registry import operator
+from graphexec.onnx.registry import Known, fixed, operator
 from graphexec.onnx.schema import dtype_of
 from graphexec.onnx.tracer import known
-from graphexec.ops import views
+from graphexec.ops import arranging, resample, views
 from graphexec.ops.movement import concatenate, iota
 from graphexec.ops.operands import axis_of
 
@@ -31,24 +31,24 @@ def constant_of_shape(shape: list[Dim], *, value: Data | None = None, graph: Gra
 
 
 @operator("Range")
-def range_(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+def range_(start: Known, limit: Known, delta: Known, *, stash_type: int = 1) -> Value:
     first, last, step = (known(value).item() for value in (start, limit, delta))
-    step = size.specialise(step) if isinstance(step, Size) else step
+    step = fixed(step)
     if all(isinstance(number, Size) or number % 1 == 0 for number in (first, last, step)) and step:
         first, last = (number if isinstance(number, Size) else int(number) for number in (first, last))
         count = size.ceil_div(last - first if step > 0 else first - last, int(abs(step)))
     else:
-        first, last = (size.specialise(number) if isinstance(number, Size) else number for number in (first, last))
-        count = math.ceil((last - first) / step)
+        count = math.ceil((fixed(last) - fixed(first)) / step)
     dtype = dtype_of(stash_type) if is_float(start.dtype) and start.dtype.itemsize < 4 else start.dtype
     steps = iota(start.graph, size.maximum(count, 0)).astype(dtype)
     steps = steps if step == 1 else steps * step
     return (steps if first == 0 else steps + views.reshape(start, ()).astype(dtype)).astype(start.dtype)
 
 
-@operator("Cast")
-def cast(x: Value, *, to: int) -> Value:
-    return x.astype(dtype_of(to))
+@operator("EyeLike")
+def eye_like(x: Value, *, dtype: int = 0, k: int = 0) -> Value:
+    rows, columns = (iota(x.graph, length) for length in x.shape)
+    return (views.expand_dims(rows, 1) + k == columns).astype(dtype_of(dtype) if dtype else x.dtype)
 
 
 @operator("Shape")
@@ -131,3 +131,39 @@ def slice_(
             start = 0  # where Python would take nothing
         x = views.slice_axis(x, axis, start, end, step)
     return x
+
+
+@operator("Tile")
+def tile(x: Value, repeats: list[Dim]) -> Value:
+    return arranging.tile(x, repeats)
+
+
+@operator("Pad")
+def pad(
+    x: Value, pads: list[Dim], value: Value | None = None, axes: list[int] | None = None, *, mode: str = "constant"
+) -> Value:
+    chosen = range(x.ndim) if axes is None else [axis_of(axis, x.ndim) for axis in axes]
+    widths = dict(zip(chosen, zip(pads[: len(chosen)], pads[len(chosen) :], strict=True), strict=True))
+    fill = ("" if x.dtype.hasobject else 0) if value is None else value
+    return resample.pad(x, [widths.get(axis, (0, 0)) for axis in range(x.ndim)], mode, fill)
+
+
+@operator("DepthToSpace")
+def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    batch, channels, height, width = x.shape
+    depth = channels // blocksize**2
+    split, order = {
+        "DCR": ((blocksize, blocksize, depth), (0, 3, 4, 1, 5, 2)),
+        "CRD": ((depth, blocksize, blocksize), (0, 1, 4, 2, 5, 3)),
+    }[mode]
+    blocks = views.transpose(views.reshape(x, (batch, *split, height, width)), order)
+    return views.reshape(blocks, (batch, depth, height * blocksize, width * blocksize))
+
+
+@operator("SpaceToDepth")
+def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    batch, channels, height, width = x.shape
+    rows, columns = height // blocksize, width // blocksize
+    blocks = views.reshape(x, (batch, channels, rows, blocksize, columns, blocksize))
+    order = {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}[mode]
+    return views.reshape(views.transpose(blocks, order), (batch, channels * blocksize**2, rows, columns))

@@ -2,75 +2,142 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from graphexec.errors import ArgumentError, ShapeError
+import numpy as np
+
 from graphexec.ir import size
 from graphexec.ir.graph import Value
-from graphexec.ir.size import Dim
+from graphexec.ir.size import Dim, Shape
+from graphexec.onnx.operators.norms import p_norm, widened
 from graphexec.onnx.registry import operator
-from graphexec.ops.views import moveaxis, transpose
-from graphexec.ops.windows import Conv, Pool, Slide, Window
+from graphexec.ops import adjoints, reductions, spatial
+from graphexec.ops.movement import iota, take
+from graphexec.ops.scatter import scatter
+from graphexec.ops.spatial import channels_first, channels_last, filters_last, space_of
+from graphexec.ops.views import broadcast_to, reshape
+from graphexec.ops.windows import Conv, Pool, Window
 
-
-def channels_last(x: Value) -> Value:
-    return moveaxis(x, 1, -1)
-
-
-def channels_first(x: Value) -> Value:
-    return moveaxis(x, -1, 1)
-
-
-def taps_first(weights: Value) -> Value:
-    return transpose(weights, [*range(2, weights.ndim), 1, 0])
+Ints = Sequence[int]
+_AUTO_PADS = {"VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same"}
 
 
 def window_over(
-    space: Sequence[Dim],
-    kernel_shape: Sequence[Dim],
+    space: Shape,
+    kernel_shape: Shape,
     auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
-    ceil_mode: int = 0,
+    dilations: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
 ) -> Window:
     """The window that these attributes, which convolutions and pools share, describe."""
-    rank = len(space)
-    dilations, pads, strides = dilations or [1] * rank, pads or [0] * 2 * rank, strides or [1] * rank
-    if not len(kernel_shape) == len(dilations) == len(strides) == len(pads) / 2 == rank:
-        raise ShapeError(f"the kernel, dilations, strides and pads do not fit {rank} spatial axes")
-    if auto_pad not in ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER") or min(strides, default=1) < 1:
-        raise ArgumentError(f"auto_pad {auto_pad!r} or strides {strides} are out of range")
-    window = []
-    for axis, length in enumerate(space):
-        slide = Slide(size.specialise(kernel_shape[axis]), strides[axis], dilations[axis])
-        if auto_pad.startswith("SAME"):
-            total = size.maximum((size.ceil_div(length, slide.stride) - 1) * slide.stride + slide.extent - length, 0)
-            before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
-            slide = slide._replace(before=before, after=total - before)
-        elif auto_pad != "VALID":
-            slide = slide._replace(before=pads[axis], after=pads[rank + axis])
-        window.append(_rounded_up(slide, length) if ceil_mode else slide)
-    return tuple(window)
+    widths = list(zip(pads[: len(space)], pads[len(space) :], strict=True)) or 0
+    padding = widths if auto_pad in ("", "NOTSET") else _AUTO_PADS.get(auto_pad, auto_pad)
+    window = spatial.window_of(space, kernel_shape, strides or 1, padding, dilations or 1)
+    return tuple(s._replace(before=s.after, after=s.before) for s in window) if auto_pad == "SAME_LOWER" else window
 
 
-def _rounded_up(slide: Slide, length: Dim) -> Slide:
-    """Pad for a last, partial window, unless that would start in the padding."""
-    room = slide.extent - 1 - slide.after
-    return slide._replace(after=slide.after + size.maximum(size.minimum(slide.stride - 1, room), 0))
+def conv_window(x: Value, weights: Value, geometry: dict[str, Any]) -> Window:
+    return window_over(space_of(x), **{"kernel_shape": weights.shape[2:], **geometry})
+
+
+def _pool_window(x: Value, ceil_mode: int = 0, **geometry: Any) -> Window:
+    window = window_over(space_of(x), **geometry)
+    return spatial.rounded_up(window) if _rounds_up(ceil_mode, geometry) else window
+
+
+def _rounds_up(ceil_mode: int, geometry: dict[str, Any]) -> bool:
+    return bool(ceil_mode) and not geometry.get("auto_pad", "").startswith("SAME")
 
 
 @operator("Conv")
 def conv(x: Value, weights: Value, bias: Value | None = None, *, group: int = 1, **geometry: Any) -> Value:
-    y = Conv(conv_window(x, weights, geometry), group)(channels_last(x), taps_first(weights))
+    y = Conv(conv_window(x, weights, geometry), group)(channels_last(x), filters_last(weights))
     return channels_first(y if bias is None else y + bias)
 
 
-def conv_window(x: Value, weights: Value, geometry: dict[str, Any]) -> Window:
-    return window_over(x.shape[2:], **{"kernel_shape": weights.shape[2:], **geometry})
+@operator("ConvTranspose")
+def conv_transpose(
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    *,
+    group: int = 1,
+    auto_pad: str = "NOTSET",
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+    **geometry: Any,
+) -> Value:
+    space, window = space_of(x), []
+    extras = output_padding or [0] * len(space)
+    for axis, (slide, length) in enumerate(zip(conv_window(x, weights, geometry), space, strict=True)):
+        if output_shape or auto_pad.startswith("SAME"):
+            target = output_shape[axis - len(space)] if output_shape else length * slide.stride
+            total = (length - 1) * slide.stride + slide.extent + extras[axis] - target
+            before = size.maximum(total // 2 if auto_pad == "SAME_UPPER" else total - total // 2, 0)
+            slide = slide._replace(before=before, after=total - before)
+        window.append(slide._replace(after=slide.after - extras[axis]))
+    return channels_first(adjoints.conv_transpose(channels_last(x), filters_last(weights), tuple(window), group, bias))
+
+
+@operator("Col2Im")
+def col2im(columns: Value, image_shape: list[Dim], block_shape: list[int], **geometry: Any) -> Value:
+    space, taps = tuple(image_shape), math.prod(block_shape)
+    window = window_over(space, tuple(block_shape), **geometry)
+    batch, channels = columns.shape[0], columns.shape[1] // taps
+    positions = [slide.positions(length) for slide, length in zip(window, space, strict=True)]
+    blocks = channels_last(reshape(columns, (batch * channels, taps, *positions)))
+    placements = columns.graph.constant(np.eye(taps).reshape(*block_shape, 1, taps), columns.dtype)
+    return reshape(adjoints.conv_transpose(blocks, placements, window, space=space), (batch, channels, *space))
 
 
 @operator("MaxPool")
-def max_pool(x: Value, *, storage_order: int = 0, **geometry: Any) -> Value:
-    return channels_first(Pool("max", window_over(x.shape[2:], **geometry))(channels_last(x)))
+def max_pool(x: Value, *, storage_order: int = 0, outputs: int = 1, **geometry: Any) -> tuple[Value, ...]:
+    window, space = _pool_window(x, **geometry), space_of(x)
+    y = channels_first(Pool("max", window)(channels_last(x)))
+    if outputs == 1:
+        return (y,)
+    pixels, area = channels_first(adjoints.MaxPoolIndices(window)(channels_last(x))), size.product(space)
+    if storage_order:
+        pixels = take(reshape(iota(x.graph, area), space[::-1]).T, pixels)
+    planes = reshape(iota(x.graph, x.shape[0] * x.shape[1]), (*x.shape[:2], *[1] * len(space)))
+    return y, planes * area + pixels
+
+
+@operator("MaxUnpool")
+def max_unpool(x: Value, indices: Value, output_shape: list[Dim] | None = None, **geometry: Any) -> Value:
+    slides = zip(window_over(space_of(x), **geometry), space_of(x), strict=True)
+    shape = output_shape or (*x.shape[:2], *((n - 1) * s.stride + s.extent - s.before - s.after for s, n in slides))
+    zeros = broadcast_to(x.graph.constant(0, x.dtype), (size.product(shape),))
+    return reshape(scatter(zeros, 0, reshape(indices, x.size), reshape(x, x.size)), shape)
+
+
+@operator("AveragePool")
+def average_pool(x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **geometry: Any) -> Value:
+    taps, strides, dilations, before, after = zip(*window_over(space_of(x), **geometry), strict=True)
+    padding, rounds_up = list(zip(before, after, strict=True)), _rounds_up(ceil_mode, geometry)
+    return spatial.avg_pool(x, taps, strides, padding, rounds_up, bool(count_include_pad), dilation=dilations)
+
+
+@operator("LpPool")
+def lp_pool(x: Value, *, p: float = 2, **geometry: Any) -> Value:
+    return channels_first(p_norm(Pool("sum", _pool_window(x, **geometry)), channels_last(widened(x)), p)).astype(
+        x.dtype
+    )
+
+
+@operator("GlobalAveragePool")
+def global_average_pool(x: Value) -> Value:
+    return reductions.mean(x, range(2, x.ndim), keepdims=True)
+
+
+@operator("GlobalMaxPool")
+def global_max_pool(x: Value) -> Value:
+    return reductions.max(x, range(2, x.ndim), keepdims=True)
+
+
+@operator("GlobalLpPool")
+def global_lp_pool(x: Value, *, p: float = 2) -> Value:
+    return p_norm(lambda powers: reductions.sum(powers, range(2, x.ndim), keepdims=True), widened(x), p).astype(x.dtype)

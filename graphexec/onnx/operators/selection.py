@@ -1,0 +1,55 @@
+"""Operators whose data decides how many elements they keep."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from graphexec._kernels.boxes import suppress
+from graphexec.ir.dtypes import FLOAT32, INT64, Array
+from graphexec.onnx.registry import operator
+
+
+@operator("NonZero", on_host=True)
+def non_zero(x: Array) -> Array:
+    truth = x.astype(bool, copy=False)
+    return np.array(truth.nonzero(), INT64) if x.ndim else np.empty((0, int(truth)), INT64)
+
+
+@operator("Compress", on_host=True)
+def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
+    return np.compress(condition, x, axis)
+
+
+@operator("Unique", on_host=True)
+def unique(x: Array, *, axis: int | None = None, sorted: int = 1) -> tuple[Array, ...]:
+    x, axis = (x.ravel(), 0) if axis is None else (x, axis)
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)  # of any dtype, as integers
+    _, firsts, inverse, counts = np.unique(ranks, True, True, True, axis)
+    order = np.arange(firsts.size) if sorted else np.argsort(firsts)
+    return x.take(firsts[order], axis), firsts[order], np.argsort(order)[inverse.ravel()], counts[order]
+
+
+@operator("NonMaxSuppression", on_host=True)
+def non_max_suppression(
+    boxes: Array,
+    scores: Array,
+    most: Array | None = None,
+    iou_threshold: Array | None = None,
+    score_threshold: Array | None = None,
+    *,
+    center_point_box: int = 0,
+) -> Array:
+    first, second = boxes[..., :2], boxes[..., 2:]
+    if center_point_box:
+        first, second = first - second / 2, first + second / 2
+    corners = np.concatenate([np.minimum(first, second), np.maximum(first, second)], -1)
+    batches, classes, indices = np.nonzero(scores > (-np.inf if score_threshold is None else score_threshold.item()))
+    groups = batches * scores.shape[1] + classes
+    order = np.lexsort((-scores[batches, classes, indices], groups))
+    kept = suppress(
+        corners[batches[order], indices[order]].astype(FLOAT32),
+        groups[order],
+        0 if most is None else most.item(),
+        0 if iou_threshold is None else iou_threshold.item(),
+    )
+    return np.stack([batches, classes, indices], 1)[order[kept]]

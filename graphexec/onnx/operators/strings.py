@@ -1,0 +1,98 @@
+"""Operators on text, which is held as arrays of Python strings, and on encoded images."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphexec.errors import ArgumentError, UnsupportedError
+from graphexec.ir.dtypes import BOOL, FLOAT32, INT64, Array
+from graphexec.onnx.registry import operator
+
+
+@operator("StringConcat", on_host=True)
+def string_concat(a: Array, b: Array) -> Array:
+    return np.asarray(a + b, object)
+
+
+@operator("StringSplit", on_host=True)
+def string_split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Array, Array]:
+    rows = [text.split(delimiter or None, maxsplit) for text in x.flat]
+    width = max(map(len, rows), default=0)
+    parts = np.array([row + [""] * (width - len(row)) for row in rows], object)
+    return parts.reshape(*x.shape, width), np.array([len(row) for row in rows], INT64).reshape(x.shape)
+
+
+@operator("RegexFullMatch", on_host=True)
+def regex_full_match(x: Array, *, pattern: str) -> Array:
+    try:
+        expression = re.compile(pattern, re.ASCII)
+    except re.error as error:
+        raise ArgumentError(f"the pattern {pattern!r} is not valid: {error}") from None
+    return np.array([expression.fullmatch(text) is not None for text in x.flat], BOOL).reshape(x.shape)
+
+
+@operator("StringNormalizer", on_host=True)
+def string_normalizer(
+    x: Array,
+    *,
+    case_change_action: str = "NONE",
+    is_case_sensitive: int = 0,
+    locale: str = "",
+    stopwords: Sequence[str] = (),
+) -> Array:
+    change = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}[case_change_action]
+    spelling = str if is_case_sensitive else str.lower
+    stops = {spelling(word) for word in stopwords}
+    kept = [change(word) for word in x.flat if spelling(word) not in stops] or [""]
+    return np.array(kept, object).reshape(*x.shape[:-1], len(kept))
+
+
+@operator("TfIdfVectorizer", on_host=True)
+def tf_idf_vectorizer(
+    x: Array,
+    *,
+    mode: str,
+    min_gram_length: int,
+    max_gram_length: int,
+    max_skip_count: int,
+    ngram_counts: Sequence[int],
+    ngram_indexes: Sequence[int],
+    pool_int64s: Sequence[int] = (),
+    pool_strings: Sequence[str] = (),
+    weights: Sequence[float] = (),
+) -> Array:
+    pool: Sequence[Any] = pool_int64s or pool_strings
+    bounds = zip(ngram_counts, [*ngram_counts[1:], len(pool)], strict=True)
+    grams = [tuple(pool[i : i + n]) for n, (start, stop) in enumerate(bounds, 1) for i in range(start, stop, n)]
+    columns = dict(zip(grams, ngram_indexes, strict=True))
+    rows = np.atleast_2d(x).tolist()
+    counts = np.zeros((len(rows), max(ngram_indexes) + 1), FLOAT32)
+    for row, tally in zip(rows, counts, strict=True):
+        for n in range(min_gram_length, min(max_gram_length, len(row)) + 1):
+            for step in range(1, 2 if n == 1 else min(max_skip_count, len(row)) + 2):
+                for start in range(len(row) - (n - 1) * step):
+                    if (column := columns.get(tuple(row[start : start + n * step : step]))) is not None:
+                        tally[column] += 1
+    factors = np.array(weights or 1, FLOAT32)
+    result = {"TF": counts, "IDF": np.minimum(counts, 1) * factors, "TFIDF": counts * factors}[mode]
+    return result.reshape(*x.shape[:-1], result.shape[1])
+
+
+@operator("ImageDecoder", on_host=True)
+def image_decoder(encoded: Array, *, pixel_format: str = "RGB") -> Array:
+    try:
+        from PIL import Image  # only this operator needs it
+    except ImportError:
+        raise UnsupportedError("decoding an image needs the package pillow") from None
+    formats = ["BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP"]
+    try:
+        image = Image.open(io.BytesIO(encoded.tobytes()), formats=formats)
+        pixels = np.atleast_3d(image.convert({"RGB": "RGB", "BGR": "RGB", "Grayscale": "L"}[pixel_format]))
+    except (OSError, Image.DecompressionBombError) as error:
+        raise ArgumentError(f"cannot decode the image: {error}") from None
+    return pixels[..., ::-1] if pixel_format == "BGR" else pixels

@@ -1,0 +1,40 @@
+"""ONNX Runtime's exceptions. Each is also a graphexec error."""
+
+from graphexec import errors
+
+
+class Fail(errors.Error, RuntimeError):
+    pass
+
+
+class InvalidArgument(errors.ArgumentError):
+    pass
+
+
+class InvalidProtobuf(errors.ModelError):
+    pass
+
+
+class NoSuchFile(errors.FileError):
+    pass
+
+
+class NotImplemented(errors.UnsupportedError):
+    pass
+
+
+InvalidGraph, RuntimeException = InvalidProtobuf, Fail
+
+_COUNTERPARTS: dict[type[errors.Error], type[errors.Error]] = {
+    errors.ArgumentError: InvalidArgument,
+    errors.DTypeError: InvalidArgument,
+    errors.OutOfRangeError: InvalidArgument,
+    errors.ShapeError: InvalidArgument,
+    errors.ModelError: InvalidProtobuf,
+    errors.FileError: NoSuchFile,
+    errors.UnsupportedError: NotImplemented,
+}
+
+
+def translated(error: errors.Error) -> errors.Error:
+    return _COUNTERPARTS.get(type(error), Fail)(str(error))
