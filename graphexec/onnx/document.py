@@ -54,7 +54,7 @@ class Body:
         self.nodes = needed_nodes(self.producers, self.producers, lambda name: False)
         reads = [*(name for node in self.nodes for name in node.reads), *outputs]
         own = self.producers.keys() | inputs
-        self.captures = [name for name in dict.fromkeys(reads) if name not in own]
+        self.captures = [name for name in dict.fromkeys(reads) if name and name not in own]
 
     def all_nodes(self) -> Iterator[Node]:
         """Those of subgraphs too."""

@@ -55,7 +55,9 @@ def read_function(contents: bytes, inputs: list[str], attributes: dict[str, Any]
     """A FunctionProto as a body of its own, called with `inputs`."""
     reader, nodes = _Reader(TensorReader(io.BytesIO(contents), None), []), list[Node]()
     reader.unique(inputs)
-    outputs = reader.inline(wire.parse(contents, schema.FUNCTION), inputs, attributes, _Scope({"": opset}), nodes)
+    function = wire.parse(contents, schema.FUNCTION)
+    function["outputs"] = [name if name in _defined(function) else "" for name in function["outputs"]]  # or unasked
+    outputs = reader.inline(function, inputs, attributes, _Scope({"": opset}), nodes)
     return Body(inputs, outputs, nodes, [])
 
 

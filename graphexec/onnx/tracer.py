@@ -32,12 +32,12 @@ def trace_values(
         graph.origin = (node.origin,)
         subgraphs = {name: partial(trace_body, graph, body, values) for name, body in node.subgraphs.items()}
         try:
-            results = trace_node(graph, node, [values[name] if name else None for name in node.inputs], subgraphs)
+            results = trace_node(graph, node, [values.get(name) for name in node.inputs], subgraphs)
         except INVALID_NODE as error:
             blame(node, error)
         values.update(zip(filter(None, node.outputs), itertools.compress(results, node.outputs), strict=True))
     graph.origin = outer
-    return [values[name] for name in names]
+    return [values.get(name) for name in names]
 
 
 def trace_body(graph: Graph, body: Body, outer: dict[str, Any], *arguments: Value | None) -> list[Any]:

@@ -56,7 +56,7 @@ def _body_for(node: Node, inputs: tuple[Any, ...], keeps_size: Callable[[Any], b
     return _body(node.op_type, node.opset, tuple(types), tuple(map(bool, node.outputs)), tuple(options))
 
 
-@operator("CausalConvWithState", "GroupedMatMul", "LogCumSumExp", "MeanVarianceNormalization", "Pack")
+@operator("CausalConvWithState", "GroupedMatMul", "MeanVarianceNormalization", "Pack")
 @operator("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
 def expand(*inputs: Any, node: Node, **attributes: Any) -> tuple[Value, ...]:
     return tuple(trace_body(inputs[0].graph, _body_for(node, inputs, lambda n: isinstance(n, int)), {}, *inputs))
@@ -72,9 +72,9 @@ def expand_window(length: Known, *, node: Node, **attributes: Any) -> tuple[Valu
     return expand(length, node=node)
 
 
-@operator("LinearAttention", on_host=True)
+@operator("LinearAttention", "LogCumSumExp", on_host=True)
 def expand_loop(
     *arrays: Array | None, node: Node, run_body: Callable[..., Any], **attributes: Any
 ) -> tuple[Array, ...]:
-    """Its body holds a Scan."""
+    """The body holds a Scan."""
     return tuple(run_body(_body_for(node, arrays, lambda n: False), *arrays))

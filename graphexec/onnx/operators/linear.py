@@ -9,6 +9,7 @@ from graphexec.ir.dtypes import Array
 from graphexec.ir.graph import Value
 from graphexec.onnx.registry import operator
 from graphexec.ops.einsum import einsum
+from graphexec.ops.views import swapaxes
 
 
 @operator("MatMul")
@@ -20,9 +21,9 @@ def matmul(a: Value, b: Value) -> Value:
 def gemm(
     a: Value, b: Value, c: Value | None = None, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
 ) -> Value:
-    if a.ndim != 2 or b.ndim != 2:
-        raise ShapeError(f"expected two matrices, got shapes {a.shape} and {b.shape}")
-    y = scaled((a.T if transA else a) @ (b.T if transB else b), alpha)
+    if b.ndim != 2:
+        raise ShapeError(f"expected a matrix as the second input, got shape {b.shape}")
+    y = scaled((swapaxes(a, -1, -2) if transA and a.ndim > 1 else a) @ (b.T if transB else b), alpha)
     return (y if c is None or beta == 0 else y + scaled(c, beta)).astype(a.dtype)
 
 

@@ -145,7 +145,11 @@ def pad(
     chosen = range(x.ndim) if axes is None else [axis_of(axis, x.ndim) for axis in axes]
     widths = dict(zip(chosen, zip(pads[: len(chosen)], pads[len(chosen) :], strict=True), strict=True))
     fill = ("" if x.dtype.hasobject else 0) if value is None else value
-    return resample.pad(x, [widths.get(axis, (0, 0)) for axis in range(x.ndim)], mode, fill)
+    pairs = [widths.get(axis, (0, 0)) for axis in range(x.ndim)]
+    if mode == "constant":  # a crop may reach into the other end's padding, so it comes second
+        x = resample.pad(x, [(size.maximum(a, 0), size.maximum(b, 0)) for a, b in pairs], mode, fill)
+        pairs = [(size.minimum(a, 0), size.minimum(b, 0)) for a, b in pairs]
+    return resample.pad(x, pairs, mode, fill)
 
 
 @operator("DepthToSpace")
