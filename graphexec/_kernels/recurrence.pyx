@@ -21,6 +21,7 @@ cpdef enum Cell:
 
 cdef enum:
     MOST_ROWS = 32  # keeps a task's gates near L1
+    LOW_TILE = 4  # rows; the fewest that keep the multipliers fed from L2
     L2_BYTES_PER_CYCLE = 32
 
 
@@ -239,11 +240,15 @@ cdef void prepare_recur(Recur* r, Launch* launch) noexcept nogil:
         launch.task, launch.tasks = <Task>keep_states, 1
         return
     lay_out_weights(b)
-    r.scaled = scales_rows(b, r.batch)
+    # Two low tiles of plain rows keep two threads busy, where one scaled tile would have them meet at every step.
+    cdef bint is_few = r.directions * r.batch <= 2 * LOW_TILE
+    r.scaled = scales_rows(b, LOW_TILE if is_few else r.batch)
     cdef Int words = r.gates * b.panels * words_in(b, b.depth)
     # Every task reads its weights at every step, so there are no more of them than threads.
     cdef Int team = min(task_count(launch, r.directions * r.batch, r.steps * words), launch.threads)
     r.rows = round_up(min(ceil_div(r.batch, ceil_div(team, r.directions)), <Int>MOST_ROWS), tile_height(r.scaled))
+    if is_few and not r.scaled:
+        r.rows = LOW_TILE
     r.row_parts = ceil_div(r.batch, r.rows)
     cdef Int wholes = r.directions * r.row_parts, cycles = words * max(min(r.rows, r.batch), word_bytes(b) // L2_BYTES_PER_CYCLE)
     r.unit_parts = 1 if r.resets_first else max(min(launch.threads // wholes, b.panels, 2 * cycles // LEAST_TASK_CYCLES), 1)

@@ -18,12 +18,16 @@ from graphexec.plan.tensor import Tensor
 _GATHERINGS = {"max": Gathering.LARGEST, "sum": Gathering.TOTAL, "mean": Gathering.MEAN}
 
 
-def images_of(planner: CpuPlanner, window: Window, call: Call, in_place: bool) -> Tensor:
-    """The node's first input with contiguous channels, if a float32 kernel with a Window can take it."""
+def require_window(window: Window, call: Call) -> None:
     call.require(FLOAT32)
-    post_ops.check(call, in_place)
     if len(window) > 3:
         raise Declined("more than three spatial axes")
+
+
+def images_of(planner: CpuPlanner, window: Window, call: Call, in_place: bool) -> Tensor:
+    """The node's first input with contiguous channels, if a float32 kernel with a Window can take it."""
+    require_window(window, call)
+    post_ops.check(call, in_place)
     return planner.laid_out(call.inputs[0], lambda tensor: tensor.has_contiguous_rows)
 
 
