@@ -1,0 +1,105 @@
+"""One runtime with one model, in a process of its own, answering a parent's requests.
+
+This file runs as a script and imports no runtime until asked, so each pays for its own imports and no other's.
+"""
+
+import os
+import pkgutil
+import resource
+import sys
+import time
+from collections.abc import Callable, Mapping
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Run = Callable[[dict[str, Any]], Any]  # gives the outputs in order, as a sequence or a mapping
+
+
+def load_graphexec(model: Path, threads: int, outputs: list[str] | None = None, isa: str = "", **options: Any) -> Run:
+    if isa:
+        os.environ["GRAPHEXEC_ISA"] = isa
+    import graphexec
+
+    loaded = graphexec.load(model, threads=threads, **options)
+    return lambda feeds: loaded.run(feeds, outputs)
+
+
+def load_onnxruntime(model: Path, threads: int, outputs: list[str] | None = None) -> Run:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    content = _with_outputs(model, outputs) if outputs else model
+    session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+    return lambda feeds: session.run(None, feeds)
+
+
+def load_openvino(model: Path, threads: int, outputs: list[str] | None = None, precision: str = "f32") -> Run:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # OpenVINO then uses its own silent stub
+    import openvino
+
+    core = openvino.Core()
+    content = core.read_model(_with_outputs(model, outputs)) if outputs else model
+    config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": precision}
+    request = core.compile_model(content, "CPU", config).create_infer_request()
+    return lambda feeds: request.infer(feeds, share_inputs=True, share_outputs=True)
+
+
+LOADERS: dict[str, Callable[..., Run]] = {
+    "graphexec": load_graphexec,
+    "onnxruntime": load_onnxruntime,
+    "openvino": load_openvino,
+}
+
+
+def _with_outputs(path: Path, names: list[str]) -> bytes:
+    import onnx
+
+    model = onnx.load(path)
+    del model.graph.output[:]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    content: bytes = model.SerializeToString()
+    return content
+
+
+def _peak_bytes() -> int:
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # Linux's ru_maxrss starts from the parent's.
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+
+
+def serve(parent: Connection) -> None:
+    """Report the first run, then time runs for as many seconds as each message asks."""
+    sys.path[:] = parent.recv()
+    runtime, model, options, feeds = parent.recv()
+    start = time.perf_counter()
+    run = (LOADERS.get(runtime) or pkgutil.resolve_name(runtime))(model, **options)
+    results = run(feeds)
+    cold_seconds, peak_bytes = time.perf_counter() - start, _peak_bytes()
+    outputs = results.values() if isinstance(results, Mapping) else results
+    parent.send(([np.array(x) if isinstance(x, np.ndarray) else x for x in outputs], cold_seconds, peak_bytes))
+    del results, outputs
+    while True:
+        seconds = parent.recv()
+        run(feeds)
+        times: list[float] = []
+        end = time.perf_counter() + seconds
+        while (start := time.perf_counter()) < end or not times:
+            run(feeds)
+            times.append(time.perf_counter() - start)
+        parent.send(times)
+
+
+if __name__ == "__main__":
+    connection = Connection(int(sys.argv[1]))
+    try:
+        serve(connection)
+    except (EOFError, ConnectionError, KeyboardInterrupt):
+        pass  # the parent has gone, or is about to
+    except Exception as error:
+        connection.send(str(error) or type(error).__name__)
