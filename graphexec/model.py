@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 from graphexec import feeds as feeding
 from graphexec._kernels.runner import Runner
@@ -68,7 +68,7 @@ class Model:
         if device != "cpu":
             raise ArgumentError(f'device is {device!r}; expected "cpu"')
         self.source, self.device = source, Cpu(precision, threads)
-        self._options = (device, precision, threads)
+        self.options: dict[str, Any] = {"device": device, "precision": precision, "threads": threads}
         self._runners: dict[tuple[str, ...], Runner] = {}
         self._usual = self.runner()
 
@@ -96,5 +96,9 @@ class Model:
     def _new_runner(self, source: Source, outputs: tuple[str, ...]) -> Runner:
         return native_runner(self.device, source, outputs)
 
+    def replace(self, **options: Any) -> Self:
+        """The same model with some options changed, and no plans yet."""
+        return type(self)(self.source, **self.options | options)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.source, *self._options)
+        return type(self), (self.source, *self.options.values())
