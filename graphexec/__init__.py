@@ -12,5 +12,6 @@ from graphexec.onnx import load
 from graphexec.ops import functions as _functions
 from graphexec.ops.functions import *  # noqa: F403
 
+__version__ = "0.1.0"
 __all__ = ["Error", "Graph", "Model", "Value", "arange", "compile", "full", "grad", "jit", "load", "ones", "zeros"]
 __all__ += _functions.__all__

@@ -42,7 +42,8 @@ def chart(speedups: dict[str, float]) -> Iterator[str]:
     bars = {**speedups, "geometric mean": geometric_mean(speedups.values())}
     scale, top = BAR_WIDTH / max(1, *bars.values()), 2 * ROW_HEIGHT
     width, bottom = LABEL_WIDTH + BAR_WIDTH + 60, top + ROW_HEIGHT * len(bars)
-    yield f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{bottom + 30}" font-family="sans-serif" font-size="13">'
+    yield f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{bottom + 30}"'
+    yield ' font-family="sans-serif" font-size="13">'
     yield '<rect width="100%" height="100%" fill="white"/>'
     yield '<text x="12" y="26" font-size="15" font-weight="bold">Speed-up of graphexec over the fastest peer</text>'
     for row, (name, speedup) in enumerate(bars.items()):

@@ -78,6 +78,12 @@ class Graph(Recording):
         )
         return f"<Graph ({inputs}) -> ({outputs})>"
 
+    def _repr_svg_(self) -> str:
+        """How a notebook shows the graph."""
+        from graphexec.drawing import draw  # only notebooks pay for importing it
+
+        return draw(self)
+
     def _require_new(self, name: str) -> None:
         if not isinstance(name, str) or not name:
             raise ArgumentError(f"expected a name, got {name!r}")

@@ -9,7 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from graphexec.diagnostics.engines import Engine, Process, distance
+from graphexec.diagnostics.engines import Engine, Process
+from graphexec.distance import distance
 from graphexec.errors import ArgumentError
 from graphexec.onnx.document import Node, needed_nodes
 from graphexec.onnx.reader import read_document

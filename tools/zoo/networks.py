@@ -169,6 +169,11 @@ def unet(seeded: bool) -> Network:
     return Network(settled(Plain(UNet(3, 24, 48, 96, 192), nn.Conv2d(24, 5, 1)), example), example, [BATCH])
 
 
+def swin(seeded: bool) -> Network:
+    """Its windows export only at a fixed batch size."""
+    return first_output(untrained("SwinForImageClassification", attn_implementation="eager"), images(1, 196, 252), {})
+
+
 def text_model(kind: str, **config: Any) -> Network:
     return first_output(untrained(kind, **config), tokens(2, 16), SENTENCES)
 
@@ -176,18 +181,19 @@ def text_model(kind: str, **config: Any) -> Network:
 _EFFICIENTNET_B0 = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280, "initializer_range": 0.1}
 
 NETWORKS: dict[str, Callable[[bool], Network]] = {
-    **{build.__name__: build for build in (tiny_mlp, resnet50, vit, bert, minilm, whisper_encoder, smollm, unet)},
+    **{build.__name__: build for build in (tiny_mlp, resnet50, vit, bert, minilm, whisper_encoder, smollm)},
     # These have seeded weights either way.
     "resnet18": lambda _: classifier("ResNet", layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512]),
     "mobilenetv2": lambda _: classifier("MobileNetV2", tf_padding=False),
+    "unet": unet,
     "convnext": lambda _: classifier("ConvNext", 200, 264, layer_scale_init_value=0.3),
     "efficientnet": lambda _: classifier("EfficientNet", 231, 187, **_EFFICIENTNET_B0),
     "regnet": lambda _: classifier("RegNet", 209, 241, hidden_sizes=[48, 120, 336, 888], groups_width=24),
-    "swin": lambda _: classifier("Swin", 196, 252),
+    "swin": swin,
     "dinov2": lambda _: classifier("Dinov2", 238, 238, image_size=238, hidden_size=384, num_attention_heads=6),
     "distilbert": lambda _: text_model("DistilBertModel"),
     "gpt2": lambda _: text_model("GPT2LMHeadModel", n_layer=6, use_cache=False),
-    "t5_encoder": lambda _: text_model("T5EncoderModel"),
+    "t5_encoder": lambda _: text_model("T5EncoderModel", attn_implementation="eager"),
     "wav2vec2": lambda _: first_output(untrained("Wav2Vec2ForCTC"), {"input_values": noise(2, 43210)}),
 }
 

@@ -1,0 +1,79 @@
+"""The command's arguments and help."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, get_args
+
+from graphexec import __version__
+from graphexec.cli import commands
+from graphexec.plan.lowering import Precision
+
+_EXIT_CODES = """exit codes: 0 success; 1 results differ; 2 bad arguments or inputs; 3 a model that is invalid or
+unsupported; 4 trouble with a file, a device, memory or a peer"""
+_ENGINE = "onnxruntime, openvino, or settings of graphexec such as precision=fast, device=opencl, isa=avx2, threads=1"
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("graphexec", description="Run and examine ONNX models.", epilog=_EXIT_CODES)
+    parser.add_argument("--version", action="version", version=f"graphexec {__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def add(command: Callable[..., int], takes_model: bool = True) -> Callable[..., Any]:
+        text = command.__doc__
+        subparser = subparsers.add_parser(command.__name__, help=text, description=text, epilog=_EXIT_CODES)
+        subparser.set_defaults(command=command)
+        subparser.add_argument("--json", action="store_true", help="print JSON in place of tables")
+        if takes_model:
+            _add_model(subparser)
+        return subparser.add_argument
+
+    option = add(commands.run)
+    option("-o", "--output", type=Path, metavar="FILE.npz", help="write the outputs here")
+    option("--fetch", action="append", metavar="NAME", help="give this value of the model, not its outputs; repeatable")
+    option("--batch-size", type=_at_least(1), metavar="ROWS", help="default: chosen when the rows are independent")
+
+    option = add(commands.inspect)
+    option("--steps", action="store_true", help="list every step in order, where alike ones would be counted")
+    option("--html", type=Path, metavar="FILE.html", help="write a page with the graphs and the arena")
+
+    option = add(commands.profile)
+    option("--seconds", type=float, default=1.0, help="how long to run for (default: 1)")
+    option(
+        "--top", type=_at_least(1), default=15, metavar="ROWS", help="how many steps and nodes to show (default: 15)"
+    )
+    option("--trace", type=Path, metavar="FILE.json", help="write a trace that Perfetto opens")
+
+    option = add(commands.bench)
+    option("--against", action="append", default=[], metavar="ENGINE", help=f"{_ENGINE}; repeatable")
+    option("--seconds", type=float, default=2.0, help="how long to time each engine for (default: 2)")
+
+    option = add(commands.compare)
+    option("--against", default="onnxruntime", metavar="ENGINE", help=f"{_ENGINE} (default: onnxruntime)")
+    option("--tolerance", type=float, default=1e-4, help="the relative L2 distance that still agrees (default: 1e-4)")
+
+    add(commands.devices, takes_model=False)
+    return parser
+
+
+def _add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="an ONNX file")
+    option = parser.add_argument_group("inputs", "Without --input, they are seeded random numbers.").add_argument
+    several: dict[str, Any] = {"action": "append", "default": []}
+    sources = "a .npz, .npy or .json file, JSON itself, or - for JSON on standard input; repeatable"
+    option("-i", "--input", metavar="[NAME=]SOURCE", help=sources, **several)
+    option("--shape", metavar="NAME=SIZES", help="of a random input (x=1x3x224x224), or a size (batch=8)", **several)
+    option("--seed", type=_at_least(0), default=0, help="for random inputs (default: 0)")
+    option = parser.add_argument_group("settings").add_argument
+    option("--device", default="cpu", help="cpu (default), opencl or opencl:N")
+    option("--precision", default="float32", choices=get_args(Precision), help="default: float32")
+    option("--threads", type=_at_least(1), help="default: the physical cores that this process may use")
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"expected a whole number of {least} or more, got {text!r}")
+        return int(text)
+
+    return whole_number

@@ -1,0 +1,91 @@
+"""Prints results on standard output, as tables or as JSON, and notes and progress on standard error."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeRemainingColumn
+from rich.table import Table
+from rich.text import Text
+
+from graphexec.text import printable
+
+Item = TypeVar("Item")
+
+_PIPE_WIDTH = 200  # a file or a pipe has no edge to wrap at
+
+
+def show(as_json: bool, result: Any, report: Iterable[RenderableType]) -> None:
+    if as_json:
+        print(json.dumps(_plain(result), allow_nan=False))
+        return
+    console = Console()
+    console.width = console.width if console.is_terminal else _PIPE_WIDTH
+    for index, part in enumerate(report):
+        console.print(*["\n"] * bool(index), line(part) if isinstance(part, str) else part, sep="")
+
+
+def note(text: str) -> None:
+    Console(stderr=True).print(line(text, "dim"), soft_wrap=True)
+
+
+def line(text: object, style: str = "") -> Text:
+    """Text that is never read as markup."""
+    return Text(printable(str(text)), style)
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    """A column whose title starts with > holds numbers: it is set to the right and never wrapped."""
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for title in columns:
+        is_number = title.startswith(">")
+        result.add_column(
+            title.lstrip(">"), justify="right" if is_number else "left", no_wrap=is_number, overflow="fold"
+        )
+    for row in rows:
+        result.add_row(*map(line, row))
+    return result
+
+
+def abridged(items: Sequence[str], most: int) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
+
+
+class Status:
+    def __init__(self, progress: Progress, activity: str) -> None:
+        self._progress, self._task = progress, progress.add_task(activity, total=None)
+
+    def describe(self, activity: str) -> None:
+        self._progress.update(self._task, description=printable(activity))
+
+    def track(self, items: Iterable[Item], count: int) -> Iterable[Item]:
+        return self._progress.track(items, count, task_id=self._task)
+
+
+@contextmanager
+def working(activity: str) -> Iterator[Status]:
+    """A progress bar, on a terminal only. It redraws seldom, so as not to disturb what is timed."""
+    console = Console(stderr=True)
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn(), TimeRemainingColumn()
+    with Progress(
+        *columns, console=console, transient=True, refresh_per_second=4, disable=not console.is_terminal
+    ) as bar:
+        yield Status(bar, activity)
+
+
+def _plain(item: Any) -> Any:
+    """As JSON holds it. Fields that a record leaves out of its repr are left out here too."""
+    if dataclasses.is_dataclass(item):
+        return {field.name: _plain(getattr(item, field.name)) for field in dataclasses.fields(item) if field.repr}
+    if isinstance(item, dict) or hasattr(item, "_asdict"):
+        return {key: _plain(value) for key, value in (item if isinstance(item, dict) else item._asdict()).items()}
+    if isinstance(item, list | tuple):
+        return list(map(_plain, item))
+    if isinstance(item, float) and not math.isfinite(item):
+        return json.dumps(item)  # "NaN" or "Infinity", as a string
+    return item if isinstance(item, int | float | None) else str(item)

@@ -1,0 +1,95 @@
+"""What a model is made of, and how it will run."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from graphexec.diagnostics.segments import Segment, segments_of
+from graphexec.ir.data import Data
+from graphexec.ir.graph import Graph, Origin
+from graphexec.ir.op import Constant, Input
+from graphexec.ir.size import sample
+from graphexec.ir.source import Source, TensorInfo
+from graphexec.model import Model
+from graphexec.onnx.source import OnnxSource
+from graphexec.plan.memory import live_peak
+from graphexec.rewrite import declined_fusions
+
+
+@dataclass(frozen=True)
+class StepInfo:
+    kernel: str
+    ops: str  # the op, then the post-ops that are fused into it
+    shape: list[int]  # of its result
+    nodes: list[Origin]  # the model's own
+    native: bool  # False for a step that runs in NumPy
+    notes: list[str]  # why a fusion or a faster kernel was declined
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A stretch of the arena, in use from one step to another."""
+
+    first_step: int
+    last_step: int
+    offset: int
+    nbytes: int
+
+
+@dataclass(frozen=True)
+class PlanInfo:
+    steps: list[StepInfo]
+    arena_bytes: int
+    live_bytes: int  # the most that is live at once, below which no arena can go
+    slots: list[Slot] = field(repr=False)
+    graphs: tuple[Graph, Graph] = field(repr=False)  # before and after rewriting
+
+
+@dataclass(frozen=True)
+class Inspection:
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+    parameters: int
+    parameter_bytes: int
+    operations: dict[str, int]  # commonest first
+    plans: list[PlanInfo]  # one, unless control flow cuts the model into segments
+
+
+def inspect(model: Model, feeds: Mapping[str, Any] | None = None) -> Inspection:
+    """Plans depend on the inputs' shapes, so without `feeds` there are none."""
+    plans = [] if feeds is None else [describe(segment) for segment in segments_of(model, feeds)]
+    constants, operations = _contents(model.source, [plan.graphs[0] for plan in plans])
+    nbytes = sum(data.size * data.dtype.itemsize for data in constants)
+    counts = dict(Counter(operations).most_common())
+    return Inspection(model.inputs, model.outputs, sum(data.size for data in constants), nbytes, counts, plans)
+
+
+def describe(segment: Segment) -> PlanInfo:
+    optimised = segment.steps[0].node.graph if segment.steps else segment.traced
+    unfused = declined_fusions(optimised)
+    steps = [
+        StepInfo(
+            step.implementation,
+            step.node.op.name,
+            [sample(length) for length in step.node.outputs[0].shape],
+            list(step.origin),
+            step.kernel != "numpy",
+            [*step.declined, *([f"not fused: {unfused[step.node]}"] if step.node in unfused else [])],
+        )
+        for step in segment.steps
+    ]
+    slots = [Slot(slot.first, slot.last, slot.sample_offset, sample(slot.nbytes)) for slot in segment.arena.slots]
+    top = max((slot.offset + slot.nbytes for slot in slots), default=0)
+    return PlanInfo(steps, top, live_peak(segment.arena.slots), slots, (segment.traced, optimised))
+
+
+def _contents(source: Source, traced: Iterable[Graph]) -> tuple[list[Data], list[str]]:
+    """The constants and the operations, as the file has them if there is one."""
+    if isinstance(source, OnnxSource):
+        nodes = list(source.document.body.all_nodes())
+        constants = [value for node in nodes for value in node.attributes.values() if isinstance(value, Data)]
+        return constants, [node.operator for node in nodes if node.operator != "Constant"]
+    ops = [node.op for graph in traced for node in graph.live_nodes()]
+    constants = [op.data for op in ops if isinstance(op, Constant)]
+    return constants, [op.name for op in ops if not isinstance(op, Constant | Input)]

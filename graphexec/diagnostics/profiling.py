@@ -1,0 +1,109 @@
+"""Where the time of a run goes, beside what the machine can do."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphexec.builder.compiling import compile
+from graphexec.builder.graph import Graph
+from graphexec.diagnostics import work
+from graphexec.diagnostics.inspection import StepInfo, describe
+from graphexec.diagnostics.segments import Segment, segments_of
+from graphexec.errors import ArgumentError
+from graphexec.ir.dtypes import Array
+from graphexec.ir.graph import Node
+from graphexec.ir.size import sample
+from graphexec.model import Model
+
+_FEWEST_RUNS, _MOST_RUNS = 3, 1000
+
+
+@dataclass(frozen=True)
+class Cost:
+    name: str
+    steps: int
+    seconds: float
+    flops: float
+    nbytes: float
+
+
+@dataclass(frozen=True)
+class Peak:
+    """The best that graphexec reaches on this device and these threads, on a problem that suits it."""
+
+    flops_per_second: float  # in a float32 matrix product
+    bytes_per_second: float  # reading weights that no cache holds
+
+
+@dataclass(frozen=True)
+class Profile:
+    runs: int
+    seconds: float  # in all steps of one run
+    steps: list[StepInfo]
+    by_step: list[Cost]  # in the order of `steps`
+    by_node: list[Cost]  # slowest first. Nodes that were fused share a row.
+    by_kernel: list[Cost]  # slowest first
+
+    def trace(self) -> dict[str, Any]:
+        """The steps end to end, in the trace-event format that Perfetto opens."""
+        events, start = [], 0.0
+        for step, cost in zip(self.steps, self.by_step, strict=True):
+            details = {"shape": step.shape, "nodes": list(map(str, step.nodes)), "flops": cost.flops}
+            span = {"ph": "X", "pid": 1, "tid": 1, "ts": start / 1e3, "dur": round(cost.seconds * 1e9) / 1e3}
+            events.append({"name": step.ops, "cat": step.kernel, "args": details, **span})
+            start += round(cost.seconds * 1e9)
+        return {"traceEvents": events, "displayTimeUnit": "ns"}
+
+
+def profile(model: Model, feeds: Mapping[str, Any], seconds: float = 1.0) -> Profile:
+    """Each step's median time, over the runs that fit in `seconds`."""
+    if not 0 <= seconds < np.inf:
+        raise ArgumentError(f"expected a finite time to profile for, got {seconds} seconds")
+    segments, runs = segments_of(model, feeds), list[list[Array]]()
+    end = time.perf_counter() + seconds
+    while len(runs) < _FEWEST_RUNS or (time.perf_counter() < end and len(runs) < _MOST_RUNS):
+        runs.append([segment.time_steps() for segment in segments])
+    steps, by_step = list[StepInfo](), list[Cost]()
+    for segment, times in zip(segments, zip(*runs, strict=True), strict=True):
+        steps += describe(segment).steps
+        by_step += _costs(segment, np.median(times, axis=0))
+    by_node = _totals(steps, by_step, lambda step: ", ".join(f"{n.name} ({n.op})" for n in step.nodes) or step.ops)
+    by_kernel = _totals(steps, by_step, lambda step: step.kernel)
+    return Profile(len(runs), sum(cost.seconds for cost in by_step), steps, by_step, by_node, by_kernel)
+
+
+def _costs(segment: Segment, times: Array) -> Iterable[Cost]:
+    """A node's work is shared among its steps by their times. A copy that it needs is work of its own."""
+    spent: dict[Node, float] = defaultdict(float)
+    for step, seconds in zip(segment.steps, times.tolist(), strict=True):
+        spent[step.node] += 0 if step.implementation == "copy" else seconds
+    for step, seconds in zip(segment.steps, times.tolist(), strict=True):
+        if step.implementation == "copy":
+            flops, nbytes = 0.0, 2.0 * min(sample(buffer.nbytes) for buffer in step.buffers)
+        else:
+            share = seconds / spent[step.node] if seconds else 0
+            flops, nbytes = share * work.flops(step.node), share * work.traffic(step.node)
+        yield Cost(step.node.op.name, segment.calls, *(segment.calls * amount for amount in (seconds, flops, nbytes)))
+
+
+def _totals(steps: list[StepInfo], costs: list[Cost], key: Callable[[StepInfo], str]) -> list[Cost]:
+    sums: dict[str, Array] = defaultdict(lambda: np.zeros(4))
+    for step, cost in zip(steps, costs, strict=True):
+        sums[key(step)] += (cost.steps, cost.seconds, cost.flops, cost.nbytes)
+    totals = [Cost(name, int(total[0]), *total[1:].tolist()) for name, total in sums.items()]
+    return sorted(totals, key=lambda cost: -cost.seconds)
+
+
+def measure_peak(device: str = "cpu", threads: int | None = None) -> Peak:
+    def best_seconds(rows: int, depth: int, columns: int) -> float:
+        graph = Graph()
+        weights = np.random.default_rng(0).random((1, columns), np.float32) * np.ones((depth, 1), np.float32)
+        graph.output("y", graph.input("x", (rows, depth)) @ weights)
+        (segment,) = segments_of(compile(graph, device, threads=threads), {"x": np.ones((rows, depth), np.float32)})
+        return float(min(segment.time_steps().sum() for _ in range(20)))
+
+    return Peak(2 * 2304 * 384 * 1536 / best_seconds(2304, 384, 1536), 4 * 8192**2 / best_seconds(1, 8192, 8192))

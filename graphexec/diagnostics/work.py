@@ -1,0 +1,40 @@
+"""The work in a node, counted from its shapes: products at two operations a term, and each operand moved once."""
+
+import math
+
+from graphexec.ir.graph import Node, Value
+from graphexec.ir.size import sample
+from graphexec.ops.attention import Attention
+from graphexec.ops.fused import Fused
+from graphexec.ops.matmul import MatMul
+from graphexec.ops.movement import Take
+from graphexec.ops.quantised import BlockMatMul, IntegerConv, IntegerMatMul
+from graphexec.ops.views import View
+from graphexec.ops.windows import Conv
+
+
+def flops(node: Node) -> int:
+    """0 for what is not a product, since memory sets its pace."""
+    op, results = node.op.head if isinstance(node.op, Fused) else node.op, math.prod(_shape(node.outputs[0]))
+    if isinstance(op, MatMul | IntegerMatMul | BlockMatMul):
+        return 2 * results * _shape(node.inputs[0])[-1]
+    if isinstance(op, Conv | IntegerConv):
+        return 2 * results * math.prod(_shape(node.inputs[1])[:-1])
+    if isinstance(op, Attention):
+        return 2 * (math.prod(_shape(node.inputs[0])) + results) * _shape(node.inputs[1])[2]
+    return 0
+
+
+def traffic(node: Node) -> int:
+    """In bytes."""
+    written = sum(map(_stored_bytes, node.outputs))
+    return 2 * written if isinstance(node.op, Take) else written + sum(map(_stored_bytes, set(node.inputs)))
+
+
+def _shape(value: Value) -> list[int]:
+    return [sample(length) for length in value.shape]
+
+
+def _stored_bytes(value: Value) -> int:
+    stored = [value, *value.node.inputs] if isinstance(value.op, View) else [value]  # a view may broadcast
+    return min(sample(part.type.nbytes) for part in stored)

@@ -1,0 +1,8 @@
+#!/bin/sh
+# Set everything up in .venv, and run a small example model.
+set -eu
+cd "$(dirname "$0")/.."
+
+tools/install.sh
+mkdir -p build
+.venv/bin/python examples/stripes.py build/stripes.onnx
