@@ -27,7 +27,8 @@ def show(as_json: bool, result: Any, report: Iterable[RenderableType]) -> None:
     console = Console()
     console.width = console.width if console.is_terminal else _PIPE_WIDTH
     for index, part in enumerate(report):
-        console.print(*["\n"] * bool(index), line(part) if isinstance(part, str) else part, sep="")
+        console.line(bool(index))
+        console.print(line(part) if isinstance(part, str) else part)
 
 
 def note(text: str) -> None:

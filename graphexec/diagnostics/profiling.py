@@ -1,5 +1,6 @@
 """Where the time of a run goes, beside what the machine can do."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -10,6 +11,7 @@ import numpy as np
 
 from graphexec.builder.compiling import compile
 from graphexec.builder.graph import Graph
+from graphexec.cpu.threads import thread_count
 from graphexec.diagnostics import work
 from graphexec.diagnostics.inspection import StepInfo, describe
 from graphexec.diagnostics.segments import Segment, segments_of
@@ -99,11 +101,15 @@ def _totals(steps: list[StepInfo], costs: list[Cost], key: Callable[[StepInfo], 
 
 
 def measure_peak(device: str = "cpu", threads: int | None = None) -> Peak:
-    def best_seconds(rows: int, depth: int, columns: int) -> float:
+    """The best of many short runs, of which some will have had the machine to themselves."""
+
+    def best_seconds(rows: int, depth: int, columns: int, runs: int) -> float:
         graph = Graph()
         weights = np.random.default_rng(0).random((1, columns), np.float32) * np.ones((depth, 1), np.float32)
         graph.output("y", graph.input("x", (rows, depth)) @ weights)
         (segment,) = segments_of(compile(graph, device, threads=threads), {"x": np.ones((rows, depth), np.float32)})
-        return float(min(segment.time_steps().sum() for _ in range(20)))
+        return float(min(segment.time_steps().sum() for _ in range(runs)))
 
-    return Peak(2 * 2304 * 384 * 1536 / best_seconds(2304, 384, 1536), 4 * 8192**2 / best_seconds(1, 8192, 8192))
+    product = (288 * thread_count(threads) if device == "cpu" else 16384, 384, 768)
+    flops_per_second = 2 * math.prod(product) / best_seconds(*product, runs=100)
+    return Peak(flops_per_second, 4 * 8192**2 / best_seconds(1, 8192, 8192, runs=20))
