@@ -1,7 +1,12 @@
+from libc.stdint cimport uint8_t
+
 from .kernel cimport Int
 from .window cimport Window
 
 
 cdef void gather_patches(
     const Window* window, const float* images, Int first, Int count, float* target, Int stride
+) noexcept nogil
+cdef void gather_byte_patches(
+    const Window* window, const uint8_t* images, Int first, Int count, uint8_t* target, Int stride, uint8_t padding
 ) noexcept nogil

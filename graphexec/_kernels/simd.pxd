@@ -1,5 +1,5 @@
 """The one vector vocabulary that kernels are written in. Each tier's header spells it."""
-from libc.stdint cimport int32_t, uint16_t
+from libc.stdint cimport int32_t, uint8_t, uint16_t
 
 from .kernel cimport Int
 
@@ -62,6 +62,12 @@ cdef extern from "simd.h" nogil:
     # c + the two products of each lane's int16 halves, modulo 2**32. The bits travel as vf, as the tile's sums do.
     vf dot16(vf a, vf b, vf c)
     vi pack_shorts(vi a, vi b)  # a's lanes then b's, as int16; they must fit
+
+    vi load_bytes(const uint8_t*)  # widened with zeros
+    void store_low_bytes(uint8_t*, vi)
+    void copy_few_bytes(void* target, const void* source, Int count)  # at most a vector's
+    vi multiply32(vi, vi)
+    vi dot8(vi a, vi b, vi c)  # c + the four products of a's uint8 and b's int8 in each lane, modulo 2**32
 
     vi load_halves(const uint16_t*)  # widened with zeros
     void store_low_halves(uint16_t*, vi)
@@ -154,3 +160,11 @@ cdef inline void fill_floats(float* target, vf x, Int count) noexcept nogil:
         store(target, in_register(x))
         target, count = target + LANES, count - LANES
     store_upto(target, x, count)
+
+
+cdef inline void copy_bytes(char* target, const char* source, Int count) noexcept nogil:
+    while count >= 4 * LANES:
+        store(<float*>target, in_register(load(<const float*>source)))
+        target, source, count = target + 4 * LANES, source + 4 * LANES, count - 4 * LANES
+    if count:
+        copy_few_bytes(target, source, count)

@@ -4,7 +4,7 @@ from typing import Any
 
 from graphexec._kernels.frame import Program
 from graphexec._kernels.runner import Runner
-from graphexec.cpu import adjoints, channel_norms, ordering, recurrent, resample, scatter  # noqa: F401
+from graphexec.cpu import adjoints, channel_norms, ordering, quantised, recurrent, resample, scatter  # noqa: F401
 from graphexec.cpu import attention, matmul, movement, norms, reductions, windows  # noqa: F401  # these register lowerings
 from graphexec.cpu import winograd  # noqa: F401
 from graphexec.cpu.planner import CpuPlanner, lowering
@@ -23,7 +23,7 @@ def has_kernel(node: Node) -> bool:
     """Whether a composite op is better left whole."""
     if isinstance(node.op, Elementwise):
         return node.op.dtype == FLOAT32
-    return bool(lowering.of(node.op)) and node.outputs[0].dtype == FLOAT32
+    return bool(lowering.of(node.op)) and node.outputs[0].dtype == FLOAT32 or isinstance(node.op, quantised.OPS)
 
 
 class Cpu:

@@ -119,7 +119,7 @@ class IntegerMatMul(Op):
     def infer(self, a: Value, b: Value, a_zero: Value, b_zero: Value) -> TensorType:
         _require_bytes("matmul", a, a_zero)
         _require_bytes("matmul", b, b_zero)
-        return MatMul().infer(a.astype(INT32), b.astype(INT32))
+        return TensorType(INT32, MatMul().infer(a, b.astype(a.dtype)).shape)
 
     def expand(self, a: Value, b: Value, a_zero: Value, b_zero: Value) -> Value:
         return MatMul()(_centred(a, a_zero), _centred(b, b_zero))
@@ -135,7 +135,7 @@ class IntegerConv(Op):
     def infer(self, x: Value, weights: Value, x_zero: Value, weights_zero: Value) -> TensorType:
         _require_bytes("convolution", x, x_zero)
         _require_bytes("convolution", weights, weights_zero)
-        return Conv(self.window, self.groups).infer(x.astype(INT32), weights.astype(INT32))
+        return TensorType(INT32, Conv(self.window, self.groups).infer(x, weights.astype(x.dtype)).shape)
 
     def expand(self, x: Value, weights: Value, x_zero: Value, weights_zero: Value) -> Value:
         return Conv(self.window, self.groups)(_centred(x, x_zero), _centred(weights, weights_zero))

@@ -6,6 +6,7 @@ from graphexec.rewrite.engine import Rules, rewrite
 from graphexec.rewrite.fusion import declined_fusions, fuse
 from graphexec.rewrite.projections import merge_projections
 from graphexec.rewrite.pruning import prune_rows
+from graphexec.rewrite.quantised import keep_integers
 
 __all__ = ["declined_fusions", "optimise"]
 
@@ -19,5 +20,5 @@ def optimise(graph: Graph, keeps: device.Keeps = device.has_usual_kernel) -> Gra
 
     `keeps` says which composite nodes the device has kernels for. The others are expanded.
     """
-    graph = merge_projections(prune_rows(rewrite(graph, RECOGNISE)))
+    graph = merge_projections(keep_integers(prune_rows(rewrite(graph, RECOGNISE)), SIMPLIFY))
     return fuse(rewrite(graph, Rules(device.rules(keeps), LAY_OUT)))

@@ -46,6 +46,19 @@ OP int lane_bits(vmask m) { return _mm256_movemask_ps(m); }
 OP vf zip_low(vf a, vf b) { return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x20); }
 OP vf zip_high(vf a, vf b) { return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x31); }
 
+OP vi load_bytes(const uint8_t *p) { return (vi)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)p)); }
+OP void store_low_bytes(uint8_t *p, vi x) {
+    vi halves = (vi)_mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0c080400));
+    _mm_storel_epi64((__m128i *)p, _mm256_castsi256_si128((__m256i)__builtin_shufflevector(halves, halves, 0, 4, 0, 0, 0, 0, 0, 0)));
+}
+OP void copy_few_bytes(void *to, const void *from, int64_t n) { memcpy(to, from, n); }
+#ifdef __AVXVNNI__
+#define HAS_DOT8
+OP vi dot8(vi a, vi b, vi c) { __asm__("%{vex%} vpdpbusd %2,%1,%0" : "+x"(c) : "x"(a), "x"(b)); return c; }
+#else
+OP vi pair_products(vi a, vi b) { return (vi)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
+#endif
+
 OP vi load_halves(const uint16_t *p) { return (vi)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)p)); }
 OP vf load_float16(const uint16_t *p) { return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)p)); }
 OP void store_float16(uint16_t *p, vf x) { _mm_storeu_si128((__m128i *)p, _mm256_cvtps_ph(x, 0)); }

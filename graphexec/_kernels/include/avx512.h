@@ -40,6 +40,19 @@ OP vf zip_high(vf a, vf b) {
     return _mm512_permutex2var_ps(a, _mm512_setr_epi32(8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31), b);
 }
 
+OP vi load_bytes(const uint8_t *p) { return (vi)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)p)); }
+OP void store_low_bytes(uint8_t *p, vi x) { _mm_storeu_si128((__m128i *)p, _mm512_cvtepi32_epi8((__m512i)x)); }
+OP void copy_few_bytes(void *to, const void *from, int64_t n) {
+    __mmask64 first = _bzhi_u64(-1, n);
+    _mm512_mask_storeu_epi8(to, first, _mm512_maskz_loadu_epi8(first, from));
+}
+#ifdef __AVX512VNNI__
+#define HAS_DOT8
+OP vi dot8(vi a, vi b, vi c) { __asm__("vpdpbusd %2,%1,%0" : "+v"(c) : "v"(a), "v"(b)); return c; }
+#else
+OP vi pair_products(vi a, vi b) { return (vi)_mm512_madd_epi16((__m512i)a, (__m512i)b); }
+#endif
+
 OP vi load_halves(const uint16_t *p) { return (vi)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)p)); }
 OP vf load_float16(const uint16_t *p) { return _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)p)); }
 OP void store_float16(uint16_t *p, vf x) { _mm256_storeu_si256((__m256i *)p, _mm512_cvtps_ph(x, 0)); }

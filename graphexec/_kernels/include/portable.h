@@ -40,6 +40,11 @@ OP float lane_max(vf x) { x = larger(x, (vf){x[2], x[3], x[0], x[1]}); return x[
 OP vf zip_low(vf a, vf b) { return (vf){a[0], b[0], a[1], b[1]}; }
 OP vf zip_high(vf a, vf b) { return (vf){a[2], b[2], a[3], b[3]}; }
 
+OP vi load_bytes(const uint8_t *p) { return (vi){p[0], p[1], p[2], p[3]}; }
+OP void store_low_bytes(uint8_t *p, vi x) { p[0] = x[0], p[1] = x[1], p[2] = x[2], p[3] = x[3]; }
+OP void copy_few_bytes(void *to, const void *from, int64_t n) { memcpy(to, from, n); }
+OP vi pair_products(vi a, vi b) { return ((vi)((vu)a << 16) >> 16) * ((vi)((vu)b << 16) >> 16) + (a >> 16) * (b >> 16); }
+
 typedef int16_t short_lanes __attribute__((vector_size(16)));
 OP vi load_halves(const uint16_t *p) { return (vi){p[0], p[1], p[2], p[3]}; }
 /* Not every compiler has _Float16 on x86-64, so these two move the bits themselves. */

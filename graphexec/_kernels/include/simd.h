@@ -36,6 +36,19 @@ OP const void *opaque(const void *p) { __asm__("" : "+r"(p)); return p; }
 OP void prefetch_near(const void *p) { __builtin_prefetch(p, 0, 3); }
 OP void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }
 
+OP vi multiply32(vi a, vi b) { return (vi)((vunsigned)a * (vunsigned)b); }
+#ifdef HAS_DOT8
+enum { BYTE_ROWS = PLAIN_ROWS };
+#else
+/* x86's own byte multiply-add saturates, so even and odd bytes are widened to int16. That takes more registers. */
+enum { BYTE_ROWS = SCALED_ROWS };
+typedef uint16_t vunsigned_short __attribute__((vector_size(LANES * 4)));
+OP vi dot8(vi a, vi b, vi c) {
+    vi even = pair_products((vi)((vunsigned_short)a & 255), (vi)((vshort)((vunsigned_short)b << 8) >> 8));
+    return add32(add32(c, even), pair_products((vi)((vunsigned_short)a >> 8), (vi)((vshort)b >> 8)));
+}
+#endif
+
 /* Kernels specialise on constant arguments, which only works if `cdef inline` always inlines. */
 #undef CYTHON_INLINE
 #define CYTHON_INLINE inline __attribute__((always_inline))

@@ -1,0 +1,122 @@
+"""Matmul and convolution on bytes."""
+from libc.stdint cimport int32_t, uint8_t, uint32_t
+
+from .byte_panels cimport PanelHeader, byte_panel_bytes, byte_words
+from .byte_tile cimport ByteProduct, multiply_bytes
+from .chain cimport PostOps, run_chain
+from .copy cimport Matrix, copy_matrix
+from .kernel cimport CACHE_LINE, Int, Launch, Task, Worker, ceil_div, offset_of, round_up
+from .machine cimport l1_bytes, l2_bytes
+from .patches cimport gather_byte_patches
+from .requantise cimport Coding, Requantise, unsigned_zero
+from .split cimport Piece, Split, piece_of, split_product
+from .tile cimport PANEL
+from .window cimport Window
+
+
+cdef struct ByteGemm:
+    Int rows
+    Int depth
+    Int columns
+    const uint8_t* a
+    Int* a_batch_strides
+    Int a_stride
+    const Window* window  # if A's rows are the patches of images
+    Coding coding
+    const char* b  # from PackBytes
+    Int* b_batch_strides  # in matrices
+    Int b_has_zeros
+    Int batch_rank
+    Int* batch_shape
+    Int matrices
+    Int side_by_side  # whether the results are groups of columns, not of rows
+    const float* a_scale  # without scales, the result is int32
+    const float* b_scales
+    Int b_scale_stride
+    PostOps post
+    Requantise bytes
+    # Derived:
+    Split split
+    Int panels
+    Int gathered_stride  # 0 if A's rows are read where they lie
+    Int sums_at  # offsets in scratch
+    Int spare_at
+
+
+cdef void gather_byte_rows(const ByteGemm* g, const uint8_t* a, const Piece* piece, uint8_t* target) noexcept nogil:
+    cdef Matrix source = Matrix(<char*>(a + piece.row * g.a_stride), g.a_stride, 1)
+    cdef Matrix rowwise = Matrix(<char*>target, g.gathered_stride, 1)
+    cdef Int i
+    if g.window:
+        gather_byte_patches(g.window, a, piece.row, piece.rows, target, g.gathered_stride, g.coding.zero[0])
+    else:
+        copy_matrix(&rowwise, &source, piece.rows, g.depth, 1)
+    for i in range(piece.rows * g.gathered_stride if g.coding.flip else 0):
+        target[i] ^= 128
+
+
+cdef void sum_rows(const ByteProduct* p, Int depth, int32_t* sums) noexcept nogil:
+    cdef Int row, k
+    cdef uint32_t total
+    for row in range(p.rows):
+        total = 0
+        for k in range(depth):
+            total += p.a[row * p.a_stride + k]
+        sums[row] = total
+
+
+cdef void ready_byte_rows(const ByteGemm* g, const Piece* piece, Worker* worker, ByteProduct* p) noexcept nogil:
+    """The chunk's rows as the tile wants them. A worker's tasks on one chunk share the work."""
+    cdef const uint8_t* a = g.a + offset_of(piece.matrix, g.batch_rank, g.batch_shape, g.a_batch_strides)
+    cdef int32_t* sums = <int32_t*>(worker.scratch + g.sums_at)
+    p.a = <const uint8_t*>worker.scratch if g.gathered_stride else a + piece.row * g.a_stride
+    p.a_stride, p.rows, p.a_sums = g.gathered_stride or g.a_stride, piece.rows, sums if g.b_has_zeros else NULL
+    if worker.holds != piece.chunk:
+        worker.holds = piece.chunk
+        if g.gathered_stride:
+            gather_byte_rows(g, a, piece, <uint8_t*>worker.scratch)
+        if g.b_has_zeros:
+            sum_rows(p, g.depth, sums)
+
+
+cdef void byte_gemm_piece(const ByteGemm* g, Int index, Worker* worker) noexcept nogil:
+    cdef Piece piece = piece_of(&g.split, index, g.rows, g.panels)
+    cdef Int panel, first = offset_of(piece.matrix, g.batch_rank, g.batch_shape, g.b_batch_strides) * g.panels
+    cdef ByteProduct p
+    ready_byte_rows(g, &piece, worker, &p)
+    p.a_zero, p.a_scale, p.words = unsigned_zero(&g.coding), g.a_scale[0] if g.a_scale else 1, byte_words(g.depth)
+    p.b_scales, p.b_scale_stride, p.post, p.bytes = g.b_scales, g.b_scale_stride, &g.post, &g.bytes
+    p.cold = True
+    p.row = piece.row + (0 if g.side_by_side else piece.matrix * g.rows)
+    for panel in range(piece.first_panel, piece.end_panel):
+        p.panel = <const PanelHeader*>(g.b + (first + panel) * byte_panel_bytes(g.depth))
+        p.column = panel * PANEL + (piece.matrix * g.columns if g.side_by_side else 0)
+        p.columns = min(g.columns - panel * PANEL, <Int>PANEL)
+        if g.post.chain:
+            p.out, p.out_stride = <float*>(worker.scratch + g.spare_at), PANEL
+        else:
+            p.out, p.out_stride = g.post.out + p.row * g.post.out_stride + p.column, g.post.out_stride
+        multiply_bytes(&p)
+        if g.post.chain:
+            run_chain(g.post.chain, p.out, PANEL, p.row, p.rows, p.column, p.columns)
+
+
+cdef Int most_byte_rows(const ByteGemm* g) noexcept nogil:
+    """If B stays in L2, short chunks keep A and the result in L1. If not, each chunk must read B again."""
+    if g.panels * byte_panel_bytes(g.depth) <= l2_bytes // 4:
+        return min(max(l1_bytes // 2 // max(g.depth, 1), 48), 64)
+    return min(max(l2_bytes // 2 // max(g.depth, 1), 64), 256)
+
+
+cdef void prepare_byte_gemm(ByteGemm* g, Launch* launch) noexcept nogil:
+    g.panels = ceil_div(g.columns, PANEL)
+    cdef Int cycles = 4 + byte_words(g.depth) * (1 + PANEL // (4 * max(g.rows, 1)))
+    g.split = split_product(launch, g.matrices, g.rows, g.panels, 1, most_byte_rows(g), 2.0 / PANEL, cycles)
+    if g.window or g.coding.flip or g.depth % 4:
+        g.gathered_stride = round_up(g.depth, CACHE_LINE) | CACHE_LINE
+    g.sums_at = g.gathered_stride * g.split.chunk_rows
+    g.spare_at = g.sums_at + round_up(4 * g.split.chunk_rows, CACHE_LINE)
+    launch.task, launch.scratch = <Task>byte_gemm_piece, g.spare_at + 4 * PANEL * g.split.chunk_rows
+
+
+KERNELS = {"ByteGemm": <size_t>prepare_byte_gemm}

@@ -1,0 +1,188 @@
+"""Products and pooling of bytes, and dynamic quantisation."""
+
+from typing import Any
+
+from graphexec._kernels.ranges import MOST_PARTS, PART_FLOATS
+from graphexec._kernels.sliding import Gathering
+from graphexec.cpu import byte_weights, post_ops
+from graphexec.cpu.matmul import batch_fields, merge_rows
+from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.cpu.windows import window_fields
+from graphexec.ir.dtypes import FLOAT32, INT8, UINT8, TensorType
+from graphexec.ir.graph import Value
+from graphexec.ir.size import product
+from graphexec.ops.quantised import DynamicQuantize, IntegerConv, IntegerMatMul, limits
+from graphexec.ops.rescaled import Grid, Requantised, Rescaled
+from graphexec.ops.views import broadcast_to, moveaxis, reshape
+from graphexec.ops.windows import Pool, Window
+from graphexec.plan.lowering import Call, Declined
+from graphexec.plan.tensor import Buffer, Tensor
+
+Product = IntegerMatMul | IntegerConv | Rescaled | Requantised
+OPS = Product | DynamicQuantize  # composites that have kernels though their results are not floats
+
+
+@lowering(Rescaled, Requantised, post_ops=True)
+def lower_depthwise_bytes(planner: CpuPlanner, op: Rescaled | Requantised, call: Call) -> None:
+    x, weights, x_zero, weights_zero, x_scale, weights_scale = call.inputs[:6]
+    if not isinstance(op.product, IntegerConv) or weights.shape[-2:] != (1, op.product.groups):
+        raise Declined("not one filter for each channel")
+    if isinstance(op, Requantised) and op.sum:
+        raise Declined("a residual is added")
+    post_ops.check(call, in_place=isinstance(op, Rescaled))
+    scale = x_scale * weights_scale
+    if isinstance(op, Requantised):
+        scale, bias = scale / op.grid.scale, call.inputs[6] / op.grid.scale
+        ending = {"post": _bias(planner, bias, call), "bytes": _bytes_out(planner, op.grid, call)}
+    else:
+        ending = {"post": post_ops.encode(planner, call)}
+    taps = planner.dense((weights.astype(FLOAT32) - weights_zero.astype(FLOAT32)) * scale)
+    fields = _sliding_fields(planner, op.product.window, x, x_zero, call)
+    planner.emit("Sliding", "depthwise bytes", gathering=Gathering.WEIGHTED_BYTES, weights=taps, **fields, **ending)
+
+
+@lowering(Pool)
+def lower_pool_bytes(planner: CpuPlanner, op: Pool, call: Call) -> None:
+    call.require(INT8, UINT8)
+    if op.kind != "max":
+        raise Declined(f"no kernel for the {op.kind} of bytes")
+    (x,) = call.inputs
+    fields = _sliding_fields(planner, op.window, x, x.graph.constant(0, x.dtype), call)
+    out = _bytes_out(planner, Grid(x.dtype, 1, 0, *map(int, limits(x.dtype))), call)
+    planner.emit("Sliding", "max pool bytes", gathering=Gathering.LARGEST_BYTES, bytes=out, **fields)
+
+
+def _sliding_fields(planner: CpuPlanner, window: Window, x: Value, zero: Value, call: Call) -> dict[str, Any]:
+    images = _images(planner, window, x)
+    return {
+        "window": window_fields(window, images, x.shape[-1]),
+        "images": images,
+        "coding": _coding(planner, zero),
+        "lines": product(call.outputs[0].shape[:-2]),
+    }
+
+
+def _images(planner: CpuPlanner, window: Window, x: Value) -> Tensor:
+    if len(window) > 3:
+        raise Declined("more than three spatial axes")
+    return planner.laid_out(x, lambda tensor: tensor.has_contiguous_rows)
+
+
+@lowering(IntegerMatMul, IntegerConv, Rescaled, Requantised, post_ops=True)
+def lower_byte_gemm(planner: CpuPlanner, op: Product, call: Call) -> None:
+    integer = op.product if isinstance(op, Rescaled | Requantised) else op
+    x, weights, x_zero, weights_zero = call.inputs[:4]
+    if not {x.dtype, weights.dtype} <= {INT8, UINT8}:
+        raise Declined(f"no kernel for {x.dtype} and {weights.dtype}")
+    if x_zero.size != 1 or weights_zero.size not in (1, *weights_zero.shape[-1:]):
+        raise Declined("zero points vary along more than the columns")
+    post_ops.check(call, in_place=False)
+    if isinstance(integer, IntegerMatMul):
+        operands = _matrices(planner, x, weights, weights_zero, call)
+    elif integer.groups == 1 and all((s.taps, s.stride, s.before, s.after) == (1, 1, 0, 0) for s in integer.window):
+        operands = _matrices(planner, x, reshape(weights, weights.shape[-2:]), weights_zero, call)
+    else:
+        operands = _patches(planner, integer, x, weights, weights_zero, call)
+    planner.emit(
+        "ByteGemm",
+        "convolution bytes" if "window" in operands else "gemm bytes",
+        coding=_coding(planner, x_zero),
+        b_has_zeros=byte_weights.has_zero_points(weights_zero),
+        **operands,
+        **_ending(planner, op, call),
+    )
+
+
+def _matrices(planner: CpuPlanner, x: Value, weights: Value, zeros: Value, call: Call) -> dict[str, Any]:
+    depth, columns = weights.shape[-2:]
+    a = planner.laid_out(x, lambda tensor: tensor.has_contiguous_rows)
+    counted = Tensor.dense(Buffer(0), TensorType(INT8, (*weights.shape[:-2], 1, 1)))  # its strides count matrices
+    shape, a_strides, b_strides = merge_rows(a, counted, call.outputs[0].shape)
+    return {
+        "rows": shape[-1],
+        "depth": depth,
+        "columns": columns,
+        "a": a,
+        "a_batch_strides": list(a_strides[:-1]),
+        "a_stride": a_strides[-1],
+        "b": byte_weights.packed(planner, weights.mT, zeros),
+        "b_batch_strides": list(b_strides[:-1]),
+        **batch_fields(shape[:-1]),
+    }
+
+
+def _patches(
+    planner: CpuPlanner, op: IntegerConv, x: Value, weights: Value, zeros: Value, call: Call
+) -> dict[str, Any]:
+    images = _images(planner, op.window, x)
+    channels, depth, columns = weights.shape[-2], product(weights.shape[:-1]), weights.shape[-1] // op.groups
+    return {
+        "rows": product(call.outputs[0].shape[:-1]),
+        "depth": depth,
+        "columns": columns,
+        "a": images,
+        "a_batch_strides": [channels],
+        "window": window_fields(op.window, images, channels),
+        "b": byte_weights.packed(planner, reshape(moveaxis(weights, -1, 0), (op.groups, columns, depth)), zeros),
+        "b_batch_strides": [1],
+        "side_by_side": True,
+        **batch_fields((op.groups,)),
+    }
+
+
+def _ending(planner: CpuPlanner, op: Product, call: Call) -> dict[str, Any]:
+    """The fields that say what becomes of the sums."""
+    if not isinstance(op, Rescaled | Requantised):
+        return {"post": post_ops.encode(planner, call)}
+    x_scale, weights_scale = call.inputs[4:6]
+    scales = {
+        "a_scale": planner.tensor(x_scale),
+        "b_scales": planner.dense(weights_scale),
+        "b_scale_stride": weights_scale.size != 1,
+    }
+    if isinstance(op, Rescaled):
+        return scales | {"post": post_ops.encode(planner, call, overwrites_residual=True)}
+    post, out = _bias(planner, call.inputs[6], call), _bytes_out(planner, op.grid, call)
+    if op.sum:
+        value, grid = call.inputs[7], op.sum.residual
+        residual = planner.rows(value)
+        out |= {
+            "residual": residual,
+            "residual_stride": residual.strides[0],
+            "residual_coding": _coding(planner, value.graph.constant(grid.zero, grid.dtype)),
+            "residual_scale": grid.scale,
+            "sum_rounding": _rounding(op.sum.result),
+        }
+        is_read_otherwise = any(planner.tensor(v).buffer is residual.buffer for v in call.inputs[:7] if not v.data)
+        if residual.is_dense and residual.offset == 0 and not is_read_otherwise:
+            out["out"].buffer.may_replace = residual.buffer
+    return scales | {"post": post, "bytes": out}
+
+
+def _bias(planner: CpuPlanner, bias: Value, call: Call) -> dict[str, Any]:
+    return {} if bias.scalar == 0 else {"bias": planner.dense(broadcast_to(bias, call.outputs[0].shape[-1:]))}
+
+
+def _bytes_out(planner: CpuPlanner, grid: Grid, call: Call) -> dict[str, Any]:
+    """The Requantise struct, with the node's result allocated."""
+    (output,) = call.outputs
+    return {"out": planner.result(output), "out_stride": output.shape[-1], "rounding": _rounding(grid)}
+
+
+def _rounding(grid: Grid) -> dict[str, Any]:
+    return {"scale": grid.scale, "low": grid.low - grid.zero, "high": grid.high - grid.zero, "zero": grid.zero}
+
+
+def _coding(planner: CpuPlanner, zero: Value) -> dict[str, Any]:
+    return {"zero": planner.tensor(zero), "flip": 128 if zero.dtype == INT8 else 0}
+
+
+@lowering(DynamicQuantize)
+def lower_dynamic_quantize(planner: CpuPlanner, op: DynamicQuantize, call: Call) -> None:
+    call.require(FLOAT32)
+    (x,) = call.inputs
+    ranges = planner.scratch(TensorType(FLOAT32, (MOST_PARTS, PART_FLOATS)))
+    common = {"x": planner.dense(x), "size": x.size, "ranges": ranges}
+    results = dict(zip(("out", "scale", "zero"), map(planner.result, call.outputs), strict=True))
+    planner.emit("DynamicQuantise", "range", **common)
+    planner.emit("DynamicQuantise", "quantise", rounds=True, **common, **results)
