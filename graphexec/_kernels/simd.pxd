@@ -68,6 +68,7 @@ cdef extern from "simd.h" nogil:
     void copy_few_bytes(void* target, const void* source, Int count)  # at most a vector's
     vi multiply32(vi, vi)
     vi dot8(vi a, vi b, vi c)  # c + the four products of a's uint8 and b's int8 in each lane, modulo 2**32
+    vi small_dot8(vi a, vi b, vi c)  # likewise, and sometimes faster, if a's bytes are under 128
 
     vi load_halves(const uint16_t*)  # widened with zeros
     void store_low_halves(uint16_t*, vi)

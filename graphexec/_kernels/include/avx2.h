@@ -57,6 +57,10 @@ OP void copy_few_bytes(void *to, const void *from, int64_t n) { memcpy(to, from,
 OP vi dot8(vi a, vi b, vi c) { __asm__("%{vex%} vpdpbusd %2,%1,%0" : "+x"(c) : "x"(a), "x"(b)); return c; }
 #else
 OP vi pair_products(vi a, vi b) { return (vi)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
+#define HAS_SMALL_DOT8
+OP vi small_dot8(vi a, vi b, vi c) {
+    return c + pair_products((vi)_mm256_maddubs_epi16((__m256i)a, (__m256i)b), splat_int(0x10001));
+}
 #endif
 
 OP vi load_halves(const uint16_t *p) { return (vi)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)p)); }

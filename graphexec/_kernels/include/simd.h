@@ -48,6 +48,9 @@ OP vi dot8(vi a, vi b, vi c) {
     return add32(add32(c, even), pair_products((vi)((vunsigned_short)a >> 8), (vi)((vshort)b >> 8)));
 }
 #endif
+#ifndef HAS_SMALL_DOT8
+OP vi small_dot8(vi a, vi b, vi c) { return dot8(a, b, c); }
+#endif
 
 /* Kernels specialise on constant arguments, which only works if `cdef inline` always inlines. */
 #undef CYTHON_INLINE
