@@ -275,6 +275,7 @@ def usual_cases() -> Iterator[Case]:
     P = functools.partial
     for shape in [(1, 16, 4, 4), (8, 256, 28, 28)]:
         yield from on_images(shape)
+    yield "sum of 8, larger than the caches", P(scaled_sum, 8, (32, 256, 56, 56))
     for shape in [(1, 16, 8, 8), (8, 64, 28, 28)]:
         yield from on_filters(shape)
         yield f"convolution {shape}", P(convolution, shape, (shape[1], shape[1], 3, 3), 1, [1, 1], [1, 1], [1, 1])

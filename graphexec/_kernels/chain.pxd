@@ -41,6 +41,7 @@ cdef struct Chain:
     Int capacity  # of a temporary, in elements
     Int width  # the most columns of a block
     Int cycles  # for a vector, roughly
+    Int fetches_ahead  # derived
 
 
 cdef struct PostOps:

@@ -4,7 +4,15 @@ Values between formulas stay in L1. This is every kernel's epilogue, and by itse
 maths, casts, strided copies and transposes.
 """
 from .kernel cimport CACHE_LINE, Launch, Task, Worker, ceil_div, offset_of, round_up, share, task_count
-from .simd cimport LANES
+from .machine cimport l2_bytes
+from .simd cimport LANES, prefetch
+
+
+cdef inline void fetch_next_block(const Matrix* block, Int rows, Int columns) noexcept nogil:
+    cdef Int line, size = rows * columns * block.column_stride
+    if 0 < block.column_stride <= 8 and (rows == 1 or rows * block.row_stride == size):
+        for line in range(ceil_div(size, CACHE_LINE)):
+            prefetch(block.data + size + line * CACHE_LINE)
 
 
 cdef void run_chain(
@@ -15,7 +23,7 @@ cdef void run_chain(
     cdef Matrix registers[MOST_REGISTERS]
     cdef char* temporaries = <char*>round_up(<Int>&stack[0], CACHE_LINE)
     cdef Int padded = round_up(min(columns, chain.width), LANES), rows_done = 0, columns_done, inner, outer = 0
-    cdef Int index, height, width
+    cdef Int index, height, width, fetched
     cdef const Stream* stream
     cdef const Instruction* instruction
     cdef char* data
@@ -38,7 +46,11 @@ cdef void run_chain(
                 data = stream.data + inner * stream.row_stride + (column + columns_done) * stream.column_stride
                 data += offset_of(outer, chain.outer_rank, chain.outer_shape, stream.outer_strides)
                 registers[1 + index] = Matrix(data, stream.row_stride, stream.column_stride)
+            fetched = 0
             for index in range(chain.instruction_count):
+                while chain.fetches_ahead and fetched * chain.instruction_count < (index + 1) * chain.stream_count:
+                    fetched += 1
+                    fetch_next_block(registers + fetched, height, width)
                 instruction = chain.instructions + index
                 (<Operation>instruction.operation)(
                     registers + instruction.result, registers + instruction.a, registers + instruction.b,
@@ -67,6 +79,11 @@ cdef void map_part(const Map* map, Int index, Worker* worker) noexcept nogil:
 
 cdef void prepare_map(Map* map, Launch* launch) noexcept nogil:
     cdef Int tasks = task_count(launch, map.rows * ceil_div(map.columns, LANES), map.chain.cycles)
+    cdef Int stream, moved = 0
+    for stream in range(map.chain.stream_count):
+        moved += map.rows * map.columns * map.chain.streams[stream].column_stride
+    # Short blocks of many streams defeat the hardware's prefetcher: a sum of 8 from memory ran 3 times slower on Zen 4.
+    map.chain.fetches_ahead = map.chain.temporary_count and moved > 32 * l2_bytes
     if tasks:
         # Whole vectors of rows keep transposes in their fast path.
         map.row_parts = min(tasks, ceil_div(map.rows, LANES))

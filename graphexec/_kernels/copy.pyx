@@ -29,8 +29,24 @@ cdef inline Matrix corner(const Matrix* matrix, Int row, Int column) noexcept no
     return Matrix(data, matrix.row_stride, matrix.column_stride)
 
 
+cdef inline void interleave(uint32_t* target, const uint32_t* source, Int stride, Int rows, Int columns) noexcept nogil:
+    """With `columns` a small constant, the compiler makes this a few shuffles."""
+    cdef Int row, column
+    for row in range(rows):
+        for column in range(columns):
+            target[row * columns + column] = source[column * stride + row]
+
+
 cdef void transpose_words(const Matrix* target, const Matrix* source, Int rows, Int columns) noexcept nogil:
-    cdef Int i, j, row, column
+    cdef Int i, j, row, column, stride = source.column_stride // 4
+    if 2 <= columns <= 4 and target.row_stride == 4 * columns:
+        if columns == 2:
+            interleave(<uint32_t*>target.data, <uint32_t*>source.data, stride, rows, 2)
+        elif columns == 3:
+            interleave(<uint32_t*>target.data, <uint32_t*>source.data, stride, rows, 3)
+        else:
+            interleave(<uint32_t*>target.data, <uint32_t*>source.data, stride, rows, 4)
+        return
     for j in range(ceil_div(columns, LANES)):
         for i in range(ceil_div(rows, LANES)):
             row, column = i * LANES, j * LANES

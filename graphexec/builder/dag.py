@@ -5,21 +5,28 @@ graphexec (with its keyword arguments as `options`), or any callable. An edge's 
 arguments, and its `result` picks one of a source's several results.
 """
 
-from collections.abc import Hashable, Sequence
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import networkx as nx
 
-from graphexec.builder.graph import Graph
 from graphexec.errors import ArgumentError, Error
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Input, Op
+from graphexec.ir.size import Guard
 from graphexec.ops import functions
+
+if TYPE_CHECKING:
+    from graphexec.builder.graph import Graph
 
 _TAKE_A_LIST = (functions.concatenate, functions.stack)
 
 
-def to_networkx(graph: Graph) -> nx.MultiDiGraph:
+def to_networkx(
+    inputs: Mapping[str, Value], outputs: Mapping[str, Value], requirements: Mapping[Guard, str]
+) -> nx.MultiDiGraph:
     dag = nx.MultiDiGraph()
     keys: dict[object, Hashable] = {}
 
@@ -29,7 +36,8 @@ def to_networkx(graph: Graph) -> nx.MultiDiGraph:
         for place, operand in enumerate(operands):
             dag.add_edge(keys[operand.node], key, operand=place, result=operand.index)
 
-    for number, node in enumerate(graph.live_nodes([*graph.inputs.values(), *graph.outputs.values()])):
+    ends = [*inputs.values(), *outputs.values()]
+    for number, node in enumerate(ends[0].graph.live_nodes(ends) if ends else ()):
         first = node.outputs[0]
         keys[node] = key = node.op.label if isinstance(node.op, Input) else number
         if isinstance(node.op, Input):
@@ -38,17 +46,16 @@ def to_networkx(graph: Graph) -> nx.MultiDiGraph:
             add(key, "constant", first, (), op="constant", value=first.data.array().copy())
         else:
             add(key, node.op.name, first, node.inputs, op=node.op)
-    for name, value in graph.outputs.items():
+    for name, value in outputs.items():
         add(name, name, value, [value], op="output")
-    dag.graph["requirements"] = graph.scope.requirements()
+    dag.graph["requirements"] = requirements
     return dag
 
 
-def from_networkx(dag: nx.DiGraph) -> Graph:
-    """With no "output" node, the nodes that nothing reads are the outputs."""
+def build_from(dag: nx.DiGraph, graph: Graph) -> None:
     if not (isinstance(dag, nx.DiGraph) and nx.is_directed_acyclic_graph(dag)):
         raise ArgumentError("expected a directed networkx graph without cycles")
-    graph, places = Graph(), {key: place for place, key in enumerate(dag)}
+    places = {key: place for place, key in enumerate(dag)}
     results: dict[Hashable, Sequence[Value]] = {}
     for key in nx.lexicographical_topological_sort(dag, lambda key: (dag.nodes[key].get("op") != "input", places[key])):
         try:
@@ -62,7 +69,6 @@ def from_networkx(dag: nx.DiGraph) -> Graph:
     for key in named or [key for key, op in dag.nodes(data="op") if op != "input" and not dag.out_degree(key)]:
         graph.output(str(key), results[key][0])
     graph.scope.inherit(dag.graph.get("requirements", {}))
-    return graph
 
 
 def _operands(dag: nx.DiGraph, key: Hashable, results: dict[Hashable, Sequence[Value]]) -> list[Value]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from graphexec.builder import sizes
+from graphexec.builder.dag import build_from, to_networkx
 from graphexec.builder.recording import Recording
 from graphexec.errors import ArgumentError, DTypeError, ShapeError
 from graphexec.ir import graph as ir
@@ -62,15 +63,17 @@ class Graph(Recording):
 
     def to_networkx(self) -> nx.MultiDiGraph:
         """The inputs, the outputs and what lies between, in the form that `from_networkx` reads."""
-        from graphexec.builder.dag import to_networkx  # which is built on Graph
-
-        return to_networkx(self)
+        return to_networkx(self.inputs, self.outputs, self.scope.requirements())
 
     @staticmethod
     def from_networkx(dag: nx.DiGraph) -> Graph:
-        from graphexec.builder.dag import from_networkx
+        """With no "output" node, the nodes that nothing reads are the outputs."""
+        graph = Graph()
+        build_from(dag, graph)
+        return graph
 
-        return from_networkx(dag)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Graph.from_networkx, (self.to_networkx(),)
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -133,6 +136,10 @@ class GraphSource:
         )
         return {name: renamed[self._results[name]] for name in outputs}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        inputs = {info.name: self._graph.inputs[info.name] for info in self.inputs}
+        return _source_of, (to_networkx(inputs, self._results, self._requirements),)
+
     def _bind(self, given: Mapping[str, Value]) -> dict[str, Dim]:
         """The size behind each name, on which the inputs must agree."""
         actual: dict[str, Dim] = {}
@@ -148,3 +155,7 @@ class GraphSource:
                     )
                 first_in.setdefault(str(label), name)
         return actual
+
+
+def _source_of(dag: nx.DiGraph) -> GraphSource:
+    return GraphSource(Graph.from_networkx(dag))

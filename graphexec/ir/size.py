@@ -40,6 +40,10 @@ class Scope:
         self._sums: dict[tuple[Size, Dim], Dim] = {}
         self._products: dict[tuple[Size, Dim], Dim] = {}
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickled sizes keep their spelling, and nothing that was assumed about them."""
+        return Scope, (self.provisional,)
+
     def symbol(self, name: str, sample: int) -> Size:
         """The non-negative size called `name`."""
         return self.atom("symbol", name, (), sample)
@@ -87,6 +91,9 @@ class Atom:
         self.scope, self.serial, self.kind = scope, serial, kind
         self.name, self.operands, self.sample = name, operands, sample
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Scope.atom, (self.scope, self.kind, self.name, self.operands, self.sample)  # gives a Size
+
     def __lt__(self, other: Atom) -> bool:
         return self.serial < other.serial
 
@@ -105,6 +112,9 @@ class Size:
         self.terms = terms
         self.scope: Scope = terms[-1][0][0].scope
         self._hash = hash(terms)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _sum_of_products, (self.terms,)
 
     def __hash__(self) -> int:
         return self._hash
@@ -156,6 +166,10 @@ class Size:
 Dim: TypeAlias = int | Size
 Shape: TypeAlias = tuple[Dim, ...]
 Monomial: TypeAlias = tuple[Atom, ...]
+
+
+def _sum_of_products(terms: Iterable[tuple[Iterable[Dim], int]]) -> Dim:
+    return sum(product(factors) * coefficient for factors, coefficient in terms)
 
 
 def _terms(size: Dim) -> tuple[tuple[Monomial, int], ...]:
@@ -244,7 +258,7 @@ def substitute(size: Dim, value_of: Callable[[Atom], Dim]) -> Dim:
         operands = [substitute(operand, value_of) for operand in atom.operands]
         return _divide(*operands) if atom.kind == "quotient" else maximum(operands[0], 0)
 
-    return sum(product(map(factor, monomial)) * coefficient for monomial, coefficient in _terms(size))
+    return _sum_of_products((map(factor, monomial), coefficient) for monomial, coefficient in _terms(size))
 
 
 def sample(size: Dim) -> int:

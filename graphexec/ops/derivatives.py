@@ -79,6 +79,7 @@ DERIVATIVES: dict[Formula, Callable[..., Gradients]] = {
     f.arcsinh: lambda g, y, x: g * f.rsqrt(x * x + 1),
     f.arccosh: lambda g, y, x: g * f.rsqrt(x * x - 1),
     f.arctanh: lambda g, y, x: g / (1 - x * x),
+    f.gelu_erf: lambda g, y, x: g * f.gelu_erf_slope(x),  # one kernel in place of a dozen
     # These bodies branch at 0 or overflow in a branch not taken, which the chain rule would trip over.
     f.sigmoid: lambda g, y, x: g * (y * (1 - y)),
     f.silu: _silu,

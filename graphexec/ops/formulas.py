@@ -117,6 +117,11 @@ def gelu_tanh(x: Value) -> Value:
     return x * sigmoid(x * (scale + scale * 0.044715 * (x * x)))
 
 
+@composite(ulps=8, floor=1)
+def gelu_erf_slope(x: Value) -> Value:
+    return 0.5 * erfc(x * -math.sqrt(0.5)) + x * exp(-0.5 * x * x) * (2 * math.pi) ** -0.5
+
+
 @composite(ulps=4)
 def softplus(x: Value) -> Value:
     return maximum(x, 0) + log1p(exp(-abs(x)))
@@ -124,7 +129,9 @@ def softplus(x: Value) -> Value:
 
 @composite(ulps=8, floor=1e-30)
 def mish(x: Value) -> Value:
-    return x * tanh(softplus(x))
+    power = exp(minimum(x, 20))  # beyond which the factor is 1
+    excess = power * (power + 2)
+    return x * (excess / (excess + 2))  # x * tanh(softplus(x))
 
 
 @composite(ulps=0.5)

@@ -187,9 +187,12 @@ def _accumulate(op: Accumulate, g: Value, y: Value, x: Value) -> Gradients:
 
 @_rule(MatMul)
 def _matmul(op: MatMul, g: Value, y: Value, a: Value, b: Value) -> Gradients:
-    if b.ndim == 2:  # one product over all the rows, not one for each batch and then a sum
-        return g @ b.T, flatten(a, 0, -2).T @ flatten(g, 0, -2)
-    return g @ b.mT, a.mT @ g
+    if b.ndim > 2:
+        return g @ b.mT, a.mT @ g
+    # One product over all the rows, not one for each batch and then a sum; and in the order in which b lies.
+    rows, upstream = flatten(a, 0, -2), flatten(g, 0, -2)
+    is_transposed = isinstance(b.op, View) and b.op.walks[1].source == 0
+    return g @ b.T, (upstream.T @ rows).T if is_transposed else rows.T @ upstream
 
 
 @_rule(Conv)

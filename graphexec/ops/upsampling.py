@@ -6,7 +6,7 @@ from graphexec.errors import ArgumentError, ShapeError
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, equal
 from graphexec.ops import adjoints
-from graphexec.ops.operands import Operand, promote
+from graphexec.ops.operands import Operand, axis_of, promote
 from graphexec.ops.resample import resize
 from graphexec.ops.spatial import (
     Padding,
@@ -77,11 +77,12 @@ def interpolate(
     return channels_first(pixels)
 
 
-def channel_shuffle(x: Value, groups: int) -> Value:
-    if x.ndim < 2 or groups < 1 or not equal(x.shape[1] % groups, 0):
-        raise ShapeError(f"cannot split the channels of shape {x.shape} into {groups} groups")
-    grouped = reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
-    return reshape(swapaxes(grouped, 1, 2), x.shape)
+def channel_shuffle(x: Value, groups: int, axis: int = 1) -> Value:
+    axis = axis_of(axis, x.ndim)
+    if groups < 1 or not equal(x.shape[axis] % groups, 0):
+        raise ShapeError(f"cannot split {x.shape[axis]} channels into {groups} groups")
+    grouped = reshape(x, (*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :]))
+    return reshape(swapaxes(grouped, axis, axis + 1), x.shape)
 
 
 def pixel_shuffle(x: Value, upscale_factor: int) -> Value:

@@ -81,7 +81,9 @@ class Definition:
         if not isinstance(given, Desc | tuple):
             value = self.graph.constant(_contents(name, given, dtype))
             return Tensor(name, value, Layout.parse(None, value.ndim), value.shape)
-        desc = self.inputs[name] = given if isinstance(given, Desc) else Desc(given, FLOAT32 if is_float(dtype) else dtype)
+        desc = self.inputs[name] = (
+            given if isinstance(given, Desc) else Desc(given, FLOAT32 if is_float(dtype) else dtype)
+        )
         storage = self.graph.input(name, desc.layout.stored_shape(desc.shape), desc.dtype)
         shape = tuple(self.graph.scope.named(n) if isinstance(n, str) else n for n in desc.shape)
         return Tensor(name, storage, desc.layout, shape)
@@ -102,6 +104,10 @@ class Definition:
             self._settle(size.broadcast_shapes(*(source.shape for source in sources)))
             self._pointwise = True
             self.in_place.update(source.name for source in sources)
+
+    def order_of(self, rank: int) -> tuple[int, ...]:
+        """The result's axes from outermost to innermost. A copy that is made in this order need not be made twice."""
+        return self._layout.order if len(self._layout.order) == rank else tuple(range(rank))
 
     def read(self, tensor: Tensor, axis: int = 1) -> Value:
         """A tensor as floats, less its zero point and times its scale. A vector of either lies along `axis`."""

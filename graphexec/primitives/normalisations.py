@@ -1,5 +1,6 @@
 """Primitives that scale a tensor by its own statistics. `scale` and `shift` have an element for each channel."""
 
+import math
 from typing import Unpack
 
 from graphexec.errors import ArgumentError, ShapeError
@@ -7,8 +8,9 @@ from graphexec.ir import size
 from graphexec.ir.graph import Value
 from graphexec.ops import channel_norms, norms, reductions
 from graphexec.ops.arithmetic import var
-from graphexec.ops.formulas import rsqrt
+from graphexec.ops.formulas import relu, rsqrt
 from graphexec.ops.operands import axis_of
+from graphexec.ops.spatial import channels_first, channels_last
 from graphexec.ops.views import reshape
 from graphexec.primitives.definition import Definition, Destination, Given, Options
 from graphexec.primitives.primitive import Primitive, create
@@ -32,17 +34,29 @@ def _along(d: Definition, name: str, given: Given, x: Value, axes: list[int]) ->
     return reshape(value, [n if axis in axes else 1 for axis, n in enumerate(x.shape)])
 
 
-def _store_affine(d: Definition, y: Value, scale: Given, shift: Given, axis: int) -> None:
-    factor, offset = (_along(d, *named, y, [axis_of(axis, y.ndim)]) for named in [("scale", scale), ("shift", shift)])
-    y = y if factor is None else y * factor
+def _store_affine(d: Definition, y: Value, scale: Given, shift: Given, axis: int, factor: Value | None = None) -> None:
+    """y * factor * scale + shift, where the two small factors meet first."""
+    gain, offset = (_along(d, *named, y, [axis_of(axis, y.ndim)]) for named in [("scale", scale), ("shift", shift)])
+    if factors := [each for each in (factor, gain) if each is not None]:
+        y = y * math.prod(factors[1:], start=factors[0])
     d.store(y if offset is None else y + offset, axis)
 
 
-def _by_statistics(d: Definition, x: Value, mean: Given, variance: Given, axes: list[int], eps: float) -> Value:
+def _given_statistics(d: Definition, x: Value, mean: Given, variance: Given, axes: list[int]) -> tuple[Value, Value]:
     centre, spread = _along(d, "mean", mean, x, axes), _along(d, "variance", variance, x, axes)
     if centre is None or spread is None:
         raise ArgumentError(f"{d.kind} takes both mean and variance, or neither")
-    return (x - centre) * rsqrt(spread + eps)
+    return centre, spread
+
+
+def _has_channels_last(d: Definition, x: Value) -> bool:
+    return d.order_of(x.ndim)[-1:] == (1,)
+
+
+def _moments(pixels: Value, groups: size.Dim, eps: float) -> list[Value]:
+    """The mean and the inverse deviation of channels-last images, in one pass, with their channels first."""
+    channel_norms.GroupNorm(groups, eps).infer(pixels)
+    return [channels_first(moment) for moment in pixels.graph.apply(channel_norms.GroupMoments(groups, eps), [pixels])]
 
 
 def softmax(
@@ -66,15 +80,22 @@ def batch_norm(
 ) -> Primitive:
     """Without `mean` and `variance`, the batch's own are used, and are outputs of those names."""
     d, x = _begin("batch_norm", src, dst, options)
-    channels = axis_of(1, x.ndim)
-    if mean is not None or variance is not None:
-        _store_affine(d, _by_statistics(d, x, mean, variance, [channels], eps), scale, shift, channels)
-        return create(d)
-    others = [axis for axis in range(x.ndim) if axis != channels]
-    centre, spread = reductions.mean(x, others, keepdims=True), var(x, others, keepdims=True)
-    _store_affine(d, (x - centre) * rsqrt(spread + eps), scale, shift, channels)
-    d.also_store("mean", reshape(centre, x.shape[channels]), d.real)
-    d.also_store("variance", reshape(spread, x.shape[channels]), d.real)
+    channels, own = axis_of(1, x.ndim), mean is None and variance is None
+    if not own:
+        centre, spread = _given_statistics(d, x, mean, variance, [channels])
+        factor = rsqrt(spread + eps)
+    elif _has_channels_last(d, x):
+        as_one_image = reshape(channels_last(x), (1, -1, x.shape[1]))
+        centre, factor = (reshape(m, (-1, *[1] * (x.ndim - 2))) for m in _moments(as_one_image, x.shape[1], eps))
+        spread = relu(1 / (factor * factor) - eps)
+    else:
+        others = [axis for axis in range(x.ndim) if axis != channels]
+        centre, spread = reductions.mean(x, others, keepdims=True), var(x, others, keepdims=True)
+        factor = rsqrt(spread + eps)
+    _store_affine(d, x - centre, scale, shift, channels, factor)
+    if own:
+        d.also_store("mean", reshape(centre, x.shape[channels]), d.real)
+        d.also_store("variance", reshape(spread, x.shape[channels]), d.real)
     return create(d)
 
 
@@ -91,8 +112,11 @@ def layer_norm(
 ) -> Primitive:
     """Over the last axis. `mean` and `variance`, if given, have an element for each row."""
     d, x = _begin("layer_norm", src, dst, options)
-    own = mean is None and variance is None
-    y = norms.LayerNorm(eps)(x) if own else _by_statistics(d, x, mean, variance, [*range(x.ndim - 1)], eps)
+    if mean is None and variance is None:
+        y = norms.LayerNorm(eps)(x)
+    else:
+        centre, spread = _given_statistics(d, x, mean, variance, [*range(x.ndim - 1)])
+        y = (x - centre) * rsqrt(spread + eps)
     _store_affine(d, y, scale, shift, -1)
     return create(d)
 
@@ -116,7 +140,11 @@ def group_norm(
     **options: Unpack[Options],
 ) -> Primitive:
     d, x = _begin("group_norm", src, dst, options)
-    _store_affine(d, channel_norms.group_norm(x, groups, eps=eps), scale, shift, 1)
+    if _has_channels_last(d, x):
+        centre, factor = _moments(channels_last(x), groups, eps)
+        _store_affine(d, x - centre, scale, shift, 1, factor)
+    else:
+        _store_affine(d, channel_norms.group_norm(x, groups, eps=eps), scale, shift, 1)
     return create(d)
 
 

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Unpack
 
+import numpy as np
+
 from graphexec.errors import ArgumentError
 from graphexec.ir.graph import Value
 from graphexec.ops import spatial, upsampling
-from graphexec.ops.movement import concatenate
-from graphexec.ops.operands import Axes
+from graphexec.ops.movement import Concat, concatenate
+from graphexec.ops.operands import Axes, axis_of
 from graphexec.ops.spatial import Padding, PerAxis
-from graphexec.ops.views import swapaxes
+from graphexec.ops.views import transpose
 from graphexec.primitives.algorithms import REDUCTIONS, look_up
 from graphexec.primitives.definition import Definition, Destination, Given, Options
 from graphexec.primitives.primitive import Primitive, create
@@ -78,10 +80,13 @@ def shuffle(
 ) -> Primitive:
     """Deal the positions of `axis` from `groups` equal runs in turn."""
 
-    def deal(x: Value) -> Value:
-        return swapaxes(upsampling.channel_shuffle(swapaxes(x, axis, 1), groups), axis, 1)
-
-    return _unary("shuffle", src, dst, options, deal, selects=True)
+    d = Definition("shuffle", options)
+    source = d.tensor("src", src)
+    d.destination(dst, source)
+    x, order = d.exact(source) if d.is_plain_integer(source) else d.read(source), d.order_of(len(source.shape))
+    dealt = upsampling.channel_shuffle(transpose(x, order), groups, order.index(axis_of(axis, x.ndim)))
+    d.store(transpose(dealt, np.argsort(order).tolist()))
+    return create(d)
 
 
 def concat(srcs: Sequence[Given], dst: Destination = None, *, axis: int = 1, **options: Unpack[Options]) -> Primitive:
@@ -91,5 +96,9 @@ def concat(srcs: Sequence[Given], dst: Destination = None, *, axis: int = 1, **o
     d = Definition("concat", options)
     sources = [d.tensor(f"src_{place}", src) for place, src in enumerate(srcs)]
     d.destination(dst, *sources)
-    d.store(concatenate([*map(d.exact if d.is_plain_integer(*sources) else d.read, sources)], axis))
+    parts = [*map(d.exact if d.is_plain_integer(*sources) else d.read, sources)]
+    Concat(axis_of(axis, parts[0].ndim)).infer(*parts)  # so that an error names the shapes that the caller sees
+    order = d.order_of(parts[0].ndim)
+    joined = concatenate([transpose(part, order) for part in parts], order.index(axis % len(order)))
+    d.store(transpose(joined, np.argsort(order).tolist()))
     return create(d)

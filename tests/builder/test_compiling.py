@@ -1,6 +1,8 @@
 """Compiled graphs and functions give what the same graphs give in NumPy."""
 
+import copy
 import math
+import pickle
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +34,14 @@ def test_a_model_is_the_graph_as_it_stood():
     graph.output("z", x[7] + graph.input("later", (2,)))
     assert [(info.name, info.shape) for info in model.outputs] == [("y", ("2*batch", 2))]
     assert model.run({"x": ones(0, 2)})["y"].shape == (0, 2)
+
+
+@pytest.mark.parametrize("case", ["slices of the batch", "rnn", "arange"])
+def test_graphs_and_models_can_be_pickled(case):
+    graph, feeds = differentiated(case, "float32")
+    model = gx.compile(graph)
+    np.testing.assert_equal(pickle.loads(pickle.dumps(model)).run(feeds), model.run(feeds))
+    np.testing.assert_equal(gx.compile(copy.deepcopy(graph)).run(feeds), model.run(feeds))
 
 
 def test_sizes_that_agreed_once_are_still_checked():

@@ -16,6 +16,11 @@ ON_FLOATS = [name for name, formula in FORMULAS.items() if formula.signature in 
 ON_INTEGERS = [name for name, formula in FORMULAS.items() if formula.signature in ("number", "bits", "test")]
 
 
+@pytest.mark.parametrize("channels", [2, 3, 4, 5])
+def test_a_few_planes_are_interleaved(channels):
+    check(lambda x: gx.moveaxis(x, 1, -1), normal(2, channels, 7, 11))
+
+
 @pytest.mark.parametrize("name", ON_FLOATS)
 def test_formulas_hold_their_stated_error(name):
     formula = FORMULAS[name]

@@ -105,8 +105,9 @@ def test_backward_data_against_finite_differences(case):
     assert np.sum(np.asarray(gradient) * step) == pytest.approx(np.sum(change * upstream), 1e-5)
 
 
-def test_batch_norm_gives_its_statistics():
-    dst, mean, variance = px.batch_norm(X.shape)(X)
+@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+def test_batch_norm_gives_its_statistics(layout):
+    dst, mean, variance = px.batch_norm(Desc(X.shape, layout=layout))(X)
     np.testing.assert_allclose(dst, normalised(X, (0, 2, 3)), 1e-5, 1e-5)
     np.testing.assert_allclose([mean, variance], [X.mean((0, 2, 3)), X.var((0, 2, 3))], 1e-5, 1e-6)
 
