@@ -1,17 +1,20 @@
 """A model that is ready to run."""
 
 import os
+import re
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any, Self, get_args
+from typing import Any, Protocol, Self, get_args
 
 from graphexec import feeds as feeding
 from graphexec._kernels.runner import Runner
 from graphexec.cpu import Cpu
 from graphexec.errors import ArgumentError, ShapeError
-from graphexec.ir.dtypes import Array
+from graphexec.ir.dtypes import Array, DType
+from graphexec.ir.graph import Graph
 from graphexec.ir.source import Source, TensorInfo, trace
 from graphexec.plan.lowering import Precision
+from graphexec.plan.resources import Resources
 
 _compiling = threading.RLock()  # constants and resources are shared between plans
 
@@ -24,10 +27,32 @@ def _unlock_in_child() -> None:
 os.register_at_fork(after_in_child=_unlock_in_child)
 
 
+class Device(Protocol):
+    """One model's use of a device. Its runners offer what _kernels/runner.pyi does, and run its programs."""
+
+    resources: Resources
+    rewrites: bool
+    reuse: bool
+
+    def runner(self, inputs: dict[str, DType], outputs: tuple[str, ...], front: Any) -> Any: ...
+
+    def compile(self, traced: Graph) -> Any: ...
+
+
+def _device(name: str, precision: Precision, threads: int | None) -> Device:
+    if name == "cpu":
+        return Cpu(precision, threads)
+    if not (isinstance(name, str) and re.fullmatch(r"opencl(:[0-9]{1,9})?", name)):
+        raise ArgumentError(f'device is {name!r}; expected "cpu", "opencl" or "opencl:N"')
+    from graphexec.opencl import OpenCl  # pyopencl is optional, and slow to import
+
+    return OpenCl(name, precision)
+
+
 class _Front:
     """What a runner asks Python for, when a call is not like those before it."""
 
-    def __init__(self, source: Source, device: Cpu, outputs: tuple[str, ...]) -> None:
+    def __init__(self, source: Source, device: Device, outputs: tuple[str, ...]) -> None:
         self._source, self._device, self._outputs = source, device, outputs
         self._inputs = tuple(source.inputs)
 
@@ -49,7 +74,7 @@ class _Front:
             return self._device.compile(graph)
 
 
-def native_runner(device: Cpu, source: Source, outputs: tuple[str, ...]) -> Runner:
+def native_runner(device: Device, source: Source, outputs: tuple[str, ...]) -> Runner:
     dtypes = {info.name: info.dtype for info in source.inputs}
     return device.runner(dtypes, outputs, _Front(source, device, outputs))
 
@@ -65,9 +90,7 @@ class Model:
     ) -> None:
         if precision not in get_args(Precision):
             raise ArgumentError(f'precision is {precision!r}; expected "float32" or "fast"')
-        if device != "cpu":
-            raise ArgumentError(f'device is {device!r}; expected "cpu"')
-        self.source, self.device = source, Cpu(precision, threads)
+        self.source, self.device = source, _device(device, precision, threads)
         self.options: dict[str, Any] = {"device": device, "precision": precision, "threads": threads}
         self._runners: dict[tuple[str, ...], Runner] = {}
         self._usual = self.runner()

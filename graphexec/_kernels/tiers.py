@@ -26,4 +26,4 @@ TIERS = (
 )
 
 # These hold no vector code, and are built once.
-BASELINE_MODULES = ("boxes", "machine", "memory", "pool", "tape", "frame", "runner", "call")
+BASELINE_MODULES = ("boxes", "machine", "memory", "pool", "tape", "frame", "runner", "call", "launches")

@@ -1,14 +1,15 @@
 """An op with its post-ops: elementwise maths done on each block of the result while it is still in cache."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from graphexec.ir.dtypes import TensorType
-from graphexec.ir.graph import Value
+from graphexec.ir.dtypes import Array, DType, TensorType
+from graphexec.ir.graph import Graph, Value
 from graphexec.ir.op import Op
 from graphexec.ir.size import broadcast_shapes
-from graphexec.ops.elementwise import Elementwise
+from graphexec.ops.elementwise import Elementwise, Formula
 
 
 class Link(NamedTuple):
@@ -55,3 +56,21 @@ def apply_chain(chain: Chain, sources: Sequence[Value]) -> Value:
     for link in chain:
         values.append(link.op(*(values[source] for source in link.sources)))
     return values[-1]
+
+
+@functools.cache
+def primitive_steps(formula: Formula, dtype: DType) -> tuple[tuple[Array, ...], Chain]:
+    """A formula's constants and its chain of primitives, whose sources count through the operands and then those."""
+    graph = Graph()
+    operands = [graph.add_input(str(index), TensorType(dtype, ())) for index in range(formula.arity)]
+    graph.outputs["result"] = formula(*operands)
+    while any(node.op.is_composite for node in graph.live_nodes()):
+        graph = graph.rebuild(
+            lambda new, _, op, inputs: [op.expand(*inputs)] if op.is_composite else new.apply(op, inputs)
+        )
+    values = [node.outputs[0] for node in graph.live_nodes()]
+    constants = {value: value.data.array() for value in values if value.data}
+    steps = {value: value.op for value in values if isinstance(value.op, Elementwise)}
+    numbers = {value: number for number, value in enumerate([*graph.inputs.values(), *constants, *steps])}
+    chain = tuple(Link(op, tuple(numbers[x] for x in value.node.inputs)) for value, op in steps.items())
+    return tuple(constants.values()), chain

@@ -10,6 +10,7 @@ from graphexec.ir.evaluate import evaluate
 from graphexec.ir.op import as_tuple
 from graphexec.model import Model
 
+DEVICE = "cpu"  # tests/opencl runs these tests again with another
 _libc = ctypes.CDLL(None)
 
 
@@ -47,21 +48,26 @@ def graph_of(function, arrays):
 
 
 def implementations(function, *arrays, **options):
-    program, _ = Model(GraphSource(graph_of(function, arrays)), **options).runner().prepare(arrays)
+    program, _ = Model(GraphSource(graph_of(function, arrays)), DEVICE, **options).runner().prepare(arrays)
     return [step.implementation for step in program.host.steps]
 
 
 def run(function, *arrays, threads=3, **options):
     """The result, or a tuple of them. It fails if a step ran in NumPy, since then no kernel was tested."""
     graph = graph_of(function, arrays)
-    runner = Model(GraphSource(graph), threads=threads, **options).runner()
+    runner = Model(GraphSource(graph), DEVICE, threads=threads, **options).runner()
     inputs = [guarded(array) for array in arrays]
     program, scratchpad = runner.prepare(inputs)
     assert not [step.declined for step in program.host.steps if step.kernel == "numpy"]
     outputs = [poisoned(value.shape, value.dtype) for value in graph.outputs.values()]
-    runner.execute(inputs, outputs, poisoned((scratchpad,), np.uint8))
+    arena = poisoned((scratchpad,), np.uint8)
+    if DEVICE != "cpu":
+        from graphexec.opencl import to_device
+
+        inputs, outputs, (arena,) = ([to_device(x, DEVICE) for x in side] for side in (inputs, outputs, [arena]))
+    outputs = list(map(np.asarray, runner.execute(inputs, outputs, arena)))
     for given, original in zip(inputs, arrays, strict=True):
-        assert given.tobytes() == original.tobytes()
+        assert np.asarray(given).tobytes() == original.tobytes()
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from graphexec.ir.dtypes import FLOAT32, TensorType
-from graphexec.ir.graph import Graph, Value
-from graphexec.ops.elementwise import FORMULAS, Elementwise, Formula
+from graphexec.ir.dtypes import FLOAT32
+from graphexec.ops.elementwise import FORMULAS, Formula
+from graphexec.ops.fused import primitive_steps
 
 # Spellings on float32 vectors. A primitive that is missing here runs element by element.
 VECTOR = {
@@ -156,24 +156,13 @@ def _functions() -> Iterator[tuple[str, str]]:
 
 def _traced(formula: Formula) -> tuple[list[tuple[str, str, str]], str]:
     """The formula as (type, name, expression) assignments of primitives, and the name of its result."""
-    graph = Graph()
-    names: dict[Value, str] = {graph.add_input(name, TensorType(FLOAT32, ())): name for name in "abc"[: formula.arity]}
-    graph.outputs["result"] = formula(*names)
-    while any(node.op.is_composite for node in graph.live_nodes()):
-        graph = graph.rebuild(
-            lambda new, _, op, inputs: [op.expand(*inputs)] if op.is_composite else new.apply(op, inputs)
-        )
-    names, assignments = {value: name for name, value in graph.inputs.items()}, []
-    for node in graph.live_nodes():
-        (value,) = node.outputs
-        if value.data:
-            names[value] = f"simd.splat({value.scalar!r})"
-        elif isinstance(node.op, Elementwise):
-            names[value] = f"t{len(assignments)}"
-            operands = dict(zip("abc", (names[operand] for operand in node.inputs), strict=False))
-            spelling = (VECTOR | MASKED)[node.op.name].format(**operands)
-            assignments.append(("vf" if value.dtype == FLOAT32 else "vmask", names[value], spelling))
-    return assignments, names[graph.outputs["result"]]
+    constants, chain = primitive_steps(formula, FLOAT32)
+    names, assignments = [*"abc"[: formula.arity], *(f"simd.splat({x.item()!r})" for x in constants)], []
+    for index, (op, sources) in enumerate(chain):
+        spelling = (VECTOR | MASKED)[op.name].format(**dict(zip("abc", (names[n] for n in sources), strict=False)))
+        assignments.append(("vf" if op.dtype == FLOAT32 else "vmask", f"t{index}", spelling))
+        names.append(f"t{index}")
+    return assignments, names[-1]
 
 
 def _rows(dtypes: dict[str, str], declarations: list[str], count: str, statements: list[str]) -> str:

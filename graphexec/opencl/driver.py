@@ -1,0 +1,59 @@
+"""pyopencl, the devices that it finds, and its errors as graphexec's."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from graphexec.errors import DeviceError, Error, OutOfMemoryError
+
+try:
+    import pyopencl as cl
+    import pyopencl.tools
+except ImportError as missing:
+    raise DeviceError(f"OpenCL needs pyopencl ({missing}): pip install 'graphexec[opencl]'") from None
+
+__all__ = ["cl", "devices", "error_of", "find", "translating_errors"]
+
+_FULL = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
+
+
+def error_of(status: int, message: str) -> Error:
+    if status in _FULL:
+        return OutOfMemoryError(f"the OpenCL device is out of memory: {message}")
+    return DeviceError(f"OpenCL failed with {cl.status_code.to_string(status, '%d')}: {message}")
+
+
+@contextlib.contextmanager
+def translating_errors() -> Iterator[None]:
+    try:
+        yield
+    except cl.Error as error:
+        raise error_of(error.code, str(error)) from None
+
+
+@functools.cache
+def _ranked() -> list[Any]:
+    """GPUs first, and the larger before the smaller."""
+    found = []
+    with contextlib.suppress(cl.LogicError):  # how the loader says that there is no driver
+        found = [device for platform in cl.get_platforms() for device in platform.get_devices()]
+    return sorted(found, key=lambda device: (not device.type & cl.device_type.GPU, -device.max_compute_units))
+
+
+def devices() -> dict[str, str]:
+    """A description of each device, by the name that selects it. "opencl" selects the first."""
+    return {
+        f"opencl:{index}": f"{device.name.strip()}, {device.global_mem_size / 2**30:.1f} GiB ({device.platform.name})"
+        for index, device in enumerate(_ranked())
+    }
+
+
+def find(name: str) -> Any:
+    if not _ranked():
+        raise DeviceError("there is no OpenCL device: install the GPU's driver, or PoCL to run OpenCL on the CPU")
+    known = dict(zip(devices(), _ranked(), strict=True)) | {"opencl": _ranked()[0]}
+    if name not in known:
+        choices = "; ".join(f'"{choice}" is {description}' for choice, description in devices().items())
+        raise DeviceError(f"there is no device {name!r}: {choices}")
+    return known[name]

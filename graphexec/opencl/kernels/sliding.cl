@@ -1,0 +1,36 @@
+// Pooling and depthwise convolution: each thread makes WIDTH channels of one pixel.
+#include "window.cl"
+
+KERNEL(sliding) {
+    const Arguments my = ARGUMENTS;
+    Index pixel = get_global_id(0);
+    if (pixel >= my.pixels * (my.channels / WIDTH)) return;
+    const Index channel = peel(&pixel, my.channels / WIDTH) * WIDTH;
+    const Place place = place_of(&my, pixel);
+#ifdef POOL_MAX
+    const Piece padding = -INFINITY;
+#else
+    const Piece padding = 0;
+#endif
+    Piece result = padding;
+    Index met = 0;
+    _Pragma("unroll 9") for (Index tap = 0; tap < my.all_taps; tap++) {
+        Index offset;
+        Piece x = padding;
+        if (meets(&my, &place, tap, &offset)) {
+            x = *(global const Piece*)(my.a + offset + channel * my.channel_step);
+            met++;
+        }
+#if defined(WEIGHTED)
+        result += x * *(global const Piece*)(my.weights + tap * my.channels + channel);
+#elif defined(POOL_MAX)
+        result = LARGER(result, x);
+#else
+        result += x;
+#endif
+    }
+#ifdef POOL_MEAN
+    result /= (float)met;
+#endif
+    finish(&my, pixel, channel, result);
+}

@@ -1,0 +1,129 @@
+// Attention with a running softmax on NVIDIA's tensor cores. A warp takes 16 rows, and 32 keys at a time.
+//
+// Keys and values go straight from the cache to registers: a sum's order is free, so each thread reads neighbours.
+// Where rows are few, SHARERS warps share them, take turns at the keys, and merge their sums at the end.
+// A float4 of `mma` holds two columns of the thread's upper row, then the same two of its lower row.
+#include "attention.cl"
+#include "split.cl"
+
+#define SLICES ((DEPTH + 15) / 16)
+#define BANDS ((FEATURES + 31) / 32)
+#define MMA(variant, sums, a, b0, b1)                                                                        \
+    asm("mma.sync.aligned." variant ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                         \
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1))
+
+typedef struct { uint4 highs, pairs; } Left;
+
+INLINE Left left_of(float4 x) { return (Left){highs(x), pairs(x, true)}; }
+
+INLINE float4 multiply_add(const Left* a, float b0, float b1, float4 c) {
+    float sums[4] = {c.x, c.y, c.z, c.w};
+    if (PLANES == 2) MMA("m16n8k16.row.col.f32.bf16.bf16", sums, a->pairs, pair(b0, false), pair(b1, false));
+    MMA("m16n8k8.row.col.f32.tf32.tf32", sums, a->highs, high(b0), high(b1));
+    return (float4)(sums[0], sums[1], sums[2], sums[3]);
+}
+
+INLINE float4 four_at(global const float* row, int feature, bool exists) {
+    return exists ? *(global const float4*)(row + feature) : (float4)0;
+}
+
+INLINE float2 from_lane(float2 own, int distance) {
+    float x = own.x, y = own.y;
+    asm volatile("shfl.sync.bfly.b32 %0, %0, %2, 31, -1; shfl.sync.bfly.b32 %1, %1, %2, 31, -1;"
+                 : "+f"(x), "+f"(y) : "r"(distance));
+    return (float2)(x, y);
+}
+
+INLINE float2 shifts_for(float2 largest) { return (float2)(shift_for(largest.x), shift_for(largest.y)); }
+
+KERNEL(tensor_attention) {
+    const Arguments my = ARGUMENTS;
+    const int warp = get_local_id(0) / 32, lane = get_local_id(0) % 32, down = lane / 4, across = lane % 4;
+    const int first = warp / SHARERS * 16 + down;
+    const Row upper = row_of(&my, 64 / SHARERS, first), lower = row_of(&my, 64 / SHARERS, first + 8);
+    Left queries[SLICES][2];
+    UNROLLED for (int slice = 0; slice < SLICES; slice++) {
+        const int feature = 16 * slice + 4 * across;
+        const float4 a = four_at(upper.q, feature, feature < DEPTH), b = four_at(lower.q, feature, feature < DEPTH);
+        queries[slice][0] = left_of((float4)(a.x, b.x, a.y, b.y));
+        queries[slice][1] = left_of((float4)(a.z, b.z, a.w, b.w));
+    }
+    float2 largest = -INFINITY, total = 0;
+    float4 sums[BANDS][4] = {0};
+
+    _Pragma("unroll 1") for (Index start = warp % SHARERS * 32; start < my.keys; start += SHARERS * 32) {
+        const float2 before = largest;
+        float4 scores[4];
+        UNROLLED for (int eight = 0; eight < 4; eight++) {
+            global const float* row = upper.k + min(start + 8 * eight + down, my.keys - 1) * my.k_strides[2];
+            float4 dots = 0;
+            UNROLLED for (int slice = 0; slice < SLICES; slice++) {
+                const float4 k = four_at(row, 16 * slice + 4 * across, 16 * slice + 4 * across < DEPTH);
+                dots = multiply_add(&queries[slice][1], k.z, k.w, multiply_add(&queries[slice][0], k.x, k.y, dots));
+            }
+            const Index key = start + 8 * eight + 2 * across;
+            scores[eight] = (float4)(score_of(&my, &upper, key, dots.x), score_of(&my, &upper, key + 1, dots.y),
+                                     score_of(&my, &lower, key, dots.z), score_of(&my, &lower, key + 1, dots.w));
+            largest = fmax(largest, fmax(scores[eight].xz, scores[eight].yw));
+        }
+        largest = fmax(largest, from_lane(largest, 1));
+        largest = fmax(largest, from_lane(largest, 2));
+
+        const float2 shift = shifts_for(largest), decay = native_exp(before - shift);
+        Left weights[4];
+        total *= decay;
+        UNROLLED for (int eight = 0; eight < 4; eight++) {
+            const float4 weight = native_exp(scores[eight] - shift.xxyy);
+            total += weight.xz + weight.yw;
+            weights[eight] = left_of(weight.xzyw);
+        }
+
+        UNROLLED for (int band = 0; band < BANDS; band++) {
+            const int feature = 32 * band + 4 * down;
+            float4 partial[4] = {0};  // tensor cores round towards zero, so their sums are kept short
+            UNROLLED for (int eight = 0; eight < 4; eight++) {
+                const Index key = start + 8 * eight + 2 * across;
+                global const float* row = upper.v + key * my.v_strides[2];
+                const float4 a = four_at(row, feature, feature < FEATURES && key < my.keys);
+                const float4 b = four_at(row + my.v_strides[2], feature, feature < FEATURES && key + 1 < my.keys);
+                partial[0] = multiply_add(&weights[eight], a.x, b.x, partial[0]);
+                partial[1] = multiply_add(&weights[eight], a.y, b.y, partial[1]);
+                partial[2] = multiply_add(&weights[eight], a.z, b.z, partial[2]);
+                partial[3] = multiply_add(&weights[eight], a.w, b.w, partial[3]);
+            }
+            UNROLLED for (int i = 0; i < 4; i++) sums[band][i] = sums[band][i] * decay.xxyy + partial[i];
+        }
+    }
+    total += from_lane(total, 1);
+    total += from_lane(total, 2);
+
+#if SHARERS > 1
+    local float4 shared[SHARERS][1 + 4 * BANDS][32];
+    shared[warp][0][lane] = (float4)(largest, total);
+    UNROLLED for (int i = 0; i < 4 * BANDS; i++) shared[warp][1 + i][lane] = sums[i / 4][i % 4];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (warp) return;
+    UNROLLED for (int other = 1; other < SHARERS; other++) {
+        const float4 theirs = shared[other][0][lane];
+        const float2 before = largest, shift = shifts_for(largest = fmax(largest, theirs.xy));
+        const float2 own = native_exp(before - shift), their = native_exp(theirs.xy - shift);
+        total = total * own + theirs.zw * their;
+        UNROLLED for (int i = 0; i < 4 * BANDS; i++)
+            sums[i / 4][i % 4] = sums[i / 4][i % 4] * own.xxyy + shared[other][1 + i][lane] * their.xxyy;
+    }
+#endif
+
+#define STORE(row, total, member, feature)                                                                      \
+    if (row.exists && feature < FEATURES)                                                                       \
+        *(global float4*)(row.out + feature) = (float4)(                                                        \
+            normalised(&my, sums[band][0].member, total), normalised(&my, sums[band][1].member, total),         \
+            normalised(&my, sums[band][2].member, total), normalised(&my, sums[band][3].member, total))
+    UNROLLED for (int band = 0; band < BANDS; band++) {
+        const int feature = 32 * band + 8 * across;
+        STORE(upper, total.x, x, feature);
+        STORE(upper, total.x, y, feature + 4);
+        STORE(lower, total.y, z, feature);
+        STORE(lower, total.y, w, feature + 4);
+    }
+}

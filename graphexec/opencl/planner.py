@@ -1,0 +1,113 @@
+"""What the OpenCL lowerings share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from graphexec.errors import UnsupportedError
+from graphexec.ir.data import Data
+from graphexec.ir.dtypes import DType
+from graphexec.ir.graph import Graph, Value
+from graphexec.ir.size import Dim, ceil_div, less, product, sample
+from graphexec.opencl.engine import Engine, Source
+from graphexec.opencl.formulas import Printer, Variable
+from graphexec.opencl.source import defines, signature, template
+from graphexec.opencl.store import Operand, Store, are_multiples, store
+from graphexec.ops.fused import Chain
+from graphexec.plan.lowering import Call, Declined, Lowerings, Planner, Precision
+from graphexec.plan.resources import Resources
+from graphexec.plan.tensor import Tensor, merge_axes
+
+lowering = Lowerings()
+
+THREADS = 256  # in a work-group
+_LARGEST_SHORT_INDEX = 1 << 30  # leaves an int room to round up to whole tiles
+_FILLS_ANY_DEVICE = 1 << 18
+
+
+def magnitude(size: Dim) -> int:
+    """The sample of a size that tiles are chosen by. Guards bring a new plan once it is some four times off."""
+    if not isinstance(size, int):
+        bound = 8
+        while bound <= _FILLS_ANY_DEVICE and not less(size, bound):
+            bound *= 4
+    return max(sample(size), 1)
+
+
+def power_of_two(count: int, most: int) -> int:
+    """The least that is at least `count`, up to `most`."""
+    return min(1 << max(count - 1, 0).bit_length(), most)
+
+
+class OpenClPlanner(Planner):
+    lowerings = lowering
+
+    def __init__(self, graph: Graph, resources: Resources, precision: Precision, engine: Engine) -> None:
+        super().__init__(graph, resources, precision)
+        self.engine = engine
+
+    def upload(self, data: Data) -> Any:
+        array = data.array()
+        memory = self.engine.allocate(array.nbytes)
+        self.engine.upload(array, memory)
+        return memory
+
+    def copy(self, source: Tensor, target: Tensor) -> None:
+        if target.dtype.itemsize > 8 or target.dtype.hasobject:
+            raise UnsupportedError(f"an OpenCL device cannot hold {target.dtype}")
+        self.map("copy", (), [source], target)
+
+    def map(self, name: str, chain: Chain, operands: Sequence[Operand], target: Tensor) -> None:
+        """A step that runs `chain` by itself. With no links it copies its one operand."""
+        in_memory = sorted(range(len(target.shape)), key=lambda axis: -abs(sample(target.strides[axis])))
+        tensors = [x.broadcast_to(target.shape).transpose(in_memory) for x in (*operands, target) if type(x) is Tensor]
+        shape, strides = merge_axes(tensors[-1].shape, [tensor.strides for tensor in tensors])
+        shape, strides = (shape, strides) if shape else ((1,), [(1,)] * len(tensors))
+        merged = (tensor._replace(shape=shape, strides=own) for tensor, own in zip(tensors, strides, strict=True))
+        operands, target = [next(merged) if type(x) is Tensor else x for x in operands], next(merged)
+        width = max(16 // max(tensor.dtype.itemsize for tensor in tensors), 1)
+        width = width if are_multiples(shape[-1:], width, product(shape)) else 1
+        rows, pieces = product(shape[:-1]), shape[-1] // width
+        finish = store(chain, None, operands, target, width, self.engine.has_doubles)
+        groups = ceil_div(rows * pieces, THREADS)
+        self.launch("map", name, groups, {"ONE_ROW": len(shape) == 1}, finish, rows=rows, pieces=pieces)
+
+    def operand(self, value: Value) -> Operand:
+        return value.data.array().reshape(()) if value.data and value.data.size == 1 else self.tensor(value)
+
+    def check_post_ops(self, call: Call) -> None:
+        dtypes = [x.dtype for x in (*call.inputs[:1], *call.operands)]
+        Printer(self.engine.has_doubles).chain(call.chain, [Variable("x", dtype) for dtype in dtypes])
+
+    def finish(self, call: Call, head: DType, width: int) -> Store:
+        """The store of the node's result, through its post-ops."""
+        target = self.result(call.outputs[0])
+        operands = [x.broadcast_to(target.shape) if type(x) is Tensor else x for x in map(self.operand, call.operands)]
+        return store(call.chain, head, operands, target, width, self.engine.has_doubles)
+
+    def launch(
+        self,
+        kernel: str,
+        implementation: str,
+        groups: Dim,
+        constants: Mapping[str, int | str],
+        finish: Store | None = None,
+        *,
+        resident: int = 0,
+        any_size: bool = False,
+        **fields: Any,
+    ) -> None:
+        """Emit a step that runs kernels/KERNEL.cl, with `constants` as macros and `fields` as its `Arguments`.
+
+        A GPU divides slowly, so it has fixed sizes compiled in, unless the kernel is for `any_size`.
+        """
+        constants, fields = {"THREADS": THREADS, **constants}, fields | (finish.fields if finish else {})
+        declarations, words = signature(fields, self.engine.is_gpu and not any_size)
+        if len(words) > self.engine.most_arguments:
+            raise Declined("the kernel would have too many arguments")
+        extents = [x.buffer.nbytes // x.dtype.itemsize for x in fields.values() if type(x) is Tensor]
+        extents += [abs(n) for x in fields.values() for n in (x if type(x) is list else [x]) if type(n) is int]
+        is_short = all(less(extent, _LARGEST_SHORT_INDEX) for extent in extents)
+        traits = {"Index": "int" if is_short else "long", "Unsigned": "uint" if is_short else "ulong"}
+        parts = [defines({**traits, "NVIDIA": self.engine.is_nvidia, **constants}), template("prelude"), declarations]
+        source = Source("".join([*parts, finish.text if finish else "", template(kernel)]), resident)
+        self.emit(kernel, implementation, source=source, threads=constants["THREADS"], groups=groups, words=words)

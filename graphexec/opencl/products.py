@@ -1,0 +1,114 @@
+"""Matrix products. A convolution is one whose rows of A are found through a window."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, TensorType
+from graphexec.ir.graph import Value
+from graphexec.ir.size import Dim, Shape, ceil_div, product
+from graphexec.opencl import tensor_cores
+from graphexec.opencl.planner import THREADS, OpenClPlanner, lowering, magnitude
+from graphexec.opencl.source import c_type
+from graphexec.opencl.store import are_multiples, is_aligned, store
+from graphexec.opencl.tiling import Problem, Tiling, portable_tiling
+from graphexec.ops.matmul import MatMul
+from graphexec.plan.lowering import Call
+from graphexec.plan.products import merge_rows
+from graphexec.plan.tensor import Tensor
+
+# For B as it lies: the axes that walk the result's rows, with the strides of A and of B, as `merge_rows` gives them.
+Walk = Callable[[Tensor], tuple[Shape, ...]]
+
+
+class Left(NamedTuple):
+    """How kernels/product.cl reads A."""
+
+    fields: dict[str, Any]
+    spatial: int  # the window's axes
+    by_fours: bool
+
+
+def require_numbers(planner: OpenClPlanner, call: Call) -> None:
+    call.require(FLOAT32, INT32, INT64, *[FLOAT64] * planner.engine.has_doubles)
+    planner.check_post_ops(call)
+
+
+@lowering(MatMul, post_ops=True)
+def lower_matmul(planner: OpenClPlanner, op: MatMul, call: Call) -> None:
+    require_numbers(planner, call)
+    a = planner.tensor(call.inputs[0])
+    by_fours = are_multiples(a.shape[-1:], 4, product(a.shape)) and is_aligned(a, 4)
+    left = Left({"a": a, "channel_step": a.strides[-1]}, 0, by_fours)
+    multiply(planner, "gemm", call, left, call.inputs[1], lambda b: merge_rows(a, b, call.outputs[0].shape))
+
+
+def multiply(planner: OpenClPlanner, name: str, call: Call, left: Left, right: Value, walk: Walk) -> None:
+    (output,), dtype, (depth, columns) = call.outputs, right.dtype, right.shape[-2:]
+    on_tensor_cores = planner.engine.is_hopper and dtype == FLOAT32
+    b = tensor_cores.packed(planner, right) if on_tensor_cores else planner.tensor(right)
+    (*batch, rows), a_strides, b_strides = walk(b)
+    problem = Problem(*map(magnitude, (product(batch), rows, depth, columns)), planner.engine.units)
+    if on_tensor_cores:
+        kernel, tiling = "tensor_product", tensor_cores.tiling(problem, planner.precision)
+        constants = tensor_cores.constants(tiling, planner.precision)
+        name += " tf32" if planner.precision == "fast" else " tf32+bf16"
+    else:
+        kernel, tiling, constants = "portable_product", portable_tiling(problem), {}
+    width = 4 if are_multiples([columns], 4, output.size) else 1
+    if tiling.parts > 1:
+        parts = planner.scratch(TensorType(dtype, (tiling.parts, *output.shape)))
+        finish = store((), dtype, [], parts, width, planner.engine.has_doubles)
+    else:
+        finish = planner.finish(call, dtype, width)
+    constants |= {
+        "Number": c_type(dtype),
+        "Four": c_type(dtype, 4),
+        "TILE_ROWS": tiling.rows,
+        "TILE_COLUMNS": tiling.columns,
+        "WHOLE_COLUMNS": planner.engine.is_gpu and columns % tiling.columns == 0,
+        "BATCH_RANK": len(batch),
+        "SPATIAL": left.spatial,
+        "BY_FOURS": left.by_fours,
+    }
+    planner.launch(
+        kernel,
+        name,
+        product(batch) * _tiles(rows, columns, tiling) * tiling.parts,
+        constants,
+        finish,
+        resident=tiling.resident,
+        **left.fields,
+        b=b,
+        b_strides=list(b.strides[-2:]),
+        rows=rows,
+        depth=depth,
+        columns=columns,
+        parts=tiling.parts,
+        matrices=product(batch),
+        batch_shape=batch,
+        a_batch_strides=list(a_strides[:-1]),
+        b_batch_strides=list(b_strides[:-1]),
+        row_step=a_strides[-1],
+    )
+    if tiling.parts > 1:
+        _add_parts(planner, call, parts, width)
+
+
+def _tiles(rows: Dim, columns: Dim, tiling: Tiling) -> Dim:
+    return ceil_div(rows, tiling.rows) * ceil_div(columns, tiling.columns)
+
+
+def _add_parts(planner: OpenClPlanner, call: Call, parts: Tensor, width: int) -> None:
+    """In a fixed order, so that every run gives the same bits."""
+    count, *rows, columns = parts.shape
+    planner.launch(
+        "add_parts",
+        "add parts",
+        ceil_div(product(rows) * (columns // width), THREADS),
+        {"Piece": c_type(parts.dtype, width)},
+        planner.finish(call, parts.dtype, width),
+        x=parts,
+        parts=count,
+        rows=product(rows),
+        pieces=columns // width,
+    )

@@ -1,0 +1,101 @@
+"""Softmax, the norms of rows, and reductions. In each, a power of two of threads, the lanes, share one result."""
+
+import numpy as np
+
+from graphexec.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, TensorType
+from graphexec.ir.size import Dim, ceil_div
+from graphexec.opencl.formulas import literal
+from graphexec.opencl.planner import THREADS, OpenClPlanner, lowering, magnitude, power_of_two
+from graphexec.opencl.source import c_type
+from graphexec.opencl.store import are_multiples, is_aligned
+from graphexec.ops.norms import LayerNorm, RMSNorm, Softmax
+from graphexec.ops.reductions import Reduce, identity
+from graphexec.plan.lowering import Call, Declined
+from graphexec.plan.reductions import reduce_by_runs
+from graphexec.plan.tensor import Tensor
+
+_PIECES_FOR_A_LANE = 4  # loads in flight for each thread, and few enough that a group's rows stay in L1
+_LONGEST_FOR_A_LANE = 256  # elements; also bounds the error of a lane's plain sum
+_COMBINATIONS = {"sum": "SUM", "mean": "SUM", "prod": "PRODUCT", "max": "MAXIMUM", "min": "MINIMUM"}
+
+
+@lowering(Softmax, LayerNorm, RMSNorm, post_ops=True)
+def lower_norm(planner: OpenClPlanner, op: Softmax | LayerNorm | RMSNorm, call: Call) -> None:
+    call.require(FLOAT32)
+    planner.check_post_ops(call)
+    if isinstance(op, Softmax):
+        kind, epsilon = "LOG_SOFTMAX" if op.log else "SOFTMAX", 0.0
+    else:
+        kind, epsilon = "LAYER" if isinstance(op, LayerNorm) else "RMS", op.epsilon
+    x = planner.rows(call.inputs[0])
+    rows, columns = x.shape
+    width = 4 if are_multiples([columns], 4, rows * columns) and is_aligned(x, 4) else 1
+    pieces, is_crowded = magnitude(columns // width), magnitude(rows) > 8 * planner.engine.units
+    lanes = power_of_two(ceil_div(pieces, _PIECES_FOR_A_LANE) if is_crowded else pieces, THREADS)
+    planner.launch(
+        "norm",
+        "norm",
+        ceil_div(rows, THREADS // lanes),
+        {"KIND": kind, "LANES": lanes, "SPACING": 1, "Number": "float", "Piece": c_type(FLOAT32, width)},
+        planner.finish(call, FLOAT32, width),
+        x=x,
+        stride=x.strides[0],
+        rows=rows,
+        columns=columns,
+        epsilon=float(epsilon),
+    )
+
+
+@lowering(Reduce)
+def lower_reduce(planner: OpenClPlanner, op: Reduce, call: Call) -> None:
+    call.require(FLOAT32, INT32, INT64, BOOL, *[FLOAT64] * planner.engine.has_doubles)
+    (value,) = call.inputs
+    if (op.kind == "mean" and value.dtype.kind != "f") or (op.kind == "sum" and value.dtype == BOOL):
+        raise Declined(f"no kernel for the {op.kind} of {value.dtype}")
+
+    def reduce_run(x: Tensor, outer: Dim, length: Dim, inner: Dim) -> Tensor:
+        spacing, divisor = power_of_two(magnitude(inner), 32), length
+        lanes = power_of_two(ceil_div(magnitude(length), _PIECES_FOR_A_LANE), THREADS // spacing)
+        piece = lanes * _LONGEST_FOR_A_LANE
+        for _ in range(2):
+            if magnitude(length) > piece:
+                x = _emit(planner, op, x, (outer, length, inner), (lanes, spacing), piece, ceil_div(length, piece), 1)
+                length = x.shape[1]
+        return _emit(planner, op, x, (outer, length, inner), (lanes, spacing), length, 1, divisor)
+
+    reduce_by_runs(planner, op, value, call.outputs[0], reduce_run)
+
+
+def _emit(
+    planner: OpenClPlanner,
+    op: Reduce,
+    x: Tensor,
+    shape: tuple[Dim, Dim, Dim],
+    team: tuple[int, int],
+    piece: Dim,
+    pieces: Dim,
+    divisor: Dim,
+) -> Tensor:
+    (outer, length, inner), (lanes, spacing) = shape, team
+    out = planner.scratch(TensorType(x.dtype, (outer, pieces, inner)))
+    constants = {
+        "COMBINATION": _COMBINATIONS[op.kind],
+        "IDENTITY": literal(np.array(identity(op.kind, x.dtype), x.dtype)),
+        "DIVIDES": op.kind == "mean",
+        "Number": c_type(x.dtype),
+    }
+    planner.launch(
+        "reduce",
+        "reduce",
+        ceil_div(outer * pieces * inner, THREADS // lanes),
+        {**constants, "LANES": lanes, "SPACING": spacing},
+        x=x,
+        out=out,
+        outer=outer,
+        length=length,
+        inner=inner,
+        piece=piece,
+        pieces=pieces,
+        divisor=divisor,
+    )
+    return out

@@ -1,0 +1,89 @@
+"""What kernels/tensor_product.cl needs from Python: packed weights, a tiling, and its instructions spelt out."""
+
+from typing import Any
+
+import numpy as np
+
+from graphexec.ir.dtypes import TensorType
+from graphexec.ir.graph import Value
+from graphexec.ir.size import ceil_div, product, sample
+from graphexec.opencl.planner import THREADS, OpenClPlanner
+from graphexec.opencl.program import run_now
+from graphexec.opencl.tiling import STEP, Problem, Tiling
+from graphexec.plan.lowering import Precision
+from graphexec.plan.tensor import Tensor
+
+_WIDEST_TILE = 256
+
+
+def _planes(precision: Precision) -> int:
+    """Words for each weight: its TF32 rounding, and for float32's accuracy a pair of bfloat16 too."""
+    return 1 if precision == "fast" else 2
+
+
+def packed(planner: OpenClPlanner, weights: Value) -> Tensor:
+    """A stack of matrices as (..., steps, words), in the layout of kernels/pack.cl. A constant is packed once."""
+    *batch, depth, columns = weights.shape
+    column_words = STEP * _planes(planner.precision)
+    layout = TensorType(np.dtype(np.uint32), (*batch, ceil_div(depth, STEP), ceil_div(columns, 16) * 16 * column_words))
+    padded = TensorType(layout.dtype, (product(layout.shape) + _WIDEST_TILE * column_words,))  # a last tile overhangs
+    if not (data := weights.data):
+        target = Tensor.dense(planner.scratch(padded).buffer, layout)
+        _pack(planner, planner.tensor(weights), target)
+        return target
+
+    def make() -> Any:
+        memory = planner.engine.allocate(sample(padded.nbytes))
+        _pack(planner, planner.resource(planner.upload(data), weights.type), planner.resource(memory, layout))
+        run_now(planner.engine, planner.steps.pop())
+        return memory
+
+    return planner.resource(planner.resources.get((data, "tensor cores"), make), layout)
+
+
+def _pack(planner: OpenClPlanner, b: Tensor, target: Tensor) -> None:
+    *batch, depth, columns = b.shape
+    count = product(target.shape) // (4 * _planes(planner.precision))
+    planner.launch(
+        "pack",
+        "pack",
+        ceil_div(count, THREADS),
+        {"PLANES": _planes(planner.precision), "BATCH_RANK": len(batch)},
+        any_size=True,
+        b=b,
+        out=target,
+        count=count,
+        depth=depth,
+        columns=columns,
+        batch_shape=batch,
+        batch_strides=list(b.strides[:-2]),
+        strides=list(b.strides[-2:]),
+    )
+
+
+def tiling(problem: Problem, precision: Precision) -> Tiling:
+    if problem.tiles(128, 128) >= problem.units // 2 and problem.columns > 64:
+        return Tiling(128, 128, 1, 1, 4, 2)
+    parts = min(problem.units // problem.tiles(64, 64), problem.steps // 4)
+    return Tiling(64, 64, max(parts, 1), 2, 4, 2)
+
+
+def constants(tiling: Tiling, precision: Precision) -> dict[str, int | str]:
+    return {
+        "THREADS": 2 * tiling.rows,
+        "PLANES": _planes(precision),
+        "STAGES": tiling.stages,
+        "AHEAD": tiling.ahead,
+        "MULTIPLY_TF32(sums, a, b, keep)": _instruction(tiling.columns, "k8.f32.tf32.tf32", ""),
+        "MULTIPLY_BF16(sums, a, b, keep)": _instruction(tiling.columns, "k16.f32.bf16.bf16", ", 0"),
+    }
+
+
+def _instruction(columns: int, variant: str, transposes: str) -> str:
+    """`wgmma` names each of its registers: a thread's sums, its four words of A, then the descriptor of B."""
+    count = columns // 2
+    sums, a = (", ".join(f"%{n}" for n in numbers) for numbers in (range(count), range(count, count + 4)))
+    text = f"wgmma.mma_async.sync.aligned.m64n{columns}{variant} {{{sums}}}, {{{a}}}, %{count + 4}, %{count + 5}, 1, 1"
+    outputs = ", ".join(f'"+f"(sums[{n}])' for n in range(count))
+    inputs = ", ".join([*(f'"r"(a.s{n})' for n in range(4)), '"l"(b)', '"n"(keep)'])
+    return f'asm volatile(SM_90A "{text}{transposes};" : {outputs} : {inputs})'

@@ -1,0 +1,89 @@
+"""Convolution and pooling."""
+
+from typing import Any
+
+from graphexec.ir.dtypes import FLOAT32
+from graphexec.ir.size import ceil_div, product
+from graphexec.opencl.planner import THREADS, OpenClPlanner, lowering
+from graphexec.opencl.products import Left, lower_matmul, multiply, require_numbers
+from graphexec.opencl.source import c_type
+from graphexec.opencl.store import is_aligned
+from graphexec.ops.matmul import MatMul
+from graphexec.ops.views import reshape
+from graphexec.ops.windows import Conv, Pool, Window
+from graphexec.plan.lowering import Call, Declined
+from graphexec.plan.products import filter_stack, is_pointwise
+from graphexec.plan.tensor import Tensor
+
+
+def _window_fields(window: Window, images: Tensor) -> dict[str, Any]:
+    """What kernels/window.cl reads."""
+    lengths = images.shape[1:-1]
+    return {
+        "a": images,
+        "image_step": images.strides[0],
+        "steps": list(images.strides[1:-1]),
+        "channel_step": images.strides[-1],
+        "lengths": list(lengths),
+        "positions": [slide.positions(length) for slide, length in zip(window, lengths, strict=True)],
+        "taps": [slide.taps for slide in window],
+        "strides": [slide.stride for slide in window],
+        "dilations": [slide.dilation for slide in window],
+        "before": [slide.before for slide in window],
+    }
+
+
+def _slide(planner: OpenClPlanner, name: str, kind: str, window: Window, call: Call, **weights: Tensor) -> None:
+    images, (*pixels, channels) = planner.tensor(call.inputs[0]), call.outputs[0].shape
+    width = 4 if channels % 4 == 0 and all(is_aligned(x, 4) for x in (images, *weights.values())) else 1
+    planner.launch(
+        "sliding",
+        name,
+        ceil_div(product(pixels) * (channels // width), THREADS),
+        {"SPATIAL": len(window), kind: 1, "Piece": c_type(FLOAT32, width)},
+        planner.finish(call, FLOAT32, width),
+        pixels=product(pixels),
+        channels=channels,
+        all_taps=product(slide.taps for slide in window),
+        **_window_fields(window, images),
+        **weights,
+    )
+
+
+@lowering(Pool, post_ops=True)
+def lower_pool(planner: OpenClPlanner, op: Pool, call: Call) -> None:
+    call.require(FLOAT32)
+    planner.check_post_ops(call)
+    _slide(planner, f"{op.kind} pool", f"POOL_{op.kind.upper()}", op.window, call)
+
+
+@lowering(Conv, post_ops=True)
+def lower_depthwise(planner: OpenClPlanner, op: Conv, call: Call) -> None:
+    filters = call.inputs[1]
+    if filters.shape[-2:] != (1, op.groups):
+        raise Declined("not one filter for each channel")
+    call.require(FLOAT32)
+    planner.check_post_ops(call)
+    _slide(planner, "depthwise", "WEIGHTED", op.window, call, weights=planner.dense(filters))
+
+
+@lowering(Conv, post_ops=True)
+def lower_pointwise(planner: OpenClPlanner, op: Conv, call: Call) -> None:
+    images, filters = call.inputs
+    if not is_pointwise(op) or not planner.tensor(images).as_matrix():
+        raise Declined("the window is more than one pixel, or the pixels are not one matrix")
+    lower_matmul(planner, MatMul(), call._replace(inputs=(images, reshape(filters, filters.shape[-2:]))))
+
+
+@lowering(Conv, post_ops=True)
+def lower_convolution(planner: OpenClPlanner, op: Conv, call: Call) -> None:
+    require_numbers(planner, call)
+    images, filters = planner.tensor(call.inputs[0]), call.inputs[1]
+    channels, rows = filters.shape[-2], product(call.outputs[0].shape[:-1])
+    fields = {**_window_fields(op.window, images), "channels": channels}
+    left = Left(fields, len(op.window), channels % 4 == 0 and is_aligned(images, 4))
+
+    def walk(b: Tensor) -> tuple[tuple[Any, ...], ...]:
+        return (op.groups, rows), (channels * images.strides[-1], 0), (b.strides[0], 0)
+
+    multiply(planner, "convolution", call, left, filter_stack(filters, op.groups), walk)
