@@ -1,5 +1,6 @@
 """Seeded inputs for the zoo's models."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -41,3 +42,33 @@ def decoder_step(new: int, cache: list[Array]) -> Feeds:
 
 def noise_cache(batch: int, past: int) -> list[Array]:
     return [noise(batch, 3, past, 64) for _ in CACHE_NAMES]
+
+
+def transcription_step(past: int) -> Feeds:
+    """The inputs of Whisper's decoder for one token after `past`."""
+    lengths = {"decoder": past, "encoder": 1500}
+    parts = itertools.product(range(4), lengths, ("key", "value"))
+    cache = {f"past_key_values.{layer}.{side}.{part}": noise(1, 6, lengths[side], 64) for layer, side, part in parts}
+    return {"input_ids": np.array([[1000]]), **cache}
+
+
+def translation(batch: int, length: int, translated: int) -> Feeds:
+    return tokens(batch, length) | {"decoder_input_ids": tokens(batch, translated)["input_ids"]}
+
+
+def phonemes(length: int) -> Array:
+    return np.random.default_rng(0).integers(14, 60, (1, length))
+
+
+def piper_sentence(length: int) -> Feeds:
+    """Its two kinds of noise are scaled by 0."""
+    return {"input": phonemes(length), "input_lengths": np.array([length]), "scales": np.array([0, 1, 0], np.float32)}
+
+
+def kokoro_sentence(length: int) -> Feeds:
+    return {"input_ids": phonemes(length), "style": noise(1, 256) / 10, "speed": np.ones(1, np.float32)}
+
+
+def voice_chunk() -> Feeds:
+    """32 ms at 16 kHz, after the 64 samples of context that Silero's detector takes."""
+    return {"input": noise(1, 576) / 10, "state": np.zeros((2, 1, 128), np.float32), "sr": np.array(16000)}

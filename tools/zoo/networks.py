@@ -1,5 +1,6 @@
 """The zoo's architectures in PyTorch. Each is made with trained weights from the model hub, or with seeded ones."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,17 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from tools.zoo.inputs import CACHE_NAMES, Feeds, decoder_step, images, noise, noise_cache, tokens
+from tools.zoo.inputs import (
+    CACHE_NAMES,
+    Feeds,
+    decoder_step,
+    images,
+    noise,
+    noise_cache,
+    tokens,
+    transcription_step,
+    translation,
+)
 
 FREE = torch.export.Dim.DYNAMIC
 BATCH, SENTENCES = {0: "batch"}, {0: "batch", 1: "seq"}
@@ -61,6 +72,37 @@ class DecoderStep(nn.Module):
             cache.update(past[2 * layer], past[2 * layer + 1], layer)
         out = self.net(input_ids=ids, attention_mask=mask, position_ids=positions, past_key_values=cache)
         return out.logits, *(part for layer in out.past_key_values.layers for part in (layer.keys, layer.values))
+
+
+class TranscriptionStep(nn.Module):
+    """Whisper's decoder. Each layer caches the keys and values of the text, then those of the sound."""
+
+    def __init__(self, net: nn.Module) -> None:
+        super().__init__()
+        self.net = net
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        ids, *past = inputs
+        text, sound = transformers.DynamicCache(), transformers.DynamicCache()
+        for layer in range(len(past) // 4):
+            text.update(*past[4 * layer : 4 * layer + 2], layer)
+            sound.update(*past[4 * layer + 2 : 4 * layer + 4], layer)
+        unread = torch.zeros(ids.shape[0], 1500, 384)  # the cache holds all that is needed of the encoder's output
+        cache = transformers.EncoderDecoderCache(text, sound)
+        logits = self.net(decoder_input_ids=ids, encoder_outputs=(unread,), past_key_values=cache).logits
+        return logits, *(part for layer in text.layers for part in (layer.keys, layer.values))
+
+
+class Suppression(nn.Module):
+    """The end of a one-stage detector: each cell proposes a box and scores, and the best boxes are kept."""
+
+    def forward(self, cells: Tensor) -> Tensor:
+        rows, columns = torch.meshgrid(torch.arange(cells.shape[2]), torch.arange(cells.shape[3]), indexing="ij")
+        centres = cells[:, :2].sigmoid() + torch.stack([columns, rows])
+        boxes = torch.cat([centres, cells[:, 2:4].sigmoid() * 12], 1).flatten(2).transpose(1, 2)
+        inputs = boxes, cells[:, 4:].sigmoid().flatten(2), torch.tensor([20]), torch.tensor([0.45]), torch.tensor([0.6])
+        options = {"dtype": torch.int64, "shape": (0, 3), "version": 11}
+        return torch.onnx.ops.symbolic("NonMaxSuppression", inputs, {"center_point_box": 1}, **options)
 
 
 class UNet(nn.Module):
@@ -174,6 +216,35 @@ def swin(seeded: bool) -> Network:
     return first_output(untrained("SwinForImageClassification", attn_implementation="eager"), images(1, 196, 252), {})
 
 
+def whisper_decoder(seeded: bool) -> Network:
+    kind = "WhisperForConditionalGeneration"
+    net = untrained(kind) if seeded else trained(kind, "openai/whisper-tiny")
+    varying = [{}] + [{2: FREE}, {2: FREE}, {}, {}] * 4
+    outputs = ["logits", *(f"present.{name}" for name in CACHE_NAMES[:8])]
+    return Network(TranscriptionStep(net), transcription_step(5), varying, outputs)
+
+
+def t5(seeded: bool) -> Network:
+    kind = "T5ForConditionalGeneration"
+    net = untrained(kind, use_cache=False) if seeded else trained(kind, "google-t5/t5-small", use_cache=False)
+    return Network(FirstOutput(net, list(example := translation(2, 16, 9))), example, [{0: FREE, 1: FREE}] * 3)
+
+
+def detr(seeded: bool) -> Network:
+    backbone = transformers.ResNetConfig(out_features=["stage4"])
+    return first_output(untrained("DetrForObjectDetection", backbone_config=backbone), images(2, 480, 640))
+
+
+def detector(seeded: bool) -> Network:
+    layers, example = [], images(2, 416, 416)
+    for channels, width in itertools.pairwise([3, 16, 32, 64, 128]):
+        for convolution in (nn.Conv2d(channels, width, 3, 2, 1), nn.Conv2d(width, width, 3, 1, 1)):
+            layers += [convolution, nn.BatchNorm2d(width), nn.SiLU()]
+    return Network(
+        Plain(settled(nn.Sequential(*layers), example), nn.Conv2d(128, 84, 1), Suppression()), example, [BATCH]
+    )
+
+
 def text_model(kind: str, **config: Any) -> Network:
     return first_output(untrained(kind, **config), tokens(2, 16), SENTENCES)
 
@@ -182,6 +253,7 @@ _EFFICIENTNET_B0 = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_
 
 NETWORKS: dict[str, Callable[[bool], Network]] = {
     **{build.__name__: build for build in (tiny_mlp, resnet50, vit, bert, minilm, whisper_encoder, smollm)},
+    **{build.__name__: build for build in (whisper_decoder, t5, detr, detector)},
     # These have seeded weights either way.
     "resnet18": lambda _: classifier("ResNet", layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512]),
     "mobilenetv2": lambda _: classifier("MobileNetV2", tf_padding=False),

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from graphexec.ir.dtypes import INT64
+from collections.abc import Callable
+
+from graphexec.ir.dtypes import FLOAT64, INT64, is_float
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim
 from graphexec.onnx.registry import operator
@@ -10,7 +12,6 @@ from graphexec.ops import counting, scatter
 from graphexec.ops.formulas import where
 from graphexec.ops.movement import iota, take
 from graphexec.ops.operands import axis_of
-from graphexec.ops.scatter import Combine
 from graphexec.ops.views import broadcast_to, expand_dims, moveaxis, reshape
 
 
@@ -35,13 +36,22 @@ def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
 
 
 @operator("Scatter", "ScatterElements")
-def scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: Combine = "none") -> Value:
-    return scatter.scatter(x, axis, indices, updates, reduction)
+def scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none") -> Value:
+    return _combined(lambda into, *rest: scatter.scatter(into, axis, indices, *rest), x, updates, reduction)
 
 
 @operator("ScatterND")
-def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: Combine = "none") -> Value:
-    return scatter.scatter_nd(x, indices, updates, reduction)
+def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
+    return _combined(lambda into, *rest: scatter.scatter_nd(into, indices, *rest), x, updates, reduction)
+
+
+def _combined(place: Callable[..., Value], x: Value, updates: Value, reduction: str) -> Value:
+    if reduction != "mean":
+        return place(x, updates, reduction)
+    wide = FLOAT64 if is_float(x.dtype) else INT64
+    operands = x.astype(wide), updates.astype(wide)
+    total, terms = place(*operands, "add"), place(*map(counting.ones_like, operands), "add")
+    return (total / terms if is_float(wide) else total // terms).astype(x.dtype)
 
 
 @operator("TensorScatter")

@@ -7,13 +7,13 @@ from typing import Any
 from graphexec.ir.dtypes import FLOAT32, UINT8
 from graphexec.ir.graph import Value
 from graphexec.onnx.operators.windows import conv, conv_window
-from graphexec.onnx.registry import operator, refuse
+from graphexec.onnx.registry import operator
 from graphexec.onnx.schema import dtype_of
 from graphexec.ops import quantised as q
 from graphexec.ops.spatial import channels_first, channels_last, filters_last
 
 
-def _or_zero(zero_point: Value | None) -> Value | int:
+def or_zero(zero_point: Value | None) -> Value | int:
     return 0 if zero_point is None else zero_point
 
 
@@ -32,7 +32,7 @@ def quantize_linear(
     dtype = dtype_of(output_dtype) if output_dtype else UINT8 if zero_point is None else zero_point.dtype
     if precision:
         x, scale = x.astype(dtype_of(precision)), scale.astype(dtype_of(precision))
-    return q.quantize(x, scale, _or_zero(zero_point), dtype, axis, block_size, bool(saturate))
+    return q.quantize(x, scale, or_zero(zero_point), dtype, axis, block_size, bool(saturate))
 
 
 @operator("DequantizeLinear", "com.microsoft.DequantizeLinear")
@@ -46,7 +46,7 @@ def dequantize_linear(
     output_dtype: int = 0,
 ) -> Value:
     scale = scale.astype(dtype_of(output_dtype)) if output_dtype else scale
-    return q.dequantize(x, scale, _or_zero(zero_point), axis, block_size)
+    return q.dequantize(x, scale, or_zero(zero_point), axis, block_size)
 
 
 @operator("DynamicQuantizeLinear")
@@ -56,7 +56,7 @@ def dynamic_quantize_linear(x: Value) -> tuple[Value, ...]:
 
 @operator("MatMulInteger")
 def matmul_integer(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
-    return q.integer_matmul(a, b, _or_zero(a_zero), _or_zero(b_zero))
+    return q.integer_matmul(a, b, or_zero(a_zero), or_zero(b_zero))
 
 
 @operator("ConvInteger")
@@ -64,7 +64,7 @@ def conv_integer(
     x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None, *, group: int = 1, **geometry: Any
 ) -> Value:
     window = conv_window(x, w, geometry)
-    y = q.integer_conv(channels_last(x), filters_last(w), window, group, _or_zero(x_zero), _or_zero(w_zero))
+    y = q.integer_conv(channels_last(x), filters_last(w), window, group, or_zero(x_zero), or_zero(w_zero))
     return channels_first(y)
 
 
@@ -72,7 +72,7 @@ def conv_integer(
 
 
 def real(x: Value, scale: Value, zero_point: Value | None, axis: int = 1) -> Value:
-    return q.dequantize(x, scale.astype(FLOAT32), _or_zero(zero_point), axis)
+    return q.dequantize(x, scale.astype(FLOAT32), or_zero(zero_point), axis)
 
 
 @operator("QLinearMatMul")
@@ -97,23 +97,3 @@ def qlinear_conv(
 ) -> Value:
     bias = None if bias is None else real(bias, x_scale * w_scale, None, 0)
     return q.quantize(conv(real(x, x_scale, x_zero), real(w, w_scale, w_zero, 0), bias, **attributes), scale, zero)
-
-
-@operator("com.microsoft.MatMulNBits")
-def matmul_n_bits(
-    x: Value,
-    packed: Value,
-    scales: Value,
-    zero_points: Value | None = None,
-    groups: Value | None = None,
-    bias: Value | None = None,
-    *,
-    K: int,
-    N: int,
-    bits: int = 4,
-    block_size: int,
-    accuracy_level: int = 0,
-) -> Value:
-    refuse(g_idx=groups)
-    y = q.block_matmul(x, packed, scales, zero_points, bits=bits, block_size=block_size, accuracy_level=accuracy_level)
-    return y if bias is None else y + bias
