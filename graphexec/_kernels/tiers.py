@@ -14,7 +14,7 @@ class Tier(NamedTuple):
 
 _AVX2 = ("avx2", "fma", "f16c", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512dq", "avx512bw", "avx512vl")
-_INTEGER_DOTS = ("tile", "byte_tile")
+_INTEGER_DOTS = ("tile", "byte_tile", "block_gemm")
 
 # Slowest first.
 TIERS = (

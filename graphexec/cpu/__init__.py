@@ -4,7 +4,7 @@ from typing import Any
 
 from graphexec._kernels.frame import Program
 from graphexec._kernels.runner import Runner
-from graphexec.cpu import adjoints, channel_norms, ordering, quantised, recurrent, resample, scatter  # noqa: F401
+from graphexec.cpu import adjoints, block_matmul, channel_norms, ordering, quantised, recurrent, resample, scatter  # noqa: F401
 from graphexec.cpu import attention, matmul, movement, norms, reductions, windows  # noqa: F401  # these register lowerings
 from graphexec.cpu import winograd  # noqa: F401
 from graphexec.cpu.planner import CpuPlanner, lowering

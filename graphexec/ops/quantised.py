@@ -11,7 +11,18 @@ from numpy.typing import DTypeLike
 
 from graphexec.errors import ArgumentError, DTypeError, ShapeError
 from graphexec.ir import size
-from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT32, UINT8, DType, TensorType, as_dtype, is_float, is_integer
+from graphexec.ir.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    UINT8,
+    DType,
+    TensorType,
+    as_dtype,
+    is_float,
+    is_integer,
+    is_narrow_float,
+)
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
 from graphexec.ops import reductions
@@ -175,6 +186,7 @@ class BlockMatMul(Op):
     block: int
     accuracy_level: int = 0  # the least precision allowed for x: 0 its own, 1 float32, 2 float16, 3 bfloat16, 4 int8
     folds = False
+    takes_post_ops = True
 
     def infer(self, x: Value, packed: Value, scales: Value, zero_points: Value) -> TensorType:
         if self.bits not in (2, 4, 8) or self.block < 1 or self.block * self.bits % 8:
@@ -283,4 +295,6 @@ def block_matmul(
     else:
         zero_points = reshape(zero_points, grid)
     op = BlockMatMul(bits, block_size, accuracy_level)
-    return op(x, reshape(packed, (*grid, -1)), reshape(scales, grid), zero_points)
+    wide = FLOAT32 if is_narrow_float(require_one_dtype("block_matmul", x, scales)) else x.dtype
+    result = op(x.astype(wide), reshape(packed, (*grid, -1)), reshape(scales, grid).astype(wide), zero_points)
+    return result.astype(x.dtype)

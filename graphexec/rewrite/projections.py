@@ -14,6 +14,8 @@ from graphexec.ops import formulas
 from graphexec.ops.elementwise import formula_of
 from graphexec.ops.matmul import MatMul
 from graphexec.ops.movement import concatenate
+from graphexec.ops.quantised import BlockMatMul, IntegerMatMul
+from graphexec.ops.rescaled import Rescaled
 from graphexec.ops.views import narrow
 
 
@@ -25,12 +27,20 @@ class Projection(NamedTuple):
     bias: Value | None
 
     @property
-    def weights(self) -> Value:
-        return self.product.inputs[1]
-
-    @property
     def width(self) -> int:
-        return sample(self.weights.shape[1])
+        return sample(self.product.outputs[0].shape[-1])
+
+
+def _column_axes(node: Node) -> dict[int, int]:
+    """For a product with a matrix, the operands that describe its columns, each with the axis that counts them."""
+    match node.op:
+        case MatMul() if node.inputs[1].ndim == 2:
+            return {1: -1}
+        case Rescaled(IntegerMatMul()) if node.inputs[1].ndim == 2:
+            return {1: -1, 3: -1, 5: -1}
+        case BlockMatMul():
+            return {index: 0 for index in (1, 2, 3) if node.inputs[index].ndim}
+    return {}
 
 
 def merge_projections(graph: Graph) -> Graph:
@@ -45,7 +55,7 @@ def merge_projections(graph: Graph) -> Graph:
         if node not in family_of:
             return target.apply(op, operands)
         if node not in slices:
-            slices.update(_merge(operands[0], family_of[node]))
+            slices.update(_merge(op, operands, family_of[node]))
         return [slices[node]]
 
     return graph.rebuild(emit) if families else graph
@@ -54,12 +64,14 @@ def merge_projections(graph: Graph) -> Graph:
 def _families(graph: Graph) -> list[list[Projection]]:
     """The projections of each value that has several. A graph's output is left out: as a slice it would be copied."""
     readers = graph.readers()
-    by_input: dict[Value, list[Projection]] = defaultdict(list)
+    by_input: dict[tuple[object, ...], list[Projection]] = defaultdict(list)
     for value, uses in readers.items():
-        if type(value.op) is MatMul and value.node.inputs[1].data and value.node.inputs[1].ndim == 2:
+        node, axes = value.node, _column_axes(value.node)
+        if axes and all(node.inputs[index].data for index in axes):
             projection = _projection(value, uses)
             if None not in readers[projection.last.outputs[0]]:
-                by_input[value.node.inputs[0]].append(projection)
+                shared = (x.dtype if index in axes else id(x) for index, x in enumerate(node.inputs))
+                by_input[node.op, *shared].append(projection)
     return [family for family in by_input.values() if len(family) > 1]
 
 
@@ -71,20 +83,22 @@ def _projection(product: Value, uses: list[Node | None]) -> Projection:
     return Projection(product.node, product.node, None)
 
 
-def _merge(x: Value, family: list[Projection]) -> dict[Node, Value]:
+def _merge(op: Op, operands: list[Value], family: list[Projection]) -> dict[Node, Value]:
     """Each member's result, bias included, as a slice of one wide product."""
-    graph = x.graph
+    graph, axes = operands[0].graph, _column_axes(family[0].product)
 
-    def side_by_side(constants: list[Value | None]) -> Value:
+    def side_by_side(constants: list[Value], axis: int) -> Value:
         parts = [
-            constant.data if constant is not None and constant.data else np.zeros(member.width, x.dtype)
+            constant.data if constant.ndim and constant.data else np.full(member.width, constant.scalar, constant.dtype)
             for constant, member in zip(constants, family, strict=True)
         ]
-        return concatenate([graph.constant(part) for part in parts], -1)
+        return concatenate([graph.constant(part) for part in parts], axis)
 
     graph.origin = tuple(dict.fromkeys(o for member in family for o in member.product.origin + member.last.origin))
-    merged = x @ side_by_side([member.weights for member in family])
+    wide = {index: side_by_side([m.product.inputs[index] for m in family], axis) for index, axis in axes.items()}
+    merged = op(*(wide.get(index, x) for index, x in enumerate(operands)))
     if any(member.bias is not None for member in family):
-        merged = merged + side_by_side([member.bias for member in family])
+        zero = graph.constant(0, merged.dtype)
+        merged = merged + side_by_side([zero if member.bias is None else member.bias for member in family], -1)
     starts = itertools.accumulate((member.width for member in family), initial=0)
     return {m.product: narrow(merged, -1, start, m.width) for m, start in zip(family, starts, strict=False)}

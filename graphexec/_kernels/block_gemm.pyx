@@ -1,0 +1,216 @@
+"""Floats times weights of 4 or 8 bits that have a scale for each block of a column.
+
+Each block of a row of A is rounded to int8 with a scale of its own, so a block's dot product is an integer. For
+float32's accuracy a row becomes three such planes, each of which rounds what those before it left over.
+"""
+from libc.stdint cimport int32_t, uint8_t, uint16_t
+
+from .chain cimport PostOps, apply_tail, run_chain
+from .kernel cimport CACHE_LINE, Int, Launch, Task, Worker, ceil_div, round_up
+from .machine cimport l2_bytes
+from .simd cimport (
+    LANES, as_bits, dot8, lane_max, lane_sum, larger, load, load_bfloat16, load_bytes, load_upto, madd, multiply32,
+    prefetch, round_even, round_to_int, shift_right, small_dot8, splat, splat_int, store, store_low_bytes, store_upto,
+    to_float, vf, vi, zeros,
+)
+from .split cimport Piece, Split, piece_of, split_product
+from .tile cimport PANEL, VECTORS
+from .vmath cimport abs
+
+cdef enum:
+    TALLEST = 6  # each row of a tile needs registers for its integer sums and for its totals
+    AHEAD = 4096  # bytes; what memory delivers to one core in the time that it takes to answer
+
+
+cdef struct BlockNote:  # on one block of one plane
+    float scale
+    int32_t term  # minus its sum, times the weights' zero point if they share one
+
+
+cdef struct BlockGemm:
+    Int rows
+    Int depth
+    Int columns
+    const float* a
+    Int a_stride
+    Int planes
+    Int bits
+    Int block  # a multiple of 16
+    const float* b  # (panels, words of a column, PANEL), each word as the file has it
+    const char* scales  # (panels, blocks, PANEL)
+    Int narrow_scales  # whether they are bfloat16
+    const uint8_t* zeros  # likewise, or NULL
+    Int zero  # the one that all share; 1 if they have their own
+    PostOps post
+    # Derived:
+    Split split
+    Int blocks
+    Int panels
+    Int plane_bytes  # its int8, and then its notes
+    Int totals_at  # in scratch
+
+
+cdef inline void split_nibbles(uint8_t* steps, Int count) noexcept nogil:
+    """The low halves of a word's bytes are weights 0, 2, 4 and 6 of its eight, so A takes that order too."""
+    cdef uint8_t eight[8]
+    cdef Int _, i
+    for _ in range(count // 8):
+        for i in range(8):
+            eight[i] = steps[i]
+        for i in range(8):
+            steps[i] = eight[i % 4 * 2 + i // 4]
+        steps += 8
+
+
+cdef inline void round_block(const BlockGemm* g, const float* x, Int count, Int block, char* plane) noexcept nogil:
+    """`count` of the block's elements exist."""
+    cdef BlockNote* note = <BlockNote*>(plane + g.blocks * g.block) + block
+    cdef vf value, steps, peak = zeros(), check = zeros()
+    cdef vf sums[3]
+    cdef Int i, p
+    for i in range(g.block // LANES):
+        value = load_upto(x + i * LANES, max(count - i * LANES, 0))
+        peak, check = larger(peak, abs(value)), check + (value - value)
+    cdef float scale = lane_max(peak) * <float>(1.0 / 127), shrink = 1 / scale if scale else 0
+    for p in range(3):
+        sums[p] = zeros()
+    for i in range(g.block // LANES):
+        value = load_upto(x + i * LANES, max(count - i * LANES, 0)) * splat(shrink)
+        for p in range(3):
+            if p < g.planes:
+                steps = round_even(value)
+                store_low_bytes(<uint8_t*>plane + p * g.plane_bytes + block * g.block + i * LANES, round_to_int(steps))
+                sums[p], value = sums[p] + steps, (value - steps) * splat(254)
+    scale += lane_sum(check)  # NaN if any element is not finite
+    for p in range(3):
+        if p < g.planes:
+            note.scale, note.term = scale, <int32_t>(-g.zero * <Int>lane_sum(sums[p]))
+            note, scale = <BlockNote*>(<char*>note + g.plane_bytes), scale * <float>(1.0 / 254)
+
+
+cdef void round_rows(const BlockGemm* shared, const Piece* piece, char* planes) noexcept nogil:
+    cdef BlockGemm g = shared[0]  # which no store can change
+    cdef Int row, block, p
+    for row in range(piece.row, piece.row + piece.rows):
+        for block in range(g.blocks):
+            round_block(&g, g.a + row * g.a_stride + block * g.block, g.depth - block * g.block, block, planes)
+        for p in range(g.planes if g.bits == 4 else 0):
+            split_nibbles(<uint8_t*>planes + p * g.plane_bytes, g.blocks * g.block)
+        planes += g.planes * g.plane_bytes
+
+
+cdef inline void add_word(vi* sums, const char* a, Int a_stride, const float* b, int rows, int bits) noexcept nogil:
+    cdef vi fields[VECTORS]
+    cdef vi four
+    cdef int half, i, j
+    for half in range(8 // bits):
+        for j in range(VECTORS):
+            fields[j] = as_bits(load(b + j * LANES))
+            if bits == 4:
+                fields[j] = shift_right(fields[j], 4 * half) & splat_int(0x0f0f0f0f)
+        for i in range(rows):
+            four = splat_int((<const int32_t*>(a + i * a_stride))[half])
+            for j in range(VECTORS):
+                if bits == 4:
+                    sums[i * VECTORS + j] = small_dot8(fields[j], four, sums[i * VECTORS + j])
+                else:
+                    sums[i * VECTORS + j] = dot8(fields[j], four, sums[i * VECTORS + j])
+
+
+cdef inline void block_tile(const BlockGemm* g, const char* a, Int panel, float* out, int rows, int bits) noexcept nogil:
+    """`rows` planes times a panel."""
+    cdef Int _, _word, line, words = g.block * bits // 32, stride = g.plane_bytes, at = panel * g.blocks * PANEL
+    cdef const float* b = g.b + at * words
+    cdef const char* notes = a + g.blocks * g.block
+    cdef vf totals[TALLEST * VECTORS]
+    cdef vi sums[TALLEST * VECTORS]
+    cdef vf scales
+    cdef int i, j
+    for i in range(rows * VECTORS):
+        totals[i] = zeros()
+    for _ in range(g.blocks):
+        for i in range(rows * VECTORS):
+            sums[i] = splat_int((<const BlockNote*>(notes + i // VECTORS * stride)).term)
+        if g.zeros:
+            for i in range(rows * VECTORS):
+                sums[i] = multiply32(sums[i], load_bytes(g.zeros + at + i % VECTORS * LANES))
+        for _word in range(words):
+            for line in range(ceil_div(4 * PANEL, CACHE_LINE)):
+                prefetch(<const char*>b + AHEAD + line * CACHE_LINE)
+            add_word(sums, a, stride, b, rows, bits)
+            a, b = a + 32 // bits, b + PANEL
+        prefetch(g.scales + at * (2 if g.narrow_scales else 4) + AHEAD // 4)
+        for j in range(VECTORS):
+            if g.narrow_scales:
+                scales = load_bfloat16(<const uint16_t*>g.scales + at + j * LANES)
+            else:
+                scales = load(<const float*>g.scales + at + j * LANES)
+            for i in range(rows):
+                totals[i * VECTORS + j] = madd(
+                    to_float(sums[i * VECTORS + j]), scales * splat((<const BlockNote*>(notes + i * stride)).scale),
+                    totals[i * VECTORS + j],
+                )
+        notes, at = notes + sizeof(BlockNote), at + PANEL
+    for i in range(rows * VECTORS):
+        store(out + i * LANES, totals[i])
+
+
+cdef inline void multiply_planes(const BlockGemm* g, const char* a, Int rows, Int panel, float* out, int bits) noexcept nogil:
+    cdef Int height
+    while rows:
+        height = TALLEST if rows >= TALLEST and LANES == 16 else min(rows, 3)
+        if height == TALLEST:
+            block_tile(g, a, panel, out, TALLEST, bits)
+        elif height == 3:
+            block_tile(g, a, panel, out, 3, bits)
+        elif height == 2:
+            block_tile(g, a, panel, out, 2, bits)
+        else:
+            block_tile(g, a, panel, out, 1, bits)
+        a, out, rows = a + height * g.plane_bytes, out + height * PANEL, rows - height
+
+
+cdef void finish_panel(const BlockGemm* g, const Piece* piece, Int column, float* totals) noexcept nogil:
+    """Add up each row's planes, and apply the post-ops."""
+    cdef const PostOps* post = &g.post
+    cdef Int row, j, p, count, columns = min(g.columns - column, <Int>PANEL)
+    cdef float* out
+    cdef vf x
+    for row in range(piece.rows):
+        out = totals + row * PANEL if post.chain else post.out + (piece.row + row) * post.out_stride + column
+        for j in range(ceil_div(columns, LANES)):
+            x, count = zeros(), columns - j * LANES
+            for p in range(g.planes - 1, -1, -1):
+                x = x + load(totals + (row * g.planes + p) * PANEL + j * LANES)
+            store_upto(out + j * LANES, apply_tail(post, x, piece.row + row, column + j * LANES, count), count)
+    if post.chain:
+        run_chain(post.chain, totals, PANEL, piece.row, piece.rows, column, columns)
+
+
+cdef void block_gemm_piece(const BlockGemm* g, Int index, Worker* worker) noexcept nogil:
+    cdef Piece piece = piece_of(&g.split, index, g.rows, g.panels)
+    cdef float* totals = <float*>(worker.scratch + g.totals_at)
+    cdef Int panel
+    if worker.holds != piece.chunk:
+        worker.holds = piece.chunk
+        round_rows(g, &piece, worker.scratch)
+    for panel in range(piece.first_panel, piece.end_panel):
+        if g.bits == 4:
+            multiply_planes(g, worker.scratch, piece.rows * g.planes, panel, totals, 4)
+        else:
+            multiply_planes(g, worker.scratch, piece.rows * g.planes, panel, totals, 8)
+        finish_panel(g, &piece, panel * PANEL, totals)
+
+
+cdef void prepare_block_gemm(BlockGemm* g, Launch* launch) noexcept nogil:
+    g.blocks, g.panels = ceil_div(g.depth, g.block), ceil_div(g.columns, PANEL)
+    g.plane_bytes = round_up(g.blocks * (g.block + sizeof(BlockNote)), CACHE_LINE) | CACHE_LINE
+    cdef Int most_rows = min(max(l2_bytes // 2 // (g.planes * g.plane_bytes), 24), 192)
+    cdef Int cycles = 8 + g.depth * g.planes // 3 + g.depth * g.bits * PANEL // (64 * max(g.rows, 1))
+    g.split = split_product(launch, 1, g.rows, g.panels, TALLEST if g.rows > TALLEST else 1, most_rows, 2.0 / PANEL, cycles)
+    g.totals_at = g.split.chunk_rows * g.planes * g.plane_bytes
+    launch.task, launch.flushes = <Task>block_gemm_piece, True
+    launch.scratch = g.totals_at + 4 * PANEL * g.split.chunk_rows * g.planes
+
+
+KERNELS = {"BlockGemm": <size_t>prepare_block_gemm}

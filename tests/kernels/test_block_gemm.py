@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+
+from graphexec.ops import formulas
+from graphexec.ops.quantised import block_matmul
+from tests.kernels.harness import check, implementations, normal, reference, relative_error, run, whole_numbers
+
+
+def layer(k, n, bits, block, level, zeros=False, narrow=False, seed=0):
+    rng, blocks = np.random.default_rng(seed), -(-k // block)
+    packed = rng.integers(0, 256, (n, blocks, block * bits // 8), np.uint8)
+    scales = whole_numbers(seed, n, blocks) / 8 if narrow else normal(seed, n, blocks)
+    points = [rng.integers(0, 256, (n, -(-blocks * bits // 8)), np.uint8)] if zeros else []
+
+    def apply(x):
+        constants = map(x.graph.constant, (packed, scales.astype(x.dtype), *points))
+        return block_matmul(x, *constants, bits=bits, block_size=block, accuracy_level=level)
+
+    return apply
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("zeros", [False, True])
+@pytest.mark.parametrize(
+    ("m", "k", "n", "block"), [(1, 64, 32, 32), (2, 50, 7, 16), (17, 300, 70, 128), (40, 96, 33, 32), (0, 32, 4, 32)]
+)
+def test_accuracy_at_each_level(bits, zeros, m, k, n, block):
+    x = normal(1, m, k)
+    check(layer(k, n, bits, block, 0, zeros), x, tolerance=1e-6)
+    check(layer(k, n, bits, block, 4, zeros, narrow=True), x, tolerance=2e-2)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_activations_that_fit_int8_are_exact(bits):
+    x = whole_numbers(0, 7, 64, limit=127)
+    x[:, ::32] = -127
+    check(layer(64, 40, bits, 32, 4, narrow=True), x)
+
+
+def test_post_ops_and_merged_projections():
+    gate, up, down = layer(64, 96, 4, 32, 1), layer(64, 96, 4, 32, 1, seed=1), layer(96, 64, 4, 32, 1)
+
+    def block(x):
+        return formulas.tanh((down(formulas.silu(gate(x)) * up(x)) + normal(2, 64) + x) * 1e-4)
+
+    x = normal(0, 2, 5, 64)
+    check(block, x, tolerance=1e-5)
+    assert implementations(block, x).count("gemm 4-bit blocks") == 2
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_bad_input_spoils_only_its_row(bad):
+    x, apply = normal(0, 3, 64), layer(64, 20, 4, 32, 4)
+    x[1, 40], x[2, :32] = bad, 0
+    y = run(apply, x)
+    assert not np.isfinite(y[1]).any()
+    assert relative_error(y[::2], reference(apply, x[::2])) < 1e-2
+
+
+def test_float16_runs_on_the_kernel():
+    x, apply = normal(0, 3, 64).astype(np.float16), layer(64, 20, 4, 32, 0)
+    check(apply, x, tolerance=1e-3)
+    assert "gemm 4-bit blocks" in implementations(apply, x)
