@@ -123,5 +123,12 @@ class Model:
         """The same model with some options changed, and no plans yet."""
         return type(self)(self.source, **self.options | options)
 
+    def on(self, device: Any) -> Self:
+        """The same model, to be planned afresh by a device object. This is how diagnostics watch it."""
+        twin = self.replace()
+        twin.device, twin._runners = device, {}
+        twin._usual = twin.runner()
+        return twin
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.source, *self.options.values())

@@ -15,7 +15,7 @@ from graphexec.cli import reports, terminal
 from graphexec.cli.inputs import random_inputs, read_inputs
 from graphexec.cli.outputs import joined, plain_arrays, whole_file, write_npz
 from graphexec.diagnostics.engines import Engine, EngineError
-from graphexec.errors import ArgumentError, ShapeError
+from graphexec.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
 from graphexec.ir.dtypes import Array
 from graphexec.model import Model
 from graphexec.text import shape_text
@@ -47,10 +47,10 @@ def inspect(arguments: Namespace) -> int:
         model, feeds = _load(arguments)
         try:
             inspection = diagnostics.inspect(model, feeds)
-        except ShapeError as error:
+        except (ShapeError, DTypeError, OutOfRangeError) as error:
             if arguments.input or arguments.shape:
                 raise
-            terminal.note(f"no plan at these sizes, so give others with --shape: {error}")
+            terminal.note(f"no plan for these inputs, so give others with --shape or --input: {error}")
             inspection = diagnostics.inspect(model)
         if file:
             file.write(diagnostics.page(inspection, arguments.model.name).encode())
@@ -91,7 +91,7 @@ def compare(arguments: Namespace) -> int:
         options: dict[str, Any] = {"tolerance": arguments.tolerance, "progress": status.describe}
         result = diagnostics.compare(arguments.model, _tried(arguments), *engines, **options)
     terminal.show(arguments.json, result, reports.comparison(result))
-    return 1 if result.divergence else 0
+    return 0 if result.agrees else 1
 
 
 def devices(arguments: Namespace) -> int:

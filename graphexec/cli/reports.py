@@ -48,10 +48,15 @@ def inspection(result: Inspection, every_step: bool) -> Report:
     for title, tensors in (("input", result.inputs), ("output", result.outputs)):
         yield table([title, "dtype", "shape"], ((info.name, info.dtype, shape_text(info.shape)) for info in tensors))
     yield f"{result.parameters:,} parameters in {bytes_text(result.parameter_bytes)}."
-    counts = ", ".join(f"{count} {name}" for name, count in result.operations.items())
-    yield f"{sum(result.operations.values()):,} operations: {counts or 'none'}."
+    yield f"{sum(result.operations.values()):,} operations: {_counted(result.operations)}."
     for number, plan in enumerate(result.plans, 1):
         yield from _plan(plan, f"Segment {number}" if len(result.plans) > 1 else "Plan", every_step)
+    if result.between_plans:
+        yield f"Between segments, in Python: {_counted(result.between_plans)}."
+
+
+def _counted(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.items()) or "none"
 
 
 def _plan(plan: PlanInfo, title: str, every_step: bool) -> Report:
@@ -87,10 +92,10 @@ def profile(result: Profile, peak: Peak, top: int) -> Report:
     rows = ((i, step.kernel, step.ops, shape_text(step.shape), *cells(result.by_step[i])) for i, step in slowest)
     yield table([">step", "kernel", "ops", "shape", *_COST_COLUMNS], rows)
     yield table(["nodes", *_COST_COLUMNS], ((cost.name, *cells(cost)) for cost in result.by_node[:top]))
-    yield table(["kernel", ">steps", *_COST_COLUMNS], ((c.name, c.steps, *cells(c)) for c in result.by_kernel))
+    yield table(["kernel", ">calls", *_COST_COLUMNS], ((c.name, c.calls, *cells(c)) for c in result.by_kernel))
     yield (
-        f"{seconds_text(result.seconds)} in {len(result.steps)} steps, each the median of {result.runs} runs."
-        f" Rates are also given as shares of the measured peak: {peak.flops_per_second / 1e9:.0f} GFLOP/s,"
+        f"{seconds_text(result.seconds)} in {len(result.steps)} steps, and {seconds_text(result.run_seconds)} in the"
+        f" whole run; medians of {result.runs} runs. Rates are also given as shares of the measured peak: {peak.flops_per_second / 1e9:.0f} GFLOP/s,"
         f" and {peak.bytes_per_second / 1e9:.0f} GB/s from memory."
     )
 
@@ -126,7 +131,7 @@ def comparison(result: Comparison) -> Report:
             f'They part ways at "{found.value}", from node "{found.node}" ({found.op}): it differs by'
             f" {found.difference:.1e}, and what it is computed from agrees within {result.tolerance:g}."
         )
-    else:
+    elif result.agrees:
         yield f"All outputs agree within {result.tolerance:g}."
 
 

@@ -34,6 +34,10 @@ class Comparison:
     differences: dict[str, float]  # each output's relative L2 distance from the second engine's
     divergence: Divergence | None  # None if all outputs agree
 
+    @property
+    def agrees(self) -> bool:
+        return all(difference <= self.tolerance for difference in self.differences.values())
+
 
 def compare(
     model: str | os.PathLike[str],

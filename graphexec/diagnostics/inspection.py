@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from graphexec.diagnostics.segments import Segment, segments_of
+from graphexec.diagnostics.recording import Recording, Segment
 from graphexec.ir.data import Data
 from graphexec.ir.graph import Graph, Origin
 from graphexec.ir.op import Constant, Input
@@ -54,15 +54,24 @@ class Inspection:
     parameter_bytes: int
     operations: dict[str, int]  # commonest first
     plans: list[PlanInfo]  # one, unless control flow cuts the model into segments
+    between_plans: dict[str, int]  # the operations that Python runs there
 
 
 def inspect(model: Model, feeds: Mapping[str, Any] | None = None) -> Inspection:
     """Plans depend on the inputs' shapes, so without `feeds` there are none."""
-    plans = [] if feeds is None else [describe(segment) for segment in segments_of(model, feeds)]
-    constants, operations = _contents(model.source, [plan.graphs[0] for plan in plans])
-    nbytes = sum(data.size * data.dtype.itemsize for data in constants)
-    counts = dict(Counter(operations).most_common())
-    return Inspection(model.inputs, model.outputs, sum(data.size for data in constants), nbytes, counts, plans)
+    recording = Recording(model, feeds or {})
+    if feeds is not None:
+        recording.plan()
+    constants, operations = _contents(model.source, [segment.traced for segment in recording.segments])
+    return Inspection(
+        model.inputs,
+        model.outputs,
+        sum(data.size for data in constants),
+        sum(data.size * data.dtype.itemsize for data in constants),
+        dict(Counter(operations).most_common()),
+        [describe(segment) for segment in recording.segments],
+        dict(Counter(recording.between_segments()).most_common()),
+    )
 
 
 def describe(segment: Segment) -> PlanInfo:

@@ -14,7 +14,7 @@ from graphexec.builder.graph import Graph
 from graphexec.cpu.threads import thread_count
 from graphexec.diagnostics import work
 from graphexec.diagnostics.inspection import StepInfo, describe
-from graphexec.diagnostics.segments import Segment, segments_of
+from graphexec.diagnostics.recording import Recording, Segment
 from graphexec.errors import ArgumentError
 from graphexec.ir.dtypes import Array
 from graphexec.ir.graph import Node
@@ -27,7 +27,7 @@ _FEWEST_RUNS, _MOST_RUNS = 3, 1000
 @dataclass(frozen=True)
 class Cost:
     name: str
-    steps: int
+    calls: int
     seconds: float
     flops: float
     nbytes: float
@@ -45,6 +45,7 @@ class Peak:
 class Profile:
     runs: int
     seconds: float  # in all steps of one run
+    run_seconds: float  # with what lies between steps: Python's share, transfers to a device, and the timing itself
     steps: list[StepInfo]
     by_step: list[Cost]  # in the order of `steps`
     by_node: list[Cost]  # slowest first. Nodes that were fused share a row.
@@ -65,17 +66,19 @@ def profile(model: Model, feeds: Mapping[str, Any], seconds: float = 1.0) -> Pro
     """Each step's median time, over the runs that fit in `seconds`."""
     if not 0 <= seconds < np.inf:
         raise ArgumentError(f"expected a finite time to profile for, got {seconds} seconds")
-    segments, runs = segments_of(model, feeds), list[list[Array]]()
-    end = time.perf_counter() + seconds
+    recording, runs = Recording(model, feeds), list[list[Array]]()
+    recording.run()
+    segments, end = recording.segments, time.perf_counter() + seconds
     while len(runs) < _FEWEST_RUNS or (time.perf_counter() < end and len(runs) < _MOST_RUNS):
-        runs.append([segment.time_steps() for segment in segments])
-    steps, by_step = list[StepInfo](), list[Cost]()
-    for segment, times in zip(segments, zip(*runs, strict=True), strict=True):
-        steps += describe(segment).steps
-        by_step += _costs(segment, np.median(times, axis=0))
+        start = time.perf_counter()
+        recording.run()
+        runs.append([np.array(time.perf_counter() - start), *(segment.seconds for segment in segments)])
+    whole, *medians = (np.median(times, axis=0) for times in zip(*runs, strict=True))
+    steps = [step for segment in segments for step in describe(segment).steps]
+    by_step = [cost for pair in zip(segments, medians, strict=True) for cost in _costs(*pair)]
     by_node = _totals(steps, by_step, lambda step: ", ".join(f"{n.name} ({n.op})" for n in step.nodes) or step.ops)
     by_kernel = _totals(steps, by_step, lambda step: step.kernel)
-    return Profile(len(runs), sum(cost.seconds for cost in by_step), steps, by_step, by_node, by_kernel)
+    return Profile(len(runs), sum(cost.seconds for cost in by_step), float(whole), steps, by_step, by_node, by_kernel)
 
 
 def _costs(segment: Segment, times: Array) -> Iterable[Cost]:
@@ -89,13 +92,13 @@ def _costs(segment: Segment, times: Array) -> Iterable[Cost]:
         else:
             share = seconds / spent[step.node] if seconds else 0
             flops, nbytes = share * work.flops(step.node), share * work.traffic(step.node)
-        yield Cost(step.node.op.name, segment.calls, *(segment.calls * amount for amount in (seconds, flops, nbytes)))
+        yield Cost(step.node.op.name, segment.calls, seconds, segment.calls * flops, segment.calls * nbytes)
 
 
 def _totals(steps: list[StepInfo], costs: list[Cost], key: Callable[[StepInfo], str]) -> list[Cost]:
     sums: dict[str, Array] = defaultdict(lambda: np.zeros(4))
     for step, cost in zip(steps, costs, strict=True):
-        sums[key(step)] += (cost.steps, cost.seconds, cost.flops, cost.nbytes)
+        sums[key(step)] += (cost.calls, cost.seconds, cost.flops, cost.nbytes)
     totals = [Cost(name, int(total[0]), *total[1:].tolist()) for name, total in sums.items()]
     return sorted(totals, key=lambda cost: -cost.seconds)
 
@@ -107,8 +110,12 @@ def measure_peak(device: str = "cpu", threads: int | None = None) -> Peak:
         graph = Graph()
         weights = np.random.default_rng(0).random((1, columns), np.float32) * np.ones((depth, 1), np.float32)
         graph.output("y", graph.input("x", (rows, depth)) @ weights)
-        (segment,) = segments_of(compile(graph, device, threads=threads), {"x": np.ones((rows, depth), np.float32)})
-        return float(min(segment.time_steps().sum() for _ in range(runs)))
+        recording = Recording(compile(graph, device, threads=threads), {"x": np.ones((rows, depth), np.float32)})
+        best = math.inf
+        for _ in range(runs):
+            recording.run()
+            best = min(best, float(recording.segments[0].seconds.sum()))
+        return best
 
     product = (288 * thread_count(threads) if device == "cpu" else 16384, 384, 768)
     flops_per_second = 2 * math.prod(product) / best_seconds(*product, runs=100)

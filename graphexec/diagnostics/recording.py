@@ -1,0 +1,100 @@
+"""Records the plans that a run goes through, by standing between a model and its device.
+
+They are compiled afresh, so that their sample sizes are this run's; the packed weights stay the model's own.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from graphexec.ir.dtypes import Array
+from graphexec.ir.graph import Graph
+from graphexec.model import Model
+from graphexec.onnx.program import HostStep
+from graphexec.onnx.segmented import ProgramRunner
+from graphexec.plan.lowering import Step
+from graphexec.plan.memory import Arena
+
+
+@dataclass
+class Segment:
+    """A plan, with its use in the latest run. The body of a loop is called many times."""
+
+    traced: Graph
+    steps: list[Step]
+    arena: Arena
+    calls: int = 0
+    seconds: Array = field(init=False)  # of each step, over all calls
+
+    def reset(self) -> None:
+        self.calls, self.seconds = 0, np.zeros(len(self.steps))
+
+
+class Recording:
+    def __init__(self, model: Model, feeds: Mapping[str, Any]) -> None:
+        self._device, self._feeds = _RecordingDevice(model.device), feeds
+        self._runner: Any = model.on(self._device).runner()
+
+    @property
+    def segments(self) -> list[Segment]:
+        return list(self._device.segments.values())
+
+    def plan(self) -> None:
+        """Find the segments, by running the model only if its data decides them."""
+        if isinstance(self._runner, _TimedRunner):
+            self._runner.prepare(self._feeds)
+        else:
+            self.run()
+
+    def run(self) -> None:
+        for segment in self.segments:
+            segment.reset()
+        self._runner.run(self._feeds)
+
+    def between_segments(self) -> list[str]:
+        """The operators that Python runs."""
+        programs, found = [self._runner.program] if isinstance(self._runner, ProgramRunner) else [], []
+        for program in programs:
+            for step in program.steps:
+                if isinstance(step, HostStep):
+                    found.append(step.node.operator)
+                    programs += step.programs.values()
+        return found
+
+
+class _RecordingDevice:
+    def __init__(self, device: Any) -> None:
+        self._device = device
+        self.segments: dict[object, Segment] = {}  # by program
+
+    def runner(self, inputs: Any, outputs: tuple[str, ...], front: Any) -> "_TimedRunner":
+        return _TimedRunner(self._device.runner(inputs, outputs, front), front, self.segments)
+
+    def compile(self, traced: Graph) -> Any:
+        program = self._device.compile(traced)
+        self.segments[program] = Segment(traced, program.host.steps, program.host.arena)
+        self.segments[program].reset()
+        return program
+
+
+@dataclass
+class _TimedRunner:
+    runner: Any
+    front: Any
+    segments: Mapping[object, Segment]
+
+    def prepare(self, feeds: Mapping[str, Any]) -> None:
+        self.runner.prepare(self.front.ordered(feeds))
+
+    def run(self, feeds: Mapping[str, Any]) -> None:
+        self.execute(self.front.ordered(feeds))
+
+    def execute(self, inputs: list[Any]) -> Any:
+        segment = self.segments[self.runner.prepare(inputs)[0]]
+        nanoseconds = np.zeros(len(segment.steps), np.int64)
+        outputs = self.runner.execute(inputs, times=nanoseconds)
+        segment.calls += 1
+        segment.seconds += nanoseconds / 1e9
+        return outputs

@@ -1,0 +1,82 @@
+import importlib.util
+import json
+from pathlib import Path
+
+import pytest
+
+from graphexec._kernels import TIER
+from graphexec.diagnostics import Peak
+from tests.small_models import HOSTILE, layer, single
+
+
+@pytest.fixture(autouse=True)
+def known_peak(monkeypatch):
+    monkeypatch.setattr("graphexec.diagnostics.measure_peak", lambda *settings: Peak(1e11, 1e10))
+
+
+def test_inspect_shows_the_ends_the_contents_and_the_plan(command):
+    text, result = command("inspect", "layer.onnx").out, command("inspect", "layer.onnx", "--json").json
+    for words in ("[batch, 3]", "15 parameters", "1 MatMul, 1 Relu", "MatMul+maximum", "Every step is a native kernel"):
+        assert words in text
+    assert result["inputs"] == [{"name": "x", "dtype": "float32", "shape": ["batch", 3]}]
+    assert [node["name"] for node in result["plans"][0]["steps"][0]["nodes"]] == ["project", "rectify"]
+
+
+def test_inspect_goes_on_when_guessed_sizes_do_not_fit(command):
+    single("pool.onnx", "MaxPool", {"x": [1, 1, "width"]}, {"y": [1, 1, "out"]}, kernel_shape=[5])
+    outcome = command("inspect", "pool.onnx", "--json")
+    assert (outcome.status, outcome.json["plans"], outcome.json["operations"]) == (0, [], {"MaxPool": 1})
+    assert "--shape" in outcome.err
+
+
+@pytest.mark.parametrize("arguments", ["inspect --steps", "profile --seconds 0"])
+def test_names_stay_text_in_the_terminal(command, arguments):
+    layer("hostile.onnx", name=HOSTILE)
+    assert r"[bold]\x1b[31m\n&" in command(*arguments.split(), "hostile.onnx").out
+
+
+def test_inspect_writes_a_page(command):
+    assert command("inspect", "layer.onnx", "--html", "page.html").status == 0
+    assert "MatMul+maximum" in Path("page.html").read_text()
+
+
+def test_profile_counts_the_work_and_writes_a_trace(command):
+    result = command(
+        "profile", "layer.onnx", "--shape", "batch=7", "--seconds", "0", "--trace", "t.json", "--json"
+    ).json
+    (event,) = json.loads(Path("t.json").read_text())["traceEvents"]
+    assert result["by_node"][0]["flops"] == event["args"]["flops"] == 2 * 7 * 3 * 5
+    assert result["peak"] == {"flops_per_second": 1e11, "bytes_per_second": 1e10}
+
+
+def test_bench_races_a_peer(command):
+    pytest.importorskip("onnxruntime")
+    outcome = command("bench", "layer.onnx", "--against", "onnxruntime", "--seconds", "0.01")
+    assert outcome.status == 0
+    assert "the speed of onnxruntime; their results differ by" in outcome.out
+
+
+def test_a_missing_peer_is_named(command, monkeypatch):
+    find = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "openvino" else find(name))
+    outcome = command("bench", "layer.onnx", "--against", "openvino", "--seconds", "0.01", "--json")
+    assert (outcome.status, list(outcome.json["timings"])) == (4, ["graphexec"])
+    assert "openvino is not installed" in outcome.err
+
+
+@pytest.mark.parametrize("engine", ["tensorflow", "speed=high", "onnxruntime,precision=fast"])
+def test_an_unknown_engine_is_refused(command, engine):
+    outcome = command("compare", "layer.onnx", "--against", engine)
+    assert outcome.status == 2
+    assert engine in outcome.err
+
+
+def test_compare_agrees_across_threads(command):
+    outcome = command("compare", "layer.onnx", "--against", "threads=1", "--tolerance", "0")
+    assert outcome.status == 0
+    assert "All outputs agree" in outcome.out
+
+
+def test_devices_names_the_instruction_set(command):
+    assert TIER.name in command("devices").out
+    assert command("devices", "--json").json["isa"] == TIER.name
