@@ -95,8 +95,8 @@ def profile(result: Profile, peak: Peak, top: int) -> Report:
     yield table(["kernel", ">calls", *_COST_COLUMNS], ((c.name, c.calls, *cells(c)) for c in result.by_kernel))
     yield (
         f"{seconds_text(result.seconds)} in {len(result.steps)} steps, and {seconds_text(result.run_seconds)} in the"
-        f" whole run; medians of {result.runs} runs. Rates are also given as shares of the measured peak: {peak.flops_per_second / 1e9:.0f} GFLOP/s,"
-        f" and {peak.bytes_per_second / 1e9:.0f} GB/s from memory."
+        f" whole run; medians of {result.runs} runs. Rates are also given as shares of the measured peak:"
+        f" {peak.flops_per_second / 1e9:.0f} GFLOP/s, and {peak.bytes_per_second / 1e9:.0f} GB/s from memory."
     )
 
 

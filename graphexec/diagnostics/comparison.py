@@ -12,7 +12,7 @@ from typing import Any
 from graphexec.diagnostics.engines import Engine, Process
 from graphexec.distance import distance
 from graphexec.errors import ArgumentError
-from graphexec.onnx.document import Node, needed_nodes
+from graphexec.onnx.document import Body, needed_nodes
 from graphexec.onnx.reader import read_document
 
 _PROBES = 12  # values fetched in one run
@@ -63,20 +63,21 @@ def compare(
         return dict(zip(names, map(distance, *results), strict=True))
 
     differences = measure(outputs)
-    return Comparison(tolerance, differences, _search(document.body.producers, differences, measure, tolerance))
+    return Comparison(tolerance, differences, _search(document.body, differences, measure, tolerance))
 
 
 def _search(
-    producers: Mapping[str, Node],
+    body: Body,
     known: Mapping[str, float],
     measure: Callable[[Sequence[str]], dict[str, float]],
     tolerance: float,
 ) -> Divergence | None:
-    known, places = dict(known), {node: place for place, node in enumerate(needed_nodes(producers, producers))}
+    known, producers = dict(known), body.producers
+    places = {node: place for place, node in enumerate(body.nodes)}
     while differing := [name for name in known if known[name] > tolerance and name in producers]:
         value = min(differing, key=lambda name: places[producers[name]])
         node = producers[value]
-        earlier = [other for other in needed_nodes(producers, node.reads, known) if other.op_type != "Constant"]
+        earlier = [n for n in needed_nodes(producers, node.reads, known.__contains__) if n.op_type != "Constant"]
         read = {name for other in (*earlier, node) for name in other.reads}
         suspects = [name for other in earlier for name in other.outputs if name in read and name not in known]
         if not suspects:

@@ -108,7 +108,7 @@ def measure_peak(device: str = "cpu", threads: int | None = None) -> Peak:
 
     def best_seconds(rows: int, depth: int, columns: int, runs: int) -> float:
         graph = Graph()
-        weights = np.random.default_rng(0).random((1, columns), np.float32) * np.ones((depth, 1), np.float32)
+        weights = np.broadcast_to(np.random.default_rng(0).random(columns, np.float32), (depth, columns))
         graph.output("y", graph.input("x", (rows, depth)) @ weights)
         recording = Recording(compile(graph, device, threads=threads), {"x": np.ones((rows, depth), np.float32)})
         best = math.inf
@@ -119,4 +119,4 @@ def measure_peak(device: str = "cpu", threads: int | None = None) -> Peak:
 
     product = (288 * thread_count(threads) if device == "cpu" else 16384, 384, 768)
     flops_per_second = 2 * math.prod(product) / best_seconds(*product, runs=100)
-    return Peak(flops_per_second, 4 * 8192**2 / best_seconds(1, 8192, 8192, runs=20))
+    return Peak(flops_per_second, 4 * 8192**2 / best_seconds(1, 8192, 8192, runs=10))

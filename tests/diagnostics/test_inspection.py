@@ -34,9 +34,10 @@ def test_a_declined_fusion_has_its_reason():
 
 
 def test_a_step_in_numpy_is_marked(tmp_path):
-    model = gx.load(single(tmp_path / "det.onnx", "Det", {"x": [1, 3, 3]}, {"y": [1]}))
-    (plan,) = inspect(model, {"x": rows(3)[None]}).plans
-    assert [step.nodes[0].op for step in plan.steps if not step.native] == ["Det"]
+    square = ("int16", [2, 2])
+    model = gx.load(single(tmp_path / "shorts.onnx", "MatMul", {"a": square, "b": square}, {"y": square}))
+    (plan,) = inspect(model, {"a": np.eye(2, dtype=np.int16), "b": np.eye(2, dtype=np.int16)}).plans
+    assert [step.nodes[0].op for step in plan.steps if not step.native] == ["MatMul"]
 
 
 def test_the_views_of_a_profile_add_up():
