@@ -52,11 +52,15 @@ def _cycles(size: int, output: tuple[int, ...], channels: int, format_: weights.
     """An estimate for tiles of `size` squared outputs, where 1 is the direct algorithm."""
     batch, height, width, columns = output
     tiles, positions = batch * math.ceil(height / size) * math.ceil(width / size), (size + 2) ** 2
-    words = positions * channels * columns / (2 if format_.storage == Storage.INT16 else 1)
-    multiplying = tiles * words / (2 * VECTOR_LANES) / (1.25 if format_.paired else 1)
     vectors = math.ceil(channels / VECTOR_LANES) + math.ceil(columns / VECTOR_LANES)
     moving = positions * (channels / VECTOR_LANES * 2 if size == 1 else vectors * _TRANSFORM_CYCLES)
-    return max(multiplying, 4 * words / _BYTES_PER_CYCLE) + tiles * moving
+    return product_cycles(tiles, positions * channels * columns, format_) + tiles * moving
+
+
+def product_cycles(rows: int, elements: int, format_: weights.Format) -> float:
+    """An estimate for multiplying `rows` by weights of so many `elements`."""
+    words = elements / (2 if format_.storage == Storage.INT16 else 1)
+    return max(rows * words / (2 * VECTOR_LANES) / (1.25 if format_.paired else 1), 4 * words / _BYTES_PER_CYCLE)
 
 
 def _transformed(filters: Array, size: int, threads: int) -> Array:

@@ -132,8 +132,11 @@ def _padding(x: Value, axis: int, before: Dim, after: Dim, mode: str) -> Value:
         return _clamped(positions, length)
     if mode == "wrap":
         return positions % length
-    period = 2 * length if mode == "symmetric" else size.maximum(2 * length - 2, 1)
-    return minimum(positions % period, (-positions - int(mode == "symmetric")) % period)
+    repeats = int(mode == "symmetric")  # whether the edge itself is mirrored
+    if not (size.less(before, length) and size.less(after, length)):  # a remainder is slow, and seldom needed
+        positions = positions % size.maximum(2 * (length - 1 + repeats), 1)
+    positions = maximum(positions, -repeats - positions)
+    return minimum(positions, 2 * length - 2 + repeats - positions)
 
 
 def _require_pixels(name: str, length: Dim, wanted: Dim) -> None:

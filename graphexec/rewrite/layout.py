@@ -6,16 +6,22 @@ the one after a convolution brings it to the one before the next, and leaves pos
 
 from collections.abc import Sequence
 
+from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Input, Op
+from graphexec.ir.size import sample
+from graphexec.ops.channel_norms import GroupNorm
 from graphexec.ops.elementwise import Elementwise
 from graphexec.ops.movement import Concat
+from graphexec.ops.norms import LayerNorm
 from graphexec.ops.quantised import Dequantize, Quantize
 from graphexec.ops.views import Reshape, View, reshape, transpose, view
 from graphexec.rewrite.engine import Rules, base_of, latest
 from graphexec.rewrite.shapes import axis_groups, axis_order, inverse_order, reshape_operand, with_rank
 
 rules = Rules()
+
+_FEWEST_CHANNELS = 16  # to fill a vector
 
 
 @rules.on(Elementwise)
@@ -48,6 +54,14 @@ def sink_past_concat(op: Concat, result: Value, *parts: Value) -> Value | None:
         return None  # a cache that grows keeps the layout in which it comes and goes
     order = axis_order(latest(parts))
     return _in_source_order(Concat(order[op.axis]), order, parts) if order else None
+
+
+@rules.on(LayerNorm)
+def sink_past_norm_over_time(op: LayerNorm, result: Value, x: Value) -> Value | None:
+    """A norm of each channel of a signal that lies channels-last is an instance norm, which reads it where it is."""
+    if axis_order(x) != (0, 2, 1) or x.dtype != FLOAT32 or sample(x.shape[1]) < _FEWEST_CHANNELS:
+        return None
+    return transpose(GroupNorm(x.shape[1], op.epsilon).expand(transpose(x, (0, 2, 1))), (0, 2, 1))
 
 
 @rules.on(Op)

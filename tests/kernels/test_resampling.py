@@ -6,7 +6,9 @@ import pytest
 from graphexec.builder.graph import Graph, GraphSource
 from graphexec.model import Model
 from graphexec.ops.channel_norms import group_norm
+from graphexec.ops.norms import LayerNorm
 from graphexec.ops.resample import pad, resize
+from graphexec.ops.views import moveaxis
 from tests.kernels.harness import check, guarded, implementations, normal, reference
 
 FILTERS = [{"mode": "nearest"}, {"mode": "linear"}, {"mode": "cubic"}, {"mode": "linear", "antialias": True}]
@@ -54,3 +56,12 @@ def test_tables_are_made_at_run_time_for_sizes_that_vary(options):
         expected = reference(lambda x: resize(x, (0, 1), scales=(0.5, 2.5), **options), image)
         np.testing.assert_allclose(runner.execute([guarded(image)])[0], expected, atol=1e-5)
         assert "numpy" not in [step.kernel for step in runner.prepare([image])[0].host.steps]
+
+
+def test_a_norm_over_time_is_not_transposed():
+    def function(x):
+        return moveaxis(LayerNorm(1e-5)(moveaxis(x, 1, 2)), 2, 1) * 2
+
+    x = normal(0, 2, 50, 24)
+    assert implementations(function, x) == ["partial moments", "moments", "elementwise"]
+    check(function, x, tolerance=3e-6)

@@ -1,0 +1,240 @@
+"""1-D convolution by Toom and Cook's algorithm: evaluate each tile at some points, one GEMM for each, interpolate.
+
+A tile has `size` outputs, a dilation apart, and tiles are numbered so that neighbours in time differ by the dilation.
+A long filter is cut into pieces that start `size` taps apart. Each piece then meets the values of a later tile, so
+the pieces lie side by side in a row of A and nothing is evaluated twice.
+"""
+from libc.string cimport memset
+
+from .chain cimport PostOps, apply_tail, run_chain_in_place
+from .kernel cimport Int, Launch, Task, Worker, ceil_div, round_up, share, task_count
+from .machine cimport l2_bytes
+from .panels cimport Panels, lay_out_weights, words_in
+from .patches cimport gather_patches
+from .product cimport Product, multiply, product_floats, scales_rows, tile_height
+from .scaling cimport Rows, plain_rows, scale_rows, scaled_floats, scaled_rows
+from .simd cimport LANES, any_lane, fill_floats, is_unequal, load, load_upto, madd, splat, store_upto, vf, zeros
+from .tile cimport PANEL
+from .window cimport Window
+
+cdef enum:
+    MOST_POINTS = 10
+    MOST_COLUMNS = 256  # of a task, whose products for all points should stay in L2
+    USUAL_TILES = 32  # of a task; its pixels are read once for each point, so they should stay near L1
+
+
+cdef struct Toom:
+    Int points  # 6, 8 or 10
+    Int size
+    Int pieces
+    const float* evaluation  # (points, points)
+    const float* interpolation  # (size, points)
+    Window window
+    const float* images
+    Int batch
+    Panels b  # (pieces * channels, columns) for each point
+    Panels direct  # the weights as they are, for tiles that meet Inf or NaN
+    PostOps post
+    # Derived:
+    Int scaled
+    Int tiles  # of an image
+    Int chunk_tiles
+    Int chunks
+    Int parts  # of the panels
+    Int stride  # of A's rows
+    Int product_stride
+    Int values_at  # offsets in scratch, which begins with a pixel of zeros
+    Int scaled_at
+    Int products_at
+    Int pixels_at
+    Int spare_at
+
+
+cdef struct Tiles:  # one task's
+    Int image
+    Int first
+    Int count
+    Int first_panel
+    Int end_panel
+
+
+cdef inline Int start_of(const Toom* t, Int tile) noexcept nogil:
+    """The tile's first output."""
+    return tile + (tile - tile % t.window.x.dilation) * (t.size - 1)
+
+
+cdef inline Int evaluated_tiles(const Toom* t, Int count) noexcept nogil:
+    return count + (t.pieces - 1) * t.window.x.dilation
+
+
+cdef void list_pixels(const Toom* t, const Tiles* tiles, const float* padding, const float** pixels) noexcept nogil:
+    cdef const float* image = t.images + tiles.image * t.window.image_step
+    cdef Int tile, i, x, length = t.window.x.length, step = t.window.x.step, dilation = t.window.x.dilation
+    for tile in range(evaluated_tiles(t, tiles.count)):
+        x = start_of(t, tiles.first + tile) - t.window.x.before
+        for i in range(t.points):
+            pixels[i] = image + x * step if 0 <= x < length else padding
+            x += dilation
+        pixels += t.points
+
+
+cdef inline vf weighted_sum(const vf* weights, const float** pixels, int points, Int channel, Int count) noexcept nogil:
+    cdef vf total = weights[0] * load_upto(pixels[0] + channel, count)
+    cdef int i
+    for i in range(1, points):
+        total = madd(weights[i], load_upto(pixels[i] + channel, count), total)
+    return total
+
+
+cdef inline void evaluate(const Toom* t, int points, Int point, const float** pixels, Int count, float* values) noexcept nogil:
+    """The rows of A for one point. Pieces that belong to no row of this task land in the margins of `values`."""
+    cdef Int tile, channel, piece, channels = t.window.channels, pieces = t.pieces, stride = t.stride
+    cdef Int piece_step = channels - t.window.x.dilation * stride
+    cdef const float* own[MOST_POINTS]
+    cdef vf weights[MOST_POINTS]
+    cdef vf value
+    cdef int i
+    for i in range(points):
+        weights[i] = splat(t.evaluation[point * points + i])
+    for tile in range(evaluated_tiles(t, count)):
+        for i in range(points):
+            own[i] = pixels[tile * points + i]
+        for channel from 0 <= channel < channels by LANES:
+            value = weighted_sum(weights, own, points, channel, channels - channel)
+            for piece in range(pieces):
+                store_upto(values + tile * stride + piece * piece_step + channel, value, channels - channel)
+
+
+cdef void convolve_directly(const Toom* t, Int row, Int outputs, Int column, float* spare) noexcept nogil:
+    """One vector of columns of one tile."""
+    cdef float* patch = spare + product_floats(&t.direct, 1)
+    cdef Rows rows = plain_rows(&t.direct, patch, 1, t.direct.depth)
+    cdef Int _, count = t.b.columns - column
+    cdef Product p
+    memset(&p, 0, sizeof(p))
+    p.a, p.b, p.columns, p.out, p.out_stride, p.spare = &rows, &t.direct, PANEL, spare, PANEL, spare
+    p.panel = t.direct.data + column // PANEL * t.direct.panel_bytes
+    for _ in range(outputs):
+        gather_patches(&t.window, t.images, row, 1, patch, t.direct.depth)
+        multiply(&p)
+        store_upto(
+            t.post.out + row * t.post.out_stride + column,
+            apply_tail(&t.post, load(spare + column % PANEL), row, column, count), count,
+        )
+        row += t.window.x.dilation
+
+
+cdef inline void interpolate(const Toom* t, int points, const Tiles* tiles, const float* products, float* spare) noexcept nogil:
+    cdef PostOps post = t.post
+    cdef Int first = tiles.first_panel * PANEL, end = min(tiles.end_panel * PANEL, t.b.columns)
+    cdef Int tile, column, start, outputs, output, row, dilation = t.window.x.dilation, length = t.window.x.positions
+    cdef Int point_stride = t.chunk_tiles * t.product_stride
+    cdef const float* weights
+    cdef vf values[MOST_POINTS]
+    cdef vf total
+    cdef int i
+    for tile in range(tiles.count):
+        start = start_of(t, tiles.first + tile)
+        outputs = t.size if start + t.size * dilation <= length else ceil_div(max(length - start, 0), dilation)
+        for column from first <= column < end by LANES:
+            row, total = tiles.image * length + start, zeros()
+            for i in range(points):
+                values[i] = load_upto(products + i * point_stride + tile * t.product_stride + column - first, end - column)
+                total = total + values[i]
+            if any_lane(is_unequal(total - total, zeros())):  # the sums would spread it over the whole tile
+                convolve_directly(t, row, outputs, column, spare)
+                continue
+            for output in range(outputs):
+                weights = t.interpolation + output * points
+                total = splat(weights[0]) * values[0]
+                for i in range(1, points):
+                    total = madd(splat(weights[i]), values[i], total)
+                total = apply_tail(&post, total, row, column, end - column)
+                store_upto(post.out + row * post.out_stride + column, total, end - column)
+                row += dilation
+
+
+cdef void multiply_point(const Toom* t, const Tiles* tiles, Int point, float* scratch) noexcept nogil:
+    cdef Rows rows = plain_rows(&t.b, scratch + t.values_at, tiles.count, t.stride)
+    cdef Int panel
+    cdef Product p
+    if t.scaled:
+        rows = scaled_rows(&t.b, scratch + t.scaled_at, t.chunk_tiles)
+        rows.count = tiles.count
+        scale_rows(&rows, &t.b, 0, tiles.count, scratch + t.values_at, t.stride)
+    memset(&p, 0, sizeof(p))
+    p.a, p.b, p.cold, p.out_stride, p.spare = &rows, &t.b, True, t.product_stride, scratch + t.spare_at
+    p.out = scratch + t.products_at + point * t.chunk_tiles * t.product_stride
+    for panel in range(tiles.first_panel, tiles.end_panel):
+        p.panel = t.b.data + (point * t.b.panels + panel) * t.b.panel_bytes
+        p.columns = min(t.b.columns - panel * PANEL, <Int>PANEL)
+        multiply(&p)
+        p.out += PANEL
+
+
+cdef inline void convolve_tiles(const Toom* t, int points, const Tiles* tiles, float* scratch) noexcept nogil:
+    cdef const float** pixels = <const float**>(scratch + t.pixels_at)
+    cdef Int point
+    fill_floats(scratch, zeros(), t.window.channels)
+    list_pixels(t, tiles, scratch, pixels)
+    for point in range(points):
+        evaluate(t, points, point, pixels, tiles.count, scratch + t.values_at)
+        multiply_point(t, tiles, point, scratch)
+    interpolate(t, points, tiles, scratch + t.products_at, scratch + t.spare_at)
+
+
+cdef void toom_part(const Toom* t, Int index, Worker* worker) noexcept nogil:
+    # Parts are outermost, so that a thread's tasks share their weights.
+    cdef Int part = index // (t.batch * t.chunks), first = index % t.chunks * t.chunk_tiles, length = t.window.x.positions
+    cdef Tiles tiles = Tiles(
+        index // t.chunks % t.batch, first, min(t.tiles - first, t.chunk_tiles),
+        share(t.b.panels, part, t.parts), share(t.b.panels, part + 1, t.parts),
+    )
+    if t.points == 6:
+        convolve_tiles(t, 6, &tiles, <float*>worker.scratch)
+    elif t.points == 8:
+        convolve_tiles(t, 8, &tiles, <float*>worker.scratch)
+    else:
+        convolve_tiles(t, 10, &tiles, <float*>worker.scratch)
+    cdef Int column = tiles.first_panel * PANEL, columns = min(tiles.end_panel * PANEL, t.b.columns) - column
+    run_chain_in_place(&t.post, tiles.image * length + first * t.size, min(tiles.count * t.size, length - first * t.size), column, columns)
+
+
+cdef void lay_out_scratch(Toom* t, Launch* launch) noexcept nogil:
+    cdef Int margin = evaluated_tiles(t, 0)
+    t.stride = round_up(t.b.depth, LANES) | LANES
+    t.product_stride = ceil_div(t.b.panels, t.parts) * PANEL | LANES
+    t.values_at = round_up(t.window.channels, LANES) + margin * t.stride
+    t.scaled_at = t.values_at + (t.chunk_tiles + margin) * t.stride
+    t.products_at = t.scaled_at + (scaled_floats(&t.b, t.chunk_tiles) if t.scaled else 0)
+    t.pixels_at = t.products_at + t.points * t.chunk_tiles * t.product_stride
+    t.spare_at = t.pixels_at + round_up(2 * t.points * (t.chunk_tiles + margin), LANES)
+    launch.scratch = 4 * (t.spare_at + max(product_floats(&t.b, t.chunk_tiles), product_floats(&t.direct, 1) + t.direct.depth))
+
+
+cdef void prepare_toom(Toom* t, Launch* launch) noexcept nogil:
+    lay_out_weights(&t.b)
+    lay_out_weights(&t.direct)
+    cdef Int dilation = t.window.x.dilation
+    t.tiles = ceil_div(t.window.x.positions, t.size * dilation) * dilation
+    t.scaled = scales_rows(&t.b, t.tiles)
+    cdef Int cycles = t.points * words_in(&t.b, t.b.depth)
+    cdef Int team = min(task_count(launch, t.batch * t.tiles * t.b.panels, cycles), launch.threads)
+    if team == 0:
+        return
+    # A chunk holds whole tiles of the GEMM, and a run of outputs with no gaps.
+    cdef Int multiple = dilation
+    while multiple % tile_height(t.scaled):
+        multiple += dilation
+    cdef Int usual = USUAL_TILES if t.b.depth * t.b.columns * t.points * 4 <= l2_bytes // 2 else 2 * USUAL_TILES
+    t.chunk_tiles = round_up(ceil_div(t.tiles, ceil_div(t.tiles, usual)), multiple)
+    t.chunks = ceil_div(t.tiles, t.chunk_tiles)
+    t.parts = ceil_div(t.b.columns, MOST_COLUMNS)
+    if t.batch * t.chunks < 4 * team:
+        while t.batch * t.chunks * t.parts % team and t.parts < t.b.panels:
+            t.parts += 1
+    lay_out_scratch(t, launch)
+    launch.task, launch.tasks, launch.flushes = <Task>toom_part, t.batch * t.chunks * t.parts, True
+
+
+KERNELS = {"Toom": <size_t>prepare_toom}

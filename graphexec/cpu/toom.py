@@ -1,0 +1,116 @@
+"""Chooses Toom and Cook's algorithm for a 1-D convolution where it pays, and evaluates the weights for it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from graphexec._kernels.panels import VECTOR_LANES
+from graphexec.cpu import post_ops, weights
+from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.cpu.windows import images_of, window_fields
+from graphexec.cpu.winograd import product_cycles
+from graphexec.ir.data import Data
+from graphexec.ir.dtypes import FLOAT32, Array
+from graphexec.ir.size import sample
+from graphexec.ops.views import reshape
+from graphexec.ops.windows import Conv, Slide
+from graphexec.plan.lowering import Call, Declined
+
+# With 0 and infinity, a tile is evaluated at plus and minus each of these and its reciprocal. A search found them to
+# round least: about 2, 4 and 10 times as much as a plain sum of as many terms.
+_ROOTS = {6: (1.5625,), 8: (1, 2), 10: (1.25, 2.375)}
+_PRICE_OF_ROUNDING = {6: 1.1, 8: 1.2, 10: 1.3}  # by how much each must be the faster
+_LARGEST_DILATION = 32  # a task takes a multiple of it in tiles
+
+
+class Scheme(NamedTuple):
+    points: int
+    size: int  # outputs of a tile
+    pieces: int  # of the filter
+
+    @property
+    def taps(self) -> int:
+        """Of a piece."""
+        return self.points - self.size + 1
+
+
+def _schemes(taps: int) -> list[Scheme]:
+    whole = [Scheme(points, points - taps + 1, 1) for points in _ROOTS if taps < points]
+    halves = [Scheme(points, points // 2, -(-(taps - 1) // (points // 2))) for points in _ROOTS]
+    return whole + halves
+
+
+@lowering(Conv, post_ops=True, first=True)
+def lower_toom(planner: CpuPlanner, op: Conv, call: Call) -> None:
+    filters, slide = call.inputs[1], op.window[0]
+    if op.groups != 1 or len(op.window) != 1 or slide.stride != 1 or slide.taps == 1 or not filters.data:
+        raise Declined("not constant 1-D weights, with stride 1 and one group")
+    if slide.dilation > _LARGEST_DILATION or not filters.data.size:
+        raise Declined("the dilation is large, or the weights are empty")
+    data, (taps, channels, columns) = filters.data, filters.data.shape
+    batch, length, _ = map(sample, call.outputs[0].shape)
+
+    def format_of(pieces: int) -> weights.Format:
+        return weights.fastest_format(planner.precision, pieces * channels, columns)
+
+    def cycles(scheme: Scheme) -> float:
+        return _cycles(scheme, slide, batch, length, channels, columns, format_of(scheme.pieces))
+
+    scheme = min(_schemes(taps), key=cycles)
+    gathering = batch * length * taps * 2 * channels / VECTOR_LANES
+    if cycles(scheme) >= gathering + product_cycles(
+        batch * length, _padded(columns) * taps * channels, format_of(taps)
+    ):
+        raise Declined("the direct algorithm costs less")
+    images, format_ = images_of(planner, op.window, call, in_place=True), format_of(scheme.pieces)
+    evaluated = planner.resources.get(
+        (data, "toom", scheme, format_),
+        lambda: weights.pack(_evaluated(data.array(), scheme), format_, planner.threads),
+    )
+    planner.emit(
+        "Toom",
+        f"toom {scheme.size} of {scheme.points} {evaluated.format}",
+        **scheme._asdict(),
+        evaluation=planner.constant(Data(np.linalg.inv(_powers(scheme, scheme.points)).T.astype(FLOAT32))),
+        interpolation=planner.constant(Data(_powers(scheme, scheme.size).T.astype(FLOAT32))),
+        window=window_fields(op.window, images, channels),
+        images=images,
+        batch=images.shape[0],
+        b=evaluated.panels,
+        direct=weights.packed(planner, reshape(filters, (taps * channels, columns)), weights.Format()).panels,
+        post=post_ops.encode(planner, call, overwrites_residual=True),
+    )
+
+
+def _padded(count: int) -> int:
+    return math.ceil(count / VECTOR_LANES) * VECTOR_LANES
+
+
+def _cycles(
+    scheme: Scheme, slide: Slide, batch: int, length: int, channels: int, columns: int, format_: weights.Format
+) -> float:
+    tiles = math.ceil(length / (scheme.size * slide.dilation)) * slide.dilation
+    multiplying = product_cycles(max(tiles, 8), scheme.points * scheme.pieces * channels * _padded(columns), format_)
+    sums = (scheme.points + 2 * scheme.pieces) * _padded(channels) + scheme.size * _padded(columns)
+    return batch * (multiplying + tiles * scheme.points * sums / VECTOR_LANES / 2) * _PRICE_OF_ROUNDING[scheme.points]
+
+
+def _powers(scheme: Scheme, count: int) -> Array:
+    """The first `count` powers of each point. Those of infinity pick a polynomial's leading coefficient."""
+    points = [
+        0,
+        *sorted({sign * root**power for root in _ROOTS[scheme.points] for sign in (1, -1) for power in (1, -1)}),
+    ]
+    return np.vstack([np.vander(np.array(points, float), count, increasing=True), np.eye(count)[-1]])
+
+
+def _evaluated(filters: Array, scheme: Scheme) -> Array:
+    """(taps, channels, columns) to (points, pieces * channels, columns)."""
+    taps, channels, columns = filters.shape
+    powers, matrix = _powers(scheme, scheme.taps), np.zeros((scheme.points, scheme.pieces, taps), FLOAT32)
+    for tap in range(taps):
+        piece = min(tap // scheme.size, scheme.pieces - 1)
+        matrix[:, piece, tap] = powers[:, tap - piece * scheme.size]
+    with np.errstate(all="ignore"):
+        return np.tensordot(matrix, filters, 1).reshape(scheme.points, scheme.pieces * channels, columns)
