@@ -20,7 +20,7 @@ cdef extern from "simd.h" nogil:
     vf splat(float)
     vi splat_int(int32_t)
     vf in_register(vf)  # keeps the compiler from loading a value again for each use
-    const void* opaque(const void*)  # as the end of a loop, keeps it from unrolling
+    const void* opaque(const void*)  # hides where a pointer came from, so no loop unrolls by it
     void prefetch(const void*)  # into L2
     void prefetch_near(const void*)  # into L1
 

@@ -5,7 +5,7 @@ from libc.stdint cimport uint8_t, uint64_t
 from .chain cimport PostOps, run_chain_in_place
 from .kernel cimport Int, Launch, Task, Worker, ceil_div, share, task_count
 from .requantise cimport Coding, Reader, Requantise, Rounder, load_steps, reader_of, rounder_of, store_steps
-from .simd cimport LANES, in_register, larger, load_upto, madd, smaller, splat, store_upto, vf, zeros
+from .simd cimport LANES, in_register, larger, load_upto, madd, prefetch_near, smaller, splat, store_upto, vf, zeros
 from .vmath cimport maximum
 from .window cimport Span, Window, inside
 
@@ -85,7 +85,7 @@ cdef inline void sweep_line(
 
 cdef inline void sweep_dense_line(
     Gathering gathering, vf* totals, const Window* w, Reader reader, const char* line, const float* weights,
-    Int origin, int taps, int stride,
+    Int origin, int taps, int stride, bint is_new,
 ) noexcept nogil:
     """With constant taps and stride, each pixel is loaded once for all the outputs that it feeds."""
     cdef vf kernel[7]
@@ -98,6 +98,8 @@ cdef inline void sweep_dense_line(
     line += origin * step
     for j in range((PIXELS - 1) * stride + taps):
         if <uint64_t>(x + j) < length:
+            if is_new and j < PIXELS * stride:  # the hardware does not follow this order of access
+                prefetch_near(line + PIXELS * stride * step)
             pixel = in_register(load_pixel(gathering, reader, line, LANES))
             for tap in range(taps):
                 if j >= tap and (j - tap) % stride == 0 and (j - tap) // stride < PIXELS:
@@ -161,7 +163,7 @@ cdef inline void slide(
             if is_weighted(gathering):
                 weights = s.weights + (tap_z * w.y.taps + tap_y) * w.x.taps * w.channels + channel
             if taps:
-                sweep_dense_line(gathering, totals, w, at.reader, line, weights, origin, taps, stride)
+                sweep_dense_line(gathering, totals, w, at.reader, line, weights, origin, taps, stride, tap_y + stride >= taps)
             else:
                 sweep_line(gathering, totals, w, at.reader, line, weights, origin, count)
     finish(gathering, totals, s, at, channel, count)

@@ -193,14 +193,19 @@ cdef inline void finish(Sums sums, const Tile* t, Arithmetic arithmetic, int row
 
 
 cdef inline void fixed_tile(const Tile* t, Arithmetic arithmetic, int rows, int vectors) noexcept nogil:
-    cdef Sums sums
+    cdef Sums sums, results
+    cdef int i, j
     if rows > (PLAIN_ROWS if arithmetic < PAIRED_FLOATS else SCALED_ROWS):
         return
     if arithmetic >= PAIRED_FLOATS:
         accumulate_scaled(sums, t, arithmetic, rows, vectors)
     else:
         accumulate_directly(sums, t, arithmetic, rows, vectors)
-    finish(sums, t, arithmetic, rows, vectors)
+    # Nothing of the tail may move up into the loops, which need every register.
+    for i in range(rows):
+        for j in range(vectors):
+            results[i][j] = in_register(sums[i][j])
+    finish(results, <const Tile*>opaque(t), arithmetic, rows, vectors)
 
 
 # Each of the three arguments becomes a constant in turn, so that every loop above unrolls into registers.
