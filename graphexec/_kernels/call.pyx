@@ -3,6 +3,8 @@ cimport numpy as cnp
 
 from .kernel cimport Int
 
+import numpy as np
+
 cnp.import_array()
 
 
@@ -13,19 +15,27 @@ cdef class Slot:
     cdef readonly object name, desc
     cdef object dtype
     cdef tuple order, inverse  # the logical axes from outermost to innermost, and the way back; None if row-major
-    cdef bint is_blocked
+    cdef bint is_blocked, takes_scalars
     cdef Int[::1] sizes  # the rank, then each size, or -1 if it varies
 
-    def __init__(self, name, place, desc, sizes):
+    def __init__(self, name, place, desc, sizes, is_written):
         self.name, self.place, self.desc, self.dtype, self.sizes = name, place, desc, desc.dtype, sizes
         if not desc.layout.is_row_major:
             self.order = desc.layout.order
             self.inverse = tuple([self.order.index(axis) for axis in range(len(self.order))])
-        self.is_blocked = bool(desc.layout.blocks)
+        self.is_blocked, self.takes_scalars = bool(desc.layout.blocks), not (desc.shape or is_written)
+
+    cdef bint holds(self, number):
+        """Whether the dtype plainly has room for a scalar."""
+        if type(number) is int:
+            return 0 <= number < 256 if self.dtype.kind == "u" else -128 <= number < 128
+        return type(number) is self.dtype.type or (type(number) is float and self.dtype.kind == "f")
 
     cdef object storage(self, value):
         """None unless `value` can be used as it lies."""
         cdef Int axis
+        if self.takes_scalars and self.holds(value):
+            value = np.array(value, self.dtype)
         if cnp.PyArray_CheckExact(value):
             if self.is_blocked or cnp.PyArray_NDIM(value) != self.sizes[0]:
                 return None

@@ -21,7 +21,7 @@ from graphexec.ops import functions
 if TYPE_CHECKING:
     from graphexec.builder.graph import Graph
 
-_TAKE_A_LIST = (functions.concatenate, functions.stack)
+_TAKE_A_LIST = (functions.concatenate, functions.concat, functions.stack)
 
 
 def to_networkx(

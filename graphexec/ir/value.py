@@ -95,8 +95,16 @@ class Value:
     def mT(self) -> Value:
         return self.swapaxes(-1, -2)
 
+    def __len__(self) -> int:
+        if not self.shape:
+            raise DTypeError("a value with no axes has no length")
+        return specialise(self.shape[0])
+
     def __iter__(self) -> Iterator[Value]:
-        return (self[position] for position in range(specialise(self.shape[0])))
+        return (self[position] for position in range(len(self)))
+
+    def __pos__(self) -> Value:
+        return self
 
     def __repr__(self) -> str:
         return f"<Value {self.type} from {self.op.name}>"
@@ -127,6 +135,6 @@ class Value:
     __getitem__ = _method("index")
     astype, clip, round = map(_method, ["astype", "clip", "round"])
     reshape, transpose, swapaxes = map(_method, ["reshape", "transpose", "swapaxes"])
-    flatten, squeeze, repeat, take = map(_method, ["flatten", "squeeze", "repeat", "take"])
+    flatten, ravel, squeeze, repeat, take = map(_method, ["flatten", "ravel", "squeeze", "repeat", "take"])
     sum, mean, prod, var, std, cumsum = map(_method, ["sum", "mean", "prod", "var", "std", "cumsum"])
     max, min, argmax, argmin, any, all = map(_method, ["max", "min", "argmax", "argmin", "any", "all"])

@@ -2,10 +2,12 @@
 
 import math
 
+from numpy.typing import DTypeLike
+
 from graphexec.ir import size
 from graphexec.ir.dtypes import BOOL, is_float
 from graphexec.ir.graph import Value
-from graphexec.ops import formulas, reductions
+from graphexec.ops import formulas, ordering, reductions
 from graphexec.ops.operands import Axes, Operand, as_value, axes_of, graph_of, promote
 from graphexec.ops.views import squeeze
 
@@ -76,21 +78,39 @@ def round(x: Value, decimals: int = 0) -> Value:
     return (formulas.rint(x * 10.0**decimals) / 10.0**decimals).astype(x.dtype)
 
 
+def floor(x: Value) -> Value:
+    return formulas.floor(x) if is_float(x.dtype) else x
+
+
+def ceil(x: Value) -> Value:
+    return formulas.ceil(x) if is_float(x.dtype) else x
+
+
 def trunc(x: Value) -> Value:
-    return formulas.where(x < 0, formulas.ceil(x), formulas.floor(x)) if is_float(x.dtype) else x
+    return formulas.where(x < 0, ceil(x), floor(x))
 
 
-def _accumulator(x: Value) -> Value:
-    """As in NumPy, totals of integers are kept in 64 bits."""
+def _accumulator(x: Value, dtype: DTypeLike | None) -> Value:
+    """As in NumPy, totals of integers are kept in 64 bits unless `dtype` says otherwise."""
+    if dtype is not None:
+        return x.astype(dtype)
     return x if is_float(x.dtype) else x.astype("uint64" if x.dtype.kind == "u" else "int64")
 
 
-def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
-    return reductions.sum(_accumulator(x), axis, keepdims)
+def sum(x: Value, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False) -> Value:
+    return reductions.sum(_accumulator(x, dtype), axis, keepdims)
 
 
-def prod(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
-    return reductions.prod(_accumulator(x), axis, keepdims)
+def prod(x: Value, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False) -> Value:
+    return reductions.prod(_accumulator(x, dtype), axis, keepdims)
+
+
+def cumsum(x: Value, axis: int | None = None, dtype: DTypeLike | None = None) -> Value:
+    return ordering.cumsum(_accumulator(x, dtype), axis)
+
+
+def cumprod(x: Value, axis: int | None = None, dtype: DTypeLike | None = None) -> Value:
+    return ordering.cumprod(_accumulator(x, dtype), axis)
 
 
 def any(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:

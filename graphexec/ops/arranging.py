@@ -1,7 +1,7 @@
 """NumPy's functions that join, cut, repeat and mirror tensors."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim
 from graphexec.ops import resample
 from graphexec.ops.movement import concatenate, take
-from graphexec.ops.operands import Axes, Operand, axes_of, axis_of, promote
+from graphexec.ops.operands import Axes, Operand, axes_of, axis_of, integer, promote, sizes_of
 from graphexec.ops.views import broadcast_to, expand_dims, narrow, reshape, select, slice_axis
 
 
@@ -22,6 +22,10 @@ def flatten(x: Value, start_dim: int = 0, end_dim: int = -1) -> Value:
     if first >= last:
         raise ArgumentError(f"flatten: axis {start_dim} comes after axis {end_dim}")
     return reshape(x, (*x.shape[:first], size.product(x.shape[first:last]), *x.shape[last:]))
+
+
+def ravel(x: Value) -> Value:
+    return reshape(x, x.size)
 
 
 def stack(parts: Sequence[Operand], axis: int = 0) -> Value:
@@ -40,17 +44,17 @@ def unstack(x: Value, axis: int = 0) -> tuple[Value, ...]:
 def split(x: Value, indices_or_sections: int | Sequence[Dim], axis: int = 0) -> list[Value]:
     """Cut into a number of equal parts, or before each of some positions."""
     length = x.shape[axis_of(axis, x.ndim)]
-    if not isinstance(indices_or_sections, int):
-        bounds = [None, *(n if isinstance(n, size.Size) else int(n) for n in indices_or_sections), None]
+    if isinstance(indices_or_sections, Iterable):
+        bounds = [None, *sizes_of(indices_or_sections), None]
         return [slice_axis(x, axis, start, stop) for start, stop in itertools.pairwise(bounds)]
-    count = indices_or_sections
+    count = integer(indices_or_sections)
     if count < 1 or not size.equal(length % count, 0):
         raise ShapeError(f"cannot split axis {axis} of shape {x.shape} into {count} equal parts")
     return [narrow(x, axis, length // count * part, length // count) for part in range(count)]
 
 
 def tile(x: Value, reps: Dim | Sequence[Dim]) -> Value:
-    counts = tuple(reps) if isinstance(reps, Sequence) else (reps,)
+    counts = sizes_of(reps)
     counts, shape = (1,) * (x.ndim - len(counts)) + counts, (1,) * (len(counts) - x.ndim) + x.shape
     spread = [(count, n) if count != 1 else (n,) for count, n in zip(counts, shape, strict=True)]
     slots = reshape(x, [n for axes in spread for n in (1, axes[-1])[-len(axes) :]])
@@ -61,12 +65,13 @@ def repeat(x: Value, repeats: Dim | Sequence[int], axis: int | None = None) -> V
     """Repeat each element, all the same number of times or each its own."""
     x, axis = (reshape(x, -1), 0) if axis is None else (x, axis_of(axis, x.ndim))
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    if isinstance(repeats, int | size.Size):
-        copies = broadcast_to(expand_dims(x, axis + 1), (*before, length, repeats, *after))
-        return reshape(copies, (*before, length * repeats, *after))
-    if not size.equal(length, len(repeats)) or min(repeats, default=0) < 0:
+    if len(counts := sizes_of(repeats)) == 1:
+        copies = broadcast_to(expand_dims(x, axis + 1), (*before, length, counts[0], *after))
+        return reshape(copies, (*before, length * counts[0], *after))
+    each = [integer(count) for count in counts]
+    if not size.equal(length, len(each)) or min(each, default=0) < 0:
         raise ShapeError(f"cannot repeat axis {axis} of shape {x.shape} by {repeats}")
-    return take(x, np.repeat(np.arange(len(repeats)), repeats), axis)
+    return take(x, np.repeat(np.arange(len(each)), each), axis)
 
 
 def flip(x: Value, axis: Axes = None) -> Value:

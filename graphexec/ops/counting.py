@@ -33,12 +33,12 @@ def arange(
     return (scaled if start == 0 else scaled + start).astype(dtype or INT64)
 
 
-def zeros_like(x: Value) -> Value:
-    return full_like(x, 0)
+def zeros_like(x: Value, dtype: DTypeLike | None = None) -> Value:
+    return full_like(x, 0, dtype)
 
 
-def ones_like(x: Value) -> Value:
-    return full_like(x, 1)
+def ones_like(x: Value, dtype: DTypeLike | None = None) -> Value:
+    return full_like(x, 1, dtype)
 
 
 def tri(graph: Graph, rows: Dim, columns: Dim, k: Operand = 0) -> Value:

@@ -1,4 +1,4 @@
-"""Einstein summation, as transposes, sums and matrix products taken from left to right."""
+"""Einstein summation and its kin, as transposes, sums and matrix products taken from left to right."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -11,7 +11,7 @@ from graphexec.ops import reductions
 from graphexec.ops.arranging import flatten
 from graphexec.ops.movement import iota, take
 from graphexec.ops.operands import Operand, promote
-from graphexec.ops.views import broadcast_to, reshape, transpose
+from graphexec.ops.views import broadcast_to, moveaxis, reshape, transpose
 
 Label: TypeAlias = str | int  # a letter, or an axis of the ellipsis counted from its end
 
@@ -104,3 +104,18 @@ def _contract(a: _Term, b: _Term, needed: set[Label]) -> _Term:
     left, right = matrices(a, rows, inner), matrices(b, inner, columns)
     product = left @ right if inner else left * right
     return _Term(reshape(product, a.sizes(batch + rows) + b.sizes(columns)), batch + rows + columns)
+
+
+def dot(a: Operand, b: Operand) -> Value:
+    left, right = promote(a, b)
+    if not (left.ndim and right.ndim):
+        return left * right
+    if right.ndim <= 2:
+        return left @ right
+    product = left @ flatten(moveaxis(right, -2, 0), 1)
+    return reshape(product, (*left.shape[:-1], *right.shape[:-2], right.shape[-1]))
+
+
+def outer(a: Operand, b: Operand) -> Value:
+    left, right = promote(a, b)
+    return reshape(left, (left.size, 1)) * reshape(right, right.size)

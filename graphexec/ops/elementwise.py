@@ -100,6 +100,8 @@ class Elementwise(Op):
         dtype = require_one_dtype(self.name, *operands[signature == "select" :])
         if signature == "bits" and is_float(dtype):
             raise DTypeError(f"{self.name}: expected integers or booleans, got {dtype}")
+        if dtype == BOOL and self.name in ("subtract", "negative", "sign"):
+            raise DTypeError(f"{self.name}: expected numbers, got booleans; ~ negates them, and ^ tells them apart")
         return TensorType(self.dtype, broadcast_shapes(*(operand.shape for operand in operands)))
 
     def reference(self, *arrays: Array) -> Array:

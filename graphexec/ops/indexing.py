@@ -1,7 +1,6 @@
 """NumPy's `x[...]`: integers, slices, None, the ellipsis and arrays of indices."""
 
-import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,30 +11,45 @@ from graphexec.ir.size import Dim
 from graphexec.ops.arranging import flatten
 from graphexec.ops.counting import checked_positions
 from graphexec.ops.movement import take
-from graphexec.ops.operands import as_value
+from graphexec.ops.operands import as_value, integer
 from graphexec.ops.views import expand_dims, slice_axis, transpose
 
 
+class _Masked(NamedTuple):
+    """One axis of a constant boolean index."""
+
+    positions: Value
+    length: int
+
+
 def index(x: Value, key: Any) -> Value:
-    items = [_understood(x, item) for item in (key if isinstance(key, tuple) else (key,))]
-    picks = [place for place, item in enumerate(items) if isinstance(item, Value)]
+    given = [_understood(x, item) for item in (key if isinstance(key, tuple) else (key,))]
+    items = [part for item in given for part in (item if isinstance(item, list) else [item])]
+    picks = [place for place, item in enumerate(items) if isinstance(item, Value | _Masked)]
     adjacent = not picks or picks[-1] - picks[0] < len(picks)
-    items = _without_ellipsis(items, x)
+    items, whole = _without_ellipsis(items, x), x.shape
     for axis, item in enumerate(items):
         if item is None:
             x = expand_dims(x, axis)
+        elif isinstance(item, _Masked):
+            if not size.equal(item.length, x.shape[axis]):
+                raise OutOfRangeError(f"a mask with an axis of size {item.length} does not fit shape {whole}")
+            items[axis] = item.positions
         elif isinstance(item, slice):
             x = slice_axis(x, axis, _bound(item.start), _bound(item.stop), _step(item.step))
     return _pick(x, {axis: item for axis, item in enumerate(items) if isinstance(item, Value)}, adjacent)
 
 
 def _understood(x: Value, item: Any) -> Any:
-    """None, the ellipsis and slices as they are; anything else as a value that holds indices."""
+    """None, the ellipsis and slices as they are; anything else as a value that holds indices, or a mask's axes."""
     if item is None or item is ... or isinstance(item, slice):
         return item
     value = as_value(x.graph, np.zeros(0, int) if isinstance(item, list) and not item else item)
     if value.dtype.kind == "b":
-        raise UnsupportedError("a boolean index gives a shape that depends on data; use where(), or integer indices")
+        if not (value.data and value.ndim):
+            raise UnsupportedError("a boolean index must be a constant array, as it decides the shape; use where()")
+        mask = value.data.array()
+        return [_Masked(x.graph.constant(axis), n) for axis, n in zip(mask.nonzero(), mask.shape, strict=True)]
     if value.dtype.kind not in "iu":
         raise DTypeError(f"expected integer indices, got {value.dtype}")
     return value
@@ -54,11 +68,7 @@ def _without_ellipsis(items: list[Any], x: Value) -> list[Any]:
 
 
 def _bound(bound: Any) -> Dim | None:
-    if bound is None or isinstance(bound, size.Size):
-        return bound
-    if not hasattr(bound, "__index__"):
-        raise DTypeError(f"a slice takes integers and sizes, got {bound!r}")
-    return operator.index(bound)
+    return bound if bound is None or isinstance(bound, size.Size) else integer(bound)
 
 
 def _step(step: Any) -> int:

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from graphexec.errors import DTypeError, OutOfRangeError, ShapeError
 from graphexec.ir import size
-from graphexec.ir.dtypes import INT64, Array, TensorType
+from graphexec.ir.dtypes import INT64, Array, TensorType, as_dtype
 from graphexec.ir.graph import Graph, Value
 from graphexec.ir.op import Op
 from graphexec.ir.size import Dim
@@ -106,8 +107,10 @@ def iota(graph: Graph, count: Dim) -> Value:
     return graph.apply(Iota(count))[0]
 
 
-def concatenate(parts: Sequence[Operand], axis: int = 0) -> Value:
+def concatenate(parts: Sequence[Operand], axis: int | None = 0) -> Value:
     values = promote(*parts)
+    if axis is None:
+        return concatenate([reshape(value, -1) for value in values])
     op = Concat(axis_of(axis, values[0].ndim))
     op.infer(*values)
     values = [value for value in values if value.shape[op.axis] != 0] or values[:1]
@@ -132,5 +135,5 @@ def take(x: Operand, indices: Operand, axis: int | None = None) -> Value:
     return Take(axis)(x, indices)
 
 
-def full_like(x: Value, fill: Operand) -> Value:
-    return broadcast_to(as_value(x.graph, fill, x.dtype), x.shape)
+def full_like(x: Value, fill_value: Operand, dtype: DTypeLike | None = None) -> Value:
+    return broadcast_to(as_value(x.graph, fill_value, x.dtype if dtype is None else as_dtype(dtype)), x.shape)

@@ -1,6 +1,7 @@
 """How builder functions take their arguments: constants from arrays, one dtype from several, axes from any end."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -9,7 +10,7 @@ import numpy as np
 from graphexec.errors import DTypeError, ShapeError
 from graphexec.ir.dtypes import FLOAT32, DType, is_float, is_integer
 from graphexec.ir.graph import Graph, Value
-from graphexec.ir.size import Size
+from graphexec.ir.size import Shape, Size
 from graphexec.ir.value import METHODS
 
 Operand: TypeAlias = Any  # a Value, a size, or anything that NumPy makes an array of
@@ -26,8 +27,11 @@ def graph_of(*operands: Operand) -> Graph:
 def as_value(graph: Graph, operand: Operand, dtype: DType | None = None) -> Value:
     if not isinstance(operand, Value):
         if not isinstance(operand, Size):
-            with np.errstate(over="ignore"):
-                return graph.constant(operand, dtype)
+            try:
+                with np.errstate(over="ignore"):
+                    return graph.constant(operand, dtype)
+            except OverflowError:
+                raise DTypeError(f"{dtype} cannot hold {operand}") from None
         operand = graph.sizes(operand)
     return operand if dtype is None or operand.dtype == dtype else METHODS["astype"](operand, dtype)
 
@@ -69,8 +73,21 @@ def promote(*operands: Operand, floating: bool = False) -> list[Value]:
     return [as_value(graph, operand, dtype) for operand in operands]
 
 
+def integer(number: Any) -> int:
+    try:
+        return operator.index(number)
+    except TypeError:
+        raise DTypeError(f"expected an integer, got {number!r}") from None
+
+
+def sizes_of(sizes: Any) -> Shape:
+    """One size, or a sequence or an array of them."""
+    several = isinstance(sizes, Sequence) or (isinstance(sizes, np.ndarray) and sizes.ndim)
+    return tuple([n if isinstance(n, int | Size) else integer(n) for n in (sizes if several else [sizes])])
+
+
 def axis_of(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
+    if not -rank <= integer(axis) < rank:
         raise ShapeError(f"axis {axis} is out of range for {rank} dimensions")
     return int(axis) % rank
 

@@ -12,7 +12,7 @@ from graphexec.ir.dtypes import Array, TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
 from graphexec.ir.size import Dim, Shape
-from graphexec.ops.operands import Axes, axes_of, axis_of
+from graphexec.ops.operands import Axes, axes_of, axis_of, sizes_of
 
 
 class Walk(NamedTuple):
@@ -93,7 +93,7 @@ def view(x: Value, walks: Sequence[Walk], starts: Shape | None = None) -> Value:
 
 def reshape(x: Value, shape: Dim | Sequence[Dim]) -> Value:
     """One size may be -1, for whatever remains."""
-    sizes = [n if isinstance(n, size.Size) else int(n) for n in (shape if isinstance(shape, Sequence) else [shape])]
+    sizes = list(sizes_of(shape))
     if sizes.count(-1) == 1:
         sizes[sizes.index(-1)] = size.resolve(x.size) // size.resolve(-size.product(sizes))
     if x.graph.simplifies and isinstance(x.op, Reshape):
@@ -109,9 +109,13 @@ def transpose(x: Value, axes: Sequence[int] | None = None) -> Value:
     return view(x, [Walk(axis, x.shape[axis]) for axis in order])
 
 
-def moveaxis(x: Value, source: int, destination: int) -> Value:
-    order = list(range(x.ndim))
-    order.insert(axis_of(destination, x.ndim), order.pop(axis_of(source, x.ndim)))
+def moveaxis(x: Value, source: int | Sequence[int], destination: int | Sequence[int]) -> Value:
+    moved, places = ([axis_of(a, x.ndim) for a in np.ravel(axes)] for axes in (source, destination))
+    if len(moved) != len(set(places)):
+        raise ShapeError(f"cannot move axes {source} to {destination}")
+    order = [axis for axis in range(x.ndim) if axis not in moved]
+    for place, axis in sorted(zip(places, moved, strict=False)):
+        order.insert(place, axis)
     return transpose(x, order)
 
 
@@ -121,8 +125,8 @@ def swapaxes(x: Value, axis1: int, axis2: int) -> Value:
     return transpose(x, order)
 
 
-def broadcast_to(x: Value, shape: Sequence[Dim]) -> Value:
-    walks = []
+def broadcast_to(x: Value, shape: Dim | Sequence[Dim]) -> Value:
+    shape, walks = sizes_of(shape), []
     for axis, length in enumerate(shape, x.ndim - len(shape)):
         if axis >= 0 and (x.shape[axis] == length or (x.shape[axis] != 1 and size.equal(x.shape[axis], length))):
             walks.append(Walk(axis, x.shape[axis]))

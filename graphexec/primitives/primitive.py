@@ -36,13 +36,14 @@ class Primitive(Call):
         self._overwritable: weakref.WeakKeyDictionary[Plan, set[int]] = weakref.WeakKeyDictionary()
         places = {name: place for place, name in enumerate([*self.inputs, *self.outputs])}
 
-        def slots(descs: Mapping[str, Desc]) -> tuple[Slot, ...]:
-            names = [self._first_output if name == PREVIOUS else name for name in descs]
-            sizes = [[len(d.shape), *(-1 if isinstance(n, str) else n for n in d.shape)] for d in descs.values()]
-            return tuple(map(Slot, names, map(places.__getitem__, names), descs.values(), map(np.array, sizes)))
+        def slot(name: str, desc: Desc) -> Slot:
+            name = self._first_output if name == PREVIOUS else name
+            sizes = np.array([len(desc.shape), *(-1 if isinstance(n, str) else n for n in desc.shape)])
+            return Slot(name, places[name], desc, sizes, name in self.outputs)
 
+        inputs, outputs = (tuple(map(slot, side, side.values())) for side in (definition.inputs, self.outputs))
         execute = self._execute_and_log if logs else self._runner.execute
-        super().__init__(places, slots(definition.inputs), slots(self.outputs), execute)
+        super().__init__(places, inputs, outputs, execute)
         self._execute = execute
         if not any(isinstance(n, str) for desc in self.inputs.values() for n in desc.shape):
             self._prepared({})

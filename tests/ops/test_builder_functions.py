@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import graphexec as gx
 from graphexec.errors import Error
 from graphexec.ir.dtypes import TensorType
 from graphexec.ir.evaluate import evaluate
@@ -26,7 +27,8 @@ def run(function, *arrays, varying=False):
 KEYS = np.s_[
     1, -1, ..., None, 1:, ::-1, 5:1:-2, 9:, (1, 2, 3), (..., 0), (None, 1, None, ..., None), [2, 0, -1], [],
     (0, slice(None), [1, 2]), ([0, 1], [[1], [2]]), ([0, 1], slice(1, 3), [4, -1]), (slice(None), [0, 1], 2),
-    (slice(None), [0, 1], ..., [2, 3]), ([0, 1], 1, [2, 3]), np.int64(2), (),
+    (slice(None), [0, 1], ..., [2, 3]), ([0, 1], 1, [2, 3]), np.int64(2), (), [True, False, True], X[:, :, 0] > 0,
+    (None, ..., X[0] > 0),
 ]  # fmt: skip
 
 
@@ -36,7 +38,9 @@ def test_indexing(key, varying):
     np.testing.assert_array_equal(run(lambda x: x[key], X, varying=varying), X[key], strict=True)
 
 
-@pytest.mark.parametrize("key", [3, -4, (0, 0, 0, 0), (..., ...), 1.5, [0, 7], ([0, 1], [0, 4]), [True], np.s_[::0]])
+@pytest.mark.parametrize(
+    "key", [3, -4, (0, 0, 0, 0), (..., ...), 1.5, [0, 7], ([0, 1], [0, 4]), [True], True, np.s_[::0]]
+)
 def test_a_bad_index_is_refused(key):
     with pytest.raises(Error):
         run(lambda x: x[key], X)
@@ -78,6 +82,38 @@ CALLS = [
 def test_function_of_numpy(module, name, arguments, options, varying):
     actual = run(lambda x: getattr(module, name)(x, *arguments, **options), X, varying=varying)
     np.testing.assert_allclose(actual, getattr(np, name)(X, *arguments, **options), rtol=1e-5, strict=True)
+
+
+BYTES = (X * 100).astype("int64").astype("uint8")
+SPELLINGS = [
+    lambda lib, x, n: x.reshape(np.array([6, -1])),
+    lambda lib, x, n: lib.moveaxis(x, [0, 1], [2, 0]),
+    lambda lib, x, n: lib.split(x, np.int64(2), 2)[1],
+    lambda lib, x, n: lib.repeat(lib.tile(x, np.array([1, 2])), [2], np.int8(0)),
+    lambda lib, x, n: lib.concatenate((+x, x[0]), axis=None) * len(x),
+    lambda lib, x, n: lib.broadcast_to(x[0, 0, 0], 3),
+    lambda lib, x, n: lib.dot(x[0], x.mT),
+    lambda lib, x, n: lib.outer(x[0], x[1, 1]).ravel(),
+    lambda lib, x, n: lib.ones_like(x, dtype=int),
+    lambda lib, x, n: n.sum(0) + n.cumsum(0) + n.prod(1, keepdims=True),
+    lambda lib, x, n: n.sum(1, "uint8"),
+    lambda lib, x, n: lib.trunc(n.astype("int64") + 2**40).astype("int64"),
+]
+
+
+@pytest.mark.parametrize("function", SPELLINGS)
+def test_what_numpy_accepts(function):
+    actual = run(lambda x, n: function(gx, x, n), X, BYTES)
+    np.testing.assert_allclose(actual, function(np, X, BYTES), 1e-5 * (actual.dtype.kind == "f"), strict=True)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda n: n + 300, lambda n: -(n > 0), lambda n: n.sum(1.5), lambda n: n.reshape(2.0, -1), lambda n: n[n > 0]],
+)
+def test_what_is_refused(function):
+    with pytest.raises(Error):
+        run(function, BYTES)
 
 
 @pytest.mark.parametrize("cuts", [3, [1, 4], [2, 9]])
