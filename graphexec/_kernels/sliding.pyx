@@ -31,8 +31,8 @@ cdef struct Sliding:
     PostOps post
     Requantise bytes  # without a residual; the weights and the bias are in its steps
     # Derived:
-    Int line_parts
-    Int strips  # of channels, when there are too few lines to share out
+    Int parts
+    Int strips  # of channels, when there are too few pixels to share out
 
 
 cdef struct Stretch:  # up to PIXELS outputs of one line
@@ -228,24 +228,28 @@ cdef void slide_part(const Sliding* s, Int index, Worker* worker) noexcept nogil
     cdef Stretch at
     if s.gathering >= WEIGHTED_BYTES:
         at.reader = reader_of(&s.coding)
-    for line in range(share(s.lines, part, s.line_parts), share(s.lines, part + 1, s.line_parts)):
+    cdef Int stretches = ceil_div(w.x.positions, PIXELS), first, last
+    cdef Int start = share(s.lines * stretches, part, s.parts), stop = share(s.lines * stretches, part + 1, s.parts)
+    for line in range(start // stretches, ceil_div(stop, stretches)):
+        first, last = max(start - line * stretches, 0), min(stop - line * stretches, stretches)
         at.image = s.images + line // (w.y.positions * w.z.positions) * w.image_step * pixel_bytes(s.gathering)
         at.y, at.z = inside(&w.y, line % w.y.positions), inside(&w.z, line // w.y.positions % w.z.positions)
-        for stretch in range(ceil_div(w.x.positions, PIXELS)):
+        for stretch in range(first, last):
             at.column = stretch * PIXELS
             at.pixels, at.row = min(w.x.positions - at.column, <Int>PIXELS), line * w.x.positions + at.column
             slide_stretch(s, &at, channel, end)
-        run_chain_in_place(&s.post, line * w.x.positions, w.x.positions, channel, end - channel)
+        first, last = first * PIXELS, min(last * PIXELS, w.x.positions)
+        run_chain_in_place(&s.post, line * w.x.positions + first, last - first, channel, end - channel)
 
 
 cdef void prepare_sliding(Sliding* s, Launch* launch) noexcept nogil:
     cdef const Window* w = &s.window
-    cdef Int vectors = ceil_div(w.channels, LANES)
-    cdef Int tasks = task_count(launch, s.lines * vectors, w.x.positions * (4 + w.x.taps * w.y.taps * w.z.taps // 2))
+    cdef Int vectors = ceil_div(w.channels, LANES), stretches = s.lines * ceil_div(w.x.positions, PIXELS)
+    cdef Int tasks = task_count(launch, stretches * vectors, min(w.x.positions, <Int>PIXELS) * (4 + w.x.taps * w.y.taps * w.z.taps // 2))
     if tasks:
-        s.line_parts = min(tasks, s.lines)
-        s.strips = min(tasks // s.line_parts, vectors)
-        launch.task, launch.tasks, launch.flushes = <Task>slide_part, s.line_parts * s.strips, is_weighted(s.gathering)
+        s.parts = min(tasks, stretches)
+        s.strips = min(tasks // s.parts, vectors)
+        launch.task, launch.tasks, launch.flushes = <Task>slide_part, s.parts * s.strips, is_weighted(s.gathering)
 
 
 KERNELS = {"Sliding": <size_t>prepare_sliding}

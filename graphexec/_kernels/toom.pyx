@@ -13,22 +13,22 @@ from .panels cimport Panels, lay_out_weights, words_in
 from .patches cimport gather_patches
 from .product cimport Product, multiply, product_floats, scales_rows, tile_height
 from .scaling cimport Rows, plain_rows, scale_rows, scaled_floats, scaled_rows
-from .simd cimport LANES, any_lane, fill_floats, is_unequal, load, load_upto, madd, splat, store_upto, vf, zeros
+from .simd cimport LANES, any_lane, fill_floats, is_unequal, load, load_upto, madd, prefetch, splat, store_upto, vf, zeros
 from .tile cimport PANEL
 from .window cimport Window
 
 cdef enum:
     MOST_POINTS = 10
     MOST_COLUMNS = 256  # of a task, whose products for all points should stay in L2
-    USUAL_TILES = 32  # of a task; its pixels are read once for each point, so they should stay near L1
+    USUAL_TILES = 32  # of a task; its pixels are read once for each pair, so they should stay near L1
 
 
 cdef struct Toom:
-    Int points  # 6, 8 or 10
+    Int points  # 6, 8 or 10, in pairs that share their sums: 0 and infinity, then each x and -x
     Int size
     Int pieces
-    const float* evaluation  # (points, points)
-    const float* interpolation  # (size, points)
+    const float* evaluation  # (pairs, points)
+    const float* interpolation  # (size, pairs after the first)
     Window window
     const float* images
     Int batch
@@ -43,6 +43,7 @@ cdef struct Toom:
     Int parts  # of the panels
     Int stride  # of A's rows
     Int product_stride
+    Int values_floats  # for one point
     Int values_at  # offsets in scratch, which begins with a pixel of zeros
     Int scaled_at
     Int products_at
@@ -78,31 +79,36 @@ cdef void list_pixels(const Toom* t, const Tiles* tiles, const float* padding, c
         pixels += t.points
 
 
-cdef inline vf weighted_sum(const vf* weights, const float** pixels, int points, Int channel, Int count) noexcept nogil:
-    cdef vf total = weights[0] * load_upto(pixels[0] + channel, count)
+cdef inline vf every_other(const vf* weights, const float** pixels, int first, int end, Int at, Int count) noexcept nogil:
+    cdef vf total = weights[first] * load_upto(pixels[first] + at, count)
     cdef int i
-    for i in range(1, points):
-        total = madd(weights[i], load_upto(pixels[i] + channel, count), total)
+    for i in range(first + 2, end, 2):
+        total = madd(weights[i], load_upto(pixels[i] + at, count), total)
     return total
 
 
-cdef inline void evaluate(const Toom* t, int points, Int point, const float** pixels, Int count, float* values) noexcept nogil:
-    """The rows of A for one point. Pieces that belong to no row of this task land in the margins of `values`."""
-    cdef Int tile, channel, piece, channels = t.window.channels, pieces = t.pieces, stride = t.stride
-    cdef Int piece_step = channels - t.window.x.dilation * stride
-    cdef const float* own[MOST_POINTS]
+cdef inline void evaluate(const Toom* t, int points, Int pair, const float** pixels, Int count, float* values) noexcept nogil:
+    """The rows of A for both points of a pair. Pieces that belong to no row of this task land in the margins."""
+    cdef Int _, channel, piece, left, channels = t.window.channels, pieces = t.pieces, stride = t.stride
+    cdef Int piece_step = channels - t.window.x.dilation * stride, second = t.values_floats
+    cdef Int next_task = count * t.size * t.window.x.step
     cdef vf weights[MOST_POINTS]
-    cdef vf value
+    cdef vf even, odd
     cdef int i
     for i in range(points):
-        weights[i] = splat(t.evaluation[point * points + i])
-    for tile in range(evaluated_tiles(t, count)):
-        for i in range(points):
-            own[i] = pixels[tile * points + i]
+        weights[i] = splat(t.evaluation[pair * points + i])
+    for _ in range(evaluated_tiles(t, count)):
         for channel from 0 <= channel < channels by LANES:
-            value = weighted_sum(weights, own, points, channel, channels - channel)
+            left = channels - channel
+            prefetch(pixels[pair] + next_task + channel)
+            even = every_other(weights, pixels, 0, points, channel, left)
+            odd = every_other(weights, pixels, 1, points, channel, left)
+            if pair:
+                even, odd = even + odd, even - odd
             for piece in range(pieces):
-                store_upto(values + tile * stride + piece * piece_step + channel, value, channels - channel)
+                store_upto(values + piece * piece_step + channel, even, left)
+                store_upto(values + piece * piece_step + channel + second, odd, left)
+        pixels, values = pixels + points, values + stride
 
 
 cdef void convolve_directly(const Toom* t, Int row, Int outputs, Int column, float* spare) noexcept nogil:
@@ -128,7 +134,7 @@ cdef inline void interpolate(const Toom* t, int points, const Tiles* tiles, cons
     cdef PostOps post = t.post
     cdef Int first = tiles.first_panel * PANEL, end = min(tiles.end_panel * PANEL, t.b.columns)
     cdef Int tile, column, start, outputs, output, row, dilation = t.window.x.dilation, length = t.window.x.positions
-    cdef Int point_stride = t.chunk_tiles * t.product_stride
+    cdef Int point_stride = t.chunk_tiles * t.product_stride, last = t.size - 1
     cdef const float* weights
     cdef vf values[MOST_POINTS]
     cdef vf total
@@ -144,24 +150,31 @@ cdef inline void interpolate(const Toom* t, int points, const Tiles* tiles, cons
             if any_lane(is_unequal(total - total, zeros())):  # the sums would spread it over the whole tile
                 convolve_directly(t, row, outputs, column, spare)
                 continue
+            for i in range(2, points, 2):
+                values[i], values[i + 1] = values[i] + values[i + 1], values[i] - values[i + 1]
             for output in range(outputs):
-                weights = t.interpolation + output * points
-                total = splat(weights[0]) * values[0]
-                for i in range(1, points):
-                    total = madd(splat(weights[i]), values[i], total)
+                weights = t.interpolation + output * (points // 2 - 1)
+                total = values[0] if output == 0 else values[1] if output == last else zeros()
+                if output & 1:
+                    for i in range(1, points // 2):
+                        total = madd(splat(weights[i - 1]), values[2 * i + 1], total)
+                else:
+                    for i in range(1, points // 2):
+                        total = madd(splat(weights[i - 1]), values[2 * i], total)
                 total = apply_tail(&post, total, row, column, end - column)
                 store_upto(post.out + row * post.out_stride + column, total, end - column)
                 row += dilation
 
 
 cdef void multiply_point(const Toom* t, const Tiles* tiles, Int point, float* scratch) noexcept nogil:
-    cdef Rows rows = plain_rows(&t.b, scratch + t.values_at, tiles.count, t.stride)
+    cdef const float* values = scratch + t.values_at + point % 2 * t.values_floats
+    cdef Rows rows = plain_rows(&t.b, values, tiles.count, t.stride)
     cdef Int panel
     cdef Product p
     if t.scaled:
         rows = scaled_rows(&t.b, scratch + t.scaled_at, t.chunk_tiles)
         rows.count = tiles.count
-        scale_rows(&rows, &t.b, 0, tiles.count, scratch + t.values_at, t.stride)
+        scale_rows(&rows, &t.b, 0, tiles.count, values, t.stride)
     memset(&p, 0, sizeof(p))
     p.a, p.b, p.cold, p.out_stride, p.spare = &rows, &t.b, True, t.product_stride, scratch + t.spare_at
     p.out = scratch + t.products_at + point * t.chunk_tiles * t.product_stride
@@ -174,12 +187,13 @@ cdef void multiply_point(const Toom* t, const Tiles* tiles, Int point, float* sc
 
 cdef inline void convolve_tiles(const Toom* t, int points, const Tiles* tiles, float* scratch) noexcept nogil:
     cdef const float** pixels = <const float**>(scratch + t.pixels_at)
-    cdef Int point
+    cdef Int pair
     fill_floats(scratch, zeros(), t.window.channels)
     list_pixels(t, tiles, scratch, pixels)
-    for point in range(points):
-        evaluate(t, points, point, pixels, tiles.count, scratch + t.values_at)
-        multiply_point(t, tiles, point, scratch)
+    for pair in range(points // 2):
+        evaluate(t, points, pair, pixels, tiles.count, scratch + t.values_at)
+        multiply_point(t, tiles, 2 * pair, scratch)
+        multiply_point(t, tiles, 2 * pair + 1, scratch)
     interpolate(t, points, tiles, scratch + t.products_at, scratch + t.spare_at)
 
 
@@ -205,7 +219,8 @@ cdef void lay_out_scratch(Toom* t, Launch* launch) noexcept nogil:
     t.stride = round_up(t.b.depth, LANES) | LANES
     t.product_stride = ceil_div(t.b.panels, t.parts) * PANEL | LANES
     t.values_at = round_up(t.window.channels, LANES) + margin * t.stride
-    t.scaled_at = t.values_at + (t.chunk_tiles + margin) * t.stride
+    t.values_floats = (t.chunk_tiles + margin) * t.stride
+    t.scaled_at = t.values_at + 2 * t.values_floats
     t.products_at = t.scaled_at + (scaled_floats(&t.b, t.chunk_tiles) if t.scaled else 0)
     t.pixels_at = t.products_at + t.points * t.chunk_tiles * t.product_stride
     t.spare_at = t.pixels_at + round_up(2 * t.points * (t.chunk_tiles + margin), LANES)

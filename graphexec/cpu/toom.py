@@ -72,8 +72,8 @@ def lower_toom(planner: CpuPlanner, op: Conv, call: Call) -> None:
         "Toom",
         f"toom {scheme.size} of {scheme.points} {evaluated.format}",
         **scheme._asdict(),
-        evaluation=planner.constant(Data(np.linalg.inv(_powers(scheme, scheme.points)).T.astype(FLOAT32))),
-        interpolation=planner.constant(Data(_powers(scheme, scheme.size).T.astype(FLOAT32))),
+        evaluation=planner.constant(Data(_evaluation(scheme).astype(FLOAT32))),
+        interpolation=planner.constant(Data(_powers(scheme, scheme.size)[2::2].T.astype(FLOAT32))),
         window=window_fields(op.window, images, channels),
         images=images,
         batch=images.shape[0],
@@ -93,16 +93,19 @@ def _cycles(
     tiles = math.ceil(length / (scheme.size * slide.dilation)) * slide.dilation
     multiplying = product_cycles(max(tiles, 8), scheme.points * scheme.pieces * channels * _padded(columns), format_)
     sums = (scheme.points + 2 * scheme.pieces) * _padded(channels) + scheme.size * _padded(columns)
-    return batch * (multiplying + tiles * scheme.points * sums / VECTOR_LANES / 2) * _PRICE_OF_ROUNDING[scheme.points]
+    return batch * (multiplying + tiles * scheme.points * sums / VECTOR_LANES / 3) * _PRICE_OF_ROUNDING[scheme.points]
 
 
 def _powers(scheme: Scheme, count: int) -> Array:
     """The first `count` powers of each point. Those of infinity pick a polynomial's leading coefficient."""
-    points = [
-        0,
-        *sorted({sign * root**power for root in _ROOTS[scheme.points] for sign in (1, -1) for power in (1, -1)}),
-    ]
-    return np.vstack([np.vander(np.array(points, float), count, increasing=True), np.eye(count)[-1]])
+    roots = sorted({root**power for root in _ROOTS[scheme.points] for power in (1, -1)})
+    return np.vstack([np.eye(count)[[0, -1]], np.vander(np.outer(roots, (1.0, -1.0)).ravel(), count, increasing=True)])
+
+
+def _evaluation(scheme: Scheme) -> Array:
+    """A row for each pair. That of -x is that of x with its odd terms negated; 0 has only even terms, and infinity odd."""
+    rows = np.linalg.inv(_powers(scheme, scheme.points)).T
+    return np.vstack([rows[0] + rows[1], rows[2::2]])
 
 
 def _evaluated(filters: Array, scheme: Scheme) -> Array:
