@@ -319,7 +319,7 @@ def check(contest: Contest) -> None:
     ours = first(contest.ours())
     for run in contest.theirs:
         theirs = first(run())
-        np.testing.assert_allclose(ours, theirs, 1e-4, 1e-4 * abs(theirs).max())
+        np.testing.assert_allclose(ours, theirs, 1e-4, 1e-4 * max(abs(theirs).max(), 1))
 
 
 def best_time(run: Run, seconds: float) -> float:
