@@ -86,7 +86,6 @@ cdef void byte_gemm_piece(const ByteGemm* g, Int index, Worker* worker) noexcept
     ready_byte_rows(g, &piece, worker, &p)
     p.a_zero, p.a_scale, p.words = unsigned_zero(&g.coding), g.a_scale[0] if g.a_scale else 1, byte_words(g.depth)
     p.b_scales, p.b_scale_stride, p.post, p.bytes = g.b_scales, g.b_scale_stride, &g.post, &g.bytes
-    p.cold = True
     p.row = piece.row + (0 if g.side_by_side else piece.matrix * g.rows)
     for panel in range(piece.first_panel, piece.end_panel):
         p.panel = <const PanelHeader*>(g.b + (first + panel) * byte_panel_bytes(g.depth))

@@ -15,7 +15,6 @@ cdef struct ByteProduct:  # some rows of A times one panel of B
     const PanelHeader* panel
     Int words
     Int columns
-    Int cold  # whether to fetch what follows this panel in memory
     # With `b_scales`, the sums become real numbers, and go through the tail of `post` or through `bytes`.
     float a_scale
     const float* b_scales

@@ -1,10 +1,13 @@
-"""The tile for uint8 times int8, with the tail that rescales, adds and rounds its sums while they are in registers.
+"""The tile for uint8 times int8, with the tail that rescales, adds and rounds its sums.
+
+A shallow product spends as long on the tail as on multiplying, but on other pipes. So a tile leaves its sums in L1,
+and the next finishes a row of them after every two of its own words.
 
 Zero points cost nothing in the loop, since
 
     sum (a - a_zero) * (b - b_zero) = sum a * b - a_zero * sum (b - b_zero) - b_zero * sum a
 
-and the last two terms are what the sums start from.
+and the last two terms are made once for each column and row.
 """
 from .kernel cimport CACHE_LINE, ceil_div
 from .requantise cimport Reader, Rounder, clamp_steps, load_steps, reader_of, rounder_of, store_steps
@@ -88,125 +91,175 @@ cdef inline void prepare_tail(Tail* tail, const ByteProduct* p) noexcept nogil:
         aim_at_reals(tail, p)
 
 
-cdef inline void finish_vector(const Tail* tail, Ending ending, vi sums, Int row, int j, Int count) noexcept nogil:
+cdef inline void finish_vector(const Tail* tail, Ending ending, vi sums, int j, Int count) noexcept nogil:
     cdef Int at = j * LANES * (1 if ending >= BYTES else 4)
-    cdef char* out = tail.out + row * tail.out_stride + at
-    cdef const char* residual = tail.residual + row * tail.residual_stride + at
     cdef vf other, x = madd(to_float(sums), tail.scale[j], tail.bias[j])
     if ending == INTEGERS:
-        store_upto(<float*>out, from_bits(sums), count)
+        store_upto(<float*>(tail.out + at), from_bits(sums), count)
     elif ending == BYTES:
-        store_steps(tail.rounder, <uint8_t*>out, x, count)
+        store_steps(tail.rounder, <uint8_t*>tail.out + at, x, count)
     elif ending == BYTES_WITH_RESIDUAL:
-        other = load_steps(tail.residual_reader, <const uint8_t*>residual, count) * tail.residual_weight
+        other = load_steps(tail.residual_reader, <const uint8_t*>tail.residual + at, count) * tail.residual_weight
         x = madd(round_even(clamp_steps(tail.rounder, x)), tail.own_weight, other)
-        store_steps(tail.sum_rounder, <uint8_t*>out, x, count)
+        store_steps(tail.sum_rounder, <uint8_t*>tail.out + at, x, count)
     else:
         if ending == REALS_WITH_RESIDUAL:
-            x = x + load_upto(<const float*>residual, count)
-        store_upto(<float*>out, smaller(tail.rounder.high, larger(tail.rounder.low, x)), count)
+            x = x + load_upto(<const float*>(tail.residual + at), count)
+        store_upto(<float*>(tail.out + at), smaller(tail.rounder.high, larger(tail.rounder.low, x)), count)
 
 
-cdef void finish_from_memory(const Tail* tail, const vi* sums, Int row, Int rows, Int columns) noexcept nogil:
-    """Any ending, for any number of columns. `sums` has VECTORS to a row."""
-    cdef Tail own = tail[0]
-    cdef Int i, j
-    for j in range(ceil_div(columns, LANES)):
-        for i in range(rows):
-            finish_vector(&own, own.ending, sums[i * VECTORS + j], row + i, j, columns - j * LANES)
+cdef inline void finish_row(Tail* tail, Ending ending, const vi* sums, Int columns) noexcept nogil:
+    """The next row of the result."""
+    cdef int j
+    for j in range(VECTORS):
+        if j * LANES < columns:
+            finish_vector(tail, ending, sums[j], j, columns - j * LANES)
+    tail.out, tail.residual = tail.out + tail.out_stride, tail.residual + tail.residual_stride
 
 
-cdef inline void finish_in_registers(const Tail* tail, Ending ending, Sums sums, Int row, int rows) noexcept nogil:
+cdef inline void finish_each(Tail* tail, Ending ending, const vi* sums, Int rows, Int columns) noexcept nogil:
     cdef Tail own = tail[0]  # which no store can change
-    cdef int i, j
-    for i in range(rows):
-        for j in range(VECTORS):
-            finish_vector(&own, ending, sums[i][j], row + i, j, LANES)
+    cdef Int row
+    for row in range(rows):
+        finish_row(&own, ending, sums + row * VECTORS, columns)
+    tail.out, tail.residual = own.out, own.residual
 
 
-cdef inline void accumulate_bytes(
-    Sums sums, const ByteProduct* p, const Tail* tail, Int row, int rows, int vectors, const char* ahead, Int ahead_stride
-) noexcept nogil:
-    cdef const uint8_t* a = p.a + row * p.a_stride
-    cdef const float* b = <const float*>(p.panel + 1)
-    cdef Int _, a_stride = p.a_stride
-    cdef vi columns[VECTORS]
+cdef void finish_rows(Tail* tail, const vi* sums, Int rows, Int columns) noexcept nogil:
+    """`sums` has VECTORS to a row."""
+    if columns == PANEL and tail.ending == BYTES:
+        finish_each(tail, BYTES, sums, rows, PANEL)
+    else:
+        finish_each(tail, tail.ending, sums, rows, columns)
+
+
+cdef struct Turn:  # one tile's
+    Int row
+    const char* ahead
+    Int ahead_stride
+    vi* sums  # where it leaves its own
+    const vi* waiting  # those of the tile before it that are yet to be finished
+    const vi* waiting_end
+
+
+cdef inline void add_word(Sums sums, const uint8_t* a, Int a_stride, const vi* b, int rows, int vectors) noexcept nogil:
     cdef vi word
     cdef int i, j
     for i in range(rows):
+        word = splat_int((<const int32_t*>(a + i * a_stride))[0])
         for j in range(vectors):
-            sums[i][j] = tail.start[j]
-    if p.a_sums:
-        for j in range(vectors):
-            word = as_bits(load(<const float*>p.panel.zeros + j * LANES))
-            for i in range(rows):
-                sums[i][j] = subtract32(sums[i][j], multiply32(word, splat_int(p.a_sums[row + i])))
-    for _ in range(p.words):
-        prefetch(ahead)
-        for j in range(vectors):
-            columns[j] = as_bits(load(b + j * LANES))
-        for i in range(rows):
-            word = splat_int((<const int32_t*>(a + i * a_stride))[0])
-            for j in range(vectors):
-                sums[i][j] = dot8(word, columns[j], sums[i][j])
-        a, b, ahead = a + 4, b + PANEL, ahead + ahead_stride
+            sums[i][j] = dot8(word, b[j], sums[i][j])
 
 
 cdef inline void fixed_tile(
-    const ByteProduct* p, const Tail* tail, Int row, int rows, int vectors, const char* ahead, Int ahead_stride
+    const ByteProduct* p, Tail* tail, const Turn* turn, Ending ending, int rows, int vectors
 ) noexcept nogil:
-    cdef Sums sums, spilled
+    cdef const uint8_t* a = p.a + turn.row * p.a_stride
+    cdef const vi* b = <const vi*>(p.panel + 1)
+    cdef const vi* end = b + p.words * VECTORS
+    cdef const vi* waiting = turn.waiting
+    cdef const char* ahead = turn.ahead
+    cdef Int a_stride = p.a_stride, ahead_stride = turn.ahead_stride
+    cdef Tail own = tail[0]
+    cdef Sums sums
     cdef int i, j
     if rows > BYTE_ROWS:
         return
-    accumulate_bytes(sums, p, tail, row, rows, vectors, ahead, ahead_stride)
-    if vectors < VECTORS or p.columns < PANEL or tail.ending == INTEGERS or rows <= BYTE_ROWS // 2:
-        for i in range(rows):
-            for j in range(vectors):
-                spilled[i][j] = sums[i][j]
-        finish_from_memory(tail, &spilled[0][0], row, rows, p.columns)
-    elif tail.ending == BYTES:
-        finish_in_registers(tail, BYTES, sums, row, rows)
-    elif tail.ending == BYTES_WITH_RESIDUAL:
-        finish_in_registers(tail, BYTES_WITH_RESIDUAL, sums, row, rows)
-    elif tail.ending == REALS:
-        finish_in_registers(tail, REALS, sums, row, rows)
-    else:
-        finish_in_registers(tail, REALS_WITH_RESIDUAL, sums, row, rows)
+    for i in range(rows):
+        for j in range(vectors):
+            sums[i][j] = own.start[j]
+    while ending != INTEGERS and waiting < turn.waiting_end:
+        for i in range(2):
+            prefetch(ahead)
+            add_word(sums, a, a_stride, b, rows, vectors)
+            a, b, ahead = a + 4, b + VECTORS, ahead + ahead_stride
+        finish_row(&own, ending, waiting, PANEL)
+        waiting += VECTORS
+    tail.out, tail.residual = own.out, own.residual
+    while b < end:
+        prefetch(ahead)
+        add_word(sums, a, a_stride, b, rows, vectors)
+        a, b, ahead = a + 4, b + VECTORS, ahead + ahead_stride
+    cdef vi* out = turn.sums
+    for i in range(rows):
+        for j in range(vectors):
+            out[i * VECTORS + j] = sums[i][j]
 
 
-cdef inline void tile_of_width(
-    const ByteProduct* p, const Tail* tail, Int row, Int rows, int vectors, const char* ahead, Int ahead_stride
-) noexcept nogil:
+cdef inline void plain_tile_of_width(const ByteProduct* p, Tail* tail, const Turn* turn, Int rows, int vectors) noexcept nogil:
     if rows == 8:
-        fixed_tile(p, tail, row, 8, vectors, ahead, ahead_stride)
+        fixed_tile(p, tail, turn, INTEGERS, 8, vectors)
     elif rows == 7:
-        fixed_tile(p, tail, row, 7, vectors, ahead, ahead_stride)
+        fixed_tile(p, tail, turn, INTEGERS, 7, vectors)
     elif rows == 6:
-        fixed_tile(p, tail, row, 6, vectors, ahead, ahead_stride)
+        fixed_tile(p, tail, turn, INTEGERS, 6, vectors)
     elif rows == 5:
-        fixed_tile(p, tail, row, 5, vectors, ahead, ahead_stride)
+        fixed_tile(p, tail, turn, INTEGERS, 5, vectors)
     elif rows == 4:
-        fixed_tile(p, tail, row, 4, vectors, ahead, ahead_stride)
+        fixed_tile(p, tail, turn, INTEGERS, 4, vectors)
     elif rows == 3:
-        fixed_tile(p, tail, row, 3, vectors, ahead, ahead_stride)
+        fixed_tile(p, tail, turn, INTEGERS, 3, vectors)
     elif rows == 2:
-        fixed_tile(p, tail, row, 2, vectors, ahead, ahead_stride)
+        fixed_tile(p, tail, turn, INTEGERS, 2, vectors)
     else:
-        fixed_tile(p, tail, row, 1, vectors, ahead, ahead_stride)
+        fixed_tile(p, tail, turn, INTEGERS, 1, vectors)
+
+
+cdef void plain_tile(const ByteProduct* p, Tail* tail, const Turn* turn, Int rows) noexcept nogil:
+    """With nothing waiting."""
+    if p.columns > LANES:
+        plain_tile_of_width(p, tail, turn, rows, VECTORS)
+    else:
+        plain_tile_of_width(p, tail, turn, rows, 1)
+
+
+cdef inline void tall_tile(const ByteProduct* p, Tail* tail, const Turn* turn, Ending ending, Int rows) noexcept nogil:
+    if rows == BYTE_ROWS:
+        fixed_tile(p, tail, turn, ending, BYTE_ROWS, VECTORS)
+    else:
+        fixed_tile(p, tail, turn, ending, BYTE_ROWS - 1, VECTORS)
+
+
+cdef void finishing_tile(const ByteProduct* p, Tail* tail, const Turn* turn, Int rows) noexcept nogil:
+    if tail.ending == BYTES:
+        tall_tile(p, tail, turn, BYTES, rows)
+    elif tail.ending == BYTES_WITH_RESIDUAL:
+        tall_tile(p, tail, turn, BYTES_WITH_RESIDUAL, rows)
+    elif tail.ending == REALS:
+        tall_tile(p, tail, turn, REALS, rows)
+    else:
+        tall_tile(p, tail, turn, REALS_WITH_RESIDUAL, rows)
+
+
+cdef void subtract_row_terms(const ByteProduct* p, Int row, Int rows, vi* sums) noexcept nogil:
+    cdef const vi* zeros = <const vi*>p.panel.zeros
+    cdef Int i, j
+    for i in range(rows):
+        for j in range(VECTORS):
+            sums[i * VECTORS + j] = subtract32(sums[i * VECTORS + j], multiply32(zeros[j], splat_int(p.a_sums[row + i])))
 
 
 cdef void multiply_bytes(const ByteProduct* p) noexcept nogil:
-    cdef Int tile, rows, row = 0, tiles = ceil_div(p.rows, BYTE_ROWS), height = p.rows // tiles, taller = p.rows % tiles
-    # Weights arrive from memory, so the tiles on one panel share the fetching of the next.
-    cdef Int ahead_stride = min(ceil_div(4 * PANEL, tiles), <Int>CACHE_LINE) if p.cold else 0
-    cdef const char* ahead = <const char*>(p.panel + 1) + (4 * PANEL * p.words if p.cold else 0)
+    cdef Int tile, rows, early, waiting = 0, tiles = ceil_div(p.rows, BYTE_ROWS)
+    cdef Int height = p.rows // tiles, taller = p.rows % tiles
+    cdef vi sums[BYTE_ROWS * VECTORS]
     cdef Tail tail
+    cdef Turn turn
     prepare_tail(&tail, p)
+    cdef bint overlaps = p.columns == PANEL and height >= BYTE_ROWS - 1 and tail.ending != INTEGERS
+    # Weights arrive from memory, so the tiles on one panel share the fetching of the next.
+    turn.ahead = <const char*>(p.panel + 1) + 4 * PANEL * p.words
+    turn.row, turn.sums, turn.ahead_stride = 0, sums, min(ceil_div(4 * PANEL, tiles), <Int>CACHE_LINE)
     for tile in range(tiles):
-        rows = height + (tile < taller)
-        if p.columns > LANES:
-            tile_of_width(p, &tail, row, rows, VECTORS, ahead, ahead_stride)
+        rows, early = height + (tile < taller), max(waiting - p.words // 2, 0) if overlaps else waiting
+        if early:
+            finish_rows(&tail, sums, early, p.columns)
+        if early < waiting:
+            turn.waiting, turn.waiting_end = &sums[early * VECTORS], &sums[waiting * VECTORS]
+            finishing_tile(p, &tail, &turn, rows)
         else:
-            tile_of_width(p, &tail, row, rows, 1, ahead, ahead_stride)
-        row, ahead = row + rows, ahead + p.words * ahead_stride
+            plain_tile(p, &tail, &turn, rows)
+        if p.a_sums:
+            subtract_row_terms(p, turn.row, rows, sums)
+        waiting, turn.row, turn.ahead = rows, turn.row + rows, turn.ahead + p.words * turn.ahead_stride
+    finish_rows(&tail, sums, waiting, p.columns)
