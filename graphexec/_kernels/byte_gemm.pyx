@@ -110,7 +110,7 @@ cdef Int most_byte_rows(const ByteGemm* g) noexcept nogil:
 cdef void prepare_byte_gemm(ByteGemm* g, Launch* launch) noexcept nogil:
     g.panels = ceil_div(g.columns, PANEL)
     cdef Int cycles = 4 + byte_words(g.depth) * (1 + PANEL // (4 * max(g.rows, 1)))
-    g.split = split_product(launch, g.matrices, g.rows, g.panels, 1, most_byte_rows(g), 2.0 / PANEL, cycles)
+    g.split = split_product(launch, g.matrices, g.rows, g.panels, 1, most_byte_rows(g), 8.0 / PANEL, cycles)
     if g.window or g.coding.flip or g.depth % 4:
         g.gathered_stride = round_up(g.depth, CACHE_LINE) | CACHE_LINE
     g.sums_at = g.gathered_stride * g.split.chunk_rows
