@@ -5,8 +5,8 @@ from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.ir.dtypes import INT32, INT64
 from graphexec.ir.op import Sizes
 from graphexec.ir.size import product
-from graphexec.ops.elementwise import astype
-from graphexec.ops.fused import Fused
+from graphexec.ops.elementwise import Elementwise, astype, cast
+from graphexec.ops.fused import Fused, Link
 from graphexec.ops.movement import Concat, Iota, Pad, Take
 from graphexec.plan.lowering import Call
 from graphexec.plan.movement import lower_concat, lower_pad
@@ -58,4 +58,5 @@ def lower_sizes(planner: CpuPlanner, op: Sizes, call: Call) -> None:
         planner.emit("Iota", "sizes", out=planner.result(output), count=len(op.elements), instead=list(op.elements))
     else:
         wide = output.graph.apply(Sizes(op.elements, op.shape, INT64))[0]
-        planner.alias(output, planner.tensor(astype(wide, op.dtype)))
+        narrow = Fused(None, 0, (Link(Elementwise(cast, op.dtype), (0,)),))  # a bare cast would fold back into `op`
+        planner.alias(output, planner.tensor(narrow(wide)))
