@@ -226,7 +226,8 @@ def whisper_decoder(seeded: bool) -> Network:
 
 def t5(seeded: bool) -> Network:
     kind = "T5ForConditionalGeneration"
-    net = untrained(kind, use_cache=False) if seeded else trained(kind, "google-t5/t5-small", use_cache=False)
+    options = {"use_cache": False, "attn_implementation": "eager"}
+    net = untrained(kind, **options) if seeded else trained(kind, "google-t5/t5-small", **options)
     return Network(FirstOutput(net, list(example := translation(2, 16, 9))), example, [{0: FREE, 1: FREE}] * 3)
 
 

@@ -14,6 +14,10 @@ from graphexec.onnx.schema import dtype_of
 from graphexec.ops.views import reshape
 from graphexec.ops.windows import Conv, Slide
 
+# The first and last bins of a real signal are real. Exporters spell atan2 so that a negative real number has the phase
+# -pi, where the trained model saw +pi. A turn far below float32's rounding puts it on the side that the model expects.
+_OFF_THE_CUT = 1 - 1e-14j
+
 
 @operator("DFT", on_host=True)
 def dft(
@@ -39,8 +43,8 @@ def stft(x: Value, step: int, window: Value | None = None, length: int | None = 
         raise ShapeError(f"a frame of {taps} does not fit in a signal of shape {x.shape}")
     bins = taps // 2 + 1 if onesided else taps
     turns = np.outer(np.arange(taps), np.arange(bins)) % taps / taps
-    waves = np.exp(-2j * np.pi * turns)[:, None] * np.array([[1], [1j]])[: size.specialise(signal.shape[2])]
-    weights = x.graph.constant(waves.view(np.float64).round(15), signal.dtype)  # rounded, so that sin(pi) is 0
+    waves = np.exp(-2j * np.pi * turns).round(15)[:, None] * _OFF_THE_CUT * np.array([[1], [1j]])[: size.specialise(signal.shape[2])]
+    weights = x.graph.constant(waves.view(np.float64), signal.dtype)
     weights = weights if window is None else weights * reshape(widened(window), (taps, 1, 1))
     frames = Conv((Slide(taps, step),))(signal, weights)
     return reshape(frames, (*frames.shape[:2], bins, 2)).astype(x.dtype)
