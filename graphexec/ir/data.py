@@ -72,6 +72,10 @@ class Data:
             if operand.size > SMALL and (undo := op.inverse(shapes, index)):
                 operand.keep_elsewhere(_composed(undo, read))
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """The contents themselves, wherever they are kept."""
+        return Data, (self.array(),)
+
     def __hash__(self) -> int:
         return self._hash
 

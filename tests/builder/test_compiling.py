@@ -131,3 +131,11 @@ def test_jit_takes_and_gives_nests():
         )
     with pytest.raises(gx.Error, match="neither an array"):
         double({1})
+
+
+def test_a_model_can_be_pickled_after_its_weights_are_packed():
+    graph = gx.Graph()
+    graph.output("y", graph.input("x", (2, 64)) @ np.arange(4096, dtype=np.float32).reshape(64, 64))
+    model, feeds = gx.compile(graph), {"x": ones(2, 64)}
+    expected = model.run(feeds)
+    np.testing.assert_equal(pickle.loads(pickle.dumps(model)).run(feeds), expected)
