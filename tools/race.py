@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
+from graphexec.cpu.threads import thread_count
 from graphexec.diagnostics import Benchmark, Engine, bench, machine
 from graphexec.diagnostics.engines import Process
 from tools.zoo import files
@@ -30,7 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("names", nargs="*", type=choice, help=HELP)
     parser.add_argument("--precision", default="float32", choices=TOLERANCE, help="graphexec's")
     parser.add_argument("--device", default="cpu", help="graphexec's; the peers stay on the CPU")
-    parser.add_argument("--threads", type=int, default=machine().threads)
+    parser.add_argument("--threads", type=int, default=thread_count(None))
     parser.add_argument("--rounds", type=int, default=4)
     parser.add_argument("--peers", nargs="+", default=PEERS[:2], choices=PEERS, help="default: all but torch")
     parser.add_argument("--seeded", action="store_true", help="seeded weights throughout, which need no network")

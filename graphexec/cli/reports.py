@@ -136,5 +136,7 @@ def comparison(result: Comparison) -> Report:
 
 
 def machine(result: Machine) -> Report:
-    details = f"{result.threads} threads, {result.isa} (GRAPHEXEC_ISA takes {', '.join(result.runnable)})"
-    yield table(["device", "name", "details"], [("cpu", result.cpu, details)])
+    cpu = f"{result.cpu}, {result.threads} threads, {result.isa} (GRAPHEXEC_ISA takes {', '.join(result.runnable)})"
+    yield table(["device", "description"], [("cpu", cpu), *result.opencl.items()])
+    if result.opencl_problem:
+        yield result.opencl_problem
