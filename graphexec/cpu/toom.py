@@ -9,7 +9,7 @@ from graphexec._kernels.panels import VECTOR_LANES
 from graphexec.cpu import post_ops, weights
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.cpu.windows import images_of, window_fields
-from graphexec.cpu.winograd import product_cycles
+from graphexec.cpu.winograd import mix_taps, product_cycles
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT32, Array
 from graphexec.ir.size import sample
@@ -66,7 +66,7 @@ def lower_toom(planner: CpuPlanner, op: Conv, call: Call) -> None:
     images, format_ = images_of(planner, op.window, call, in_place=True), format_of(scheme.pieces)
     evaluated = planner.resources.get(
         (data, "toom", scheme, format_),
-        lambda: weights.pack(_evaluated(data.array(), scheme), format_, planner.threads),
+        lambda: weights.pack(_evaluated(data.array(), scheme, planner.threads), format_, planner.threads),
     )
     planner.emit(
         "Toom",
@@ -108,12 +108,13 @@ def _evaluation(scheme: Scheme) -> Array:
     return np.vstack([rows[0] + rows[1], rows[2::2]])
 
 
-def _evaluated(filters: Array, scheme: Scheme) -> Array:
+def _evaluated(filters: Array, scheme: Scheme, threads: int) -> Array:
     """(taps, channels, columns) to (points, pieces * channels, columns)."""
     taps, channels, columns = filters.shape
     powers, matrix = _powers(scheme, scheme.taps), np.zeros((scheme.points, scheme.pieces, taps), FLOAT32)
     for tap in range(taps):
         piece = min(tap // scheme.size, scheme.pieces - 1)
         matrix[:, piece, tap] = powers[:, tap - piece * scheme.size]
-    with np.errstate(all="ignore"):
-        return np.tensordot(matrix, filters, 1).reshape(scheme.points, scheme.pieces * channels, columns)
+    return mix_taps(matrix.reshape(-1, taps), filters, threads).reshape(
+        scheme.points, scheme.pieces * channels, columns
+    )

@@ -69,17 +69,22 @@ def _transformed(filters: Array, size: int, threads: int) -> Array:
     spreads = [math.prod(x - other for other in points if other != x) for x in points]
     spreads[0] = abs(spreads[0])  # the kernel's transform has this sign
     line = np.array([*(np.array([1, x, x * x]) / spread for x, spread in zip(points, spreads, strict=True)), (0, 0, 1)])
-    matrix = np.einsum("iy,jx->jiyx", line, line).astype(FLOAT32).reshape(-1, 9)
-    taps = np.require(filters.transpose(3, 2, 0, 1), FLOAT32, "CA")  # the order in which files hold them
+    return mix_taps(np.einsum("iy,jx->jiyx", line, line).reshape(-1, 9), filters, threads)
+
+
+def mix_taps(matrix: Array, filters: Array, threads: int) -> Array:
+    """(rows, taps) times (*taps, channels, columns), as (rows, channels, columns)."""
+    matrix, count = np.require(matrix, FLOAT32, "CA"), matrix.shape[1]
+    taps = np.require(np.moveaxis(filters, (-1, -2), (0, 1)), FLOAT32, "CA")  # the order in which files hold them
     result = aligned_array((len(matrix), *taps.shape[:2]), FLOAT32)
     run_now(
         "Gemm",
         threads,
         rows=len(matrix),
         matrices=1,
-        a={"data": borrowed(matrix), "row_stride": 9, "column_stride": 1},
-        b={"depth": 9, "columns": result[0].size},
-        unpacked_b={"data": borrowed(taps), "row_stride": 1, "column_stride": 9},
+        a={"data": borrowed(matrix), "row_stride": count, "column_stride": 1},
+        b={"depth": count, "columns": result[0].size},
+        unpacked_b={"data": borrowed(taps), "row_stride": 1, "column_stride": count},
         post={"out": borrowed(result), "out_stride": result[0].size},
     )
     return result.swapaxes(1, 2)
