@@ -45,6 +45,8 @@ cdef class Slot:
             array = value if self.order is None else value.transpose(self.order)
         elif (desc := getattr(value, "desc", None)) is self.desc or (desc is not None and desc == self.desc):
             array = value.storage
+            if not cnp.PyArray_Check(array):
+                return None
         else:
             return None
         return array if (<cnp.ndarray>array).descr is self.dtype and cnp.PyArray_ISCARRAY_RO(array) else None

@@ -29,9 +29,8 @@ def machine() -> Machine:
 
 def _opencl() -> tuple[dict[str, str], str | None]:
     try:
-        from graphexec.opencl import driver  # pyopencl is optional
+        from graphexec.opencl import devices  # pyopencl is optional
 
-        driver.find("opencl")
-        return driver.devices(), None
+        return devices(), None
     except DeviceError as error:
         return {}, str(error)

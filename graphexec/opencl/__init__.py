@@ -4,7 +4,7 @@ from typing import Any
 
 from graphexec.ir.dtypes import FLOAT32, DType
 from graphexec.ir.graph import Graph, Node
-from graphexec.opencl import attention, movement, products, rows, windows  # noqa: F401  # these register lowerings
+from graphexec.opencl import attention, indexing, movement, products, rows, windows  # noqa: F401  # these add lowerings
 from graphexec.opencl.array import DeviceArray, to_device
 from graphexec.opencl.driver import devices
 from graphexec.opencl.engine import engine_named

@@ -8,11 +8,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from graphexec.errors import ArgumentError, DTypeError
 from graphexec.ir.dtypes import Array, DType
 from graphexec.opencl.engine import Engine, engine_named
+from graphexec.plan.resident import Resident
 
 
-class DeviceArray:
-    """Dense and row-major. `np.asarray` copies it to the host."""
-
+class DeviceArray(Resident):
     __slots__ = ("dtype", "engine", "memory", "nbytes", "shape")
 
     def __init__(self, engine: Engine, shape: tuple[int, ...], dtype: DType) -> None:
@@ -30,7 +29,6 @@ class DeviceArray:
         return result
 
     def write(self, array: ArrayLike) -> None:
-        """Replace the contents with `array`, which broadcasts."""
         with self.engine.held():
             self.engine.upload(np.broadcast_to(np.asarray(array, self.dtype), self.shape), self.memory)
 

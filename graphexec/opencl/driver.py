@@ -38,22 +38,22 @@ def _ranked() -> list[Any]:
     found = []
     with contextlib.suppress(cl.LogicError):  # how the loader says that there is no driver
         found = [device for platform in cl.get_platforms() for device in platform.get_devices()]
+    if not found:
+        raise DeviceError("there is no OpenCL device: install the GPU's driver, or PoCL to run OpenCL on the CPU")
     return sorted(found, key=lambda device: (not device.type & cl.device_type.GPU, -device.max_compute_units))
 
 
 def devices() -> dict[str, str]:
     """A description of each device, by the name that selects it. "opencl" selects the first."""
     return {
-        f"opencl:{index}": f"{device.name.strip()}, {device.global_mem_size / 2**30:.1f} GiB ({device.platform.name})"
+        f"opencl:{index}": f"{device.name.strip()}, {device.global_mem_size / 2**30:.1f} GiB, {device.platform.name}"
         for index, device in enumerate(_ranked())
     }
 
 
 def find(name: str) -> Any:
-    if not _ranked():
-        raise DeviceError("there is no OpenCL device: install the GPU's driver, or PoCL to run OpenCL on the CPU")
     known = dict(zip(devices(), _ranked(), strict=True)) | {"opencl": _ranked()[0]}
     if name not in known:
-        choices = "; ".join(f'"{choice}" is {description}' for choice, description in devices().items())
+        choices = ", ".join(f'"{choice}" is {known[choice].name.strip()}' for choice in devices())
         raise DeviceError(f"there is no device {name!r}: {choices}")
     return known[name]

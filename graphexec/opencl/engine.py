@@ -5,6 +5,7 @@ import ctypes
 import functools
 import os
 import threading
+import warnings
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -51,6 +52,8 @@ class Engine:
         self._stages = cl.enqueue_map_buffer(self.queue, self._pinned, both_ways, 0, (2, _CHUNK), UINT8)[0]
         self._transfers = [cl.enqueue_marker(self.queue)] * 2
         self._stage = 0
+        self.fault = self.allocate(24)  # what kernels/indices.cl reports
+        self.upload(np.zeros(3, np.int64), self.fault)
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -97,7 +100,8 @@ class Engine:
     def kernels(self, sources: Iterable[Source]) -> dict[Source, Any]:
         """All kernels so far, these among them."""
         missing = list(set(sources) - self._kernels.keys())
-        with ThreadPoolExecutor(os.cpu_count()) as builders:
+        quietly = warnings.catch_warnings(action="ignore", category=cl.CompilerWarning)  # for any line in a build's log
+        with quietly, ThreadPoolExecutor(os.cpu_count()) as builders:
             self._kernels.update(zip(missing, builders.map(self._build, missing), strict=True))
         return self._kernels
 

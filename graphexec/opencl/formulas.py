@@ -95,7 +95,8 @@ class Printer:
         if op.name not in _BY_KIND[dtype.kind]:
             raise Declined(f"no kernel for {op.name} of {dtype}")
         names = dict(zip("abc", (x.text for x in wide), strict=False))
-        text = _BY_KIND[dtype.kind][op.name].format(U="ulong" if dtype.itemsize == 8 else "uint", **names)
+        spelling = "quick_erfc({a})" if (op.name, dtype) == ("erfc", FLOAT32) else _BY_KIND[dtype.kind][op.name]
+        text = spelling.format(U="ulong" if dtype.itemsize == 8 else "uint", **names)
         return self._converted(self._assign(text, FLOAT32 if is_narrow_float(op.dtype) else op.dtype), op.dtype)
 
     def _widened(self, x: Variable) -> Variable:

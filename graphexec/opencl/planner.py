@@ -5,7 +5,7 @@ from typing import Any
 
 from graphexec.errors import UnsupportedError
 from graphexec.ir.data import Data
-from graphexec.ir.dtypes import DType
+from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
 from graphexec.ir.graph import Graph, Value
 from graphexec.ir.size import Dim, ceil_div, less, product, sample
 from graphexec.opencl.engine import Engine, Source
@@ -44,6 +44,7 @@ class OpenClPlanner(Planner):
     def __init__(self, graph: Graph, resources: Resources, precision: Precision, engine: Engine) -> None:
         super().__init__(graph, resources, precision)
         self.engine = engine
+        self.numbers = (FLOAT32, INT32, INT64, *[FLOAT64] * engine.has_doubles)  # that kernels add and multiply
 
     def upload(self, data: Data) -> Any:
         array = data.array()

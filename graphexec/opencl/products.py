@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, TensorType
+from graphexec.ir.dtypes import FLOAT32, TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, Shape, ceil_div, product
 from graphexec.opencl import tensor_cores
@@ -29,7 +29,7 @@ class Left(NamedTuple):
 
 
 def require_numbers(planner: OpenClPlanner, call: Call) -> None:
-    call.require(FLOAT32, INT32, INT64, *[FLOAT64] * planner.engine.has_doubles)
+    call.require(*planner.numbers)
     planner.check_post_ops(call)
 
 

@@ -43,23 +43,9 @@ class Program:
         self.host = Host(steps, place([step.buffers for step in steps], tape, reuse))
         self._engine, self._writer, self._inputs = engine, tape, inputs
         self._outputs = [(self._registers(type_.shape), type_.dtype) for type_ in outputs]
-        self._faults = [step.arguments["words"][0].resource for step in steps if step.kernel == "take"][:1]
-        kernels = engine.kernels(step.arguments["source"] for step in steps if step.kernel != "numpy")
-        table: list[Any] = []
-        starts = []
-        for step in steps:
-            starts.append(len(table))
-            if step.kernel == "numpy":
-                self._reserve_registers(step)
-            else:
-                source, threads, groups, words = map(step.arguments.get, ("source", "threads", "groups", "words"))
-                table += [kernels[source].int_ptr, threads, groups, len(step.arguments["words"]), *(words or ())]
-        starts.append(len(table))
+        self._checks_indices = any(buffer.resource is engine.fault for step in steps for buffer in step.buffers)
+        table, self._segments = self._tabulate(steps)
         self._words, self._size_patches, self._memory_patches = self._encode(table)
-        runs = [
-            list(run) for _, run in itertools.groupby(range(len(steps)), lambda n: steps[n].kernel == "numpy" and n + 1)
-        ]
-        self._segments = [(slice(run[0], run[-1] + 1), slice(starts[run[0]], starts[run[-1] + 1])) for run in runs]
         self._tape = tape.finish()
 
     def bind(self, shapes: Shapes) -> Frame | None:
@@ -82,14 +68,31 @@ class Program:
                 else:
                     self._run_on_host(steps.start, frame.registers, memories, times)
         finally:
-            for fault in self._faults:
-                self._report(fault)
+            if self._checks_indices:
+                self._report_fault()
 
-    def _report(self, fault: Any) -> None:
-        step, index, length = self._engine.download(np.empty(3, INT64), fault).tolist()
+    def _report_fault(self) -> None:
+        step, index, length = self._engine.download(np.empty(3, INT64), self._engine.fault).tolist()
         if step:
-            self._engine.upload(np.zeros(3, INT64), fault)
+            self._engine.upload(np.zeros(3, INT64), self._engine.fault)
             raise self.host.bad_index(step - 1, index, length)
+
+    def _tabulate(self, steps: list[Step]) -> tuple[list[Any], list[tuple[slice, slice]]]:
+        """The table, and the steps and words of each segment: a run of launches, or one step on the host."""
+        kernels = self._engine.kernels(step.arguments["source"] for step in steps if step.kernel != "numpy")
+        table: list[Any] = []
+        starts, cuts = [0], {0, len(steps)}
+        for index, step in enumerate(steps):
+            if step.kernel == "numpy":
+                self._reserve_registers(step)
+                cuts |= {index, index + 1}
+            else:
+                source, threads, groups, words = (
+                    step.arguments[key] for key in ("source", "threads", "groups", "words")
+                )
+                table += [kernels[source].int_ptr, threads, groups, len(words), *words]
+            starts.append(len(table))
+        return table, [(slice(a, b), slice(starts[a], starts[b])) for a, b in itertools.pairwise(sorted(cuts))]
 
     def _encode(self, table: list[Any]) -> tuple[Array, Array, Array]:
         """The fixed words, and (words, registers) and (words, memories) for the others."""

@@ -2,15 +2,20 @@
 
 import numpy as np
 
-from graphexec.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, TensorType
+from graphexec.ir.dtypes import BOOL, FLOAT32, INT64, TensorType
 from graphexec.ir.size import Dim, ceil_div
 from graphexec.opencl.formulas import literal
 from graphexec.opencl.planner import THREADS, OpenClPlanner, lowering, magnitude, power_of_two
 from graphexec.opencl.source import c_type
 from graphexec.opencl.store import are_multiples, is_aligned
+from graphexec.ops.formulas import isnan, where
+from graphexec.ops.movement import iota
 from graphexec.ops.norms import LayerNorm, RMSNorm, Softmax
+from graphexec.ops.ordering import Accumulate, ArgReduce
 from graphexec.ops.reductions import Reduce, identity
+from graphexec.ops.views import reshape
 from graphexec.plan.lowering import Call, Declined
+from graphexec.plan.movement import around
 from graphexec.plan.reductions import reduce_by_runs
 from graphexec.plan.tensor import Tensor
 
@@ -48,7 +53,7 @@ def lower_norm(planner: OpenClPlanner, op: Softmax | LayerNorm | RMSNorm, call: 
 
 @lowering(Reduce)
 def lower_reduce(planner: OpenClPlanner, op: Reduce, call: Call) -> None:
-    call.require(FLOAT32, INT32, INT64, BOOL, *[FLOAT64] * planner.engine.has_doubles)
+    call.require(*planner.numbers, BOOL)
     (value,) = call.inputs
     if (op.kind == "mean" and value.dtype.kind != "f") or (op.kind == "sum" and value.dtype == BOOL):
         raise Declined(f"no kernel for the {op.kind} of {value.dtype}")
@@ -99,3 +104,26 @@ def _emit(
         divisor=divisor,
     )
     return out
+
+
+@lowering(ArgReduce)
+def lower_arg_reduce(planner: OpenClPlanner, op: ArgReduce, call: Call) -> None:
+    """As two reductions: the extreme, then the first position that holds it."""
+    call.require(*planner.numbers)
+    (x,), length = call.inputs, call.inputs[0].shape[op.axis]
+    positions = reshape(iota(x.graph, length), (length, *[1] * (x.ndim - 1 - op.axis)))
+    is_extreme = (x == Reduce(op.kind, (op.axis,))(x)) | isnan(x)
+    first = Reduce("min", (op.axis,))(where(is_extreme, positions, np.iinfo(INT64).max))
+    planner.alias(call.outputs[0], planner.tensor(first))
+
+
+@lowering(Accumulate)
+def lower_accumulate(planner: OpenClPlanner, op: Accumulate, call: Call) -> None:
+    call.require(*planner.numbers)
+    x = planner.dense(call.inputs[0])
+    sizes = around(x.shape, op.axis)
+    constants = {"Number": c_type(x.dtype), "MULTIPLIES": op.kind == "prod"}
+    groups = ceil_div(sizes["outer"] * sizes["inner"], THREADS)
+    planner.launch(
+        "running", f"running {op.kind}", groups, constants, x=x, out=planner.result(call.outputs[0]), **sizes
+    )

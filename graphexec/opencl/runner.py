@@ -33,7 +33,7 @@ class Runner:
         scratchpad: Any = None,
         times: Array | None = None,
     ) -> list[Any]:
-        """As on the CPU, but any of `into` may be an input, and a `scratchpad` serves only if it is on the device."""
+        """As on the CPU, but any of `into` may be None or an input, and only a `scratchpad` on the device serves."""
         engine, given = self._engine, self._checked(inputs)
         with engine.held():
             frame = self._frame(given)
@@ -71,6 +71,8 @@ class Runner:
         if len(into) != len(self._outputs):
             raise ArgumentError(f"expected {len(self._outputs)} outputs, got {len(into)}")
         for name, array, (shape, dtype) in zip(self._outputs, into, frame.outputs, strict=True):
+            if array is None:
+                continue
             if type(array) is DeviceArray:
                 self._own(name, array)
             elif not (isinstance(array, np.ndarray) and array.flags.carray):

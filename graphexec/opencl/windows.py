@@ -2,13 +2,17 @@
 
 from typing import Any
 
-from graphexec.ir.dtypes import FLOAT32
+import numpy as np
+
+from graphexec.ir.dtypes import FLOAT32, INT8, UINT8
 from graphexec.ir.size import ceil_div, product
+from graphexec.opencl.formulas import literal
 from graphexec.opencl.planner import THREADS, OpenClPlanner, lowering
 from graphexec.opencl.products import Left, lower_matmul, multiply, require_numbers
 from graphexec.opencl.source import c_type
 from graphexec.opencl.store import is_aligned
 from graphexec.ops.matmul import MatMul
+from graphexec.ops.reductions import identity
 from graphexec.ops.views import reshape
 from graphexec.ops.windows import Conv, Pool, Window
 from graphexec.plan.lowering import Call, Declined
@@ -36,12 +40,13 @@ def _window_fields(window: Window, images: Tensor) -> dict[str, Any]:
 def _slide(planner: OpenClPlanner, name: str, kind: str, window: Window, call: Call, **weights: Tensor) -> None:
     images, (*pixels, channels) = planner.tensor(call.inputs[0]), call.outputs[0].shape
     width = 4 if channels % 4 == 0 and all(is_aligned(x, 4) for x in (images, *weights.values())) else 1
+    padding = np.array(identity("max" if kind == "POOL_MAX" else "sum", images.dtype), images.dtype)
     planner.launch(
         "sliding",
         name,
         ceil_div(product(pixels) * (channels // width), THREADS),
-        {"SPATIAL": len(window), kind: 1, "Piece": c_type(FLOAT32, width)},
-        planner.finish(call, FLOAT32, width),
+        {"SPATIAL": len(window), kind: 1, "Piece": c_type(images.dtype, width), "PADDING": literal(padding)},
+        planner.finish(call, images.dtype, width),
         pixels=product(pixels),
         channels=channels,
         all_taps=product(slide.taps for slide in window),
@@ -52,7 +57,7 @@ def _slide(planner: OpenClPlanner, name: str, kind: str, window: Window, call: C
 
 @lowering(Pool, post_ops=True)
 def lower_pool(planner: OpenClPlanner, op: Pool, call: Call) -> None:
-    call.require(FLOAT32)
+    call.require(*((FLOAT32,) if op.kind == "mean" else (*planner.numbers, INT8, UINT8)))
     planner.check_post_ops(call)
     _slide(planner, f"{op.kind} pool", f"POOL_{op.kind.upper()}", op.window, call)
 
@@ -62,8 +67,7 @@ def lower_depthwise(planner: OpenClPlanner, op: Conv, call: Call) -> None:
     filters = call.inputs[1]
     if filters.shape[-2:] != (1, op.groups):
         raise Declined("not one filter for each channel")
-    call.require(FLOAT32)
-    planner.check_post_ops(call)
+    require_numbers(planner, call)
     _slide(planner, "depthwise", "WEIGHTED", op.window, call, weights=planner.dense(filters))
 
 

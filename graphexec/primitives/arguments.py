@@ -9,7 +9,8 @@ from graphexec import feeds
 from graphexec.errors import ArgumentError, DTypeError, ShapeError
 from graphexec.ir.dtypes import Array
 from graphexec.ir.source import TensorInfo
-from graphexec.primitives.memory import Desc, Memory, as_array
+from graphexec.plan.resident import Resident
+from graphexec.primitives.memory import Desc, Memory
 
 
 def by_name(
@@ -28,12 +29,12 @@ def by_name(
     return {name: value for name, value in values.items() if value is not None}
 
 
-def storage_of(name: str, desc: Desc, value: Any, written: bool) -> Array:
+def storage_of(name: str, desc: Desc, value: Any, written: bool) -> Any:
     """An argument's elements in the order of `desc`'s layout. It is a view, and may not be contiguous."""
     if not written and isinstance(value, int | float | list) and not isinstance(value, np.generic):
         value = feeds.converted(TensorInfo(name, desc.dtype, desc.shape), value)
     try:
-        given = value if isinstance(value, Memory) else Memory.wrap(as_array(value))
+        given = value if isinstance(value, Memory) else Memory.wrap(value)
     except DTypeError as error:
         raise DTypeError(f'"{name}": {error}') from None
     mismatch = f'"{name}": expected {desc}, got {given.desc}'
@@ -41,11 +42,12 @@ def storage_of(name: str, desc: Desc, value: Any, written: bool) -> Array:
         raise DTypeError(mismatch)
     if not desc.fits(given.desc.shape):
         raise ShapeError(mismatch)
-    if written and not given.storage.flags.writeable:
+    on_device = isinstance(given.storage, Resident)
+    if written and not on_device and not given.storage.flags.writeable:
         raise ArgumentError(f'"{name}" is an output, but its memory is read-only')
     if given.desc.layout == desc.layout:
         return given.storage
-    if desc.layout.blocks or given.desc.layout.blocks:
+    if on_device or desc.layout.blocks or given.desc.layout.blocks:
         raise ArgumentError(f"{mismatch}; reorder it first")
     storage: Array = desc.layout.pack(given.map())
     return storage
@@ -55,14 +57,17 @@ def is_contiguous(array: Array) -> bool:
     return array.flags.c_contiguous and array.flags.aligned
 
 
-def check_overlap(
-    read: Mapping[str, Array], written: Mapping[str, Array], in_place: Collection[tuple[str, str]]
-) -> None:
+def check_overlap(read: Mapping[str, Any], written: Mapping[str, Any], in_place: Collection[tuple[str, str]]) -> None:
     """Only the (input, output) pairs of `in_place` may share memory, and only element for element."""
     others = list(read.items())
     for name, array in written.items():
         for other, earlier in others:
-            if np.shares_memory(array, earlier) and not ((other, name) in in_place and _coincide(array, earlier)):
+            if isinstance(array, Resident) or isinstance(earlier, Resident):
+                clashes = array is earlier and (other, name) not in in_place
+            else:
+                may_share = (other, name) in in_place and _coincide(array, earlier)
+                clashes = not may_share and np.shares_memory(array, earlier)
+            if clashes:
                 raise ArgumentError(f'"{name}" is written, and overlaps "{other}"')
         others.append((name, array))
 

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from graphexec.errors import ArgumentError, DTypeError, ShapeError
 from graphexec.ir.dtypes import FLOAT32, Array, DType, as_dtype
+from graphexec.plan.resident import Resident
 from graphexec.primitives.layouts import Layout
 
 
@@ -65,7 +66,7 @@ class Desc:
         pairs = zip(self.shape, shape, strict=False)
         return len(shape) == len(self.shape) and all(isinstance(own, str) or own == given for own, given in pairs)
 
-    def around(self, storage: Array) -> Memory:
+    def around(self, storage: Array | Resident) -> Memory:
         """The memory that has this storage, which tells any sizes that vary."""
         desc, memory = self, Memory.__new__(Memory)
         if str in map(type, self.shape):
@@ -113,12 +114,17 @@ def as_array(tensor: Any) -> Array:
 
 
 class Memory:
-    """A tensor in a layout. New memory is zero; `buffer`, if given, is used in place, as it is."""
+    """A tensor in a layout. New memory is zero; `buffer`, if given, is used in place, as it is.
 
-    _unpacked: Array | None = None  # the copy that stands in for blocked storage while it is mapped
+    Memory on a device other than the CPU is reached through `map`.
+    """
 
-    def __init__(self, desc: Desc, buffer: Any = None) -> None:
+    _unpacked: Array | None = None  # the copy that stands in for blocked or device storage while it is mapped
+
+    def __init__(self, desc: Desc, buffer: Any = None, *, device: str = "cpu") -> None:
         self.desc = desc
+        if device != "cpu" and (desc.strides or buffer is not None):
+            raise ArgumentError("memory on a device has no gaps, and cannot use a buffer of the host")
         if desc.strides and min(desc.strides) < 0:
             raise ArgumentError(f"strides {desc.strides} step out of the buffer; wrap an array that has them")
         block = np.zeros(desc.nbytes, np.uint8) if buffer is None else as_array(buffer)
@@ -126,32 +132,40 @@ class Memory:
             raise ArgumentError(f"{desc} needs a contiguous buffer of {desc.nbytes} bytes, got {block.nbytes}")
         steps = desc.strides and [desc.strides[axis] * desc.dtype.itemsize for axis in desc.layout.order]
         raw = block.reshape(-1).view(np.uint8)
-        self._storage: Array = np.ndarray(desc.layout.stored_shape(desc.shape), desc.dtype, raw, strides=steps)
+        self._storage: Any = np.ndarray(desc.layout.stored_shape(desc.shape), desc.dtype, raw, strides=steps)
+        if device != "cpu":
+            from graphexec.opencl import to_device  # pyopencl is optional
+
+            self._storage = to_device(self._storage, device)
 
     @classmethod
     def wrap(cls, tensor: Any) -> Memory:
         """An array or a DLPack tensor, with the strides that it has, and without a copy."""
+        if isinstance(tensor, Resident):
+            return Desc(tensor.shape, tensor.dtype).around(tensor)
         array = as_array(tensor)
         desc = Desc(array.shape, array.dtype, strides=[stride // array.itemsize for stride in array.strides])
         return desc.around(desc.layout.pack(array))
 
     @property
-    def storage(self) -> Array:
-        """The elements in the order in which they lie, padding included."""
+    def storage(self) -> Any:
+        """The elements in the order in which they lie, padding included: an array of NumPy's, or one on a device."""
         if self._unpacked is not None:
             raise ArgumentError("the memory is mapped; unmap it first")
         return self._storage
 
     def map(self) -> Array:
         """The tensor in its logical shape, to read or write until `unmap`."""
-        array: Array = self.desc.layout.unpack(self.storage, self.desc.shape)
-        if self.desc.layout.blocks:
+        array: Array = self.desc.layout.unpack(np.asarray(self.storage), self.desc.shape)
+        if self.desc.layout.blocks or isinstance(self._storage, Resident):
             self._unpacked = array = array.copy()
         return array
 
     def unmap(self) -> None:
         unpacked, self._unpacked = self._unpacked, None
-        if unpacked is not None and self._storage.flags.writeable:
+        if unpacked is not None and isinstance(self._storage, Resident):
+            self._storage.write(self.desc.layout.pack(unpacked))
+        elif unpacked is not None and self._storage.flags.writeable:
             self._storage[...] = self.desc.layout.pack(unpacked)
 
     @contextlib.contextmanager
@@ -165,7 +179,7 @@ class Memory:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if self.desc.layout.blocks and copy is False:
             raise ArgumentError(f"memory in layout {self.desc.layout} is not an array without a copy")
-        array = self.desc.layout.unpack(self.storage, self.desc.shape)
+        array = self.desc.layout.unpack(np.asarray(self.storage, copy=copy and None), self.desc.shape)
         return np.array(array, dtype, copy=True if self.desc.layout.blocks else copy)
 
     def __repr__(self) -> str:

@@ -11,14 +11,15 @@ import numpy as np
 from graphexec._kernels.call import Call, Slot
 from graphexec.builder.graph import GraphSource
 from graphexec.cpu.aliasing import can_overwrite
-from graphexec.cpu.program import Plan
 from graphexec.errors import ArgumentError, ShapeError
 from graphexec.ir.dtypes import Array
 from graphexec.model import Model
+from graphexec.plan.host import Host
+from graphexec.plan.resident import Resident
 from graphexec.primitives import verbose
 from graphexec.primitives.arguments import by_name, check_overlap, is_contiguous, storage_of
 from graphexec.primitives.definition import PREVIOUS, Definition
-from graphexec.primitives.memory import Desc
+from graphexec.primitives.memory import Desc, Memory
 
 
 class Primitive(Call):
@@ -32,8 +33,9 @@ class Primitive(Call):
         self.kind, self.outputs, self._definition = definition.kind, dict(definition.outputs), definition
         self.inputs = {name: desc for name, desc in definition.inputs.items() if name != PREVIOUS}
         self._runner = Model(GraphSource(definition.graph), **definition.placement).runner()
+        self._on_cpu = definition.placement.get("device", "cpu") == "cpu"
         self._first_output = next(iter(self.outputs))
-        self._overwritable: weakref.WeakKeyDictionary[Plan, set[int]] = weakref.WeakKeyDictionary()
+        self._overwritable: weakref.WeakKeyDictionary[Host, set[int]] = weakref.WeakKeyDictionary()
         places = {name: place for place, name in enumerate([*self.inputs, *self.outputs])}
 
         def slot(name: str, desc: Desc) -> Slot:
@@ -82,31 +84,41 @@ class Primitive(Call):
         descs = self.inputs | self.outputs
         storage = {name: storage_of(name, descs[name], value, name in self.outputs) for name, value in given.items()}
         written = {name: storage[name] for name in self.outputs if name in storage}
-        if scratchpad is not None and not (isinstance(scratchpad, np.ndarray) and is_contiguous(scratchpad)):
+        scratchpad = scratchpad.storage if isinstance(scratchpad, Memory) else scratchpad
+        resident = [name for name, x in (storage | {"scratchpad": scratchpad}).items() if isinstance(x, Resident)]
+        if resident and self._on_cpu:
+            raise ArgumentError(f'"{resident[0]}" is on a device, but {self.kind} was created for the CPU')
+        if not (scratchpad is None or _lies_densely(scratchpad)):
             raise ArgumentError('"scratchpad": expected a contiguous array')
         check_overlap(
             {name: storage[name] for name in self.inputs},
             written if scratchpad is None else written | {"scratchpad": scratchpad},
             [(name, self._first_output) for name in self._definition.in_place],
         )
-        inputs = [np.require(storage[slot.name], None, ["C", "A"]) for slot in self.input_slots]
-        direct = len(written) == len(self.outputs) and all(map(is_contiguous, written.values()))
-        if direct:
-            scratchpad = self._set_aside(inputs, written[self._first_output], scratchpad)
-        arrays = self._execute(inputs, list(written.values()) if direct else None, scratchpad)
+        inputs = [storage[slot.name] for slot in self.input_slots]
+        inputs = [x if _lies_densely(x) else np.require(x, None, ["C", "A"]) for x in inputs]
+        into: list[Any] = [x if _lies_densely(x) else None for x in map(written.get, self.outputs)]
+        if self._on_cpu and any(x is None for x in into):  # its runner takes all of the outputs or none
+            into = []
+        elif self._on_cpu:
+            scratchpad = self._set_aside(inputs, into[0], scratchpad)
+        arrays = self._execute(inputs, into or None, scratchpad)
         results = []
         for slot, array in zip(self.output_slots, arrays, strict=True):
-            if slot.name in written and not direct:
+            if slot.name in written and array is not written[slot.name]:
                 if array.shape != written[slot.name].shape:
                     raise ShapeError(
                         f'"{slot.name}": expected storage of shape {array.shape}, got {written[slot.name].shape}'
                     )
                 written[slot.name][...] = array
-            results.append(given[slot.name] if slot.name in given else slot.logical(array))
+            logical = slot.desc.around if isinstance(array, Resident) else slot.logical
+            results.append(given[slot.name] if slot.name in given else logical(array))
         return results[0] if len(results) == 1 else tuple(results)
 
     def runs_in_place(self, index: int, inputs: Sequence[Array]) -> bool:
         """Whether the kernels for these inputs can write the first output over one of them."""
+        if not self._on_cpu:  # where the output gets memory of its own
+            return list(self._definition.inputs)[index] in self._definition.in_place
         plan = self._runner.prepare(inputs)[0].host
         if (safe := self._overwritable.get(plan)) is None:
             allowed = [place for place, name in enumerate(self._definition.inputs) if name in self._definition.in_place]
@@ -127,7 +139,7 @@ class Primitive(Call):
                 inputs[index][...] = array
         return scratchpad
 
-    def _prepared(self, sizes: Mapping[str, int]) -> tuple[Plan, int]:
+    def _prepared(self, sizes: Mapping[str, int]) -> tuple[Host, int]:
         """The plan at these sizes, and its bytes of scratchpad."""
         inputs = self._definition.placeholders(sizes)
         program, nbytes = self._runner.prepare(inputs)
@@ -144,11 +156,15 @@ class Primitive(Call):
         return outputs
 
 
-def _implementation(plan: Plan) -> str:
+def _lies_densely(tensor: Any) -> bool:
+    return isinstance(tensor, Resident) or (isinstance(tensor, np.ndarray) and is_contiguous(tensor))
+
+
+def _implementation(plan: Host) -> str:
     return ", ".join(f"{step.implementation} ({step.node.op.name})" for step in plan.steps)
 
 
-def _declined(plan: Plan) -> list[str]:
+def _declined(plan: Host) -> list[str]:
     return list(dict.fromkeys(reason for step in plan.steps for reason in step.declined))
 
 

@@ -44,6 +44,13 @@ INLINE ulong whole_power(ulong base, ulong exponent, bool is_negative) {
     return result;
 }
 
+// The driver's erfc is several times as long, which shows in a product's post-ops. The fit is that of vmath.pxd.
+INLINE float quick_erfc(float x) {
+    const float t = fabs(x), high = ((-3.91726207e-05f * t + 0.000397309603f) * t - 0.00134302268f) * t - 0.000995744718f;
+    const float tail = exp2(((((high * t + 0.0284290072f) * t - 0.148552373f) * t - 0.918403566f) * t - 1.6279093f) * t);
+    return x < 0 ? 2 - tail : tail;
+}
+
 INLINE float from_float16(ushort bits) { return vload_half(0, (const half*)&bits); }
 INLINE float from_bfloat16(ushort bits) { return as_float((uint)bits << 16); }
 

@@ -7,11 +7,7 @@ KERNEL(sliding) {
     if (pixel >= my.pixels * (my.channels / WIDTH)) return;
     const Index channel = peel(&pixel, my.channels / WIDTH) * WIDTH;
     const Place place = place_of(&my, pixel);
-#ifdef POOL_MAX
-    const Piece padding = -INFINITY;
-#else
-    const Piece padding = 0;
-#endif
+    const Piece padding = PADDING;
     Piece result = padding;
     Index met = 0;
     _Pragma("unroll 9") for (Index tap = 0; tap < my.all_taps; tap++) {
@@ -30,7 +26,7 @@ KERNEL(sliding) {
 #endif
     }
 #ifdef POOL_MEAN
-    result /= (float)met;
+    result /= (Piece)met;
 #endif
     finish(&my, pixel, channel, result);
 }

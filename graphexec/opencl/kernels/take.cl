@@ -1,19 +1,12 @@
-// Picks slices by index. The first bad index of a run is left in `fault`, after its step's number plus one.
+// Picks slices of (outer, length, pieces) by index.
+#include "indices.cl"
 
 KERNEL(take) {
     const Arguments my = ARGUMENTS;
-    const Index at = get_global_id(0);
-    if (at >= my.outer * my.count * my.pieces) return;
-    Index outer = at;
+    if (get_global_id(0) >= my.total) return;
+    Index outer = get_global_id(0);
     const Index piece = peel(&outer, my.pieces);
-    const long index = my.indices[peel(&outer, my.count)];
-    Piece picked = 0;
-    if (-my.length <= index && index < my.length) {
-        const Index position = index < 0 ? index + my.length : index;
-        picked = ((global const Piece*)my.x)[(outer * my.length + position) * my.pieces + piece];
-    } else if (atomic_cmpxchg((volatile global int*)my.fault, 0, my.step + 1) == 0) {
-        my.fault[1] = index;
-        my.fault[2] = my.length;
-    }
-    ((global Piece*)my.out)[at] = picked;
+    const Index position = position_of(&my, my.indices[peel(&outer, my.count)], my.length);
+    global const Piece* x = (global const Piece*)my.x;
+    ((global Piece*)my.out)[get_global_id(0)] = position < 0 ? (Piece)0 : x[(outer * my.length + position) * my.pieces + piece];
 }

@@ -1,0 +1,28 @@
+"""The CPU's kernel tests, except those of formats, algorithms and ops that only the CPU has."""
+
+# ruff: noqa: F401, F403
+import pytest
+
+from tests.kernels.test_bytes import (
+    test_extreme_products_do_not_saturate,
+    test_integer_convolution,
+    test_integer_matmul,
+)
+from tests.kernels.test_chain import *
+from tests.kernels.test_gemm import (
+    TestAccuracy,
+    test_batches_broadcast,
+    test_post_ops_are_fused,
+    test_whole_numbers_are_exact,
+)
+from tests.kernels.test_resampling import test_group_norm, test_pad, test_resize
+from tests.kernels.test_rows import *
+from tests.kernels.test_selection import test_arg_reductions, test_running_totals
+from tests.kernels.test_windows import (
+    test_convolution_of_whole_numbers,
+    test_empty_batch,
+    test_padding_wider_than_the_window,
+    test_pooling,
+)
+
+pytestmark = pytest.mark.usefixtures("on_opencl")
