@@ -16,7 +16,7 @@ from graphexec.ir.op import Constant, Input, Sizes
 from graphexec.ir.size import Dim, sample
 from graphexec.text import printable, shape_text
 
-_WIDTH, _HEIGHT, _COLUMN, _ROW = 168, 38, 180, 62  # pixels
+_WIDTH, _HEIGHT, _COLUMN, _ROW = 172, 36, 182, 56  # pixels
 _MOST_LETTERS = 25  # that fit in a box
 _FILLS = {"end": "#dff0d8", "product": "#d6e6fa", "other": "#f1f1f1"}
 
@@ -31,7 +31,7 @@ def draw(graph: Graph, at_samples: bool = False) -> str:
     edges = "".join(_edge(places[source], places[target]) for source, target in dag.edges)
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width + _COLUMN}" height="{height + _ROW}"'
-        ' font-family="sans-serif" font-size="12" text-anchor="middle"><rect width="100%" height="100%" fill="white"/>'
+        ' font-family="sans-serif" font-size="11" text-anchor="middle"><rect width="100%" height="100%" fill="white"/>'
         f'<path d="{edges}" fill="none" stroke="#888"/>'
         f"{''.join(_box(places[key], **box) for key, box in dag.nodes(data=True))}</svg>"
     )
@@ -100,6 +100,6 @@ def _box(place: Place, title: str, subtitle: str, hint: list[str], kind: str) ->
     return (
         f'<g transform="translate{place}"><title>{lines}</title>'
         f'<rect width="{_WIDTH}" height="{_HEIGHT}" rx="6" fill="{_FILLS[kind]}" stroke="#999"/>'
-        f'<text x="{_WIDTH // 2}" y="16" fill="#111">{fitted(title)}</text>'
-        f'<text x="{_WIDTH // 2}" y="31" fill="#555" font-size="10">{fitted(subtitle)}</text></g>'
+        f'<text x="{_WIDTH // 2}" y="15" fill="#111">{fitted(title)}</text>'
+        f'<text x="{_WIDTH // 2}" y="29" fill="#555" font-size="10">{fitted(subtitle)}</text></g>'
     )

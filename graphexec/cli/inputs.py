@@ -77,9 +77,11 @@ def _read(text: str) -> Any:
         raise
     except OSError as error:
         raise FileError(f"cannot read {text}: {error.strerror}") from None
+    except json.JSONDecodeError as error:
+        raise ArgumentError(f"{'the input' if is_literal else text} is not valid JSON: {error}") from None
     except _UNREADABLE as error:
         reason = "it does not hold plain NumPy arrays" if "pickle" in str(error) else error
-        raise ArgumentError(f"cannot read {'the JSON given' if is_literal else text}: {reason}") from None
+        raise ArgumentError(f"cannot read {'the input' if is_literal else text}: {reason}") from None
 
 
 def _converted(info: TensorInfo, value: Any) -> Array:

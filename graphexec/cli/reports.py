@@ -64,12 +64,12 @@ def _plan(plan: PlanInfo, title: str, every_step: bool) -> Report:
     yield f"{title}: {len(plan.steps)} steps, and {arena}."
     if every_step:
         columns = [">step", "kernel", "ops", "shape", "nodes", "notes"]
-        rows = (
-            (i, s.kernel, s.ops, shape_text(s.shape), _nodes(s), "; ".join(s.notes)) for i, s in enumerate(plan.steps)
-        )
+        rows = ((i, s.kernel, s.ops, shape_text(s.shape), _nodes(s), s.notes) for i, s in enumerate(plan.steps))
         yield table(columns, rows)
     else:
-        alike = Counter((step.kernel, step.ops, "; ".join(step.notes)) for step in plan.steps)
+        alike = Counter(
+            (step.kernel, step.ops, step.notes if step.unfused or not step.native else "") for step in plan.steps
+        )
         yield table([">steps", "kernel", "ops", "notes"], ((count, *cells) for cells, count in alike.most_common()))
     outside = [f"{step.ops} ({_nodes(step)})" if step.nodes else step.ops for step in plan.steps if not step.native]
     yield f"Outside native kernels, in NumPy: {abridged(outside, 10)}." if outside else "Every step is a native kernel."
@@ -96,7 +96,7 @@ def profile(result: Profile, peak: Peak, top: int) -> Report:
     yield (
         f"{seconds_text(result.seconds)} in {len(result.steps)} steps, and {seconds_text(result.run_seconds)} in the"
         f" whole run; medians of {result.runs} runs. Rates are also given as shares of the measured peak:"
-        f" {peak.flops_per_second / 1e9:.0f} GFLOP/s, and {peak.bytes_per_second / 1e9:.0f} GB/s from memory."
+        f" {peak.flops_per_second / 1e9:.0f} GFLOP/s, and {peak.bytes_per_second / 1e9:.1f} GB/s from memory."
     )
 
 

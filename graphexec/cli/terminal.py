@@ -18,6 +18,7 @@ from graphexec.text import printable
 Item = TypeVar("Item")
 
 _PIPE_WIDTH = 200  # a file or a pipe has no edge to wrap at
+_ASIDE = Console(stderr=True)
 
 
 def show(as_json: bool, result: Any, report: Iterable[RenderableType]) -> None:
@@ -32,7 +33,7 @@ def show(as_json: bool, result: Any, report: Iterable[RenderableType]) -> None:
 
 
 def note(text: str) -> None:
-    Console(stderr=True).print(line(text, "dim"), soft_wrap=True)
+    _ASIDE.print(line(text, "dim"), soft_wrap=True)
 
 
 def line(text: object, style: str = "") -> Text:
@@ -71,10 +72,9 @@ class Status:
 @contextmanager
 def working(activity: str) -> Iterator[Status]:
     """A progress bar, on a terminal only. It redraws seldom, so as not to disturb what is timed."""
-    console = Console(stderr=True)
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn(), TimeRemainingColumn()
     with Progress(
-        *columns, console=console, transient=True, refresh_per_second=4, disable=not console.is_terminal
+        *columns, console=_ASIDE, transient=True, refresh_per_second=4, disable=not _ASIDE.is_terminal
     ) as bar:
         yield Status(bar, activity)
 

@@ -24,7 +24,12 @@ class StepInfo:
     shape: list[int]  # of its result
     nodes: list[Origin]  # the model's own
     native: bool  # False for a step that runs in NumPy
-    notes: list[str]  # why a fusion or a faster kernel was declined
+    unfused: str | None  # why these elementwise ops are not part of the step that feeds them
+    declined: list[str]  # why the kernels tried before this one did not serve
+
+    @property
+    def notes(self) -> str:
+        return "; ".join([*([f"not fused: {self.unfused}"] if self.unfused else []), *self.declined])
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,8 @@ def describe(segment: Segment) -> PlanInfo:
             [sample(length) for length in step.node.outputs[0].shape],
             list(step.origin),
             step.kernel != "numpy",
-            [*step.declined, *([f"not fused: {unfused[step.node]}"] if step.node in unfused else [])],
+            unfused.get(step.node),
+            [] if step.implementation == "copy" else list(step.declined),
         )
         for step in segment.steps
     ]

@@ -9,15 +9,14 @@ from graphexec.ir.source import TensorInfo
 from graphexec.text import bytes_text, printable, shape_text
 
 _STYLE = """
-body { font: 14px system-ui, sans-serif; color: #111; background: white; margin: 2em auto; max-width: 1500px;
-       padding: 0 2em; overflow-wrap: anywhere }
+body { font: 14px system-ui, sans-serif; background: white; margin: 2em auto; max-width: 1500px; padding: 0 2em }
 h2 { margin-top: 2em; border-bottom: 1px solid #ccc }
 table { border-collapse: collapse }
 th, td { text-align: left; vertical-align: top; padding: 3px 16px 3px 8px; border-bottom: 1px solid #eee }
 th { position: sticky; top: 0; background: #f6f6f6 }
-td:not(:last-child) { overflow-wrap: break-word; max-width: 30em }
+td { max-width: 32em; overflow-wrap: break-word } td:nth-child(-n+4) { white-space: nowrap; max-width: none }
 .columns { display: flex; gap: 2em } .columns > * { flex: 1; min-width: 0 }
-.scrolls { overflow: auto; max-height: 75vh; border: 1px solid #ddd }
+.scrolls { overflow: auto; max-height: 640px; border: 1px solid #ddd }
 .arena { width: 100%; height: 320px; background: #f6f6f6 }
 .arena rect { fill: #7aa9de; stroke: white; stroke-width: .5; vector-effect: non-scaling-stroke }
 .arena rect:hover { fill: #173f6b }
@@ -55,7 +54,7 @@ def _plan(plan: PlanInfo, suffix: str) -> Iterator[str]:
             step.kernel,
             step.ops,
             shape_text(step.shape),
-            "; ".join(step.notes),
+            step.notes,
             ", ".join(n.name for n in step.nodes),
         )
         for index, step in enumerate(plan.steps)

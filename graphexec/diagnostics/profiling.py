@@ -20,6 +20,7 @@ from graphexec.ir.dtypes import Array
 from graphexec.ir.graph import Node
 from graphexec.ir.size import sample
 from graphexec.model import Model
+from graphexec.plan.lowering import Step
 
 _FEWEST_RUNS, _MOST_RUNS = 3, 1000
 
@@ -83,15 +84,18 @@ def profile(model: Model, feeds: Mapping[str, Any], seconds: float = 1.0) -> Pro
 
 def _costs(segment: Segment, times: Array) -> Iterable[Cost]:
     """A node's work is shared among its steps by their times. A copy that it needs is work of its own."""
-    spent: dict[Node, float] = defaultdict(float)
+    working, spent = defaultdict[Node, list[Step]](list), defaultdict[Node, float](float)
     for step, seconds in zip(segment.steps, times.tolist(), strict=True):
-        spent[step.node] += 0 if step.implementation == "copy" else seconds
+        if step.implementation != "copy":
+            working[step.node].append(step)
+            spent[step.node] += seconds
+    totals = {node: (work.flops(node), work.traffic(steps)) for node, steps in working.items()}
     for step, seconds in zip(segment.steps, times.tolist(), strict=True):
         if step.implementation == "copy":
             flops, nbytes = 0.0, 2.0 * min(sample(buffer.nbytes) for buffer in step.buffers)
         else:
             share = seconds / spent[step.node] if seconds else 0
-            flops, nbytes = share * work.flops(step.node), share * work.traffic(step.node)
+            flops, nbytes = (share * total for total in totals[step.node])
         yield Cost(step.node.op.name, segment.calls, seconds, segment.calls * flops, segment.calls * nbytes)
 
 

@@ -1,6 +1,7 @@
 """The work in a node, counted from its shapes: products at two operations a term, and each operand moved once."""
 
 import math
+from collections.abc import Sequence
 
 from graphexec.ir.graph import Node, Value
 from graphexec.ir.size import sample
@@ -11,6 +12,7 @@ from graphexec.ops.movement import Take
 from graphexec.ops.quantised import BlockMatMul, IntegerConv, IntegerMatMul
 from graphexec.ops.views import View
 from graphexec.ops.windows import Conv
+from graphexec.plan.lowering import Step
 
 
 def flops(node: Node) -> int:
@@ -25,10 +27,15 @@ def flops(node: Node) -> int:
     return 0
 
 
-def traffic(node: Node) -> int:
-    """In bytes."""
+def traffic(steps: Sequence[Step]) -> int:
+    """The bytes that the steps of one node move. Constants count as they are packed."""
+    node = steps[0].node
     written = sum(map(_stored_bytes, node.outputs))
-    return 2 * written if isinstance(node.op, Take) else written + sum(map(_stored_bytes, set(node.inputs)))
+    if isinstance(node.op, Take):
+        return 2 * written
+    packed = {buffer for step in steps for buffer in step.buffers if buffer.home == "resource"}
+    operands = {value for value in node.inputs if not value.data}
+    return written + sum(map(_stored_bytes, operands)) + sum(sample(buffer.nbytes) for buffer in packed)
 
 
 def _shape(value: Value) -> list[int]:

@@ -116,6 +116,7 @@ def test_a_failure_in_a_late_batch_leaves_the_old_file(command):
         ("layer.onnx -i text.npz", 2, "cannot read text.npz"),
         ("layer.onnx -i pickled.npy", 2, "cannot read pickled.npy"),
         ("layer.onnx -i x.csv", 2, ".npz, .npy or .json"),
+        ("layer.onnx -i [1,2,]", 2, "not valid JSON"),
         ("layer.onnx -i {}", 2, 'input "x" is missing'),
         ("layer.onnx -i z=[1]", 2, 'no input "z"'),
         ("layer.onnx -i x=[[1,2]]", 2, "got shape (1, 2)"),

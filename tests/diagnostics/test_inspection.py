@@ -28,9 +28,7 @@ def test_a_plan_has_the_sizes_of_its_own_inputs():
 
 def test_a_declined_fusion_has_its_reason():
     (plan,) = inspect(two_layers(), {"x": rows(4)}).plans
-    assert [note for step in plan.steps for note in step.notes if "fused" in note] == [
-        "not fused: the result of MatMul is needed elsewhere too"
-    ]
+    assert [step.unfused for step in plan.steps if step.unfused] == ["the result of MatMul is needed elsewhere too"]
 
 
 def test_a_step_in_numpy_is_marked(tmp_path):
