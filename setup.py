@@ -62,6 +62,7 @@ def extension(name: str, source: str, flags: list[str]) -> Extension:
 
 def extensions() -> list[Extension]:
     table, sources = import_unbuilt("graphexec._kernels.tiers"), translate()
+    with_pragmas = import_unbuilt("tools.codegen.unroll").with_pragmas
     result = [extension(name, sources.pop(name), []) for name in table.BASELINE_MODULES]
     machine = {"arm64": "aarch64"}.get(platform.machine(), platform.machine())
     wanted = tuple(os.environ.get("GRAPHEXEC_BUILD_TIERS", "").split(","))
@@ -70,7 +71,7 @@ def extensions() -> list[Extension]:
             flags = [f"-DTIER_{tier.header.upper()}", *(f"-m{feature}" for feature in tier.features)]
             for name in tier.modules or sources:
                 # A C file of its own gives each tier an object file of its own.
-                copy = write_if_changed(GENERATED / tier.name / f"{name}.c", Path(sources[name]).read_text())
+                copy = write_if_changed(GENERATED / tier.name / f"{name}.c", with_pragmas(Path(sources[name]).read_text()))
                 result.append(extension(f"{tier.name}.{name}", str(copy), flags))
     return result
 

@@ -2,7 +2,7 @@
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from .kernel cimport ceil_div
+from .kernel cimport Unrolled, ceil_div
 from .simd cimport LANES, copy_floats, fill_floats, load_upto, splat, store_upto, transpose, vf, zeros
 
 ctypedef fused Element:
@@ -15,7 +15,7 @@ ctypedef fused Element:
 cdef inline void transpose_square(Matrix target, Matrix source, Int rows, Int columns) noexcept nogil:
     """At most LANES by LANES words, whose columns are contiguous in `source` and rows in `target`."""
     cdef vf square[LANES]
-    cdef Int i
+    cdef Unrolled i
     for i in range(LANES):
         square[i] = load_upto(<float*>(source.data + i * source.column_stride), rows) if i < columns else zeros()
     transpose(square)

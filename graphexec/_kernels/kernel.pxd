@@ -13,6 +13,8 @@ from libc.stdint cimport int64_t
 from .system cimport atomic_replace
 
 ctypedef int64_t Int
+# The variable of a loop over an array of vectors. Unless such loops unroll early, GCC leaves the array in memory.
+ctypedef int Unrolled
 
 cdef enum:
     CACHE_LINE = 64

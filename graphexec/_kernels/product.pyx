@@ -1,7 +1,7 @@
 """The loops around the tile, shared by matmul, convolution, Winograd and attention."""
 from libc.string cimport memset
 
-from .kernel cimport CACHE_LINE, ceil_div
+from .kernel cimport CACHE_LINE, Unrolled, ceil_div
 from .panels cimport BFLOAT16, FLOAT32, HEADER_BYTES, block_depth, read_block, widen_scaled_block, word_bytes, words_in
 from .simd cimport LANES, lane_sums, load_upto, madd, store_upto, vf, zeros
 from .tile cimport BFLOATS, FLOATS, HALVES, PAIRED_FLOATS, PAIRED_SHORTS, SHORTS, Arithmetic, Tile, run_tile
@@ -91,7 +91,8 @@ cdef void multiply_by_transpose(
     cdef vf totals[LANES]
     cdef vf x
     cdef const float* source
-    cdef Int group, row, lane, k, count
+    cdef Int group, row, k, count
+    cdef Unrolled lane
     for group in range(ceil_div(columns, LANES)):
         count = columns - group * LANES
         for row in range(rows):

@@ -1,7 +1,7 @@
 """The one vector vocabulary that kernels are written in. Each tier's header spells it."""
 from libc.stdint cimport int32_t, uint8_t, uint16_t
 
-from .kernel cimport Int
+from .kernel cimport Int, Unrolled
 
 
 cdef extern from "simd.h" nogil:
@@ -104,7 +104,7 @@ cdef inline vf load_bfloat16(const uint16_t* source) noexcept nogil:
 cdef inline void transpose(vf* square) noexcept nogil:
     """Transpose LANES vectors in place: each round of zips moves one bit from the row index to the lane index."""
     cdef vf zipped[LANES]
-    cdef int i, _round
+    cdef Unrolled i, _round
     for _round in range(4 if LANES == 16 else 3 if LANES == 8 else 2):
         for i in range(LANES // 2):
             zipped[2 * i] = zip_low(square[i], square[i + LANES // 2])
@@ -135,7 +135,8 @@ cdef inline vi lane_totals(vf* vectors) noexcept nogil:
 
 cdef inline vf _fold_lanes(vf* vectors, _Fold fold) noexcept nogil:
     cdef vf low, high
-    cdef int i, halving, half
+    cdef Unrolled i, halving
+    cdef int half
     for halving in range(4 if LANES == 16 else 3 if LANES == 8 else 2):
         half = LANES >> (halving + 1)
         for i in range(LANES // 2):

@@ -3,9 +3,10 @@ from libc.math cimport INFINITY
 from libc.stdint cimport uint8_t, uint64_t
 
 from .chain cimport PostOps, run_chain_in_place
-from .kernel cimport Int, Launch, Task, Worker, ceil_div, share, task_count
+from .kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, share, task_count
 from .requantise cimport Coding, Reader, Requantise, Rounder, load_steps, reader_of, rounder_of, store_steps
 from .simd cimport LANES, in_register, larger, load_upto, madd, prefetch_near, smaller, splat, store_upto, vf, zeros
+from .split cimport ROWS_TO_HIDE_FETCHING
 from .vmath cimport maximum
 from .window cimport Span, Window, inside
 
@@ -70,7 +71,8 @@ cdef inline void sweep_line(
     Int origin, Int count,
 ) noexcept nogil:
     """Any window. `origin` is the pixel under the first output's first tap."""
-    cdef Int tap, i, x, stride = w.x.stride, step = w.x.step * pixel_bytes(gathering)
+    cdef Unrolled i
+    cdef Int tap, x, stride = w.x.stride, step = w.x.step * pixel_bytes(gathering)
     cdef uint64_t length = w.x.length
     cdef vf weight = zeros()
     for tap in range(w.x.taps):
@@ -92,7 +94,7 @@ cdef inline void sweep_dense_line(
     cdef vf pixel
     cdef Int step = w.x.step * pixel_bytes(gathering), x = origin
     cdef uint64_t length = w.x.length
-    cdef int tap, j
+    cdef Unrolled tap, j
     for tap in range(taps):
         kernel[tap] = load_upto(weights + tap * w.channels, LANES) if is_weighted(gathering) else zeros()
     line += origin * step
@@ -110,7 +112,8 @@ cdef inline void sweep_dense_line(
 cdef inline void finish(Gathering gathering, vf* totals, const Sliding* s, const Stretch* at, Int channel, Int count) noexcept nogil:
     cdef const PostOps* post = &s.post
     cdef float* out = post.out + at.row * post.out_stride + channel
-    cdef Int i, pixels = at.pixels, out_stride = post.out_stride
+    cdef Unrolled i
+    cdef Int pixels = at.pixels, out_stride = post.out_stride
     cdef Span x
     cdef Rounder rounder
     cdef uint8_t* bytes
@@ -149,7 +152,8 @@ cdef inline void slide(
     """One vector of channels. `taps` and `stride` are the window's own as constants, or 0."""
     cdef const Window* w = &s.window
     cdef vf totals[PIXELS]
-    cdef Int i, tap_z, tap_y, origin = at.column * w.x.stride - w.x.before
+    cdef Unrolled i
+    cdef Int tap_z, tap_y, origin = at.column * w.x.stride - w.x.before
     cdef Int offset
     cdef const char* line
     cdef const float* weights = NULL
@@ -247,7 +251,10 @@ cdef void prepare_sliding(Sliding* s, Launch* launch) noexcept nogil:
     cdef Int vectors = ceil_div(w.channels, LANES), stretches = s.lines * ceil_div(w.x.positions, PIXELS)
     cdef Int tasks = task_count(launch, stretches * vectors, min(w.x.positions, <Int>PIXELS) * (4 + w.x.taps * w.y.taps * w.z.taps // 2))
     if tasks:
-        s.parts = min(tasks, stretches)
+        if s.lines * w.x.positions < launch.threads * ROWS_TO_HIDE_FETCHING and vectors >= tasks:
+            s.parts = 1  # the product before this was split by columns too
+        else:
+            s.parts = min(tasks, stretches)
         s.strips = min(tasks // s.parts, vectors)
         launch.task, launch.tasks, launch.flushes = <Task>slide_part, s.parts * s.strips, is_weighted(s.gathering)
 

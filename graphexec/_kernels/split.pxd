@@ -3,6 +3,9 @@ from libc.math cimport sqrt
 
 from .kernel cimport LEAST_TASK_CYCLES, Int, Launch, ceil_div, round_up, share, task_count
 
+cdef enum:
+    ROWS_TO_HIDE_FETCHING = 48
+
 
 cdef struct Split:
     Int chunk_rows
@@ -27,10 +30,14 @@ cdef inline Split split_product(
     if tasks == 0:
         return Split(0, 0, 0)
     # Threads that share rows each prepare them, and threads that share panels each read them. This evens the two.
-    cdef Int team = ceil_div(min(launch.threads, tasks), matrices)
+    cdef Int groups, team = ceil_div(min(launch.threads, tasks), matrices)
     cdef Int sharing = max(min(<Int>(sqrt(team * rows * row_cost / panels) + 0.3), team), ceil_div(team, panels))
     while team % sharing:
         sharing += 1
+    # Better still if a thread keeps its rows from layer to layer, as it can while they outlast the fetching of B.
+    for groups in range(sharing, min(team, rows // ROWS_TO_HIDE_FETCHING) + 1):
+        if team % groups == 0:
+            sharing = groups
     cdef Int chunks = round_up(ceil_div(rows, most_rows), sharing)
     cdef Int chunk_rows = round_up(ceil_div(rows, chunks), multiple)
     chunks = ceil_div(rows, chunk_rows)

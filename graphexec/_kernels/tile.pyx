@@ -9,7 +9,7 @@ worth up to 1.5x on CPUs whose adders have pipes of their own. In integers it is
 """
 from libc.stdint cimport uint16_t
 
-from .kernel cimport CACHE_LINE, ceil_div
+from .kernel cimport CACHE_LINE, Unrolled, ceil_div
 from .simd cimport (
     accumulate, add16, add32, as_bits, dot16, from_bits, in_register, larger, load, load_bfloat16, load_float16,
     load_upto, opaque, prefetch, prefetch_near, smaller, splat, store_upto, to_float, vf, zeros,
@@ -46,7 +46,7 @@ cdef inline void add_word(
 ) noexcept nogil:
     cdef vf columns[VECTORS]
     cdef vf row
-    cdef int i, j
+    cdef Unrolled i, j
     for j in range(vectors):
         columns[j] = load_b(arithmetic, b, j)
     for i in range(rows):
@@ -57,7 +57,8 @@ cdef inline void add_word(
 
 cdef inline void accumulate_directly(Sums sums, const Tile* t, Arithmetic arithmetic, int rows, int vectors) noexcept nogil:
     # A low tile has too few sums to hide their latency, so successive words go to different sets of them.
-    cdef int i, j, way, ways = min(PLAIN_ROWS // rows, 4)
+    cdef int ways = min(PLAIN_ROWS // rows, 4)
+    cdef Unrolled i, j, way
     cdef Int _, a_stride = t.a_stride, ahead_stride = t.ahead_stride
     cdef Int b_stride = t.b_stride if arithmetic == FLOATS else 2 * PANEL
     cdef const float* a = t.a
@@ -89,7 +90,8 @@ cdef inline void add_pair(
     cdef vf b2[VECTORS]
     cdef vf a0, a1, left, right
     cdef bint interleaves = and_third and (rows + 3) * vectors + 5 <= REGISTERS
-    cdef int i, j, other
+    cdef Unrolled i, j
+    cdef int other
     for j in range(vectors):
         b0[j], b1[j] = load_b(arithmetic, b, j), load_b(arithmetic, b + LANES * WORD_BYTES, j)
         if interleaves:
@@ -106,7 +108,7 @@ cdef inline void add_pair(
 
 
 cdef inline void accumulate_scaled(Sums sums, const Tile* t, Arithmetic arithmetic, int rows, int vectors) noexcept nogil:
-    cdef int i, j
+    cdef Unrolled i, j
     cdef Int words = t.words, step = t.ahead_stride
     cdef const float* a = t.a
     cdef const float* end
@@ -155,7 +157,7 @@ cdef inline void finish(Sums sums, const Tile* t, Arithmetic arithmetic, int row
     cdef Int counts[VECTORS]
     cdef Int out_stride = t.out_stride
     cdef float* out = t.out
-    cdef int i, j
+    cdef Unrolled i, j
     for j in range(vectors):
         counts[j] = LANES if j < vectors - 1 else t.columns - j * LANES
     if arithmetic >= PAIRED_FLOATS:
@@ -194,7 +196,7 @@ cdef inline void finish(Sums sums, const Tile* t, Arithmetic arithmetic, int row
 
 cdef inline void fixed_tile(const Tile* t, Arithmetic arithmetic, int rows, int vectors) noexcept nogil:
     cdef Sums sums, results
-    cdef int i, j
+    cdef Unrolled i, j
     if rows > (PLAIN_ROWS if arithmetic < PAIRED_FLOATS else SCALED_ROWS):
         return
     if arithmetic >= PAIRED_FLOATS:

@@ -6,7 +6,7 @@ reciprocal, it costs no more than with 1 and 2, and rounds about half as much.
 from libc.string cimport memset
 
 from .chain cimport PostOps, apply_tail, run_chain_in_place
-from .kernel cimport Int, Launch, Task, Worker, ceil_div, round_up
+from .kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, round_up
 from .machine cimport l2_bytes
 from .panels cimport Panels, lay_out_weights, words_in
 from .patches cimport gather_patches
@@ -90,7 +90,7 @@ cdef inline void transform_input(const Winograd* w, int size, Int tile, float* t
     cdef unsigned lines = 0, columns = 0
     cdef vf half_done[6][6]
     cdef vf d[6]
-    cdef int i, j
+    cdef Unrolled i, j
     for i in range(size + 2):
         lines |= (0 <= top + i < w.window.y.length) << i
         columns |= (0 <= left + i < w.window.x.length) << i
@@ -124,7 +124,7 @@ cdef inline bint transform_output(
     cdef vf total = zeros()
     cdef Int row = row_of(w, at), width = w.window.x.positions, position_stride = w.product_floats
     cdef Int lines = w.window.y.positions - at.y, pixels = width - at.x
-    cdef int i, j
+    cdef Unrolled i, j
     for j in range(size + 2):
         for i in range(size + 2):
             m[i] = load_upto(products, count)
