@@ -71,7 +71,9 @@ def extensions() -> list[Extension]:
             flags = [f"-DTIER_{tier.header.upper()}", *(f"-m{feature}" for feature in tier.features)]
             for name in tier.modules or sources:
                 # A C file of its own gives each tier an object file of its own.
-                copy = write_if_changed(GENERATED / tier.name / f"{name}.c", with_pragmas(Path(sources[name]).read_text()))
+                copy = write_if_changed(
+                    GENERATED / tier.name / f"{name}.c", with_pragmas(Path(sources[name]).read_text())
+                )
                 result.append(extension(f"{tier.name}.{name}", str(copy), flags))
     return result
 
