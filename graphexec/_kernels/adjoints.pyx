@@ -37,6 +37,7 @@ cdef inline void add_tile(
     cdef vf sums[ROWS][2]
     cdef vf columns[2]
     cdef vf x
+    cdef const float* source
     cdef Int pixel
     cdef int i, j
     for i in range(ROWS):
@@ -46,7 +47,8 @@ cdef inline void add_tile(
         for j in range(vectors):
             columns[j] = load_upto(gradient + pixel * stride + j * LANES, count)
         for i in range(ROWS):
-            x = load_upto(corners[pixel] + offsets[i], count) if depthwise else in_register(splat(corners[pixel][offsets[i]]))
+            source = corners[pixel] + offsets[i]
+            x = load_upto(source, count) if depthwise else in_register(splat(source[0]))
             for j in range(vectors):
                 sums[i][j] = madd(x, columns[j], sums[i][j])
     for i in range(ROWS):
@@ -55,13 +57,15 @@ cdef inline void add_tile(
 
 
 cdef void add_block(
-    const WeightGradient* g, const float** corners, Int pixels, Int* offsets, Int rows, const float* gradient, float* out
+    const WeightGradient* g, const float** corners, Int pixels, const Int* offsets, Int rows, const float* gradient,
+    float* out,
 ) noexcept nogil:
     cdef Int row, i, height, column = 0, stride = g.groups * g.filters, count
     cdef Int shifted[ROWS]
     cdef float* corner
     while column < g.filters:
-        count = 2 * LANES if g.filters - column >= 2 * LANES and not g.depthwise else min(g.filters - column, <Int>LANES)
+        count = g.filters - column
+        count = 2 * LANES if count >= 2 * LANES and not g.depthwise else min(count, <Int>LANES)
         for row from 0 <= row < rows by ROWS:
             height, corner = min(rows - row, <Int>ROWS), out + row * stride + column
             for i in range(ROWS):
@@ -92,7 +96,8 @@ cdef void weight_gradient_part(const WeightGradient* g, Int index, Worker* worke
     cdef const Window* w = &g.window
     cdef Int part = index % g.parts, group = index // g.parts % g.groups, segment = index // (g.parts * g.groups)
     cdef Int depth = taps_of(w) * w.channels, stride = g.groups * g.filters, tiles = ceil_div(depth, ROWS)
-    cdef Int first = share(tiles, part, g.parts) * ROWS, rows = min(share(tiles, part + 1, g.parts) * ROWS, depth) - first
+    cdef Int first = share(tiles, part, g.parts) * ROWS
+    cdef Int rows = min(share(tiles, part + 1, g.parts) * ROWS, depth) - first
     cdef Int row, pixel, count, end = share(g.pixels, segment + 1, g.segments)
     cdef Int[4] shape = [w.z.taps, w.y.taps, w.x.taps, w.channels]
     cdef Int[4] steps = [w.z.dilation * w.z.step, w.y.dilation * w.y.step, w.x.dilation * w.x.step, 1]
@@ -138,16 +143,18 @@ cdef inline Int list_pixels(const Window* w, Span z, Span y, Span x, Int* offset
     return count
 
 
-cdef inline void pass_to_winner(const float* x, const Int* offsets, Int taps, vf gradient, float* out, Int count) noexcept nogil:
+cdef inline void pass_to_winner(
+    const float* x, const Int* offsets, Int taps, const float* gradient, float* out, Int count
+) noexcept nogil:
     """The first of the largest wins, or the first NaN."""
-    cdef vf v, best = load_upto(x + offsets[0], count), winner = zeros()
+    cdef vf v, best = load_upto(x + offsets[0], count), winner = zeros(), prize = load_upto(gradient, count)
     cdef Int tap
     for tap in range(1, taps):
         v = load_upto(x + offsets[tap], count)
         winner = choose(is_equal(best, best), choose(is_at_most(v, best), winner, splat(<float>tap)), winner)
         best = choose(is_equal(best, best), larger(best, v), best)
     for tap in range(taps):
-        v = choose(is_equal(winner, splat(<float>tap)), gradient, zeros())
+        v = choose(is_equal(winner, splat(<float>tap)), prize, zeros())
         store_upto(out + offsets[tap], load_upto(out + offsets[tap], count) + v, count)
 
 
@@ -163,7 +170,7 @@ cdef void max_gradient_strip(const MaxGradient* g, Int image, Int first, Int end
     cdef const float* x = g.x + image * w.image_step
     cdef const float* gradient = g.gradient + image * w.z.positions * w.y.positions * w.x.positions * w.channels
     cdef float* out = g.out + image * w.image_step
-    cdef Int pixel, plane, line, channel, taps, count, cleared = 0
+    cdef Int pixel, plane, line, channel, taps, cleared = 0
     for plane in range(w.z.positions):
         for line in range(w.y.positions):
             for pixel in range(w.x.positions):
@@ -171,8 +178,7 @@ cdef void max_gradient_strip(const MaxGradient* g, Int image, Int first, Int end
                 if taps:  # cleared only as windows reach it, so that it is in cache when they do
                     cleared = clear(out + first, cleared, offsets[taps - 1] + w.channels, w.channels, end - first)
                 for channel from first <= channel < (end if taps else first) by LANES:
-                    count = end - channel
-                    pass_to_winner(x + channel, offsets, taps, load_upto(gradient + channel, count), out + channel, count)
+                    pass_to_winner(x + channel, offsets, taps, gradient + channel, out + channel, end - channel)
                 gradient += w.channels
     clear(out + first, cleared, w.image_step, w.channels, end - first)
 
@@ -180,8 +186,9 @@ cdef void max_gradient_strip(const MaxGradient* g, Int image, Int first, Int end
 cdef void max_gradient_part(const MaxGradient* g, Int index, Worker* worker) noexcept nogil:
     cdef Int unit, first, end, units = g.images * g.strips, vectors = ceil_div(g.window.channels, LANES)
     for unit in range(share(units, index, g.tasks), share(units, index + 1, g.tasks)):
-        first, end = share(vectors, unit % g.strips, g.strips), share(vectors, unit % g.strips + 1, g.strips)
-        max_gradient_strip(g, unit // g.strips, first * LANES, min(end * LANES, g.window.channels), <Int*>worker.scratch)
+        first = share(vectors, unit % g.strips, g.strips) * LANES
+        end = min(share(vectors, unit % g.strips + 1, g.strips) * LANES, g.window.channels)
+        max_gradient_strip(g, unit // g.strips, first, end, <Int*>worker.scratch)
 
 
 cdef void prepare_max_gradient(MaxGradient* g, Launch* launch) noexcept nogil:

@@ -1,4 +1,4 @@
-"""Reads and writes single elements at the positions that indices give, along the middle axis of (outer, length, inner)."""
+"""Reads and writes single elements where indices say, along the middle axis of (outer, length, inner)."""
 from libc.math cimport isnan
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
 
@@ -66,7 +66,9 @@ cdef inline void gather_run(IndexRun run, const Item* x, Int inner, Item* out, W
         out[at] = x[position] if inner == 1 else x[position * inner + at]
 
 
-cdef void gather_rows(const GatherItems* g, const Item* x, Item* out, Int first, Int end, Worker* worker) noexcept nogil:
+cdef void gather_rows(
+    const GatherItems* g, const Item* x, Item* out, Int first, Int end, Worker* worker
+) noexcept nogil:
     cdef Indices i = g.indices
     cdef Int outer, row, start, stop
     cdef IndexRun run
@@ -158,17 +160,20 @@ cdef inline void scatter_slab(
             for column in range(i.inner if first <= position < end else 0):
                 update(out + position * i.inner + column, updates[row * i.inner + column], combine)
         else:
-            run = IndexRun(indices + row * i.row_stride + first * i.column_stride, i.column_stride, end - first, i.length)
+            run = IndexRun(indices + row * i.row_stride, i.column_stride, end - first, i.length)
+            run.indices += first * i.column_stride
             scatter_run(run, updates + row * i.inner + first, i.inner, out + first, combine, worker)
 
 
-cdef void scatter_slabs(const ScatterItems* s, const Item* updates, Item* out, Int index, Worker* worker) noexcept nogil:
+cdef void scatter_slabs(
+    const ScatterItems* s, const Item* updates, Item* out, Int index, Worker* worker
+) noexcept nogil:
     cdef const Indices* i = &s.indices
-    cdef Int outer, part = index % s.parts
+    cdef Int outer, slabs = index // s.parts, part = index % s.parts
     cdef const Int* indices
     cdef const Item* source
     cdef Item* target
-    for outer in range(share(i.outer, index // s.parts, s.outer_parts), share(i.outer, index // s.parts + 1, s.outer_parts)):
+    for outer in range(share(i.outer, slabs, s.outer_parts), share(i.outer, slabs + 1, s.outer_parts)):
         indices = i.data + outer * i.outer_stride
         source, target = updates + outer * i.count * i.inner, out + outer * i.length * i.inner
         if s.combine == REPLACE:

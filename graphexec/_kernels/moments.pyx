@@ -19,7 +19,7 @@ cdef struct Stretches:
     Int images
     Int pixels
     Int channels
-    float* partial  # for each stretch: its channels' means less their first pixel, then their sums of squared deviations
+    float* partial  # for each stretch: its channels' means less its first pixel, then their squared deviations
     Int tasks  # derived
 
 

@@ -217,7 +217,8 @@ cdef void recur_part(const Recur* r, Int index, Worker* worker) noexcept nogil:
     cdef Advance a
     a.direction, a.first_row = chunk // r.row_parts % r.directions, chunk % r.row_parts * r.rows
     a.rows = min(r.rows, r.batch - a.first_row)
-    a.first_panel, a.end_panel = share(r.weights.panels, part, r.unit_parts), share(r.weights.panels, part + 1, r.unit_parts)
+    a.first_panel = share(r.weights.panels, part, r.unit_parts)
+    a.end_panel = share(r.weights.panels, part + 1, r.unit_parts)
     a.sums = <float*>worker.scratch
     a.spare = a.sums + r.rows * sums_stride(r)
     if r.unit_parts > 1:
@@ -250,12 +251,15 @@ cdef void prepare_recur(Recur* r, Launch* launch) noexcept nogil:
     if is_few and not r.scaled:
         r.rows = LOW_TILE
     r.row_parts = ceil_div(r.batch, r.rows)
-    cdef Int wholes = r.directions * r.row_parts, cycles = words * max(min(r.rows, r.batch), word_bytes(b) // L2_BYTES_PER_CYCLE)
-    r.unit_parts = 1 if r.resets_first else max(min(launch.threads // wholes, b.panels, 2 * cycles // LEAST_TASK_CYCLES), 1)
+    cdef Int wholes = r.directions * r.row_parts
+    cdef Int cycles = words * max(min(r.rows, r.batch), word_bytes(b) // L2_BYTES_PER_CYCLE)
+    cdef Int worthwhile = 1 if r.resets_first else 2 * cycles // LEAST_TASK_CYCLES
+    r.unit_parts = max(min(launch.threads // wholes, b.panels, worthwhile), 1)
     launch.task, launch.tasks, launch.flushes = <Task>recur_part, wholes, True
     if r.unit_parts > 1:
         launch.wave, launch.tasks = wholes * r.unit_parts, wholes * r.unit_parts * r.steps
-    launch.scratch = 4 * (r.rows * sums_stride(r) + product_floats(b, r.rows) + (scaled_floats(b, r.rows) if r.scaled else 0))
+    cdef Int spare = product_floats(b, r.rows) + (scaled_floats(b, r.rows) if r.scaled else 0)
+    launch.scratch = 4 * (r.rows * sums_stride(r) + spare)
 
 
 KERNELS = {"Recur": <size_t>prepare_recur}

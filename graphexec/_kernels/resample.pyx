@@ -36,7 +36,8 @@ cdef void pick_line(const Table* t, const float* line, float* out, Int channels)
 
 
 cdef void pick_lines(const Resample* r, Int index, Worker* worker) noexcept nogil:
-    cdef Int lines = r.images * r.down.outputs, first = share(lines, index, r.tasks), count = r.across.outputs * r.channels
+    cdef Int lines = r.images * r.down.outputs, first = share(lines, index, r.tasks)
+    cdef Int count = r.across.outputs * r.channels
     cdef Int line, source, previous = -1, image = first // r.down.outputs, y = first % r.down.outputs
     cdef float* out
     for line in range(first, share(lines, index + 1, r.tasks)):

@@ -49,7 +49,8 @@ cdef void accumulate(const RunningTotal* r, const Total* x, Total* out, Int firs
             along_rows(x + first * length, out + first * length, length, 1, multiplies)
             first += 1
     for unit in range(first, end):
-        start, count = unit // strips * length * inner + unit % strips * STRIP, min(inner - unit % strips * STRIP, <Int>STRIP)
+        start = unit // strips * length * inner + unit % strips * STRIP
+        count = min(inner - unit % strips * STRIP, <Int>STRIP)
         for at in range(start, start + count):
             out[at] = x[at]
         for row in range(1, length):
@@ -71,8 +72,9 @@ cdef void accumulate_part(const RunningTotal* r, Int index, Worker* worker) noex
 
 
 cdef void prepare_running_total(RunningTotal* r, Launch* launch) noexcept nogil:
-    if r.length:
-        r.tasks = task_count(launch, r.outer * ceil_div(r.inner, STRIP), 2 * r.length * ceil_div(min(r.inner, <Int>STRIP), LANES))
+    cdef Int vectors = r.length * ceil_div(min(r.inner, <Int>STRIP), LANES)
+    if vectors:
+        r.tasks = task_count(launch, r.outer * ceil_div(r.inner, STRIP), 2 * vectors)
         launch.task, launch.tasks = <Task>accumulate_part, r.tasks
 
 

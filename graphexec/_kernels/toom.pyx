@@ -13,7 +13,9 @@ from .panels cimport Panels, lay_out_weights, words_in
 from .patches cimport gather_patches
 from .product cimport Product, multiply, product_floats, scales_rows, tile_height
 from .scaling cimport Rows, plain_rows, scale_rows, scaled_floats, scaled_rows
-from .simd cimport LANES, any_lane, fill_floats, is_unequal, load, load_upto, madd, prefetch, splat, store_upto, vf, zeros
+from .simd cimport (
+    LANES, any_lane, fill_floats, is_unequal, load, load_upto, madd, prefetch, splat, store_upto, vf, zeros,
+)
 from .tile cimport PANEL
 from .window cimport Window
 
@@ -79,7 +81,9 @@ cdef void list_pixels(const Toom* t, const Tiles* tiles, const float* padding, c
         pixels += t.points
 
 
-cdef inline vf every_other(const vf* weights, const float** pixels, int first, int end, Int at, Int count) noexcept nogil:
+cdef inline vf every_other(
+    const vf* weights, const float** pixels, int first, int end, Int at, Int count
+) noexcept nogil:
     cdef vf total = weights[first] * load_upto(pixels[first] + at, count)
     cdef int i
     for i in range(first + 2, end, 2):
@@ -87,7 +91,9 @@ cdef inline vf every_other(const vf* weights, const float** pixels, int first, i
     return total
 
 
-cdef inline void evaluate(const Toom* t, int points, Int pair, const float** pixels, Int count, float* values) noexcept nogil:
+cdef inline void evaluate(
+    const Toom* t, int points, Int pair, const float** pixels, Int count, float* values
+) noexcept nogil:
     """The rows of A for both points of a pair. Pieces that belong to no row of this task land in the margins."""
     cdef Int _, channel, piece, left, channels = t.window.channels, pieces = t.pieces, stride = t.stride
     cdef Int piece_step = channels - t.window.x.dilation * stride, second = t.values_floats
@@ -130,7 +136,9 @@ cdef void convolve_directly(const Toom* t, Int row, Int outputs, Int column, flo
         row += t.window.x.dilation
 
 
-cdef inline void interpolate(const Toom* t, int points, const Tiles* tiles, const float* products, float* spare) noexcept nogil:
+cdef inline void interpolate(
+    const Toom* t, int points, const Tiles* tiles, const float* products, float* spare
+) noexcept nogil:
     cdef PostOps post = t.post
     cdef Int first = tiles.first_panel * PANEL, end = min(tiles.end_panel * PANEL, t.b.columns)
     cdef Int tile, column, start, outputs, output, row, dilation = t.window.x.dilation, length = t.window.x.positions
@@ -145,7 +153,7 @@ cdef inline void interpolate(const Toom* t, int points, const Tiles* tiles, cons
         for column from first <= column < end by LANES:
             row, total = tiles.image * length + start, zeros()
             for i in range(points):
-                values[i] = load_upto(products + i * point_stride + tile * t.product_stride + column - first, end - column)
+                values[i] = load_upto(products + i * point_stride + column - first, end - column)
                 total = total + values[i]
             if any_lane(is_unequal(total - total, zeros())):  # the sums would spread it over the whole tile
                 convolve_directly(t, row, outputs, column, spare)
@@ -164,6 +172,7 @@ cdef inline void interpolate(const Toom* t, int points, const Tiles* tiles, cons
                 total = apply_tail(&post, total, row, column, end - column)
                 store_upto(post.out + row * post.out_stride + column, total, end - column)
                 row += dilation
+        products += t.product_stride
 
 
 cdef void multiply_point(const Toom* t, const Tiles* tiles, Int point, float* scratch) noexcept nogil:
@@ -199,7 +208,7 @@ cdef inline void convolve_tiles(const Toom* t, int points, const Tiles* tiles, f
 
 cdef void toom_part(const Toom* t, Int index, Worker* worker) noexcept nogil:
     # Parts are outermost, so that a thread's tasks share their weights.
-    cdef Int part = index // (t.batch * t.chunks), first = index % t.chunks * t.chunk_tiles, length = t.window.x.positions
+    cdef Int part = index // (t.batch * t.chunks), first = index % t.chunks * t.chunk_tiles
     cdef Tiles tiles = Tiles(
         index // t.chunks % t.batch, first, min(t.tiles - first, t.chunk_tiles),
         share(t.b.panels, part, t.parts), share(t.b.panels, part + 1, t.parts),
@@ -211,7 +220,9 @@ cdef void toom_part(const Toom* t, Int index, Worker* worker) noexcept nogil:
     else:
         convolve_tiles(t, 10, &tiles, <float*>worker.scratch)
     cdef Int column = tiles.first_panel * PANEL, columns = min(tiles.end_panel * PANEL, t.b.columns) - column
-    run_chain_in_place(&t.post, tiles.image * length + first * t.size, min(tiles.count * t.size, length - first * t.size), column, columns)
+    cdef Int start = first * t.size, length = t.window.x.positions
+    cdef Int outputs = min(tiles.count * t.size, length - start)
+    run_chain_in_place(&t.post, tiles.image * length + start, outputs, column, columns)
 
 
 cdef void lay_out_scratch(Toom* t, Launch* launch) noexcept nogil:
@@ -224,7 +235,8 @@ cdef void lay_out_scratch(Toom* t, Launch* launch) noexcept nogil:
     t.products_at = t.scaled_at + (scaled_floats(&t.b, t.chunk_tiles) if t.scaled else 0)
     t.pixels_at = t.products_at + t.points * t.chunk_tiles * t.product_stride
     t.spare_at = t.pixels_at + round_up(2 * t.points * (t.chunk_tiles + margin), LANES)
-    launch.scratch = 4 * (t.spare_at + max(product_floats(&t.b, t.chunk_tiles), product_floats(&t.direct, 1) + t.direct.depth))
+    cdef Int spare = max(product_floats(&t.b, t.chunk_tiles), product_floats(&t.direct, 1) + t.direct.depth)
+    launch.scratch = 4 * (t.spare_at + spare)
 
 
 cdef void prepare_toom(Toom* t, Launch* launch) noexcept nogil:

@@ -11,11 +11,11 @@ from graphexec.ir.dtypes import FLOAT32, UINT8, TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.size import specialise
 from graphexec.ops.formulas import relu, sigmoid, tanh
-from graphexec.ops.recurrent import CELLS, Recurrence
+from graphexec.ops.recurrent import CELLS, Activation, Recurrence
 from graphexec.ops.views import reshape, swapaxes
 from graphexec.plan.lowering import Call, Declined
 
-_KERNEL_CELLS = {
+_KERNEL_CELLS: dict[int, tuple[str, tuple[Activation, ...]]] = {
     Cell.TANH_RNN: ("rnn", (tanh,)),
     Cell.RELU_RNN: ("rnn", (relu,)),
     Cell.GRU: ("gru", (sigmoid, tanh)),
@@ -28,7 +28,7 @@ def _cell_of(op: Recurrence, probe: Value) -> int:
     for cell, (name, activations) in _KERNEL_CELLS.items():
         pairs = zip(op.activations, activations * len(op.backwards), strict=True)
         if name == op.cell and all(given(probe) is known(probe) for given, known in pairs):
-            return int(cell)
+            return cell
     raise Declined("unusual activations")
 
 

@@ -84,7 +84,7 @@ def lower_toom(planner: CpuPlanner, op: Conv, call: Call) -> None:
 
 
 def _padded(count: int) -> int:
-    return math.ceil(count / VECTOR_LANES) * VECTOR_LANES
+    return int(count + -count % VECTOR_LANES)
 
 
 def _cycles(
@@ -93,7 +93,8 @@ def _cycles(
     tiles = math.ceil(length / (scheme.size * slide.dilation)) * slide.dilation
     multiplying = product_cycles(max(tiles, 8), scheme.points * scheme.pieces * channels * _padded(columns), format_)
     sums = (scheme.points + 2 * scheme.pieces) * _padded(channels) + scheme.size * _padded(columns)
-    return batch * (multiplying + tiles * scheme.points * sums / VECTOR_LANES / 3) * _PRICE_OF_ROUNDING[scheme.points]
+    summing: float = tiles * scheme.points * sums / VECTOR_LANES / 3
+    return batch * (multiplying + summing) * _PRICE_OF_ROUNDING[scheme.points]
 
 
 def _powers(scheme: Scheme, count: int) -> Array:
@@ -103,7 +104,7 @@ def _powers(scheme: Scheme, count: int) -> Array:
 
 
 def _evaluation(scheme: Scheme) -> Array:
-    """A row for each pair. That of -x is that of x with its odd terms negated; 0 has only even terms, and infinity odd."""
+    """A row for each pair. For -x, the odd terms of x are negated; 0 has only even terms, and infinity only odd."""
     rows = np.linalg.inv(_powers(scheme, scheme.points)).T
     return np.vstack([rows[0] + rows[1], rows[2::2]])
 

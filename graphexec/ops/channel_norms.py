@@ -89,8 +89,10 @@ def local_response_norm(
         raise ArgumentError(f"local_response_norm: size must be positive, got {size}")
     chosen, total = axes_of(axes, x.ndim), x
     for axis in chosen:
-        padded = pad_constant(total, [((size - 1) // 2, size // 2) if a == axis else (0, 0) for a in range(x.ndim)])
-        terms = [narrow(padded, axis, start, x.shape[axis]) for start in range(size)]
+        length = x.shape[axis]
+        back, on = (min(reach, length) if isinstance(length, int) else reach for reach in ((size - 1) // 2, size // 2))
+        padded = pad_constant(total, [(back, on) if a == axis else (0, 0) for a in range(x.ndim)])
+        terms = [narrow(padded, axis, start, length) for start in range(back + 1 + on)]
         total = functools.reduce(operator.add, [term * term for term in terms] if axis == chosen[0] else terms)
     base = k + alpha / size ** len(chosen) * total
     return x * rsqrt(base * sqrt(base)) if beta == 0.75 else x * base**-beta  # the usual beta needs no power

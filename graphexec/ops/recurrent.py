@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from graphexec.errors import ArgumentError, ShapeError
 from graphexec.ir import size
-from graphexec.ir.dtypes import INT64, TensorType
+from graphexec.ir.dtypes import FLOAT32, INT64, TensorType, is_narrow_float
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
 from graphexec.ops.formulas import maximum, minimum, sigmoid, tanh, where
@@ -180,5 +180,7 @@ def recurrent(
         inputs = inputs + reshape(input_bias + hidden_bias, count * width)
     lengths = x.graph.constant(0, INT64) if lengths is None else lengths.astype(INT64)
     operands = [reshape(inputs, (steps, batch, count, width)), swapaxes(hidden_weights, 1, 2), lengths, inner, *initial]
-    history, *finals = x.graph.apply(Recurrence(cell, backwards, activations, clip, coupled), operands)
+    widened = [operand.astype(FLOAT32) if is_narrow_float(operand.dtype) else operand for operand in operands]
+    results = x.graph.apply(Recurrence(cell, backwards, activations, clip, coupled), widened)
+    history, *finals = (result.astype(x.dtype) for result in results)
     return swapaxes(history, 1, 2), *finals

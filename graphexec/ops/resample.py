@@ -20,7 +20,7 @@ from graphexec.ir.size import Dim
 from graphexec.ops import reductions
 from graphexec.ops.formulas import abs, maximum, minimum, rint, where
 from graphexec.ops.movement import Take, iota, pad_constant
-from graphexec.ops.operands import Operand, as_value, axis_of
+from graphexec.ops.operands import Operand, as_value, axes_of, axis_of
 from graphexec.ops.quantised import limits
 from graphexec.ops.views import expand_dims, narrow, reshape
 
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from fractions import Fraction
 
 _LONGEST_CONSTANT = 1 << 18
+_LARGEST_FACTOR = 1 << 24  # so that coordinates fit int64
 
 
 @dataclass(frozen=True)
@@ -153,8 +154,8 @@ def intended(number: float) -> Fraction:
     """A simple fraction that is `number` in float32, so that a scale of 0.33333334 means a third."""
     from fractions import Fraction  # slow to import
 
-    if not np.isfinite(number):
-        raise ArgumentError(f"resize: expected a finite number, got {number}")
+    if not -_LARGEST_FACTOR <= number <= _LARGEST_FACTOR:
+        raise ArgumentError(f"resize: expected a scale or a crop within {_LARGEST_FACTOR} of 0, got {number}")
     candidates = [Fraction(float(number)).limit_denominator(10**digits) for digits in range(7)]
     return next((c for c in candidates if np.float32(float(c)) == np.float32(number)), candidates[-1])
 
@@ -243,6 +244,7 @@ def resize(
     _require_one_of("resize: mode", mode, ("nearest", "linear", "cubic"))
     if (sizes is None and scales is None) or any(v is not None and len(v) != len(axes) for v in (sizes, scales, crops)):
         raise ArgumentError(f"resize: expected a size or a scale for each of {len(axes)} axes")
+    axes_of(axes, x.ndim)  # refuses an axis that is named twice
     picks, blends, outside = {}, {}, []
     for index, axis in enumerate(axis_of(axis, x.ndim) for axis in axes):
         length = x.shape[axis]

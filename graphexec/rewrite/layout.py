@@ -78,7 +78,7 @@ def transpose_while_copying(op: View, result: Value, x: Value) -> Value | None:
         return None
     source = x.node.inputs[0]
     groups = axis_groups(source.shape, x.shape)
-    if any(len(group.new) != 1 for group in groups):
+    if any(len(group.new) != 1 for group in groups) or _keeps_long_rows(source):
         return None
     merged = {group.new[0]: group.old for group in groups}
     axes = [part for axis in order for part in merged.get(axis, ())]
@@ -92,6 +92,12 @@ def _in_source_order(op: Op, order: tuple[int, ...], operands: Sequence[Value]) 
     """Apply `op` to the operands as they were before a transpose by `order`, and transpose its result."""
     back = inverse_order(order)
     return transpose(op(*(transpose(with_rank(x, len(order)), back) if x.ndim else x for x in operands)), order)
+
+
+def _keeps_long_rows(x: Value) -> bool:
+    """Whether `x` is a view that copies at full speed as it is."""
+    last = x.op.walks[-1] if isinstance(x.op, View) and x.ndim else None
+    return last is not None and last.source == x.node.inputs[0].ndim - 1 and sample(last.length) >= _FEWEST_CHANNELS
 
 
 def _may_copy(x: Value) -> bool:

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from graphexec.ops.adjoints import ConvWeightGradient, conv_transpose, pool_gradient
+from graphexec.ops.views import moveaxis
 from graphexec.ops.windows import Slide
-from tests.kernels.harness import check, whole_numbers
+from tests.kernels.harness import check, implementations, whole_numbers
 
 WINDOWS = [
     (Slide(2, 3, 1, 2, 0),),
@@ -39,3 +40,11 @@ def test_pooling(kind, window, batch, channels):
     x, gradient = image_and_gradient(window, batch, channels, channels)
     x[x == 4], x[x < -1] = np.nan, -np.inf
     check(lambda x, g: pool_gradient(kind, window, x, g), x, gradient, tolerance=1e-6)
+
+
+def test_an_upsampled_image_stays_channels_last():
+    def function(x):
+        upsampled = conv_transpose(x, x.graph.constant(whole_numbers(1, 2, 2, 16, 3)), (Slide(2, 2),) * 2)
+        return moveaxis(moveaxis(upsampled, -1, 1) * 2, 1, -1)
+
+    assert implementations(function, whole_numbers(0, 1, 5, 6, 3)).count("copy") == 1

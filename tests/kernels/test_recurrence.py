@@ -61,5 +61,11 @@ def test_nan_and_saturation_stay_in_their_sequence():
     check(with_constants("lstm", 20), x, tolerance=3e-6)
 
 
+def test_half_precision_has_the_kernel_too():
+    operands = [array.astype("float16") for array in (normal(0, 3, 2, 3), *weights("lstm", 1, 5))]
+    assert "lstm" in implementations(lambda *values: recurrent("lstm", *values), *operands)
+    check(lambda *values: recurrent("lstm", *values), *operands, tolerance=3e-3)
+
+
 def test_other_activations_are_unrolled():
     check(with_constants("gru", 5, activations=[gx.sigmoid, gx.relu]), normal(0, 3, 2, 3), tolerance=3e-6)

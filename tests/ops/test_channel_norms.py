@@ -30,6 +30,10 @@ def test_local_response_norm(beta):
     assert_close(found, onnx_node("LRN", X, size=3, alpha=0.5, beta=beta, bias=2.0))
 
 
+def test_a_window_far_wider_than_the_channels_costs_no_more():
+    assert_close(run(lambda x: local_response_norm(x, 10**9, 10**9, 1), X), X / (1 + (X * X).sum(1, keepdims=True)))
+
+
 def test_local_response_norm_within_a_channel():
     squares = onnx_node("AveragePool", X * X, kernel_shape=(3, 3), pads=(1, 1, 1, 1), count_include_pad=1)
     assert_close(run(lambda x: local_response_norm(x, 3, 0.5, 1, axes=(2, 3)), X), X / (1 + 0.5 * squares))
