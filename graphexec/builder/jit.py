@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from graphexec.ir.size import Dim, Scope, Size
 from graphexec.ir.source import TensorInfo
 from graphexec.model import Model
 from graphexec.ops.operands import as_value
+from graphexec.plan.lowering import Precision
 
 Function = Callable[..., Any]
 
@@ -97,17 +98,20 @@ def _is_result(item: Any) -> bool:
     return _is_argument(item) or isinstance(item, int | float | Size)
 
 
-@overload
-def jit(function: Function, /, **options: Any) -> Function: ...
-@overload
-def jit(**options: Any) -> Callable[[Function], Function]: ...
-def jit(function: Function | None = None, /, **options: Any) -> Function:
+def jit(
+    function: Function | None = None,
+    /,
+    *,
+    device: str = "cpu",
+    precision: Precision = "float32",
+    threads: int | None = None,
+) -> Function:
     """Compile a function of values into one of arrays. The options are those of `compile`.
 
     Arrays may be nested in tuples, lists and dicts. Any other argument is fixed: a new value is a new trace.
     """
     if function is None:
-        return functools.partial(jit, **options)
+        return functools.partial(jit, device=device, precision=precision, threads=threads)
     models: dict[Hashable, tuple[Model, Outline]] = {}
 
     @functools.wraps(function)
@@ -124,7 +128,7 @@ def jit(function: Function | None = None, /, **options: Any) -> Function:
             raise DTypeError(f"jit: an argument is neither an array nor a fixed value ({error})") from None
         if compiled is None:
             source = FunctionSource(function, arguments, arrays)
-            compiled = models[signature] = Model(source, **options), source.results
+            compiled = models[signature] = Model(source, device, precision, threads), source.results
             for oldest in list(models)[:-_MOST_SIGNATURES]:
                 models.pop(oldest, None)
         model, results = compiled

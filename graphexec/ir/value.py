@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from graphexec.errors import DTypeError
+from graphexec.errors import DTypeError, UnsupportedError
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import Array, TensorType
 from graphexec.ir.op import Constant, Op, Sizes
@@ -47,7 +47,6 @@ class Value:
     """A tensor with a dtype and a symbolic shape. As in NumPy, `==` is elementwise: compare values with `is`."""
 
     __slots__ = ("dtype", "graph", "index", "node", "shape", "type")
-    __array_ufunc__ = None  # so that `array + value` reaches __radd__
 
     def __init__(self, node: Node, index: int, type_: TensorType) -> None:
         self.node, self.index, self.type, self.graph = node, index, type_, node.graph
@@ -113,7 +112,18 @@ class Value:
         raise DTypeError("a value has no truth value until the graph runs; use where() to choose by data")
 
     def __array__(self, *arguments: object, **options: object) -> NoReturn:
-        raise DTypeError("a value has no contents until the graph runs; use graphexec's functions, not NumPy's")
+        raise DTypeError("a value has no contents until the graph runs")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Value:
+        if method != "__call__" or options:
+            raise UnsupportedError(f"on a value, {ufunc.__name__} takes only operands, and cannot write to an array")
+        return self.__array_function__(ufunc, (), operands, {})
+
+    def __array_function__(self, function: Any, types: object, arguments: Any, options: Any) -> Value:
+        """NumPy's functions build their namesakes."""
+        if function.__name__ not in METHODS:
+            raise UnsupportedError(f"graphexec has no function {function.__name__}")
+        return METHODS[function.__name__](*arguments, **options)
 
     __hash__ = object.__hash__
     __add__, __radd__ = _method("add"), _reflected("add")

@@ -119,7 +119,7 @@ def gelu_tanh(x: Value) -> Value:
 
 @composite(ulps=8, floor=1)
 def gelu_erf_slope(x: Value) -> Value:
-    return 0.5 * erfc(x * -math.sqrt(0.5)) + x * exp(-0.5 * x * x) * (2 * math.pi) ** -0.5
+    return 0.5 * erfc(x * -math.sqrt(0.5)) + x * exp(-0.5 * x * x) * math.sqrt(0.5 / math.pi)
 
 
 @composite(ulps=4)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from graphexec.errors import ArgumentError, ShapeError
 from graphexec.ir import size
+from graphexec.ir.dtypes import INT64
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim
 from graphexec.ops import reductions
@@ -12,7 +13,7 @@ from graphexec.ops.arithmetic import square, var
 from graphexec.ops.arranging import flatten
 from graphexec.ops.attention import Attention
 from graphexec.ops.counting import one_hot, tri
-from graphexec.ops.formulas import rsqrt, subtract, where
+from graphexec.ops.formulas import not_equal, rsqrt, subtract, where
 from graphexec.ops.matmul import matmul
 from graphexec.ops.movement import take
 from graphexec.ops.norms import LayerNorm, RMSNorm, RowOp, log_softmax
@@ -114,18 +115,19 @@ def _with_one_batch_axis(x: Value, batch: size.Shape) -> Value:
     return reshape(broadcast_to(x, (*batch, *x.shape[-3:])), (size.product(batch), *heads))
 
 
-def cross_entropy(logits: Value, target: Operand, *, reduction: str = "mean") -> Value:
+def cross_entropy(logits: Value, target: Operand, *, ignore_index: int = -100, reduction: str = "mean") -> Value:
     """Classes lie along axis 1, or the only axis. `target` holds class indices, or probabilities like `logits`."""
     axis = min(1, logits.ndim - 1)
     scores, target = moveaxis(log_softmax(logits, axis), axis, -1), as_value(logits.graph, target)
     hard = target.dtype.kind in "iu"
     if not size.same_shape(target.shape, scores.shape[:-1] if hard else logits.shape):
         raise ShapeError(f"cross_entropy: targets of shape {target.shape} do not fit logits of shape {logits.shape}")
-    if hard:
-        chosen = where(one_hot(target, scores.shape[-1], bool), scores, 0)
-    else:
-        chosen = scores * moveaxis(target, axis, -1).astype(scores.dtype)
-    return _reduced(-reductions.sum(chosen, -1), reduction)
+    if not hard:
+        return _reduced(-reductions.sum(scores * moveaxis(target, axis, -1).astype(scores.dtype), -1), reduction)
+    counts = not_equal(target.astype(INT64), ignore_index)
+    chosen = one_hot(where(counts, target, 0), scores.shape[-1], bool) & counts[..., None]
+    losses = -reductions.sum(where(chosen, scores, 0), -1)
+    return reductions.sum(losses) / reductions.sum(counts) if reduction == "mean" else _reduced(losses, reduction)
 
 
 def mse_loss(x: Operand, target: Operand, *, reduction: str = "mean") -> Value:

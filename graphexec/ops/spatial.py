@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, TypeAlias
 
 from graphexec.errors import ArgumentError, ShapeError
@@ -11,7 +11,7 @@ from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, Shape
 from graphexec.ops import reductions
 from graphexec.ops.movement import concatenate, pad_constant
-from graphexec.ops.operands import Operand, promote
+from graphexec.ops.operands import Operand, integer, promote, sizes_of
 from graphexec.ops.views import moveaxis, narrow, reshape, transpose
 from graphexec.ops.windows import Conv, Pool, Slide, Window
 
@@ -48,7 +48,7 @@ def space_of(x: Value) -> Shape:
 
 
 def per_axis(name: str, option: Any, rank: int) -> list[Any]:
-    options = list(option) if isinstance(option, Sequence) else [option] * rank
+    options = list(option) if isinstance(option, Iterable) else [option] * rank
     if len(options) != rank:
         raise ArgumentError(f"{name}: expected one number, or one for each of {rank} spatial axes, got {option}")
     return options
@@ -58,18 +58,21 @@ def window_of(space: Shape, taps: PerAxis | Shape, stride: PerAxis, padding: Pad
     options = {"kernel_size": taps, "stride": stride, "dilation": dilation}
     columns = (map(_fixed, per_axis(name, option, len(space))) for name, option in options.items())
     slides = [Slide(*row) for row in zip(*columns, strict=True)]
-    if isinstance(padding, str) and padding not in ("same", "valid"):
-        raise ArgumentError(f'padding is a number, "same" or "valid", got {padding!r}')
-    if padding == "same":
+    if any(min(slide[:3]) < 1 for slide in slides):
+        raise ArgumentError(f"kernel_size, stride and dilation must be positive, got {taps}, {stride} and {dilation}")
+    if not isinstance(padding, str):
+        widths = [sizes_of(per_axis("padding", width, 2)) for width in per_axis("padding", padding, len(space))]
+    elif padding == "same":
         widths = [_same_padding(slide, length) for slide, length in zip(slides, space, strict=True)]
+    elif padding == "valid":
+        return tuple(slides)
     else:
-        given = per_axis("padding", 0 if padding == "valid" else padding, len(space))
-        widths = [(before, after) for before, after in (per_axis("padding", width, 2) for width in given)]
+        raise ArgumentError(f'padding is a number, "same" or "valid", got {padding!r}')
     return tuple(s._replace(before=before, after=after) for s, (before, after) in zip(slides, widths, strict=True))
 
 
 def _fixed(number: Dim) -> int:
-    return size.specialise(number) if isinstance(number, size.Size) else int(number)
+    return size.specialise(number) if isinstance(number, size.Size) else integer(number)
 
 
 def _same_padding(slide: Slide, length: Dim) -> tuple[Dim, Dim]:

@@ -45,7 +45,7 @@ def conv_transpose(
     space = space_of(x)
     if weight.ndim != x.ndim or not equal(x.shape[1], weight.shape[0]):
         raise ShapeError(f"conv_transpose: weights of shape {weight.shape} do not fit shape {x.shape}")
-    if padding == "same":
+    if str(padding) == "same":
         raise ArgumentError('conv_transpose: padding cannot be "same"')
     slides = window_of(space, weight.shape[2:], stride, padding, dilation)
     extras = per_axis("output_padding", output_padding, len(space))

@@ -17,10 +17,11 @@ from graphexec.ir.graph import Value
 from graphexec.ir.size import Shape
 from graphexec.ops.arithmetic import clip
 from graphexec.ops.formulas import rint, where
+from graphexec.ops.operands import integer
 from graphexec.ops.quantised import limits
 from graphexec.ops.views import broadcast_to, narrow, reshape
 from graphexec.primitives.layouts import Layout
-from graphexec.primitives.memory import Desc, Memory, as_array
+from graphexec.primitives.memory import Desc, Memory, as_array, zeros
 from graphexec.primitives.post_ops import PostOp, apply_post_ops
 
 # A Desc, or a shape of float32, describes an argument of each call. An array or a number is a constant, copied once.
@@ -29,6 +30,7 @@ Given: TypeAlias = Any
 Destination: TypeAlias = Desc | DTypeLike | None
 
 PREVIOUS = "previous dst"  # the graph's input for what a sum post-op reads
+_CONTAINERS: dict[str, type] = {"post_ops": Sequence, "scales": Mapping, "zero_points": Mapping}
 _PLACEMENT = ("device", "precision", "threads")
 
 
@@ -61,15 +63,18 @@ class Definition:
     """A primitive's graph, which reads and writes the storage of its arguments."""
 
     def __init__(self, kind: str, options: Options) -> None:
-        if unknown := options.keys() - Options.__annotations__.keys():
-            raise ArgumentError(f"{kind} has no option {min(unknown)!r}")
+        for name, option in options.items():
+            if name not in Options.__annotations__:
+                raise ArgumentError(f"{kind} has no option {name!r}")
+            if not isinstance(option, expected := _CONTAINERS.get(name, object)):
+                raise DTypeError(f"{kind}: {name} is a {expected.__name__.lower()}, got {type(option).__name__}")
         self.kind, self.options, self.graph = kind, options, Graph()
         self.inputs: dict[str, Desc] = {}
         self.outputs: dict[str, Desc] = {}
         self.placement: dict[str, Any] = {key: value for key, value in options.items() if key in _PLACEMENT}
         self.absent: set[str] = set()  # optional arguments that were left out
         self.in_place: set[str] = set()  # the inputs that the first output may overwrite
-        self._unread = {"scale": dict(options.get("scales", {})), "zero_point": dict(options.get("zero_points", {}))}
+        self._unread = {"scale": {**options.get("scales", {})}, "zero_point": {**options.get("zero_points", {})}}
         self._derived: dict[str, Shape] = {}  # the storage of the inputs whose sizes follow from those of the others
         self._shape: Shape = ()
         self._pointwise = False
@@ -94,6 +99,7 @@ class Definition:
         A pointwise primitive computes in that layout, so that a source which shares it is read as it lies.
         """
         self._name, first = name, sources[0]
+        dst = Desc(dst) if isinstance(dst, tuple) else dst
         self._declared = dst if isinstance(dst, Desc) else None
         self.dtype = first.dtype if dst is None else dst.dtype if isinstance(dst, Desc) else as_dtype(dst)
         self._layout = self._declared.layout if self._declared else first.layout
@@ -179,6 +185,8 @@ class Definition:
         for kind, names in self._unread.items():
             for name in names:
                 raise ArgumentError(f'{self.kind} takes no {kind.replace("_", " ")} for "{name}"')
+        if not self.inputs:
+            raise ArgumentError(f"{self.kind}: an array here is a constant; describe an argument with Desc.of(array)")
         value = _saturated(value, self.dtype)
         if self._pointwise:
             self._output(self._name, self._desc(), broadcast_to(value, self._layout.stored_shape(self._shape)))
@@ -198,7 +206,10 @@ class Definition:
                 raise ArgumentError(f'{self.kind} has no argument "{name}"; a gradient needs it given as a Desc')
         other = Definition(f"{self.kind}_backward", cast(Options, self.placement))
         graph, dst = other.graph, self.graph.outputs["dst"]
-        inputs = {name: other.tensor(name, desc).storage for name, desc in self.inputs.items()}
+        inputs = {
+            name: other.tensor("previous_dst" if name == PREVIOUS else name, desc).storage
+            for name, desc in self.inputs.items()
+        }
         graph.scope.inherit(self.graph.scope.requirements())
         result = self.graph.replay(graph, inputs, [dst], graph.scope.adopt)[dst]
         shape = tuple(graph.scope.adopt(n) if isinstance(n, size.Size) else n for n in self._shape)
@@ -216,9 +227,10 @@ class Definition:
         if names != sizes.keys():
             raise ArgumentError(f"{self.kind}: expected the sizes {sorted(names)} by name, got {sorted(sizes)}")
         actual = [
-            [size.sample(size.substitute(n, lambda symbol: sizes[symbol.name])) for n in shape] for shape in shapes
+            [size.sample(size.substitute(n, lambda symbol: integer(sizes[symbol.name]))) for n in shape]
+            for shape in shapes
         ]
-        return [np.empty(shape, desc.dtype) for shape, desc in zip(actual, self.inputs.values(), strict=True)]
+        return [zeros(shape, desc.dtype) for shape, desc in zip(actual, self.inputs.values(), strict=True)]
 
     @property
     def holds_large_constants(self) -> bool:

@@ -29,6 +29,7 @@ class Layout(NamedTuple):
         """From one of oneDNN's format tags, such as nchw, acdb, nChw16c or OIhw4i16o4i. None is row-major."""
         if tag is None:
             return cls(tuple(range(rank)))
+        tag = str(tag)
         outer, blocks = "".join(itertools.takewhile(str.isalpha, tag)), re.findall(r"([1-9]\d*)([a-z])", tag)
         letters = [axis for axis in (_ALPHABET[:rank] if "a" in tag.lower() else _NAMED_AXES) if axis in outer.lower()]
         is_whole = len(letters) == len(outer) == rank and tag == outer + "".join(map("".join, blocks))

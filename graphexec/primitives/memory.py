@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graphexec.errors import ArgumentError, DTypeError, ShapeError
-from graphexec.ir.dtypes import FLOAT32, Array, DType, as_dtype
+from graphexec.errors import ArgumentError, DTypeError, OutOfMemoryError, ShapeError
+from graphexec.ir.dtypes import FLOAT32, UINT8, Array, DType, as_dtype, is_float
 from graphexec.plan.resident import Resident
 from graphexec.primitives.layouts import Layout
 
@@ -47,7 +47,10 @@ class Desc:
         layout = layout if isinstance(layout, Layout) else Layout.parse(layout, len(shape))
         if any(isinstance(shape[axis], str) for axis, _ in layout.blocks):
             raise ShapeError(f"layout {layout} needs fixed sizes on its blocked axes, got shape {shape}")
-        vars(self).update(shape=shape, dtype=as_dtype(dtype), layout=layout, strides=strides)
+        dtype = as_dtype(dtype)
+        if not (is_float(dtype) or dtype.kind in "biu"):
+            raise DTypeError(f"a tensor holds real numbers or booleans, got {dtype}")
+        vars(self).update(shape=shape, dtype=dtype, layout=layout, strides=strides)
 
     @classmethod
     def of(cls, tensor: Any) -> Desc:
@@ -103,14 +106,26 @@ def _ordered(shape: Sequence[int | str], strides: tuple[int, ...]) -> tuple[Layo
     return Layout(order), None if 0 in sizes or all(dense) else strides
 
 
+def zeros(shape: Sequence[int], dtype: DType) -> Array:
+    """Pages that are never touched cost nothing."""
+    if any(length < 0 for length in shape):
+        raise ShapeError(f"a size cannot be negative, got {tuple(shape)}")
+    try:
+        return np.zeros(shape, dtype)
+    except (MemoryError, ValueError):
+        raise OutOfMemoryError(f"cannot allocate {math.prod(shape) * dtype.itemsize:,} bytes") from None
+
+
 def as_array(tensor: Any) -> Array:
     """An array or a DLPack tensor as an array, without a copy."""
     if isinstance(tensor, np.ndarray | np.generic):
         return np.asarray(tensor)
+    if not hasattr(tensor, "__dlpack__"):
+        raise DTypeError(f"expected a memory, an array or a DLPack tensor, got {type(tensor).__name__}")
     try:
         return np.from_dlpack(tensor)
-    except (AttributeError, BufferError, RuntimeError, TypeError) as error:
-        raise DTypeError(f"expected a memory, an array or a DLPack tensor, got {type(tensor).__name__}") from error
+    except (BufferError, RuntimeError, TypeError) as error:
+        raise DTypeError(f"NumPy cannot share this tensor: {error}") from error
 
 
 class Memory:
@@ -122,12 +137,14 @@ class Memory:
     _unpacked: Array | None = None  # the copy that stands in for blocked or device storage while it is mapped
 
     def __init__(self, desc: Desc, buffer: Any = None, *, device: str = "cpu") -> None:
+        if not isinstance(desc, Desc):
+            raise DTypeError(f"a memory needs a Desc, got {type(desc).__name__}; Memory.wrap takes an array")
         self.desc = desc
         if device != "cpu" and (desc.strides or buffer is not None):
             raise ArgumentError("memory on a device has no gaps, and cannot use a buffer of the host")
         if desc.strides and min(desc.strides) < 0:
             raise ArgumentError(f"strides {desc.strides} step out of the buffer; wrap an array that has them")
-        block = np.zeros(desc.nbytes, np.uint8) if buffer is None else as_array(buffer)
+        block = zeros([desc.nbytes], UINT8) if buffer is None else as_array(buffer)
         if not block.flags.c_contiguous or block.nbytes < desc.nbytes:
             raise ArgumentError(f"{desc} needs a contiguous buffer of {desc.nbytes} bytes, got {block.nbytes}")
         steps = desc.strides and [desc.strides[axis] * desc.dtype.itemsize for axis in desc.layout.order]

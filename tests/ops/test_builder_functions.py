@@ -96,20 +96,29 @@ SPELLINGS = [
     lambda lib, x, n: lib.outer(x[0], x[1, 1]).ravel(),
     lambda lib, x, n: lib.ones_like(x, dtype=int),
     lambda lib, x, n: n.sum(0) + n.cumsum(0) + n.prod(1, keepdims=True),
+    lambda lib, x, n: (X @ lib.tanh(x).mT / np.float32(2) > 0) ^ (X[..., :4] >= x[..., :4]),
     lambda lib, x, n: n.sum(1, "uint8"),
-    lambda lib, x, n: lib.trunc(n.astype("int64") + 2**40).astype("int64"),
+    lambda lib, x, n: lib.floor(n.astype("int64") + 2**40).astype("int64"),
 ]
 
 
+@pytest.mark.parametrize("lib", [gx, np])
 @pytest.mark.parametrize("function", SPELLINGS)
-def test_what_numpy_accepts(function):
-    actual = run(lambda x, n: function(gx, x, n), X, BYTES)
+def test_what_numpy_accepts(function, lib):
+    actual = run(lambda x, n: function(lib, x, n), X, BYTES)
     np.testing.assert_allclose(actual, function(np, X, BYTES), 1e-5 * (actual.dtype.kind == "f"), strict=True)
 
 
 @pytest.mark.parametrize(
     "function",
-    [lambda n: n + 300, lambda n: -(n > 0), lambda n: n.sum(1.5), lambda n: n.reshape(2.0, -1), lambda n: n[n > 0]],
+    [
+        lambda n: n + 300,
+        lambda n: -(n > 0),
+        lambda n: n.sum(1.5),
+        lambda n: n.reshape(2.0, -1),
+        lambda n: n[n > 0],
+        np.cbrt,
+    ],
 )
 def test_what_is_refused(function):
     with pytest.raises(Error):

@@ -45,6 +45,7 @@ CALLS = [
     ("scaled_dot_product_attention", (KEYS, KEYS), {"is_causal": True, "scale": 0.5}),
     ("scaled_dot_product_attention", (KEYS[:, :2], KEYS[:, 2:], normal(9, 6)), {"enable_gqa": True}),
     ("cross_entropy", (RANDOM.integers(0, 4, (2, 9, 10)),), {}),
+    ("cross_entropy", (RANDOM.choice([0, 3, -100], (2, 9, 10)),), {}),
     ("cross_entropy", (abs(IMAGE),), {"reduction": "none"}),
     ("mse_loss", (IMAGE**2,), {"reduction": "sum"}),
 ]

@@ -31,7 +31,14 @@ def test_sum_is_one_pass(count):
 
 
 BINARY = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
-BINARY |= {"ge": np.greater_equal, "gt": np.greater, "le": np.less_equal, "lt": np.less, "eq": np.equal, "ne": np.not_equal}
+BINARY |= {
+    "ge": np.greater_equal,
+    "gt": np.greater,
+    "le": np.less_equal,
+    "lt": np.less,
+    "eq": np.equal,
+    "ne": np.not_equal,
+}
 
 
 @pytest.mark.parametrize("algorithm", BINARY)
@@ -64,7 +71,10 @@ CASES = {
     "layer_norm": (lambda src: px.layer_norm(src, ROW, ROW), normalised(X, -1) * ROW + ROW),
     "given statistics": (lambda src: px.layer_norm(src, mean=X.mean(-1), variance=X.var(-1)), normalised(X, -1)),
     "rms_norm": (lambda src: px.rms_norm(src, ROW), normalised(X, -1, False) * ROW),
-    "group_norm": (lambda src: px.group_norm(src, C.ravel(), groups=2), normalised(X.reshape(4, -1), 1).reshape(X.shape) * C),
+    "group_norm": (
+        lambda src: px.group_norm(src, C.ravel(), groups=2),
+        normalised(X.reshape(4, -1), 1).reshape(X.shape) * C,
+    ),
     "lrn": (lambda src: px.lrn(src, size=3, alpha=2), X / (1 + 2 * (ACROSS**2).mean(-1)) ** 0.75),
     "lrn within": (
         lambda src: px.lrn(src, size=3, alpha=9, beta=1, within_channel=True),
@@ -75,7 +85,10 @@ CASES = {
     "avg with": (lambda src: px.pooling("avg_include_padding", src, **POOL), np.nansum(POOLED, (-1, -2)) / 9),
     "mean": (lambda src: px.reduction("mean", src, axes=(0, 2)), X.mean((0, 2), keepdims=True)),
     "mul": (lambda src: px.reduction("mul", src, axes=1), X.prod(1, keepdims=True)),
-    "norm": (lambda src: px.reduction("norm_lp_max", src, axes=3, eps=6), np.maximum((X * X).sum(3, keepdims=True), 6) ** 0.5),
+    "norm": (
+        lambda src: px.reduction("norm_lp_max", src, axes=3, eps=6),
+        np.maximum((X * X).sum(3, keepdims=True), 6) ** 0.5,
+    ),
     "power": (lambda src: px.reduction("norm_lp_power_p_sum", src, p=3, eps=1), (abs(X) ** 3).sum(keepdims=True) + 1),
     "nearest": (lambda src: px.resampling("nearest", src, size=(8, 2)), X.repeat(2, 2)[..., 1::3]),
     "linear": (lambda src: px.resampling("linear", src, size=(4, 3)), (X[..., ::2] + X[..., 1::2]) / 2),
@@ -122,7 +135,9 @@ def test_rnn_in_both_directions():
         np.testing.assert_allclose(final[direction], hidden, 1e-4, 1e-4)
 
 
-@pytest.mark.parametrize(("cell", "gates", "expected"), [("gru", 3, [0.5, 0.5]), ("lstm", 4, [np.tanh(1) / 2] * 2 + [1])])
+@pytest.mark.parametrize(
+    ("cell", "gates", "expected"), [("gru", 3, [0.5, 0.5]), ("lstm", 4, [np.tanh(1) / 2] * 2 + [1])]
+)
 def test_gated_cells_with_every_gate_half_open(cell, gates, expected):
     weights, ones = np.zeros((1, gates, 1), "float32"), np.ones((1, 1, 1), "float32")
     p = px.rnn(cell, ones.shape, weights, weights, None, ones, 2 * ones if cell == "lstm" else None)

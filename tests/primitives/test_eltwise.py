@@ -112,6 +112,10 @@ def test_integers_stay_exact():
     "mistake",
     [
         lambda: eltwise("rleu", (3,)),
+        lambda: eltwise("relu", X),
+        lambda: eltwise("relu", Desc((3,), complex)),
+        lambda: eltwise("relu", (10**18,)),
+        lambda: eltwise("relu", (3,), scales=2),
         lambda: eltwise("clip", (3,), alpha=2, beta=1),
         lambda: eltwise("relu", (3,), Desc((4,))),
         lambda: eltwise_backward("round", (3,)),

@@ -59,7 +59,12 @@ def test_a_bad_call_is_refused_and_writes_nothing(call, message):
 
 def test_every_way_of_passing_arguments():
     p, y = px.matmul((4, 4), (4, 4)), np.zeros((4, 8), "float32")
-    for result in (p(X, W), p(weights=W, src=X, bias=None, dst=None), p(X.tolist(), W.T.copy().T), p(filled(X, "ba"), W)):
+    for result in (
+        p(X, W),
+        p(weights=W, src=X, bias=None, dst=None),
+        p(X.tolist(), W.T.copy().T),
+        p(filled(X, "ba"), W),
+    ):
         np.testing.assert_array_equal(result, X @ W, strict=True)
     assert p(X, W, y[:, ::2]).base is y
     np.testing.assert_array_equal(y, np.stack([X @ W, 0 * X], -1).reshape(4, 8))

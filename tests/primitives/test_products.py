@@ -55,7 +55,9 @@ def test_convolution_and_inner_product_in_any_layout(layout, dtype):
         scales={"weights": scales}, post_ops=[px.PRelu(slopes), px.Eltwise("linear", 1, 1)],
     )  # fmt: skip
     result = p(src, px.Memory(p.outputs["dst"]))
-    np.testing.assert_array_equal(result.storage, filled(np.where(exact > 0, exact, exact * slopes) + 1, layout).storage)
+    np.testing.assert_array_equal(
+        result.storage, filled(np.where(exact > 0, exact, exact * slopes) + 1, layout).storage
+    )
     w = whole(3, 5, 4, 6, dtype=dtype)
     np.testing.assert_array_equal(px.inner_product(src.desc, w, None, "int32")(src), np.einsum("nchw,ochw", x + 0.0, w))
 
@@ -72,7 +74,11 @@ def test_a_chain_of_32_is_fused():
     a, b, gate, old = whole(9, 4), whole(4, 70), whole(70), whole(9, 70)
     chain, exact = [], (a @ b).astype(float)
     for place in range(8):
-        chain += [px.Eltwise("linear", 0.5 + place, -place), px.Sum(place, place), px.Eltwise("clip", -9 - place, 20 + place)]
+        chain += [
+            px.Eltwise("linear", 0.5 + place, -place),
+            px.Sum(place, place),
+            px.Eltwise("clip", -9 - place, 20 + place),
+        ]
         chain.append(px.Formula(lambda v, gate: gx.where(v > gate, v, -v), gate=gate) if place else lambda v: v / 2)
         exact = np.clip(exact * (0.5 + place) - place + place * (old - place), -9 - place, 20 + place)
         exact = np.where(exact > gate, exact, -exact) if place else exact / 2
@@ -92,7 +98,10 @@ def test_select_and_comparisons_as_post_ops():
     ("options", "reason"),
     [
         ({"post_ops": [px.Sum()] * 33}, "up to 32"),
-        ({"post_ops": [px.Sum(), px.Binary("add", (5,))]}, r'post-op 1: "post_op_1" of shape \(5,\) does not broadcast'),
+        (
+            {"post_ops": [px.Sum(), px.Binary("add", (5,))]},
+            r'post-op 1: "post_op_1" of shape \(5,\) does not broadcast',
+        ),
         ({"post_ops": [px.Binary("add", (7, 2, 4))]}, "does not broadcast"),
         ({"post_ops": [px.Binary("add", (4,), name="src")]}, 'already has an input "src"'),
         ({"post_ops": [px.Binary("add", (4,), name="dst")]}, '"dst"'),
