@@ -45,7 +45,8 @@ class NamedScope(Scope):
         return self._named[name]
 
     def assume(self, size: Size, relation: Relation) -> None:
-        if relation != "!=":  # sizes that turn out equal, or 1, do not change what the graph means
+        # Sizes that turn out equal, or 1, do not change what the graph means. So rule out 0 with `less`, not `equal`.
+        if relation != "!=":
             self._assumed.setdefault(Guard(size, relation), users_line())
 
     def requirements(self) -> dict[Guard, str]:

@@ -212,7 +212,7 @@ class MaxPoolGradient(Op):
 
 def pool_gradient(kind: Literal["max", "sum", "mean"], window: Window, x: Value, gradient: Value) -> Value:
     """The gradient of the input `x` of `Pool(kind, window)`, from that of its result."""
-    if any(size.equal(length, 0) for length in gradient.shape[1:-1]):
+    if any(size.less(length, 1) for length in gradient.shape[1:-1]):
         return full_like(x, 0)
     if kind == "max":
         return MaxPoolGradient(window)(x, gradient)

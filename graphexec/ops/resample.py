@@ -141,7 +141,7 @@ def _padding(x: Value, axis: int, before: Dim, after: Dim, mode: str) -> Value:
 
 
 def _require_pixels(name: str, length: Dim, wanted: Dim) -> None:
-    if size.less(wanted, 0) or (size.equal(length, 0) and not size.equal(wanted, 0)):
+    if size.less(wanted, 0) or (size.less(length, 1) and not size.equal(wanted, 0)):
         raise ShapeError(f"{name}: cannot make {wanted} elements from an axis of size {length}")
 
 

@@ -53,6 +53,14 @@ def test_sizes_that_agreed_once_are_still_checked():
         model.run({"a": ones(2), "b": ones(3)})
 
 
+@pytest.mark.parametrize("function", [lambda x: gx.pad(x, 1, "edge"), lambda x: gx.interpolate(x[None, None], 4)])
+def test_nothing_is_read_from_an_axis_that_turns_out_empty(function):
+    graph = gx.Graph()
+    graph.output("y", function(graph.input("x", ("n",))))
+    with pytest.raises(gx.Error, match="n = 0"):
+        gx.compile(graph).run({"x": ones(0)})
+
+
 def test_a_bad_index_names_the_line_that_uses_it():
     graph = gx.Graph()
     graph.output("y", gx.embedding(graph.input("ids", (1,), "int64"), ones(3, 2)))
