@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from graphexec.errors import ArgumentError, DTypeError, ShapeError
-from graphexec.ir.dtypes import Array
+from graphexec.errors import ArgumentError, DTypeError, OutOfMemoryError, ShapeError
+from graphexec.ir.dtypes import Array, DType
 from graphexec.ir.source import TensorInfo
 
 
@@ -26,19 +26,28 @@ def ordered(inputs: Sequence[TensorInfo], feeds: Mapping[str, Any]) -> list[Any]
 def converted(info: TensorInfo, value: Any) -> Array:
     """An aligned, C-contiguous array of the input's dtype. Only Python's own numbers change their type."""
     try:
-        array = (
-            np.asarray(value)
-            if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__")
-            else np.from_dlpack(value)
-        )
-        is_untyped = isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic)
-        if is_untyped and (not array.size or array.dtype.kind in ("biuf" if info.dtype.kind in "fV" else "biu")):
-            array = np.array(value, info.dtype)
-    except (ValueError, OverflowError, BufferError, RuntimeError) as error:
-        raise DTypeError(f'input "{info.name}": expected {_describe(info)}, but {error}') from None
-    if array.dtype.newbyteorder("=") != info.dtype:
-        raise DTypeError(f'input "{info.name}": expected {_describe(info)}, got {array.dtype} of shape {array.shape}')
-    return np.require(array, info.dtype, "CA")
+        array = _as_array(value, info.dtype)
+        if array.dtype.newbyteorder("=") == info.dtype:
+            return np.require(array, info.dtype, "CA")
+        problem = f"got {array.dtype} of shape {array.shape}"
+    except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
+        problem = f"but {error}"
+    except MemoryError as error:
+        raise OutOfMemoryError(f'input "{info.name}": {error}') from None
+    raise DTypeError(f'input "{info.name}": expected {_describe(info)}, {problem}')
+
+
+def _as_array(value: Any, dtype: DType) -> Array:
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        return np.from_dlpack(value)
+    array, is_integer = np.asarray(value), dtype.kind not in "fVc"
+    is_untyped = isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic)
+    if not is_untyped or (array.size and array.dtype.kind not in ("biu" if is_integer else "biuf")):
+        return array
+    typed = array.astype(dtype)
+    if is_integer and (typed != array).any():
+        raise OverflowError(f"{array[typed != array][0]} does not fit")
+    return typed
 
 
 def check_shapes(inputs: Sequence[TensorInfo], shapes: Sequence[tuple[int, ...]]) -> None:

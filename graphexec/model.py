@@ -1,30 +1,40 @@
 """A model that is ready to run."""
 
+import contextlib
+import gc
 import os
 import re
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, Self, get_args
 
 from graphexec import feeds as feeding
 from graphexec._kernels.runner import Runner
 from graphexec.cpu import Cpu
-from graphexec.errors import ArgumentError, ShapeError
+from graphexec.errors import ArgumentError, OutOfMemoryError, ShapeError
 from graphexec.ir.dtypes import Array, DType
 from graphexec.ir.graph import Graph
 from graphexec.ir.source import Source, TensorInfo, trace
 from graphexec.plan.lowering import Precision
 from graphexec.plan.resources import Resources
 
+_MOST_RUNNERS = 16  # choices of outputs, each with its plans and arenas
+
 _compiling = threading.RLock()  # constants and resources are shared between plans
+os.register_at_fork(before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release)
 
 
-def _unlock_in_child() -> None:
-    global _compiling
-    _compiling = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_unlock_in_child)
+@contextlib.contextmanager
+def _collecting_once() -> Iterator[None]:
+    """Each pass leaves a graph of cyclic garbage that holds weights. Kept young, it all goes in one quick sweep."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.collect(0)
+            gc.enable()
 
 
 class Device(Protocol):
@@ -52,6 +62,8 @@ def _device(name: str, precision: Precision, threads: int | None) -> Device:
 class _Front:
     """What a runner asks Python for, when a call is not like those before it."""
 
+    compiling = _compiling
+
     def __init__(self, source: Source, device: Device, outputs: tuple[str, ...]) -> None:
         self._source, self._device, self._outputs = source, device, outputs
         self._inputs = tuple(source.inputs)
@@ -64,19 +76,31 @@ class _Front:
 
     def compile(self, shapes: Sequence[tuple[int, ...]]) -> Any:
         feeding.check_shapes(self._inputs, shapes)
-        with _compiling:
+        with self.compiling, _collecting_once():
             try:
-                graph = trace(self._source, shapes, self._outputs)
-            except ShapeError as error:
-                feeding.check_named_sizes(self._inputs, shapes)
-                given = ", ".join(f'"{info.name}" {shape}' for info, shape in zip(self._inputs, shapes, strict=True))
-                raise ShapeError(f"{error}, for inputs {given}" if 0 < len(shapes) < 8 else str(error)) from None
-            return self._device.compile(graph)
+                return self._device.compile(self._trace(shapes))
+            except MemoryError as error:
+                raise OutOfMemoryError(str(error) or "the model does not fit in memory") from None
+
+    def _trace(self, shapes: Sequence[tuple[int, ...]]) -> Graph:
+        try:
+            return trace(self._source, shapes, self._outputs)
+        except ShapeError as error:
+            feeding.check_named_sizes(self._inputs, shapes)
+            given = ", ".join(f'"{info.name}" {shape}' for info, shape in zip(self._inputs, shapes, strict=True))
+            raise ShapeError(f"{error}, for inputs {given}" if 0 < len(shapes) < 8 else str(error)) from None
 
 
 def native_runner(device: Device, source: Source, outputs: tuple[str, ...]) -> Runner:
     dtypes = {info.name: info.dtype for info in source.inputs}
     return device.runner(dtypes, outputs, _Front(source, device, outputs))
+
+
+def _distinct_names(outputs: Iterable[str]) -> tuple[str, ...]:
+    try:
+        return (outputs,) if isinstance(outputs, str) else tuple(dict.fromkeys(outputs))
+    except TypeError:
+        raise ArgumentError(f"outputs is {outputs!r}; expected a list of names") from None
 
 
 class Model:
@@ -109,12 +133,12 @@ class Model:
 
     def runner(self, outputs: Sequence[str] | None = None) -> Runner:
         """The native object that runs the model for these outputs."""
-        if outputs is None:
-            outputs = [info.name for info in self.source.outputs]
-        names = (outputs,) if isinstance(outputs, str) else tuple(dict.fromkeys(outputs))
-        if names not in self._runners:
-            self._runners[names] = self._new_runner(self.source, names)
-        return self._runners[names]
+        names = _distinct_names([info.name for info in self.source.outputs] if outputs is None else outputs)
+        runner = self._runners.get(names)
+        if runner is None:
+            runner = self._new_runner(self.source, names)
+            self._runners = dict([(names, runner), *self._runners.items()][:_MOST_RUNNERS])
+        return runner
 
     def _new_runner(self, source: Source, outputs: tuple[str, ...]) -> Runner:
         return native_runner(self.device, source, outputs)

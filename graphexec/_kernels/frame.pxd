@@ -17,7 +17,7 @@ cdef class Program:
     cdef const Int[:, ::1] size_patches, address_patches, steps
     cdef const Int[::1] output_registers
     cdef tuple output_dtypes
-    cdef Int arena_register, tensor_count
+    cdef Int arena_register, tensor_count, last_call
     cdef readonly object host
 
 
@@ -28,7 +28,7 @@ cdef class Frame:
     cdef Int* words
     cdef Int* bases
     cdef Launch* launches
-    cdef Int threads, scratch_stride, arena_bytes
+    cdef Int threads, scratch_stride, arena_bytes, callers_mode
     cdef object error
 
     cdef bint holds(self, const Int* key, Int key_length) noexcept

@@ -1,10 +1,24 @@
 """A program is read-only. A frame is what one caller needs to run it: argument structs, launches and an arena."""
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.pythread cimport PyThread_get_thread_ident
 from libc.string cimport memcmp, memcpy, memset
 
 from .kernel cimport CACHE_LINE, Prepare, round_up
 from .pool cimport leave_pool, run_step
 from .system cimport enter_float_mode, float_mode, nanoseconds
+
+import os
+import threading
+
+cdef Int main_thread = threading.main_thread().ident
+
+
+def _adopt_forking_thread():
+    global main_thread
+    main_thread = PyThread_get_thread_ident()
+
+
+os.register_at_fork(after_in_child=_adopt_forking_thread)
 
 
 cdef class Program:
@@ -32,12 +46,15 @@ cdef inline void patch(Int* words, const Int* rows, Int count, const Int* regist
 
 
 cdef bint is_interrupted(void* frame) noexcept nogil:
+    cdef Int kernels_mode = float_mode()
+    enter_float_mode((<Frame>frame).callers_mode)  # handlers are the user's code
     with gil:
         try:
             PyErr_CheckSignals()
         except BaseException as error:
             (<Frame>frame).error = error
             return True
+    enter_float_mode(kernels_mode)
     return False
 
 
@@ -98,7 +115,10 @@ cdef class Frame:
         self.bases[<int>ARENA] = <Int>arena
         patch(self.words, &program.address_patches[0, 0], program.address_patches.shape[0], self.registers, self.bases)
         memset(&caller, 0, sizeof(caller))
-        caller.threads, caller.should_stop, caller.context = self.threads, is_interrupted, <void*>self
+        caller.threads, caller.context = self.threads, <void*>self
+        # Only the main thread gets signals. Any other that asked for the GIL at exit would be ended, mid-step.
+        if PyThread_get_thread_ident() == main_thread:
+            caller.should_stop = is_interrupted
         caller.scratch, caller.scratch_stride = arena + self.registers[program.arena_register], self.scratch_stride
         with nogil:
             step = self.run_steps(&caller, times)
@@ -110,7 +130,8 @@ cdef class Frame:
 
     cdef Int run_steps(self, Caller* caller, Int* times) noexcept nogil:
         """Returns the last step that ran."""
-        cdef Int step = 0, callers_mode = float_mode()
+        cdef Int step = 0
+        self.callers_mode = float_mode()
         for step in range(self.program.steps.shape[0]):
             if times:
                 times[step] = nanoseconds()
@@ -118,7 +139,7 @@ cdef class Frame:
                 run_step(caller, self.launches + step, self.words + self.program.steps[step, 1])
             else:
                 leave_pool(caller)
-                enter_float_mode(callers_mode)
+                enter_float_mode(self.callers_mode)
                 with gil:
                     caller.stopped = not self.run_on_host(step)
             if times:
@@ -126,7 +147,7 @@ cdef class Frame:
             if caller.stopped or caller.fault.raised:
                 break
         leave_pool(caller)
-        enter_float_mode(callers_mode)
+        enter_float_mode(self.callers_mode)
         return step
 
     cdef bint run_on_host(self, Int step) noexcept:

@@ -20,6 +20,7 @@ cdef enum:
     CACHE_LINE = 64
     # Handing a task to another core costs about a microsecond, so a task should last a few.
     LEAST_TASK_CYCLES = 6000
+    MOST_TASK_CYCLES = 200_000_000  # Ctrl-C is noticed between tasks
     TASKS_PER_THREAD = 8  # enough for stealing to even out a slow core
 
 
@@ -61,7 +62,8 @@ cdef inline Int round_up(Int a, Int multiple) noexcept nogil:
 cdef inline Int task_count(const Launch* launch, Int units, Int cycles_per_unit) noexcept nogil:
     """Into how many tasks to split `units` of work."""
     cdef Int worthwhile = <Int>min(<double>units * cycles_per_unit / <Int>LEAST_TASK_CYCLES, 1e9)
-    cdef Int tasks = min(worthwhile, launch.threads * TASKS_PER_THREAD)
+    cdef Int fewest = worthwhile * LEAST_TASK_CYCLES // MOST_TASK_CYCLES
+    cdef Int tasks = min(worthwhile, max(launch.threads * TASKS_PER_THREAD, fewest))
     if tasks > launch.threads:
         tasks -= tasks % launch.threads
     return min(units, max(tasks, 1))

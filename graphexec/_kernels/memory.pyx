@@ -10,6 +10,7 @@ from .kernel cimport CACHE_LINE, round_up
 from .system cimport advise_huge_pages
 
 from graphexec.errors import OutOfMemoryError
+from graphexec.quotas import allowed_memory
 
 cnp.import_array()
 
@@ -31,7 +32,7 @@ cdef class Block:
             if posix_memalign(&start, CACHE_LINE, size) == 0:
                 self.start = <char*>start
                 return
-        elif size < <Int>1 << 60:
+        elif size <= allowed_memory():
             start = mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0)
             if start != MAP_FAILED:
                 self.mapping, self.mapped = start, size + HUGE_PAGE

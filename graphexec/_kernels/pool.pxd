@@ -11,7 +11,7 @@ cdef struct Caller:  # one run's use of the pool
     char* scratch
     Int scratch_stride
     Fault fault
-    Poll should_stop  # asked a few times a second
+    Poll should_stop  # if there is one, it is asked a few times a second
     void* context
     Int stopped
     Int next_poll

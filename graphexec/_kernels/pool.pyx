@@ -102,6 +102,8 @@ cdef inline Int claim(Int me, Int owner) noexcept nogil:
 
 
 cdef inline void poll(Caller* caller) noexcept nogil:
+    if not caller.should_stop:
+        return
     cdef Int now = nanoseconds()
     if now > caller.next_poll:
         if caller.next_poll and caller.should_stop(caller.context):
@@ -215,7 +217,7 @@ cdef void run_step(Caller* caller, const Launch* launch, const void* arguments) 
     cdef Worker worker
     cdef Int task = 0, wave = launch.wave or MOST_TASKS
     if launch.tasks > 1 and caller.threads > 1 and enter_pool(caller):
-        while task < launch.tasks:
+        while task < launch.tasks and not caller.stopped:
             share_out(caller, launch, arguments, task, min(launch.tasks - task, wave))
             task += wave
         return

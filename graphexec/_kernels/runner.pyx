@@ -2,7 +2,7 @@
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 
-from .frame cimport TENSORS, Program
+from .frame cimport TENSORS
 from .kernel cimport CACHE_LINE, round_up
 
 from graphexec.errors import ArgumentError, OutOfMemoryError, ShapeError
@@ -16,13 +16,17 @@ cdef enum:
 
 
 cdef inline bint is_plain(array, dtype):
-    return cnp.PyArray_CheckExact(array) and (<cnp.ndarray>array).descr is dtype and cnp.PyArray_ISCARRAY_RO(array)
+    """A dtype that has been through pickle is a copy, so identity is only the quick test."""
+    return cnp.PyArray_CheckExact(array) and cnp.PyArray_ISCARRAY_RO(array) and (
+        (<cnp.ndarray>array).descr is dtype or (<cnp.ndarray>array).descr == dtype
+    )
 
 
 cdef class Runner:
     """Runs one choice of outputs of one model. The GIL guards its lists.
 
-    `front` has the slow paths: `ordered(feeds)`, `converted(index, value)` and `compile(shapes)`.
+    `front` has the slow paths: `ordered(feeds)`, `converted(index, value)` and `compile(shapes)`,
+    and the lock `compiling`.
     """
 
     def __init__(self, input_names, input_dtypes, output_names, front, threads):
@@ -107,16 +111,15 @@ cdef class Runner:
                 for axis in range(array.ndim):
                     key[length + 1 + axis] = array.shape[axis]
                 length += 1 + array.ndim
-            if frame.holds(key, length):
-                return frame
-            for program in self.programs:
-                if frame.bind(program, key, length):
-                    break
-            else:
-                program = self.front.compile([(<object>array).shape for array in arrays])
-                if not frame.bind(program, key, length):
-                    raise AssertionError("a plan fails its own guards")
-            self.programs = [program, *[other for other in self.programs if other is not program]][:MOST_PROGRAMS]
+            if not (frame.holds(key, length) or self.bind_known(frame, key, length)):
+                with self.front.compiling:
+                    if not self.bind_known(frame, key, length):  # another thread may have got there first
+                        program = self.front.compile([(<object>array).shape for array in arrays])
+                        if not frame.bind(program, key, length):
+                            raise AssertionError("a plan fails its own guards")
+                        self.remember(program)
+            self.calls += 1
+            frame.program.last_call = self.calls
             return frame
         except BaseException:
             self.frames.append(frame)
@@ -124,6 +127,20 @@ cdef class Runner:
         finally:
             if key != short_key:
                 PyMem_Free(key)
+
+    cdef bint bind_known(self, Frame frame, const Int* key, Int length) except -1:
+        """Plans may round differently. Trying the oldest first keeps each shape on one plan."""
+        for program in self.programs:
+            if frame.bind(program, key, length):
+                return True
+        return False
+
+    cdef void remember(self, Program program) except *:
+        cdef list programs = list(self.programs)
+        if len(programs) == MOST_PROGRAMS:
+            calls = [(<Program>other).last_call for other in programs]
+            del programs[calls.index(min(calls))]
+        self.programs = [*programs, program]
 
     cdef list new_outputs(self, Frame frame):
         cdef Int shape[MOST_AXES]

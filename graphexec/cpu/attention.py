@@ -6,7 +6,7 @@ from graphexec.cpu import weights
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.size import product, sample
-from graphexec.ops.attention import Attention, Rotary
+from graphexec.ops.attention import Attention, Rotary, group_size
 from graphexec.plan.lowering import Call
 from graphexec.plan.tensor import Tensor, merge_axes
 
@@ -35,7 +35,7 @@ def lower_attention(planner: CpuPlanner, op: Attention, call: Call) -> None:
         out=_heads(planner.result(call.outputs[0], order=(0, 2, 1, 3))),  # the heads are about to be joined
         batch=batch,
         key_heads=key_heads,
-        group=q.shape[1] // key_heads,
+        group=group_size(q.shape[1], key_heads),
         queries=q.shape[2],
         scale=op.scale,
         nan_to_zero=op.nan_to_zero,

@@ -39,12 +39,13 @@ def encode(planner: CpuPlanner, call: Call, overwrites_residual: bool = False) -
             break
         post |= offers[stage]
         running, taken, stages = 1 + len(operands) + taken, taken + 1, stages[stages.index(stage) + 1 :]
-    if taken < len(call.chain):
-        rest, used = _remainder(call.chain, taken, running, len(operands))
+    rest, used = _remainder(call.chain, taken, running, len(operands))
+    if rest:
         post["chain"] = chains.encode(planner, rest, FLOAT32, [operands[index] for index in used], target)
     if overwrites_residual and "residual" in post and post["residual"].is_dense and post["residual"].offset == 0:
         buffer = post["residual"].buffer
         readers = [*operands, *(planner.tensor(value) for value in call.inputs if not value.data)]
+        readers += [operands[index] for index in used]  # a chain may run after the tail has stored its result
         if output.dtype == FLOAT32 and sum(tensor.buffer is buffer for tensor in readers) == 1:
             target.buffer.may_replace = buffer
     return post

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import networkx as nx
 import numpy as np
 
-from graphexec.errors import ArgumentError
+from graphexec.errors import ArgumentError, UnsupportedError
 from graphexec.ir.data import SMALL, Data
 from graphexec.ir.dtypes import INT64, Array, DType, TensorType
 from graphexec.ir.op import Constant, Input, Op, Sizes, as_tuple
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Graph", "Node", "Origin", "Value"]
 
+HIGHEST_RANK = 32  # some of NumPy's functions take no more
 _LARGEST_GROWTH = 16  # folding may widen 4-bit weights to float32, but not spell out a broadcast
 
 
@@ -66,6 +67,9 @@ class Graph:
             if any(value.graph is not self for value in inputs):
                 raise ArgumentError(f"{op.name}: the operands belong to different graphs")
             types = as_tuple(op.infer(*inputs))
+            for type_ in types:
+                if len(type_.shape) > HIGHEST_RANK:
+                    raise UnsupportedError(f"a tensor has {len(type_.shape)} dimensions; the most is {HIGHEST_RANK}")
             results = self._fold(op, inputs, types) if op.folds else None
             if results is None:
                 self._nodes.append(Node(self, op, tuple(inputs), types))
@@ -142,6 +146,12 @@ class Graph:
                 renamed.update(zip(node.outputs, results, strict=True))
         target.origin = outer
         return renamed
+
+    def dismantle(self) -> None:
+        """Break the graph's cycles, so that its constants are freed now and not by the next full garbage collection."""
+        for node in self._nodes:
+            node.outputs = ()
+        self._nodes, self._results, self.inputs, self.outputs = [], {}, {}, {}
 
     def blank(self) -> Graph:
         """A graph with the same inputs, in the fewest symbols, and nothing else."""

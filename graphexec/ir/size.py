@@ -284,6 +284,9 @@ def equal(a: Dim, b: Dim) -> bool:
         return False
     holds = sample(gap) == 0
     gap.scope.assume(gap, "==" if holds else "!=")
+    if holds and 1 in (resolve(a), resolve(b)) and not gap.scope.provisional:
+        for symbol in list(symbols(resolve(gap))):  # whatever broadcasts knows a 1 by its spelling, which this gives it
+            specialise(Size((((symbol,), 1),)))
     return holds
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 # The function behind each operator and method of Value, by name. `graphexec.ops` fills it.
 METHODS: dict[str, Callable[..., Value]] = {}
-MOST_SYMBOLIC_ELEMENTS = 64  # a pads tensor of the highest rank has fewer
+MOST_SYMBOLIC_ELEMENTS = 64  # a pads tensor of the highest rank has as many
 
 
 class Node:
@@ -30,6 +30,11 @@ class Node:
         self.graph, self.op, self.inputs = graph, op, inputs
         self.origin = graph.origin
         self.outputs = tuple(Value(self, index, type_) for index, type_ in enumerate(types))
+
+    @property
+    def label(self) -> str:
+        """What an error calls it."""
+        return str(self.origin[0]) if self.origin else self.op.name
 
     def __repr__(self) -> str:
         return f"<{self.op.name} -> {', '.join(str(value.type) for value in self.outputs)}>"

@@ -8,10 +8,9 @@ import numpy as np
 
 from graphexec.errors import FileError, ModelError, UnsupportedError
 from graphexec.ir.dtypes import UINT8, Array
+from graphexec.ir.graph import HIGHEST_RANK
 from graphexec.onnx.schema import ELEMENT_TYPES, dtype_of
 from graphexec.onnx.wire import Message, Span
-
-HIGHEST_RANK = 16
 
 
 class File(Protocol):

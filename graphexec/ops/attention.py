@@ -26,7 +26,8 @@ class Attention(Op):
 
     def infer(self, q: Value, k: Value, v: Value, *mask: Value) -> TensorType:
         fits = q.ndim == k.ndim == v.ndim == 4 and size.same_shape(k.shape[:3], v.shape[:3])
-        if not (fits and size.same_shape(q.shape[::3], k.shape[::3]) and size.equal(q.shape[1] % k.shape[1], 0)):
+        fits = fits and size.equal(group_size(q.shape[1], k.shape[1]) * k.shape[1], q.shape[1])
+        if not (fits and size.same_shape(q.shape[::3], k.shape[::3])):
             raise ShapeError(f"attention: queries {q.shape}, keys {k.shape} and values {v.shape} do not fit")
         scores = (*q.shape[:3], k.shape[2])
         if mask and not size.same_shape(size.broadcast_shapes(scores, mask[0].shape), scores):
@@ -41,9 +42,14 @@ class Attention(Op):
         return weights @ repeat_heads(v, q.shape[1])
 
 
+def group_size(heads: size.Dim, shared: size.Dim) -> size.Dim:
+    """How many query heads share each key head, of which there may be none."""
+    return 1 if shared == 0 else heads // shared
+
+
 def repeat_heads(x: Value, heads: size.Dim) -> Value:
     batch, shared, tokens, features = x.shape
-    repeated = broadcast_to(expand_dims(x, 2), (batch, shared, heads // shared, tokens, features))
+    repeated = broadcast_to(expand_dims(x, 2), (batch, shared, group_size(heads, shared), tokens, features))
     return reshape(repeated, (batch, heads, tokens, features))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from graphexec.errors import Error
+from graphexec.errors import Error, OutOfMemoryError
 from graphexec.ir.dtypes import Array
 from graphexec.ir.op import Op
 from graphexec.ir.size import Size
@@ -22,13 +22,14 @@ class Host:
             return op.map_sizes(sizes.__getitem__).evaluate(*inputs)
         except Error as error:
             raise self._located(index, error) from None
+        except MemoryError as error:
+            raise self._located(index, OutOfMemoryError(error)) from None
 
     def bad_index(self, step: int, index: int, length: int) -> Error:
         return self._located(step, out_of_range(index, length))
 
     def _located(self, index: int, error: Error) -> Error:
-        step = self.steps[index]
-        return type(error)(f"{step.origin[0] if step.origin else step.node.op.name}: {error}")
+        return type(error)(f"{self.steps[index].node.label}: {error}")
 
 
 def sizes_in(op: Op) -> list[Size]:

@@ -6,24 +6,27 @@ tried. If all do, a fused node is taken apart, a composite op is expanded, and a
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from graphexec.errors import OutOfMemoryError
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import DType, TensorType
 from graphexec.ir.graph import Graph, Node, Origin, Value
 from graphexec.ir.op import Op, as_tuple
-from graphexec.ir.size import Dim, resolve
+from graphexec.ir.size import Dim, resolve, sample
 from graphexec.ops.elementwise import Elementwise
 from graphexec.ops.fused import Chain, Fused, Link
 from graphexec.ops.views import Reshape, View, broadcast_to
-from graphexec.plan.resources import Resources
+from graphexec.plan.resources import Holdings, Resources
 from graphexec.plan.schedule import schedule
 from graphexec.plan.tensor import Buffer, Tensor
 
 Precision = Literal["float32", "fast"]
+MOST_ELEMENTS = 2**40  # of a tensor, even one that is only a view: kernels multiply sizes by costs in int64
 
 
 class Declined(Exception):
@@ -53,6 +56,7 @@ class Step:
     implementation: str
     declined: tuple[str, ...]  # why the lowerings before this one did not serve
     buffers: list[Buffer]
+    holdings: Holdings | None = None
 
     @property
     def origin(self) -> tuple[Origin, ...]:
@@ -87,7 +91,7 @@ class Planner(ABC):
     lowerings: Lowerings
 
     def __init__(self, graph: Graph, resources: Resources, precision: Precision) -> None:
-        self.graph, self.resources, self.precision = graph, resources, precision
+        self.graph, self.resources, self.precision = graph, Holdings(resources, graph), precision
         self.steps: list[Step] = []
         self._tensors = {
             value: Tensor.dense(Buffer(value.type.nbytes, "input", index), value.type)
@@ -179,11 +183,16 @@ class Planner(ABC):
 
     def emit(self, kernel: str, implementation: str, **arguments: Any) -> None:
         buffers = list(dict.fromkeys(tensor.buffer for tensor in tensors_in(arguments, [])))
-        self.steps.append(Step(kernel, arguments, self._node, implementation, tuple(self._declined), buffers))
+        declined = tuple(self._declined)
+        self.steps.append(Step(kernel, arguments, self._node, implementation, declined, buffers, self.resources))
 
     def _lower(self, node: Node) -> None:
         outer = getattr(self, "_node", node), self._declined, self.graph.origin
         self._node, self._declined, self.graph.origin = node, [], node.origin
+        for value in node.outputs:
+            if math.prod([sample(length) or 1 for length in value.shape]) > MOST_ELEMENTS:
+                shape = tuple(map(sample, value.shape))
+                raise OutOfMemoryError(f"{node.label}: a tensor of shape {shape} does not fit in memory")
         op, call = node.op, Call(node.inputs, node.outputs)
         if isinstance(op, Elementwise):
             op = Fused(None, 0, (Link(op, tuple(range(len(node.inputs)))),))
