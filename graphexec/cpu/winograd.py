@@ -11,13 +11,16 @@ from graphexec.cpu.planner import CpuPlanner, aligned_array, lowering
 from graphexec.cpu.program import borrowed, run_now
 from graphexec.cpu.windows import images_of, window_fields
 from graphexec.ir.dtypes import FLOAT32, Array
-from graphexec.ir.size import sample
-from graphexec.ops.views import reshape
-from graphexec.ops.windows import Conv
+from graphexec.ir.size import ceil_div, sample
+from graphexec.ops.fused import Fused
+from graphexec.ops.movement import pad_constant
+from graphexec.ops.views import narrow, reshape, transpose
+from graphexec.ops.windows import Conv, Slide
 from graphexec.plan.lowering import Call, Declined
 
 _BYTES_PER_CYCLE = 9  # from memory, for one core: 42 GB/s on Zen 5, where a model's weights outgrow the caches
 _TRANSFORM_CYCLES = 5  # for a vector of one position, in or out
+_REGROUPING_CYCLES = 0.6  # for an element: two copies through L3
 
 
 @lowering(Conv, post_ops=True, first=True)
@@ -33,7 +36,9 @@ def lower_winograd(planner: CpuPlanner, op: Conv, call: Call) -> None:
     images = images_of(planner, op.window, call, in_place=True)
     transformed = planner.resources.get(
         (data, "winograd", size, format_),
-        lambda: weights.pack(_transformed(data.array(), size, planner.threads), format_, planner.threads, interleaved=True),
+        lambda: weights.pack(
+            _transformed(data.array(), size, planner.threads), format_, planner.threads, interleaved=True
+        ),
     )
     planner.emit(
         "Winograd",
@@ -46,6 +51,34 @@ def lower_winograd(planner: CpuPlanner, op: Conv, call: Call) -> None:
         direct=weights.packed(planner, reshape(filters, (9 * channels, columns)), weights.Format()).panels,
         post=post_ops.encode(planner, call, overwrites_residual=True),
     )
+
+
+@lowering(Conv, post_ops=True, first=True)
+def lower_dilated(planner: CpuPlanner, op: Conv, call: Call) -> None:
+    """Pixels a dilation apart make a small image, on which the convolution is not dilated."""
+    (x, filters), (output,), gaps = call.inputs, call.outputs, [slide.dilation for slide in op.window]
+    if op.groups != 1 or [slide[:2] for slide in op.window] != [(3, 1)] * 2 or gaps == [1, 1] or not filters.data:
+        raise Declined("not dilated, constant 3x3 weights, with stride 1 and one group")
+    call.require(FLOAT32)
+    (batch, *space, columns), channels = output.shape, filters.data.shape[2]
+    height, width = (ceil_div(length, gap) for length, gap in zip(space, gaps, strict=True))
+    small = tuple(map(sample, (batch * math.prod(gaps), height, width, columns)))
+    format_ = weights.fastest_format(planner.precision, channels, small[-1])
+    copying = small[0] * (small[1] + 2) * (small[2] + 2) * (channels + small[-1]) * _REGROUPING_CYCLES
+    direct = _cycles(1, tuple(map(sample, output.shape)), channels, format_)
+    if copying + min(_cycles(size, small, channels, format_) for size in (2, 4)) >= direct:
+        raise Declined("the direct algorithm costs less")
+
+    sides = zip(op.window, (height, width), x.shape[1:-1], strict=True)
+    widths = [(slide.before, (n + 2) * slide.dilation - length - slide.before) for slide, n, length in sides]
+    split = reshape(
+        pad_constant(x, [(0, 0), *widths, (0, 0)]), (batch, height + 2, gaps[0], width + 2, gaps[1], channels)
+    )
+    images = reshape(transpose(split, (0, 2, 4, 1, 3, 5)), (batch * math.prod(gaps), height + 2, width + 2, channels))
+    parts = reshape(Conv((Slide(3), Slide(3)))(images, filters), (batch, *gaps, height, width, columns))
+    whole = reshape(transpose(parts, (0, 3, 1, 4, 2, 5)), (batch, height * gaps[0], width * gaps[1], columns))
+    result = narrow(narrow(whole, 1, 0, space[0]), 2, 0, space[1])
+    planner.alias(output, planner.tensor(Fused(None, 0, call.chain)(result, *call.operands) if call.chain else result))
 
 
 def _cycles(size: int, output: tuple[int, ...], channels: int, format_: weights.Format) -> float:
