@@ -2,13 +2,14 @@
 from libc.stdint cimport int32_t, uint8_t, uint32_t
 
 from .byte_panels cimport PanelHeader, byte_panel_bytes, byte_words
+from .byte_tail cimport Rescaling, Tail, prepare_tail
 from .byte_tile cimport ByteProduct, multiply_bytes
-from .chain cimport PostOps, run_chain
+from .chain cimport Chain, run_chain
 from .copy cimport Matrix, copy_matrix
 from .kernel cimport CACHE_LINE, Int, Launch, Task, Worker, ceil_div, offset_of, round_up
 from .machine cimport l1_bytes, l2_bytes
 from .patches cimport gather_byte_patches
-from .requantise cimport Coding, Requantise, unsigned_zero
+from .requantise cimport Coding, unsigned_zero
 from .split cimport Piece, Split, piece_of, split_product
 from .tile cimport PANEL
 from .window cimport Window
@@ -30,11 +31,7 @@ cdef struct ByteGemm:
     Int* batch_shape
     Int matrices
     Int side_by_side  # whether the results are groups of columns, not of rows
-    const float* a_scale  # without scales, the result is int32
-    const float* b_scales
-    Int b_scale_stride
-    PostOps post
-    Requantise bytes
+    Rescaling rescaling
     # Derived:
     Split split
     Int panels
@@ -82,34 +79,35 @@ cdef void ready_byte_rows(const ByteGemm* g, const Piece* piece, Worker* worker,
 cdef void byte_gemm_piece(const ByteGemm* g, Int index, Worker* worker) noexcept nogil:
     cdef Piece piece = piece_of(&g.split, index, g.rows, g.panels)
     cdef Int panel, first = offset_of(piece.matrix, g.batch_rank, g.batch_shape, g.b_batch_strides) * g.panels
+    cdef Int column, row = piece.row + (0 if g.side_by_side else piece.matrix * g.rows)
+    cdef const Chain* chain = g.rescaling.post.chain
     cdef ByteProduct p
+    cdef Tail tail
     ready_byte_rows(g, &piece, worker, &p)
-    p.a_zero, p.a_scale, p.words = unsigned_zero(&g.coding), g.a_scale[0] if g.a_scale else 1, byte_words(g.depth)
-    p.b_scales, p.b_scale_stride, p.post, p.bytes = g.b_scales, g.b_scale_stride, &g.post, &g.bytes
-    p.row = piece.row + (0 if g.side_by_side else piece.matrix * g.rows)
+    p.a_zero, p.words = unsigned_zero(&g.coding), byte_words(g.depth)
     for panel in range(piece.first_panel, piece.end_panel):
         p.panel = <const PanelHeader*>(g.b + (first + panel) * byte_panel_bytes(g.depth))
-        p.column = panel * PANEL + (piece.matrix * g.columns if g.side_by_side else 0)
+        column = panel * PANEL + (piece.matrix * g.columns if g.side_by_side else 0)
         p.columns = min(g.columns - panel * PANEL, <Int>PANEL)
-        if g.post.chain:
-            p.out, p.out_stride = <float*>(worker.scratch + g.spare_at), PANEL
-        else:
-            p.out, p.out_stride = g.post.out + p.row * g.post.out_stride + p.column, g.post.out_stride
-        multiply_bytes(&p)
-        if g.post.chain:
-            run_chain(g.post.chain, p.out, PANEL, p.row, p.rows, p.column, p.columns)
+        prepare_tail(&tail, &g.rescaling, row, column, p.columns)
+        if chain:
+            tail.out, tail.out_stride = worker.scratch + g.spare_at, 4 * PANEL
+        multiply_bytes(&p, &tail)
+        if chain:
+            run_chain(chain, worker.scratch + g.spare_at, PANEL, row, p.rows, column, p.columns)
 
 
 cdef Int most_byte_rows(const ByteGemm* g) noexcept nogil:
     """If B stays in L2, short chunks keep A and the result in L1. If not, each chunk must read B again."""
     if g.panels * byte_panel_bytes(g.depth) <= l2_bytes // 4:
-        return min(max(l1_bytes // 2 // max(g.depth, 1), 48), 64)
+        return min(max(l1_bytes // 2 // max(g.depth, 1), 48), 128)
     return min(max(l2_bytes // 2 // max(g.depth, 1), 64), 256)
 
 
 cdef void prepare_byte_gemm(ByteGemm* g, Launch* launch) noexcept nogil:
     g.panels = ceil_div(g.columns, PANEL)
     cdef Int cycles = 4 + byte_words(g.depth) * (1 + PANEL // (4 * max(g.rows, 1)))
+    # Weights are fetched ahead, but rows that another core wrote are waited for, so rows count for more than their size.
     g.split = split_product(launch, g.matrices, g.rows, g.panels, 1, most_byte_rows(g), 8.0 / PANEL, cycles)
     if g.window or g.coding.flip or g.depth % 4:
         g.gathered_stride = round_up(g.depth, CACHE_LINE) | CACHE_LINE

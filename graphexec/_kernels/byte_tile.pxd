@@ -1,9 +1,8 @@
 from libc.stdint cimport int32_t, uint8_t
 
 from .byte_panels cimport PanelHeader
-from .chain cimport PostOps
+from .byte_tail cimport Tail
 from .kernel cimport Int
-from .requantise cimport Requantise
 
 
 cdef struct ByteProduct:  # some rows of A times one panel of B
@@ -15,16 +14,6 @@ cdef struct ByteProduct:  # some rows of A times one panel of B
     const PanelHeader* panel
     Int words
     Int columns
-    # With `b_scales`, the sums become real numbers, and go through the tail of `post` or through `bytes`.
-    float a_scale
-    const float* b_scales
-    Int b_scale_stride
-    const PostOps* post
-    const Requantise* bytes
-    Int row  # where this is in the whole result
-    Int column
-    float* out  # for a result of floats or of int32
-    Int out_stride
 
 
-cdef void multiply_bytes(const ByteProduct* product) noexcept nogil
+cdef void multiply_bytes(const ByteProduct* product, Tail* tail) noexcept nogil

@@ -6,8 +6,7 @@ from libc.stdint cimport uint8_t
 
 from .kernel cimport Int
 from .simd cimport (
-    LANES, add32, copy_few_bytes, from_bits, larger, load_bytes, round_to_int, smaller, splat,
-    splat_int, store_low_bytes, vf, vi,
+    add32, from_bits, larger, load_bytes_upto, round_to_int, smaller, splat, splat_int, store_bytes_upto, vf, vi,
 )
 
 cdef enum:
@@ -69,11 +68,7 @@ cdef inline Rounder rounder_of(const Rounding* rounding) noexcept nogil:
 
 cdef inline vf load_steps(Reader reader, const uint8_t* source, Int count) noexcept nogil:
     """Up to a vector of bytes, less their zero point."""
-    cdef uint8_t padded[4 * LANES]
-    if count < LANES:
-        copy_few_bytes(padded, source, count)
-        source = padded
-    return from_bits(load_bytes(source) ^ reader.bits) - reader.zero
+    return from_bits(load_bytes_upto(source, count) ^ reader.bits) - reader.zero
 
 
 cdef inline vf clamp_steps(Rounder rounder, vf steps) noexcept nogil:
@@ -82,10 +77,4 @@ cdef inline vf clamp_steps(Rounder rounder, vf steps) noexcept nogil:
 
 cdef inline void store_steps(Rounder rounder, uint8_t* target, vf steps, Int count) noexcept nogil:
     """Ties go to even before the zero point is added."""
-    cdef uint8_t padded[4 * LANES]
-    cdef vi bytes = add32(round_to_int(clamp_steps(rounder, steps)), rounder.zero)
-    if count < LANES:
-        store_low_bytes(padded, bytes)
-        copy_few_bytes(target, padded, count)
-    else:
-        store_low_bytes(target, bytes)
+    store_bytes_upto(target, add32(round_to_int(clamp_steps(rounder, steps)), rounder.zero), count)

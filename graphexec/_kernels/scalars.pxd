@@ -1,12 +1,12 @@
 """The operations on single elements, and the conversions, that C does not spell as NumPy means them."""
 from libc.math cimport copysign, floor, fmod
-from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
 from libc.string cimport memcpy
 
 from .kernel cimport Int
 from .simd cimport (
-    LANES, add32, as_bits, choose, from_bits, is_equal, load_bfloat16, load_float16, shift_right, splat_int,
-    store_float16, store_low_halves, vf, vi,
+    LANES, add32, as_bits, choose, from_bits, is_equal, load_bfloat16, load_bytes_upto, load_float16, shift_right,
+    splat_int, store_bytes_upto, store_float16, store_low_halves, subtract32, to_float, truncate_to_int, vf, vi,
 )
 
 ctypedef fused Whole:
@@ -71,3 +71,12 @@ cdef inline void store_narrow(uint16_t* target, vf x, Int count, bint brain) noe
         store_float16(whole, x)
     if count < LANES:
         memcpy(target, padded, 2 * count)
+
+
+cdef inline vf load_byte(const uint8_t* source, Int count, bint is_signed) noexcept nogil:
+    """Up to a vector of int8 or uint8."""
+    return to_float(subtract32(load_bytes_upto(source, count) ^ splat_int(128 * is_signed), splat_int(128 * is_signed)))
+
+
+cdef inline void store_byte(uint8_t* target, vf x, Int count, bint is_signed) noexcept nogil:
+    store_bytes_upto(target, truncate_to_int(x), count)

@@ -59,12 +59,16 @@ cdef extern from "simd.h" nogil:
     vi add32(vi, vi)
     vi subtract32(vi, vi)
     vi add16(vi, vi)
+    vi subtract16(vi, vi)
+    vi shift_left16(vi, int)
     # c + the two products of each lane's int16 halves, modulo 2**32. The bits travel as vf, as the tile's sums do.
     vf dot16(vf a, vf b, vf c)
     vi pack_shorts(vi a, vi b)  # a's lanes then b's, as int16; they must fit
 
     vi load_bytes(const uint8_t*)  # widened with zeros
     void store_low_bytes(uint8_t*, vi)
+    vi load_first_bytes(const uint8_t*, Int count)
+    void store_first_bytes(uint8_t*, vi, Int count)
     void copy_few_bytes(void* target, const void* source, Int count)  # at most a vector's
     vi multiply32(vi, vi)
     vi dot8(vi a, vi b, vi c)  # c + the four products of a's uint8 and b's int8 in each lane, modulo 2**32
@@ -95,6 +99,17 @@ cdef inline void store_upto(float* target, vf x, Int count) noexcept nogil:
 cdef inline vf load_padded(const float* source, Int count, vf fill) noexcept nogil:
     """As `load_upto`, with `fill` in the missing lanes."""
     return load(source) if count >= LANES else choose(first_lanes(count), load_first(source, count), fill)
+
+
+cdef inline vi load_bytes_upto(const uint8_t* source, Int count) noexcept nogil:
+    return load_bytes(source) if count >= LANES else load_first_bytes(source, count)
+
+
+cdef inline void store_bytes_upto(uint8_t* target, vi x, Int count) noexcept nogil:
+    if count >= LANES:
+        store_low_bytes(target, x)
+    else:
+        store_first_bytes(target, x, count)
 
 
 cdef inline vf load_bfloat16(const uint16_t* source) noexcept nogil:

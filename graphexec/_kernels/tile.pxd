@@ -32,7 +32,7 @@ cdef struct Tile:
     Int columns
     # The result is ((terms + A @ B) * b_scales * a_scales + sums) * scale + bias + residual, clamped.
     const float* a_terms
-    const float* a_scales
+    const float* a_scales  # without them, the result of int16 is whole vectors of terms + A @ B, in int32
     const float* b_scales  # a panel's terms follow its scales
     const float* sums
     const float* scale

@@ -12,7 +12,7 @@ from libc.stdint cimport uint16_t
 from .kernel cimport CACHE_LINE, Unrolled, ceil_div
 from .simd cimport (
     accumulate, add16, add32, as_bits, dot16, from_bits, in_register, larger, load, load_bfloat16, load_float16,
-    load_upto, opaque, prefetch, prefetch_near, smaller, splat, store_upto, to_float, vf, zeros,
+    load_upto, opaque, prefetch, prefetch_near, smaller, splat, store, store_upto, to_float, vf, zeros,
 )
 
 cdef enum:
@@ -160,6 +160,11 @@ cdef inline void finish(Sums sums, const Tile* t, Arithmetic arithmetic, int row
     cdef Unrolled i, j
     for j in range(vectors):
         counts[j] = LANES if j < vectors - 1 else t.columns - j * LANES
+    if is_integer(arithmetic) and not t.a_scales:
+        for i in range(rows):
+            for j in range(vectors):
+                store(out + i * out_stride + j * LANES, sums[i][j])
+        return
     if arithmetic >= PAIRED_FLOATS:
         for i in range(rows):
             for j in range(vectors):

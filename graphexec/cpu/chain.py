@@ -50,6 +50,8 @@ class _Assembler:
     def convert(self, x: _Variable, dtype: DType) -> _Variable:
         if x.dtype == np.float64 and is_float(dtype) and dtype.itemsize < 4:
             raise Declined(f"float64 to {dtype} would round twice")
+        if f"cast_{x.dtype}_{dtype}" in OPERATIONS:
+            return self.run(f"cast_{x.dtype}_{dtype}", dtype, x)
         for stage in (_computed_as(x.dtype), _computed_as(dtype), dtype) if x.dtype != dtype else ():
             if stage != x.dtype:
                 x = self.run(f"cast_{x.dtype}_{stage}", stage, x)

@@ -53,16 +53,16 @@ def lower_pool_bytes(planner: CpuPlanner, op: Pool, call: Call) -> None:
 
 
 def _sliding_fields(planner: CpuPlanner, window: Window, x: Value, zero: Value, call: Call) -> dict[str, Any]:
-    images = _images(planner, window, x)
+    images = byte_images(planner, window, x)
     return {
         "window": window_fields(window, images, x.shape[-1]),
         "images": images,
-        "coding": _coding(planner, zero),
+        "coding": coding(planner, zero),
         "lines": product(call.outputs[0].shape[:-2]),
     }
 
 
-def _images(planner: CpuPlanner, window: Window, x: Value) -> Tensor:
+def byte_images(planner: CpuPlanner, window: Window, x: Value) -> Tensor:
     if len(window) > 3:
         raise Declined("more than three spatial axes")
     return planner.laid_out(x, lambda tensor: tensor.has_contiguous_rows)
@@ -86,10 +86,10 @@ def lower_byte_gemm(planner: CpuPlanner, op: Product, call: Call) -> None:
     planner.emit(
         "ByteGemm",
         "convolution bytes" if "window" in operands else "gemm bytes",
-        coding=_coding(planner, x_zero),
+        coding=coding(planner, x_zero),
         b_has_zeros=byte_weights.has_zero_points(weights_zero),
         **operands,
-        **_ending(planner, op, call),
+        rescaling=rescaling(planner, op, call),
     )
 
 
@@ -114,7 +114,7 @@ def _matrices(planner: CpuPlanner, x: Value, weights: Value, zeros: Value, call:
 def _patches(
     planner: CpuPlanner, op: IntegerConv, x: Value, weights: Value, zeros: Value, call: Call
 ) -> dict[str, Any]:
-    images = _images(planner, op.window, x)
+    images = byte_images(planner, op.window, x)
     channels, depth, columns = weights.shape[-2], product(weights.shape[:-1]), weights.shape[-1] // op.groups
     return {
         "rows": product(call.outputs[0].shape[:-1]),
@@ -130,8 +130,8 @@ def _patches(
     }
 
 
-def _ending(planner: CpuPlanner, op: Product, call: Call) -> dict[str, Any]:
-    """The fields that say what becomes of the sums."""
+def rescaling(planner: CpuPlanner, op: Product, call: Call) -> dict[str, Any]:
+    """The Rescaling struct, with the node's result allocated."""
     if not isinstance(op, Rescaled | Requantised):
         return {"post": post_ops.encode(planner, call)}
     x_scale, weights_scale = call.inputs[4:6]
@@ -145,16 +145,16 @@ def _ending(planner: CpuPlanner, op: Product, call: Call) -> dict[str, Any]:
     post, out = _bias(planner, call.inputs[6], call), _bytes_out(planner, op.grid, call)
     if op.sum:
         value, grid = call.inputs[7], op.sum.residual
-        residual = planner.rows(value)
+        residual = planner.rows(broadcast_to(value, call.outputs[0].shape))
         out |= {
             "residual": residual,
             "residual_stride": residual.strides[0],
-            "residual_coding": _coding(planner, value.graph.constant(grid.zero, grid.dtype)),
+            "residual_coding": coding(planner, value.graph.constant(grid.zero, grid.dtype)),
             "residual_scale": grid.scale,
             "sum_rounding": _rounding(op.sum.result),
         }
-        is_read_otherwise = any(planner.tensor(v).buffer is residual.buffer for v in call.inputs[:7] if not v.data)
-        if residual.is_dense and residual.offset == 0 and not is_read_otherwise:
+        own, *others = (planner.tensor(v).buffer for v in (value, *call.inputs[:7]) if v is value or not v.data)
+        if residual.is_dense and residual.offset == 0 and own is residual.buffer and own not in others:
             out["out"].buffer.may_replace = residual.buffer
     return scales | {"post": post, "bytes": out}
 
@@ -173,7 +173,7 @@ def _rounding(grid: Grid) -> dict[str, Any]:
     return {"scale": grid.scale, "low": grid.low - grid.zero, "high": grid.high - grid.zero, "zero": grid.zero}
 
 
-def _coding(planner: CpuPlanner, zero: Value) -> dict[str, Any]:
+def coding(planner: CpuPlanner, zero: Value) -> dict[str, Any]:
     return {"zero": planner.tensor(zero), "flip": 128 if zero.dtype == INT8 else 0}
 
 

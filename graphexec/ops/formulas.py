@@ -90,6 +90,21 @@ def relu(x: Value) -> Value:
     return maximum(x, 0)
 
 
+@composite(ulps=1)
+def to_uint8_steps(x: Value, scale: Value, zero_point: Value) -> Value:
+    return minimum(maximum(rint(x / scale) + zero_point, 0), 255)
+
+
+@composite(ulps=1)
+def to_int8_steps(x: Value, scale: Value, zero_point: Value) -> Value:
+    return minimum(maximum(rint(x / scale) + zero_point, -128), 127)
+
+
+@composite(ulps=1)
+def from_steps(steps: Value, scale: Value, zero_point: Value) -> Value:
+    return (steps - zero_point) * scale
+
+
 @composite(ulps=2)
 def rsqrt(x: Value) -> Value:
     return 1 / sqrt(x)

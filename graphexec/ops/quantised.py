@@ -14,6 +14,7 @@ from graphexec.ir import size
 from graphexec.ir.dtypes import (
     FLOAT32,
     FLOAT64,
+    INT8,
     INT32,
     UINT8,
     DType,
@@ -26,11 +27,13 @@ from graphexec.ir.dtypes import (
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
 from graphexec.ops import reductions
-from graphexec.ops.formulas import maximum, minimum, right_shift, rint, where
+from graphexec.ops.formulas import from_steps, maximum, minimum, right_shift, rint, to_int8_steps, to_uint8_steps, where
 from graphexec.ops.matmul import MatMul, matmul
 from graphexec.ops.operands import Operand, as_value, axis_of, promote, require_one_dtype
 from graphexec.ops.views import broadcast_to, expand_dims, narrow, reshape, squeeze
 from graphexec.ops.windows import Conv, Window
+
+_BYTE_STEPS = {UINT8: to_uint8_steps, INT8: to_int8_steps}
 
 
 class Blocks(NamedTuple):
@@ -81,6 +84,11 @@ class Quantize(Op):
 
     def expand(self, x: Value, scale: Value, zero_point: Value) -> Value:
         dtype = zero_point.dtype
+        if (
+            x.dtype == FLOAT32 and dtype in _BYTE_STEPS
+        ):  # the usual case has a formula, so that a chain does it in one go
+            parameters = (_spread(parameter, x, self.blocks) for parameter in (scale, zero_point.astype(FLOAT32)))
+            return _BYTE_STEPS[dtype](x, *parameters).astype(dtype)
         exact = FLOAT64 if dtype.itemsize >= 4 or x.dtype == FLOAT64 else FLOAT32  # holds every value of dtype
         steps = (x / _spread(scale, x, self.blocks)).astype(exact)
         steps = rint(steps) if is_integer(dtype) else steps
@@ -108,6 +116,10 @@ class Dequantize(Op):
         wide = FLOAT64 if scale.dtype == FLOAT64 else FLOAT32
         exact = x.dtype if x.dtype.itemsize >= 4 else wide
         steps = x.astype(exact)
+        if exact == scale.dtype == FLOAT32:
+            return from_steps(
+                steps, *(_spread(parameter, x, self.blocks) for parameter in (scale, zero_point.astype(exact)))
+            )
         if zero_point.scalar != 0:
             steps = steps - _spread(zero_point, x, self.blocks).astype(exact)
         return (steps.astype(wide) * _spread(scale, x, self.blocks).astype(wide)).astype(scale.dtype)

@@ -55,7 +55,7 @@ class Sum(NamedTuple):
 class Requantised(Op):
     """`Rescaled` on the first six inputs, plus a bias for each column, rounded to `grid`.
 
-    With a `sum`, the last input is a residual of the same shape. It is added, and the total rounded in turn.
+    With a `sum`, the last input is a residual, which broadcasts. It is added, and the total rounded in turn.
     """
 
     product: IntegerMatMul | IntegerConv

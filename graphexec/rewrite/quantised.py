@@ -16,13 +16,21 @@ from graphexec.ops import formulas
 from graphexec.ops.elementwise import Elementwise, cast, formula_of
 from graphexec.ops.matmul import MatMul
 from graphexec.ops.movement import Concat, Pad, Take
-from graphexec.ops.quantised import Dequantize, IntegerConv, IntegerMatMul, Quantize, limits
+from graphexec.ops.quantised import (
+    Dequantize,
+    DynamicQuantize,
+    IntegerConv,
+    IntegerMatMul,
+    Quantize,
+    dynamic_quantize,
+    limits,
+)
 from graphexec.ops.rescaled import Grid, Requantised, Rescaled, Sum
 from graphexec.ops.views import Reshape, View, reshape, transpose
 from graphexec.ops.windows import Conv, Pool
 from graphexec.rewrite import layout
 from graphexec.rewrite.engine import Rules, is_shared, latest, rewrite
-from graphexec.rewrite.shapes import reshape_operand, with_rank
+from graphexec.rewrite.shapes import axis_order, inverse_order, reshape_operand, with_rank
 
 rules = Rules()
 
@@ -127,6 +135,14 @@ def pick_among_bytes(op: Op, result: Value, x: Value, *others: Value) -> Value |
     return found[1].decode(op(found[0], *others))
 
 
+@rules.on(DynamicQuantize)
+def sink_past_dynamic_quantisation(op: DynamicQuantize, result: Value, x: Value) -> tuple[Value, ...] | None:
+    if (order := axis_order(x)) is None:
+        return None
+    quantised, scale, zero = dynamic_quantize(transpose(x, inverse_order(order)))
+    return transpose(quantised, order), scale, zero
+
+
 @rules.on(Quantize)
 def quantise_before_moving(op: Quantize, result: Value, x: Value, scale: Value, zero: Value) -> Value | None:
     if op.blocks or scale.ndim or zero.ndim or is_shared(x):
@@ -183,7 +199,7 @@ def _requantised_product(x: Value, grid: Grid) -> Value | None:
 
 
 def _requantised_sum(x: Value, grid: Grid) -> Value | None:
-    if formula_of(x) is not formulas.add or any(term.shape != x.shape for term in x.node.inputs):
+    if formula_of(x) is not formulas.add:
         return None
     first, second = map(_on_grid, x.node.inputs)
     if first is None or second is None:
@@ -192,8 +208,12 @@ def _requantised_sum(x: Value, grid: Grid) -> Value | None:
         first, second = second, first
     (product, own), (residual, residual_grid) = first, second
     op = product.op
-    if not isinstance(op, Requantised) or op.sum or own[:3] != op.grid[:3] or product is residual:
+    if not isinstance(op, Requantised) or op.sum or own[:3] != op.grid[:3] or product.shape != x.shape:
         return None
-    if is_shared(product) or any(is_shared(term) and term.node.inputs[0] is product for term in x.node.inputs):
+    if (
+        product is residual
+        or is_shared(product)
+        or any(is_shared(term) and term.node.inputs[0] is product for term in x.node.inputs)
+    ):
         return None
     return dataclasses.replace(op, sum=Sum(residual_grid, grid))(*product.node.inputs, residual)

@@ -147,3 +147,46 @@ def test_a_dynamically_quantised_layer_is_three_steps(scales):
     x = normal(0, 2, 19, 72)
     check(layer, x, tolerance=1e-6)
     assert implementations(layer, x) == ["range", "quantise", "gemm bytes"]
+
+
+def three_by_three(x, weights, padding=1):
+    stored = dequantize(x.graph.constant(weights), 2.0**-6, zero_of(weights.dtype.type, 0))
+    return spatial.conv(dequantize(x, 0.5, zero_of(x.dtype.type)), stored, padding=padding)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "channels", "filters", "padding"),
+    [(U8, 64, 64, 1), (I8, 128, 80, 0), (U8, 192, 96, 2), (U8, 256, 128, 1)],
+)
+def test_winograd_is_exact(dtype, channels, filters, padding):
+    def layer(x):
+        return quantize(
+            three_by_three(x, random_bytes(1, dtype, filters, channels, 3, 3, spread=60), padding), 16.0, 90
+        )
+
+    x = random_bytes(0, dtype, 2, channels, 23, 18)
+    check(layer, x)
+    assert "winograd bytes" in implementations(layer, x)
+
+
+def test_winograd_at_the_limits_of_int16():
+    pixels, taps = np.resize([1, 0, 0, 0], 24), np.array([1, -1, 1])
+    x = np.broadcast_to(255 * (pixels[:, None] == pixels), (1, 64, 24, 24)).astype(U8)
+    weights = np.broadcast_to(np.clip(200 * np.outer(taps, taps), -128, 127), (64, 64, 3, 3)).astype(I8)
+
+    def layer(x):
+        real = dequantize(x, 1.0, 0)
+        y = rounded(spatial.conv(real, dequantize(x.graph.constant(weights), 2.0**-16), padding=1), U8, 2.0)
+        return quantize(y + real, 2.0, 60)
+
+    check(layer, x)
+    assert "winograd bytes" in implementations(layer, x)
+
+
+def test_weights_that_could_overflow_winograd_are_convolved_directly():
+    def layer(x):
+        return quantize(three_by_three(x, np.full((64, 128, 3, 3), -128, I8)), 2048.0, 250)
+
+    x = np.full((1, 128, 24, 24), 255, U8)
+    check(layer, x)
+    assert "convolution bytes" in implementations(layer, x)

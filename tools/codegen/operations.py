@@ -142,7 +142,7 @@ def _functions() -> Iterator[tuple[str, str]]:
     for origin, target in [*casts, *WIDENED.items(), *((wide, narrow) for narrow, wide in WIDENED.items())]:
         spelling = "a != 0" if "bool" in (origin, target) else "a"
         yield f"cast_{origin}_{target}", _scalar_loop({"a": origin}, target, spelling)
-    for narrow in ("float16", "bfloat16"):
+    for narrow in ("float16", "bfloat16", "uint8", "int8"):
         yield f"cast_{narrow}_float32", _vector_loop({"a": narrow}, "float32", [], "a")
         yield f"cast_float32_{narrow}", _vector_loop({"a": "float32"}, narrow, [], "a")
     for size in (1, 2, 4, 8):  # a temporary leaves its column stride to whoever uses it
@@ -190,6 +190,8 @@ def _vector_loop(operands: dict[str, str], result: str, assignments: list[tuple[
         arguments = ", ".join((f"{name}_row + i * LANES", *value, "columns - i * LANES"))
         if dtype == "float32":
             return f"simd.{verb}_upto({arguments})"
+        if dtype in ("uint8", "int8"):
+            return f"scalars.{verb}_byte(<uint8_t*>{arguments}, {dtype == 'int8'})"
         return f"scalars.{verb}_narrow({arguments}, {dtype == 'bfloat16'})"
 
     assignments = [("vf", name, access("load", name, dtype)) for name, dtype in operands.items()] + assignments

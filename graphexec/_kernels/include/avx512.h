@@ -42,6 +42,9 @@ OP vf zip_high(vf a, vf b) {
 
 OP vi load_bytes(const uint8_t *p) { return (vi)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)p)); }
 OP void store_low_bytes(uint8_t *p, vi x) { _mm_storeu_si128((__m128i *)p, _mm512_cvtepi32_epi8((__m512i)x)); }
+#define HAS_BYTE_MASKS
+OP vi load_first_bytes(const uint8_t *p, int64_t n) { return (vi)_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(first_lanes(n), p)); }
+OP void store_first_bytes(uint8_t *p, vi x, int64_t n) { _mm_mask_storeu_epi8(p, first_lanes(n), _mm512_cvtepi32_epi8((__m512i)x)); }
 OP void copy_few_bytes(void *to, const void *from, int64_t n) {
     __mmask64 first = _bzhi_u64(-1, n);
     _mm512_mask_storeu_epi8(to, first, _mm512_maskz_loadu_epi8(first, from));

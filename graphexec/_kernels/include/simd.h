@@ -37,6 +37,12 @@ OP void prefetch_near(const void *p) { __builtin_prefetch(p, 0, 3); }
 OP void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }
 
 OP vi multiply32(vi a, vi b) { return (vi)((vunsigned)a * (vunsigned)b); }
+OP vi subtract16(vi a, vi b) { return (vi)((vshort)a - (vshort)b); }
+OP vi shift_left16(vi x, int bits) { return (vi)((vshort)x << bits); }
+#ifndef HAS_BYTE_MASKS
+OP vi load_first_bytes(const uint8_t *p, int64_t n) { uint8_t some[LANES] = {0}; memcpy(some, p, n); return load_bytes(some); }
+OP void store_first_bytes(uint8_t *p, vi x, int64_t n) { uint8_t all[LANES]; store_low_bytes(all, x); memcpy(p, all, n); }
+#endif
 #ifdef HAS_DOT8
 enum { BYTE_ROWS = PLAIN_ROWS };
 #else
