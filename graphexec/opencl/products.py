@@ -65,6 +65,7 @@ def multiply(planner: OpenClPlanner, name: str, call: Call, left: Left, right: V
         "Four": c_type(dtype, 4),
         "TILE_ROWS": tiling.rows,
         "TILE_COLUMNS": tiling.columns,
+        "STEP": tiling.step,
         "WHOLE_COLUMNS": planner.engine.is_gpu and columns % tiling.columns == 0,
         "BATCH_RANK": len(batch),
         "SPATIAL": left.spatial,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphexec.ir.dtypes import BOOL, FLOAT32, INT64, TensorType
-from graphexec.ir.size import Dim, ceil_div
+from graphexec.ir.size import Dim, ceil_div, less
 from graphexec.opencl.formulas import literal
 from graphexec.opencl.planner import THREADS, OpenClPlanner, lowering, magnitude, power_of_two
 from graphexec.opencl.source import c_type
@@ -19,7 +19,8 @@ from graphexec.plan.movement import around
 from graphexec.plan.reductions import reduce_by_runs
 from graphexec.plan.tensor import Tensor
 
-_PIECES_FOR_A_LANE = 4  # loads in flight for each thread, and few enough that a group's rows stay in L1
+_PIECES_FOR_A_LANE = 4  # loads in flight for each thread
+_KEPT = (1, 4, 16)  # pieces of a row that a lane may hold in registers
 _LONGEST_FOR_A_LANE = 256  # elements; also bounds the error of a lane's plain sum
 _COMBINATIONS = {"sum": "SUM", "mean": "SUM", "prod": "PRODUCT", "max": "MAXIMUM", "min": "MINIMUM"}
 
@@ -37,11 +38,13 @@ def lower_norm(planner: OpenClPlanner, op: Softmax | LayerNorm | RMSNorm, call: 
     width = 4 if are_multiples([columns], 4, rows * columns) and is_aligned(x, 4) else 1
     pieces, is_crowded = magnitude(columns // width), magnitude(rows) > 8 * planner.engine.units
     lanes = power_of_two(ceil_div(pieces, _PIECES_FOR_A_LANE) if is_crowded else pieces, THREADS)
+    kept = next((count for count in _KEPT if not less(count * lanes, columns // width)), 0)
+    team = {"LANES": lanes, "SPACING": 1, "KEPT": kept}
     planner.launch(
         "norm",
         "norm",
         ceil_div(rows, THREADS // lanes),
-        {"KIND": kind, "LANES": lanes, "SPACING": 1, "Number": "float", "Piece": c_type(FLOAT32, width)},
+        {"KIND": kind, **team, "Number": "float", "Piece": c_type(FLOAT32, width)},
         planner.finish(call, FLOAT32, width),
         x=x,
         stride=x.strides[0],
@@ -109,8 +112,10 @@ def _emit(
 @lowering(ArgReduce)
 def lower_arg_reduce(planner: OpenClPlanner, op: ArgReduce, call: Call) -> None:
     """As two reductions: the extreme, then the first position that holds it."""
-    call.require(*planner.numbers)
     (x,), length = call.inputs, call.inputs[0].shape[op.axis]
+    if x.dtype.itemsize < 4:
+        x = x.astype(FLOAT32)
+    call._replace(inputs=(x,)).require(*planner.numbers)
     positions = reshape(iota(x.graph, length), (length, *[1] * (x.ndim - 1 - op.axis)))
     is_extreme = (x == Reduce(op.kind, (op.axis,))(x)) | isnan(x)
     first = Reduce("min", (op.axis,))(where(is_extreme, positions, np.iinfo(INT64).max))

@@ -9,11 +9,11 @@ from graphexec.ir.graph import Value
 from graphexec.ir.size import ceil_div, product, sample
 from graphexec.opencl.planner import THREADS, OpenClPlanner
 from graphexec.opencl.program import run_now
-from graphexec.opencl.tiling import STEP, Problem, Tiling
+from graphexec.opencl.tiling import Problem, Tiling
 from graphexec.plan.lowering import Precision
 from graphexec.plan.tensor import Tensor
 
-_WIDEST_TILE = 256
+_WIDEST_TILE, _DEEPEST_STEP, _SLAB = 256, 128, 32
 
 
 def _planes(precision: Precision) -> int:
@@ -22,10 +22,11 @@ def _planes(precision: Precision) -> int:
 
 
 def packed(planner: OpenClPlanner, weights: Value) -> Tensor:
-    """A stack of matrices as (..., steps, words), in the layout of kernels/pack.cl. A constant is packed once."""
+    """A stack of matrices as (..., slabs, words), in the layout of kernels/pack.cl. A constant is packed once."""
     *batch, depth, columns = weights.shape
-    column_words = STEP * _planes(planner.precision)
-    layout = TensorType(np.dtype(np.uint32), (*batch, ceil_div(depth, STEP), ceil_div(columns, 16) * 16 * column_words))
+    column_words = _SLAB * _planes(planner.precision)
+    slabs = ceil_div(depth, _DEEPEST_STEP) * (_DEEPEST_STEP // _SLAB)
+    layout = TensorType(np.dtype(np.uint32), (*batch, slabs, ceil_div(columns, 16) * 16 * column_words))
     padded = TensorType(layout.dtype, (product(layout.shape) + _WIDEST_TILE * column_words,))  # a last tile overhangs
     if not (data := weights.data):
         target = Tensor.dense(planner.scratch(padded).buffer, layout)
@@ -53,6 +54,7 @@ def _pack(planner: OpenClPlanner, b: Tensor, target: Tensor) -> None:
         b=b,
         out=target,
         count=count,
+        slabs=target.shape[-2],
         depth=depth,
         columns=columns,
         batch_shape=batch,
@@ -63,9 +65,9 @@ def _pack(planner: OpenClPlanner, b: Tensor, target: Tensor) -> None:
 
 def tiling(problem: Problem, precision: Precision) -> Tiling:
     if problem.tiles(128, 128) >= problem.units // 2 and problem.columns > 64:
-        return Tiling(128, 128, 1, 1, 4, 2)
-    parts = min(problem.units // problem.tiles(64, 64), problem.steps // 4)
-    return Tiling(64, 64, max(parts, 1), 2, 4, 2)
+        return Tiling(128, 128, 1, 1, 4, 64)
+    parts = min(problem.units // problem.tiles(64, 64), problem.depth // 128)
+    return Tiling(64, 64, max(parts, 1), 2, 4, 64)
 
 
 def constants(tiling: Tiling, precision: Precision) -> dict[str, int | str]:
@@ -73,7 +75,6 @@ def constants(tiling: Tiling, precision: Precision) -> dict[str, int | str]:
         "THREADS": 2 * tiling.rows,
         "PLANES": _planes(precision),
         "STAGES": tiling.stages,
-        "AHEAD": tiling.ahead,
         "MULTIPLY_TF32(sums, a, b, keep)": _instruction(tiling.columns, "k8.f32.tf32.tf32", ""),
         "MULTIPLY_BF16(sums, a, b, keep)": _instruction(tiling.columns, "k16.f32.bf16.bf16", ", 0"),
     }

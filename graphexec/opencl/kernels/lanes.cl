@@ -22,7 +22,7 @@ INLINE Number from_thread(local Number* exchange, Number own, int distance) {
 
 // Every thread of the group must call it, and each gets its lanes' result.
 INLINE Number across_lanes(local Number* exchange, int how, Number own) {
-    for (int distance = SPACING; distance < SPACING * LANES; distance *= 2)
+    UNROLLED for (int distance = SPACING; distance < SPACING * LANES; distance *= 2)
         own = combine(how, own, from_thread(exchange, own, distance));
     return own;
 }

@@ -1,14 +1,13 @@
-// A tile of a product on any device. Slices of A and B pass through local memory to 16 x 16 threads.
+// A tile of a product on any device. Steps of A and B pass through local memory to 16 x 16 threads.
 #include "product.cl"
 
-#define SLICE 16
 #define OWN_ROWS (TILE_ROWS / 16)
 #define OWN_FOURS (TILE_COLUMNS / 64)
 #define A_LOADS ((TILE_ROWS + 63) / 64)
 
 KERNEL(portable_product) {
-    local Number a[SLICE][TILE_ROWS + 4];  // padded, so that a warp's transposing stores spread over the banks
-    local Four b[SLICE][TILE_COLUMNS / 4];
+    local Number a[STEP][TILE_ROWS + 4];  // padded, so that a warp's transposing stores spread over the banks
+    local Four b[STEP][TILE_COLUMNS / 4];
     const Arguments my = ARGUMENTS;
     const Tile tile = tile_of_group(&my);
     const int thread = get_local_id(0), across = thread % 16, down = thread / 16;
@@ -17,7 +16,7 @@ KERNEL(portable_product) {
     UNROLLED for (int i = 0; i < A_LOADS; i++) rows[i] = row_of_a(&my, &tile, 64 * i + thread / 4);
     Four sums[OWN_ROWS][OWN_FOURS] = {0};
 
-    for (Index start = tile.start; start < tile.end; start += SLICE) {
+    for (Index start = tile.start; start < tile.end; start += STEP) {
         UNROLLED for (int i = 0; i < A_LOADS; i++) {
             const int row = 64 * i + thread / 4, k = thread % 4 * 4;
             if (row < TILE_ROWS) {
@@ -31,7 +30,7 @@ KERNEL(portable_product) {
             ((local Number*)b[down])[j + across] = exists ? matrix[k * my.b_strides[0] + column * my.b_strides[1]] : 0;
         }
         barrier(CLK_LOCAL_MEM_FENCE);
-        for (int k = 0; k < SLICE; k++)
+        for (int k = 0; k < STEP; k++)
             UNROLLED for (int i = 0; i < OWN_ROWS; i++)
                 UNROLLED for (int j = 0; j < OWN_FOURS; j++)
                     sums[i][j] += a[k][down * OWN_ROWS + i] * b[k][16 * j + across];

@@ -1,7 +1,5 @@
 // What the kernels for matrix products share: which tile a group makes, how it reads A, and how it stores.
 
-#define STEP 32
-
 typedef struct { Index matrix, part, row, column, start, end; } Tile;  // it sums the depth from start to end
 
 // Neighbouring groups share their rows of A, so that those cross the memory bus once.

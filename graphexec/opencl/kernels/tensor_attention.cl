@@ -28,12 +28,6 @@ INLINE float4 four_at(global const float* row, int feature, bool exists) {
     return exists ? *(global const float4*)(row + feature) : (float4)0;
 }
 
-INLINE void prefetch_keys(const Arguments* my, const Row* row, Index key) {
-    if (key >= my->keys) return;
-    UNROLLED for (int at = 0; at < DEPTH; at += 32) asm volatile("prefetch.global.L1 [%0];" :: "l"(row->k + key * my->k_strides[2] + at));
-    UNROLLED for (int at = 0; at < FEATURES; at += 32) asm volatile("prefetch.global.L1 [%0];" :: "l"(row->v + key * my->v_strides[2] + at));
-}
-
 INLINE float2 from_lane(float2 own, int distance) {
     float x = own.x, y = own.y;
     asm volatile("shfl.sync.bfly.b32 %0, %0, %2, 31, -1; shfl.sync.bfly.b32 %1, %1, %2, 31, -1;"
@@ -48,7 +42,6 @@ KERNEL(tensor_attention) {
     const int warp = get_local_id(0) / 32, lane = get_local_id(0) % 32, down = lane / 4, across = lane % 4;
     const int first = warp / SHARERS * 16 + down;
     const Row upper = row_of(&my, 64 / SHARERS, first), lower = row_of(&my, 64 / SHARERS, first + 8);
-    prefetch_keys(&my, &upper, warp % SHARERS * 32 + lane);
     Left queries[SLICES][2];
     UNROLLED for (int slice = 0; slice < SLICES; slice++) {
         const int feature = 16 * slice + 4 * across;
@@ -60,7 +53,6 @@ KERNEL(tensor_attention) {
     float4 sums[BANDS][4] = {0};
 
     _Pragma("unroll 1") for (Index start = warp % SHARERS * 32; start < my.keys; start += SHARERS * 32) {
-        prefetch_keys(&my, &upper, start + SHARERS * 32 + lane);
         const float2 before = largest;
         float4 scores[4];
         UNROLLED for (int eight = 0; eight < 4; eight++) {
