@@ -1,10 +1,10 @@
 """Softmax, layer norm and RMS norm of each row, with their post-ops."""
-from libc.math cimport INFINITY, logf, sqrtf
+from libc.math cimport INFINITY, log1pf, sqrtf
 
 from .chain cimport PostOps, apply_tail, run_chain_in_place
 from .kernel cimport Int, Launch, Task, Worker, ceil_div, share, task_count
 from .simd cimport (
-    LANES, lane_max, lane_sum, larger, load, load_padded, load_upto, madd, splat, store_upto, vf, zeros,
+    LANES, lane_max, lane_sum, larger, load, load_padded, load_upto, madd, round_down, splat, store_upto, vf, zeros,
 )
 from .vmath cimport exp
 
@@ -58,15 +58,25 @@ cdef inline float peak(const float* x, Int count) noexcept nogil:
 
 
 cdef inline float exponentiate(const float* x, Int count, float shift, float* target) noexcept nogil:
-    """The sum of exp(x - shift). Its terms go to `target`, if there is one."""
+    """The sum of exp(x - shift). Its terms go to `target`."""
     cdef vf term, total = zeros()
     cdef Int i
     for i in range(ceil_div(count, LANES)):
         term = exp(load_padded(x + i * LANES, count - i * LANES, splat(-INFINITY)) - splat(shift))
         total = total + term
-        if target:
-            store_upto(target + i * LANES, term, count - i * LANES)
+        store_upto(target + i * LANES, term, count - i * LANES)
     return lane_sum(total)
+
+
+cdef inline float log_total(const float* x, Int count, float largest) noexcept nogil:
+    """The log of the sum of exp(x - largest). Terms of 1 are summed apart, so that they drown no small ones."""
+    cdef vf term, ones = zeros(), rest = zeros()
+    cdef Int i
+    for i in range(ceil_div(count, LANES)):
+        term = exp(load_padded(x + i * LANES, count - i * LANES, splat(-INFINITY)) - splat(largest))
+        ones = ones + round_down(term)
+        rest = rest + (term - round_down(term))
+    return log1pf(lane_sum(ones) - 1 + lane_sum(rest))
 
 
 cdef inline void write_row(
@@ -95,15 +105,15 @@ cdef void normalise_rows(const Norm* n, Int first, Int rows) noexcept nogil:
     for row in range(rows):
         if n.kind == LAYER or n.kind == RMS:
             spreads[row] = sqrtf(moment(x + row * n.stride, count, shifts[row], True) + <float>n.epsilon)
+        elif n.kind == SOFTMAX:
+            spreads[row] = exponentiate(x + row * n.stride, count, shifts[row], out + row * n.post.out_stride)
         else:
-            spreads[row] = exponentiate(
-                x + row * n.stride, count, shifts[row], out + row * n.post.out_stride if n.kind == SOFTMAX else NULL
-            )
+            spreads[row] = log_total(x + row * n.stride, count, shifts[row])
     for row in range(rows):
         if n.kind == SOFTMAX:
             write_row(n.post, first + row, out + row * n.post.out_stride, count, 0, 1 / spreads[row], 0)
         elif n.kind == LOG_SOFTMAX:
-            write_row(n.post, first + row, x + row * n.stride, count, shifts[row], 1, -logf(spreads[row]))
+            write_row(n.post, first + row, x + row * n.stride, count, shifts[row], 1, -spreads[row])
         else:
             write_row(n.post, first + row, x + row * n.stride, count, shifts[row], 1 / spreads[row], 0)
 

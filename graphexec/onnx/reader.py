@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 ModelLike: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto"
+_FunctionKey: TypeAlias = tuple[str, str, str]  # the domain, the name and the overload
 
 DEEPEST_NESTING = 64  # of subgraphs and function calls
 MOST_INLINED_NODES = 1_000_000  # functions that call each other can multiply without bound
@@ -53,7 +54,7 @@ def read_document(model: ModelLike) -> Document:
 
 def read_function(contents: bytes, inputs: list[str], attributes: dict[str, Any], opset: int) -> Body:
     """A FunctionProto as a body of its own, called with `inputs`."""
-    reader, nodes = _Reader(TensorReader(io.BytesIO(contents), None), []), list[Node]()
+    reader, nodes = _Reader(TensorReader(io.BytesIO(contents), None), {}), list[Node]()
     reader.unique(inputs)
     function = wire.parse(contents, schema.FUNCTION)
     function["outputs"] = [name if name in _defined(function) else "" for name in function["outputs"]]  # or unasked
@@ -62,6 +63,8 @@ def read_function(contents: bytes, inputs: list[str], attributes: dict[str, Any]
 
 
 def _read_file(path: Path) -> Document:
+    if not path.is_file():  # opening a pipe would wait for ever
+        raise FileError(f"cannot read {str(path)!r}: there is no such file")
     with path.open("rb", buffering=0) as file:
         if not file.seek(0, os.SEEK_END):
             raise ModelError(f"{str(path)!r} is not an ONNX model: it is empty")
@@ -84,7 +87,10 @@ def _parse(label: str, buffer: wire.Buffer) -> Message:
 
 def _document(model: Message, tensors: TensorReader) -> Document:
     graph = model["graph"]
-    body = _Reader(tensors, model.get("functions", [])).body(graph, _Scope(_opsets(model)))
+    functions = {_key(function, "name"): function for function in model.get("functions", [])}
+    if functions and _inlined_size(graph, functions, {}, ()) > MOST_INLINED_NODES:
+        raise UnsupportedError(f"the model's functions expand to more than {MOST_INLINED_NODES} nodes")
+    body = _Reader(tensors, functions).body(graph, _Scope(_opsets(model)))
     inputs = [_declared(info) for info in graph.get("inputs", [])]
     properties = {name: model.get(name, "") for name in ("producer_name", "domain", "description")}
     properties |= {
@@ -130,21 +136,44 @@ def _opsets(message: Message) -> dict[str, int]:
     return {_domain(opset): opset.get("version", 0) for opset in message.get("opsets", [])}
 
 
+def _key(message: Message, name_field: str) -> _FunctionKey:
+    return _domain(message), message.get(name_field, ""), message.get("overload", "")
+
+
+def _inlined_size(
+    owner: Message, functions: dict[_FunctionKey, Message], sizes: dict[_FunctionKey, int], path: tuple[object, ...]
+) -> int:
+    """The number of nodes with each call inlined, found without inlining any. `path` leads to `owner`."""
+    _require_depth(len(path))
+    total = 0
+    for node in owner.get("nodes", []):
+        if (key := _key(node, "op_type")) in path:
+            raise ModelError(f"the function {key[1]!r} is recursive")
+        if key in functions and key not in sizes:
+            sizes[key] = _inlined_size(functions[key], functions, sizes, (*path, key))
+        graphs = [attribute["graph"] for attribute in node.get("attributes", []) if "graph" in attribute]
+        total += 1 + sizes.get(key, 0) + sum(_inlined_size(graph, functions, sizes, (*path, None)) for graph in graphs)
+    return total
+
+
+def _require_depth(depth: int) -> None:
+    if depth > DEEPEST_NESTING:
+        raise UnsupportedError(f"subgraphs and functions are nested more than {DEEPEST_NESTING} deep")
+
+
 class _Scope(NamedTuple):
     opsets: dict[str, int]
     names: ChainMap[str, str] = ChainMap({"": ""})  # from the file's to the unique ones
     arguments: dict[str, Any] | None = None  # the attributes of the function call that is being inlined
-    calls: tuple[str, ...] = ()
     depth: int = 0
 
 
 class _Reader:
-    def __init__(self, tensors: TensorReader, functions: list[Message]) -> None:
+    def __init__(self, tensors: TensorReader, functions: dict[_FunctionKey, Message]) -> None:
         self._tensors = tensors
-        self._functions = {(_domain(f), f.get("name"), f.get("overload", "")): f for f in functions}
+        self._functions = functions
         self._uses: dict[str, int] = {}
         self._data: dict[int, Data] = {}  # by message, so that all calls of a function share its tensors
-        self._inlined = 0
 
     def unique(self, names: Iterable[str]) -> dict[str, str]:
         renamed = {}
@@ -181,30 +210,23 @@ class _Reader:
         self, function: Message, inputs: list[str], attributes: dict[str, Any], caller: _Scope, nodes: list[Node]
     ) -> list[str]:
         """Add a function's nodes to `nodes`, and return the names of its results."""
-        label = f"{_domain(function)}.{function.get('name')}{function.get('overload', '')}"
-        if label in caller.calls:
-            raise ModelError(f"the function {function.get('name')!r} is recursive")
-        self._inlined += len(function.get("nodes", [])) + 1
-        if self._inlined > MOST_INLINED_NODES:
-            raise UnsupportedError(f"the model's functions expand to more than {MOST_INLINED_NODES} nodes")
         parameters = function.get("inputs", [])
         names = dict.fromkeys(["", *parameters], "") | dict(zip(parameters, inputs, strict=False))
         names |= self.unique(_defined(function))
         arguments = self._attributes(function.get("defaults", []), caller) | attributes
         opsets = caller.opsets | _opsets(function)
-        scope = _Scope(opsets, ChainMap(names), arguments, (*caller.calls, label), caller.depth + 1)
+        scope = _Scope(opsets, ChainMap(names), arguments, caller.depth + 1)
         self._add_nodes(function, scope, nodes)
         return _look_up(function.get("outputs", []), scope, f"the function {function.get('name')!r}")
 
     def _add_nodes(self, owner: Message, scope: _Scope, nodes: list[Node]) -> None:
-        if scope.depth > DEEPEST_NESTING:
-            raise UnsupportedError(f"subgraphs and functions are nested more than {DEEPEST_NESTING} deep")
+        _require_depth(scope.depth)
         for message in owner.get("nodes", []):
             name, domain, op_type = message.get("name", ""), _domain(message), message.get("op_type", "")
             inputs = _look_up(message.get("inputs", []), scope, f"node {name!r} ({op_type})")
             outputs = [scope.names[output] for output in message.get("outputs", [])]
             attributes = self._attributes(message.get("attributes", []), scope)
-            if function := self._functions.get((domain, op_type, message.get("overload", ""))):
+            if function := self._functions.get(_key(message, "op_type")):
                 results = self.inline(function, inputs, attributes, scope, nodes)
                 if len(results) < len(outputs):
                     raise ModelError(f"node {name!r} ({op_type}) has more outputs than its function")

@@ -78,10 +78,14 @@ class TensorReader:
         return path
 
 
+def require_rank(label: str, rank: int) -> None:
+    if rank > HIGHEST_RANK:
+        raise UnsupportedError(f"{label} has {rank} dimensions; the most is {HIGHEST_RANK}")
+
+
 def _shape(label: str, tensor: Message) -> tuple[int, ...]:
     shape = tuple(tensor.get("dims", ()))
-    if len(shape) > HIGHEST_RANK:
-        raise UnsupportedError(f"{label} has {len(shape)} dimensions; the most is {HIGHEST_RANK}")
+    require_rank(label, len(shape))
     if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**56:
         raise ModelError(f"{label} has the impossible shape {shape}")
     return shape

@@ -17,6 +17,7 @@ from graphexec.ir.graph import Graph, Value
 from graphexec.ir.op import Input
 from graphexec.onnx.document import Body, Node, needed_nodes
 from graphexec.onnx.registry import KNOWN_TYPES, OPERATORS, Subgraph
+from graphexec.onnx.tensors import require_rank
 from graphexec.ops.elementwise import cast, formula_of
 
 # What a converter raises when a file's attributes or inputs are not of the kind, number or range that the op takes
@@ -50,7 +51,11 @@ def trace_node(graph: Graph, node: Node, inputs: list[Any], subgraphs: dict[str,
     for position, type_ in operator.known_inputs.items():
         if position < len(inputs) and inputs[position] is not None and type_ in KNOWN_TYPES:
             inputs[position] = KNOWN_TYPES[type_](known(inputs[position]))
-    return operator.call(node, inputs, subgraphs, graph=graph)
+    results = operator.call(node, inputs, subgraphs, graph=graph)
+    for result in results:
+        if result is not None:
+            require_rank("its result", result.ndim)
+    return results
 
 
 def known(value: Value) -> Array:

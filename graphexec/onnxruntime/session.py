@@ -92,7 +92,7 @@ class InferenceSession:
         return [results[name] for name in names or self._output_names]
 
     def _model_taking(self, feeds: Mapping[str, Any]) -> Model:
-        if not (names := self._overridable.intersection(feeds)):
+        if not (names := self._overridable.intersection(feeds if isinstance(feeds, Mapping) else ())):
             return self._model
         if names not in self._overridden:
             self._overridden[names] = model_for(OnnxSource(self._document.overriding(names)), **self._model_options)

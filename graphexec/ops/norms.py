@@ -7,7 +7,7 @@ from graphexec.ir.dtypes import TensorType, is_float
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
 from graphexec.ops import reductions
-from graphexec.ops.formulas import exp, log, rsqrt
+from graphexec.ops.formulas import exp, floor, log1p, rsqrt
 from graphexec.ops.operands import axis_of, promote
 from graphexec.ops.views import moveaxis
 
@@ -31,8 +31,12 @@ class Softmax(RowOp):
 
     def expand(self, x: Value) -> Value:
         shifted = x - reductions.max(x, -1, keepdims=True)
-        total = reductions.sum(exp(shifted), -1, keepdims=True)
-        return shifted - log(total) if self.log else exp(shifted) / total
+        terms = exp(shifted)
+        if not self.log:
+            return terms / reductions.sum(terms, -1, keepdims=True)
+        # Terms of 1 are summed apart, so that they drown no small ones.
+        ones, rest = (reductions.sum(part, -1, keepdims=True) for part in (floor(terms), terms - floor(terms)))
+        return shifted - log1p(ones - 1 + rest)
 
 
 @dataclass(frozen=True)

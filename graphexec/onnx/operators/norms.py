@@ -8,7 +8,7 @@ from graphexec.ir import size
 from graphexec.ir.dtypes import FLOAT32, is_narrow_float
 from graphexec.ir.graph import Value
 from graphexec.onnx.operators.shapes import flatten
-from graphexec.onnx.registry import operator
+from graphexec.onnx.registry import fixed, operator
 from graphexec.onnx.schema import dtype_of
 from graphexec.ops import arithmetic, channel_norms, layers, reductions
 from graphexec.ops.arranging import repeat
@@ -111,7 +111,8 @@ def group_normalization(
 
 @operator("LRN")
 def lrn(x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Value:
-    return channel_norms.local_response_norm(widened(x), size, alpha, beta, bias).astype(x.dtype)
+    span = min(size, 2 * fixed(x.shape[1]) + 1)  # a wider window meets no more channels
+    return channel_norms.local_response_norm(widened(x), span, alpha * span / size, beta, bias).astype(x.dtype)
 
 
 def p_norm(total: Callable[[Value], Value], x: Value, p: float) -> Value:

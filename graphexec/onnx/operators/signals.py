@@ -43,7 +43,11 @@ def stft(x: Value, step: int, window: Value | None = None, length: int | None = 
         raise ShapeError(f"a frame of {taps} does not fit in a signal of shape {x.shape}")
     bins = taps // 2 + 1 if onesided else taps
     turns = np.outer(np.arange(taps), np.arange(bins)) % taps / taps
-    waves = np.exp(-2j * np.pi * turns).round(15)[:, None] * _OFF_THE_CUT * np.array([[1], [1j]])[: size.specialise(signal.shape[2])]
+    waves = (
+        np.exp(-2j * np.pi * turns).round(15)[:, None]
+        * _OFF_THE_CUT
+        * np.array([[1], [1j]])[: size.specialise(signal.shape[2])]
+    )
     weights = x.graph.constant(waves.view(np.float64), signal.dtype)
     weights = weights if window is None else weights * reshape(widened(window), (taps, 1, 1))
     frames = Conv((Slide(taps, step),))(signal, weights)

@@ -1,0 +1,132 @@
+"""Control flow and shapes that depend on data: results, and how few plans they take."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import graphexec as gx
+from graphexec.onnx.segmented import SegmentedModel
+from tests.onnx.models import assert_like_onnxruntime, ints, noise, parse, run
+
+POWERS = """(int64 n, float[N] x) => (float[N] y, float[?, ?] heads) {
+    factor = Relu(x)
+    y, heads = Loop<body = body (int64 i, bool on, float[N] x) => (bool still, float[N] next, float[?] head) {
+        still = Identity(on)
+        next = Mul(x, factor)
+        start = Unsqueeze(i, zero)
+        stop = Add(start, one)
+        head = Slice(next, start, stop)
+    }>(n, , x) }"""
+CONSTANTS = {"zero": ints(0), "one": ints(1)}
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """Grows by one for each plan that is compiled."""
+    traced, trace = [], gx.model.trace
+    monkeypatch.setattr(gx.model, "trace", lambda *arguments: traced.append(None) or trace(*arguments))
+    return traced
+
+
+def test_a_loop_with_captures_and_a_shadowed_name(plans):
+    model, x = gx.load(parse(POWERS, **CONSTANTS)), noise(40)
+    y, heads = model.run({"n": 30, "x": x}).values()
+    np.testing.assert_allclose(y, x * np.maximum(x, 0) ** 30, rtol=1e-4, atol=1e-30)
+    np.testing.assert_allclose(heads[:, 0], (x * np.maximum(x, 0) ** np.arange(1, 41))[:30], rtol=1e-4, atol=1e-30)
+    assert len(plans) <= 4
+
+
+def test_no_trips_give_a_copy_of_the_input():
+    x = noise(3)
+    y, heads = run(parse(POWERS, **CONSTANTS), n=np.array(0), x=x)
+    assert y.tolist() == x.tolist() and not np.shares_memory(x, y) and len(heads) == 0
+
+
+def test_threads_and_pickles_agree():
+    model, feeds = gx.load(parse(POWERS, **CONSTANTS)), [{"n": n, "x": noise(8 + n)} for n in range(1, 9)] * 4
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(model.run, feeds))
+    twin = pickle.loads(pickle.dumps(model))
+    for feed, result in zip(feeds, results, strict=True):
+        np.testing.assert_array_equal(twin.run(feed)["heads"], result["heads"])
+
+
+def test_a_length_from_data_compiles_once(plans):
+    text = """(float[N] x) => (int64[?] y) {
+        total = ReduceSum<keepdims=0>(x)
+        length = Cast<to=7>(total)
+        y = Range(first, length, step) }"""
+    model = gx.load(parse(text, first=np.int64(0), step=np.int64(2)))
+    for length in range(2, 40):
+        assert model.run({"x": np.ones(length, np.float32)})["y"].tolist() == list(range(0, length, 2))
+    assert len(plans) == 2
+
+
+def test_an_if_on_sizes_is_traced_whole():
+    text = """(float[N, M] x) => (float y) {
+        rows = Shape<end=1>(x)
+        is_one = Equal(rows, one)
+        y = If<then_branch = a () => (float[M] r) { r = Squeeze(x, zero) },
+               else_branch = b () => (float[N, M] r) { r = Neg(x) }>(is_one) }"""
+    model = gx.load(parse(text, **CONSTANTS))
+    assert type(model) is gx.Model
+    for x, expected in [(noise(1, 3), noise(1, 3)[0]), (noise(2, 3), -noise(2, 3))]:
+        np.testing.assert_array_equal(model.run({"x": x})["y"], expected, strict=True)
+
+
+@pytest.mark.parametrize("flag", [True, False])
+@pytest.mark.parametrize("x", [noise(3, 4), -abs(noise(2, 4))])
+def test_nested_ifs_around_a_selection(flag, x):
+    text = """(bool flag, float[N, 4] x) => (float[?] y) {
+        scaled = MatMul(x, w)
+        y = If<then_branch = a () => (float[?] r) {
+            positive = Greater(x, nothing)
+            places = NonZero(positive)
+            count = Size(places)
+            is_empty = Equal(count, zero)
+            r = If<then_branch = c () => (float[?] s) { s = Identity(bias) },
+                   else_branch = d () => (float[?] s) { rows = Transpose(places) s = GatherND(scaled, rows) }>(is_empty)
+        }, else_branch = b () => (float[?] r) { r = ReduceSum<keepdims=0>(scaled, zero) }>(flag) }"""
+    model = parse(text, w=noise(4, 4), bias=noise(2), nothing=np.float32(0), zero=ints(0))
+    assert_like_onnxruntime(model, {"flag": np.array(flag), "x": x})
+
+
+def test_any_value_by_name_and_errors_in_the_users_terms():
+    model = gx.load(parse(POWERS, **CONSTANTS))
+    assert isinstance(model, SegmentedModel)
+    assert model.run({"n": 1, "x": [1.0, -2.0]}, ["factor", "x"])["factor"].tolist() == [1, 0]
+    for feeds, outputs, message in [
+        ({"n": 1}, None, '"x" is missing'),
+        ({"n": 1, "x": noise(2, 2)}, None, 'input "x": expected float32'),
+        ({"n": np.int32(1), "x": noise(2)}, None, 'input "n": expected int64'),
+        ({"n": 1, "x": noise(2)}, ["next"], "no value called 'next'"),
+    ]:
+        with pytest.raises(gx.Error, match=message):
+            model.run(feeds, outputs)
+
+
+def test_outputs_share_no_memory():
+    text = """(seq(float[?]) parts) => (seq(float[?]) more, float[?] first, float[?] again, float[2] weight) {
+        more = SequenceInsert(parts, w)
+        first = SequenceAt(more, position)
+        again = Identity(first)
+        weight = Identity(w) }"""
+    model, part = gx.load(parse(text, w=noise(2), position=np.int64(0))), noise(3)
+    arrays = [part]
+    for _ in range(2):
+        more, *tensors = model.run({"parts": [part]}).values()
+        arrays += more + tensors
+    assert not any(np.shares_memory(a, b) for index, a in enumerate(arrays) for b in arrays[:index])
+
+
+def test_float_arithmetic_on_sizes_can_give_a_shape():
+    text = """(float[N] x) => (float[?] y) {
+        length = Shape(x)
+        real = Cast<to=1>(length)
+        root = Sqrt(real)
+        stop = Cast<to=7>(root)
+        y = Slice(x, zero, stop) }"""
+    model = gx.load(parse(text, zero=ints(0)))
+    assert [model.run({"x": noise(n)})["y"].size for n in (9, 17, 9, 0)] == [3, 4, 3, 0]

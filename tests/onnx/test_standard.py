@@ -1,0 +1,70 @@
+"""The onnx package's own node tests, through the backend interface."""
+
+import re
+import warnings
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+
+from graphexec.onnx import backend
+
+KNOWN_FAILURES = {
+    "bernoulli.*|training_dropout(_default)?(_mask)?": "expects the very numbers that NumPy's old generator draws",
+    "adagrad.*|adam.*|(nesterov_)?momentum.*": "the training domain is not supported",
+    "ai_onnx_ml_.*": "the domain of classical machine learning is not supported",
+    "dequantizepacked_.*": "DequantizePacked is not supported",
+    "attention_4d_causal_fp16_expanded": "two elements are one float16 step away, and the tolerance is less",
+    "dft_inverse(_opset19)?": "expects rounding noise of 2e-7 where the result is 0",
+    "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "counts what hangs over the padding in the divisor, which PyTorch does not"
+    ),
+}
+
+with warnings.catch_warnings(action="ignore"):
+    CASES = collect_testcases(None)
+
+
+def marks(case):
+    reasons = [reason for pattern, reason in KNOWN_FAILURES.items() if re.fullmatch(f"test_({pattern})", case.name)]
+    return [pytest.mark.xfail(reason=reason, strict=False) for reason in reasons]
+
+
+def unwrapped(value):
+    if isinstance(value, list) or value is None:
+        return value
+    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
+
+
+def assert_same(got, expected, case):
+    if expected is None:
+        assert got is None
+    elif isinstance(expected, list):
+        for pair in zip(got, map(unwrapped, expected), strict=True):
+            assert_same(*pair, case)
+    elif expected.dtype.kind in "OU":
+        assert got.tolist() == expected.tolist()
+    else:
+        assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
+        if expected.dtype.kind in "biu":
+            np.testing.assert_array_equal(got, expected)
+        else:
+            rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol  # as onnx's own runner
+            wide = complex if expected.dtype.kind == "c" else float
+            np.testing.assert_allclose(got.astype(wide), expected.astype(wide), rtol, case.atol)
+
+
+@pytest.mark.parametrize("case", [pytest.param(case, id=case.name, marks=marks(case)) for case in CASES])
+def test_node(case):
+    if case.model.graph.node[0].op_type == "ImageDecoder":
+        pytest.importorskip("PIL")
+    prepared = backend.prepare(case.model)
+    for inputs, outputs in case.data_sets:
+        assert_same(prepared.run(list(map(unwrapped, inputs))), list(outputs), case)
+
+
+def test_run_node():
+    (y,) = backend.run_node(helper.make_node("Neg", ["x"], ["y"]), [np.array([1.0, -2.0])])
+    assert y.tolist() == [-1, 2]
+    assert backend.supports_device("CPU") and not backend.supports_device("CUDA")
