@@ -127,6 +127,7 @@ cdef struct MaxGradient:
     const float* x
     const float* gradient
     float* out
+    Int* indices  # if given, it takes the place of the two above, and receives each window's winner
     # Derived:
     Int strips  # of channels
     Int tasks
@@ -143,19 +144,41 @@ cdef inline Int list_pixels(const Window* w, Span z, Span y, Span x, Int* offset
     return count
 
 
-cdef inline void pass_to_winner(
-    const float* x, const Int* offsets, Int taps, const float* gradient, float* out, Int count
-) noexcept nogil:
+cdef inline vf winning_tap(const float* x, const Int* offsets, Int taps, Int count) noexcept nogil:
     """The first of the largest wins, or the first NaN."""
-    cdef vf v, best = load_upto(x + offsets[0], count), winner = zeros(), prize = load_upto(gradient, count)
+    cdef vf v, best = load_upto(x + offsets[0], count), winner = zeros()
     cdef Int tap
     for tap in range(1, taps):
         v = load_upto(x + offsets[tap], count)
         winner = choose(is_equal(best, best), choose(is_at_most(v, best), winner, splat(<float>tap)), winner)
         best = choose(is_equal(best, best), larger(best, v), best)
+    return winner
+
+
+cdef inline void pass_to_winners(
+    const float* x, const Int* offsets, Int taps, const float* gradient, float* out, Int count
+) noexcept nogil:
+    cdef Int channel, tap
+    cdef vf winner, prize, part
+    cdef float* target
+    for channel from 0 <= channel < count by LANES:
+        winner = winning_tap(x + channel, offsets, taps, count - channel)
+        prize = load_upto(gradient + channel, count - channel)
+        for tap in range(taps):
+            target, part = out + offsets[tap] + channel, choose(is_equal(winner, splat(<float>tap)), prize, zeros())
+            store_upto(target, load_upto(target, count - channel) + part, count - channel)
+
+
+cdef void name_winners(const float* x, Int* offsets, Int taps, Int channels, Int* out, Int count) noexcept nogil:
+    cdef Int channel, tap, lane
+    cdef Int* numbers = offsets + taps
+    cdef float winners[LANES]
     for tap in range(taps):
-        v = choose(is_equal(winner, splat(<float>tap)), prize, zeros())
-        store_upto(out + offsets[tap], load_upto(out + offsets[tap], count) + v, count)
+        numbers[tap] = offsets[tap] // channels
+    for channel from 0 <= channel < count by LANES:
+        store_upto(winners, winning_tap(x + channel, offsets, taps, count - channel) if taps else zeros(), LANES)
+        for lane in range(min(count - channel, <Int>LANES)):
+            out[channel + lane] = numbers[<Int>winners[lane]] if taps else 0
 
 
 cdef inline Int clear(float* out, Int start, Int end, Int step, Int count) noexcept nogil:
@@ -167,20 +190,20 @@ cdef inline Int clear(float* out, Int start, Int end, Int step, Int count) noexc
 
 cdef void max_gradient_strip(const MaxGradient* g, Int image, Int first, Int end, Int* offsets) noexcept nogil:
     cdef const Window* w = &g.window
-    cdef const float* x = g.x + image * w.image_step
-    cdef const float* gradient = g.gradient + image * w.z.positions * w.y.positions * w.x.positions * w.channels
-    cdef float* out = g.out + image * w.image_step
-    cdef Int pixel, plane, line, channel, taps, cleared = 0
+    cdef Int start = image * w.image_step + first, count = end - first, pixel, plane, line, taps, cleared = 0
+    cdef Int result = image * w.z.positions * w.y.positions * w.x.positions * w.channels + first
     for plane in range(w.z.positions):
         for line in range(w.y.positions):
             for pixel in range(w.x.positions):
                 taps = list_pixels(w, inside(&w.z, plane), inside(&w.y, line), inside(&w.x, pixel), offsets)
-                if taps:  # cleared only as windows reach it, so that it is in cache when they do
-                    cleared = clear(out + first, cleared, offsets[taps - 1] + w.channels, w.channels, end - first)
-                for channel from first <= channel < (end if taps else first) by LANES:
-                    pass_to_winner(x + channel, offsets, taps, gradient + channel, out + channel, end - channel)
-                gradient += w.channels
-    clear(out + first, cleared, w.image_step, w.channels, end - first)
+                if g.indices:
+                    name_winners(g.x + start, offsets, taps, w.channels, g.indices + result, count)
+                elif taps:  # `out` is cleared only as windows reach it, so that it is in cache when they do
+                    cleared = clear(g.out + start, cleared, offsets[taps - 1] + w.channels, w.channels, count)
+                    pass_to_winners(g.x + start, offsets, taps, g.gradient + result, g.out + start, count)
+                result += w.channels
+    if not g.indices:
+        clear(g.out + start, cleared, w.image_step, w.channels, count)
 
 
 cdef void max_gradient_part(const MaxGradient* g, Int index, Worker* worker) noexcept nogil:
@@ -195,7 +218,8 @@ cdef void prepare_max_gradient(MaxGradient* g, Launch* launch) noexcept nogil:
     if g.images and g.window.channels:
         g.strips = min(ceil_div(launch.threads, g.images), ceil_div(g.window.channels, LANES))
         g.tasks = task_count(launch, g.images * g.strips, 8 * g.window.image_step // (LANES * g.strips))
-        launch.task, launch.tasks, launch.scratch = <Task>max_gradient_part, g.tasks, taps_of(&g.window) * sizeof(Int)
+        launch.task, launch.tasks = <Task>max_gradient_part, g.tasks
+        launch.scratch = 2 * taps_of(&g.window) * sizeof(Int)
 
 
 KERNELS = {"WeightGradient": <size_t>prepare_weight_gradient, "MaxGradient": <size_t>prepare_max_gradient}

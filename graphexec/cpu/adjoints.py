@@ -9,10 +9,11 @@ from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
 from graphexec.ir.size import product, sample
 from graphexec.ops import reductions
-from graphexec.ops.adjoints import ConvWeightGradient, MaxPoolGradient
+from graphexec.ops.adjoints import ConvWeightGradient, MaxPoolGradient, MaxPoolIndices
 from graphexec.ops.movement import pad_constant
 from graphexec.ops.views import squeeze
 from graphexec.plan.lowering import Call
+from graphexec.plan.tensor import Tensor
 
 # These cut a sum into segments for threads to share. The thread count may not, or results would depend on it.
 _MOST_SEGMENTS = 32
@@ -65,10 +66,10 @@ def lower_segment_gradients(planner: CpuPlanner, op: SegmentGradients, call: Cal
     )
 
 
-@lowering(MaxPoolGradient)
-def lower_max_pool_gradient(planner: CpuPlanner, op: MaxPoolGradient, call: Call) -> None:
+@lowering(MaxPoolGradient, MaxPoolIndices)
+def lower_max_pool_winners(planner: CpuPlanner, op: MaxPoolGradient | MaxPoolIndices, call: Call) -> None:
     require_window(op.window, call)
-    x, gradient = map(planner.dense, call.inputs)
-    out = planner.result(call.outputs[0])
-    window = window_fields(op.window, out, x.shape[-1])
-    planner.emit("MaxGradient", "max pool gradient", window=window, images=x.shape[0], x=x, gradient=gradient, out=out)
+    (x, *gradient), out = map(planner.dense, call.inputs), planner.result(call.outputs[0])
+    window = window_fields(op.window, Tensor.dense(x.buffer, x.type), x.shape[-1])  # with tidy strides
+    name, results = ("gradient", {"gradient": gradient[0], "out": out}) if gradient else ("indices", {"indices": out})
+    planner.emit("MaxGradient", f"max pool {name}", window=window, images=x.shape[0], x=x, **results)

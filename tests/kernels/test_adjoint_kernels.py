@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from graphexec.ops.adjoints import ConvWeightGradient, conv_transpose, pool_gradient
+from graphexec.ops.adjoints import ConvWeightGradient, MaxPoolIndices, conv_transpose, pool_gradient
 from graphexec.ops.views import moveaxis
 from graphexec.ops.windows import Slide
 from tests.kernels.harness import check, implementations, whole_numbers
@@ -39,7 +39,7 @@ def test_convolution(window, batch, channels, filters, groups):
 def test_pooling(kind, window, batch, channels):
     x, gradient = image_and_gradient(window, batch, channels, channels)
     x[x == 4], x[x < -1] = np.nan, -np.inf
-    check(lambda x, g: pool_gradient(kind, window, x, g), x, gradient, tolerance=1e-6)
+    check(lambda x, g: (pool_gradient(kind, window, x, g), MaxPoolIndices(window)(x)), x, gradient, tolerance=1e-6)
 
 
 def test_an_upsampled_image_stays_channels_last():
