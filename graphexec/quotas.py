@@ -1,0 +1,44 @@
+"""What the machine, and the container if there is one, allow this process."""
+
+import functools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def allowed_cores(root: Path = Path("/")) -> int:
+    """Within the affinity mask and the CPU quota. Hardware threads of one core share its vector units: they count once."""
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    cpus = root / "sys/devices/system/cpu"
+    counts = [len({_read(cpus / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in allowed})]
+    for group in _control_groups(root, "cpu"):
+        limit = _read(group / "cpu.max") or _read(group / "cpu.cfs_quota_us") + _read(group / "cpu.cfs_period_us")
+        if limit[:1].isdecimal():
+            quota, period = map(int, limit.split())
+            counts.append(max(quota // period, 1))
+    return min(counts)
+
+
+@functools.cache
+def allowed_memory(root: Path = Path("/")) -> int:
+    """In bytes. Linux grants a request for more, and kills the process when it touches the pages."""
+    groups = _control_groups(root, "memory")
+    limits = [_read(group / "memory.max") or _read(group / "memory.limit_in_bytes") for group in groups]
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([installed, *(int(limit) for limit in limits if limit[:1].isdecimal())])
+
+
+def _control_groups(root: Path, controller: str) -> Iterator[Path]:
+    """The folders of this process's control group and of each above it, in cgroup v2 and v1."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            for level in (Path(group), *Path(group).parents):
+                yield root / "sys/fs/cgroup" / controllers / level.relative_to("/")
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:  # not Linux, or a sandbox without /sys
+        return ""
