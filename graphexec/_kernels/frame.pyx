@@ -10,7 +10,7 @@ from .system cimport enter_float_mode, float_mode, nanoseconds
 import os
 import threading
 
-cdef Int main_thread = threading.main_thread().ident
+cdef size_t main_thread = threading.main_thread().ident
 
 
 def _adopt_forking_thread():

@@ -115,7 +115,7 @@ cdef bint encode_block(const Panels* b, const float* block, Int depth, char* tar
     cdef float* header = <float*>target
     cdef float* data = <float*>(target + (HEADER_BYTES if b.scaled else 0))
     cdef Int j, k, words = words_in(b, depth)
-    cdef vf scale, shrink
+    cdef vf x, scale, shrink
     for j in range(VECTORS if b.scaled else 0):
         if not measure(b, block + j * LANES, depth, &scale):
             return False
@@ -127,7 +127,10 @@ cdef bint encode_block(const Panels* b, const float* block, Int depth, char* tar
             continue
         store(header + PANEL + j * LANES, pair_terms(block + j * LANES, words, shrink, False))
         for k in range(words if b.storage == FLOAT32 else 0):
-            store(data + k * PANEL + j * LANES, load(block + k * PANEL + j * LANES) * shrink)
+            x = load(block + k * PANEL + j * LANES)
+            store(data + k * PANEL + j * LANES, x * shrink)
+            if any_lane(is_unequal(x * shrink * scale, x)):  # it underflowed, and the panels may become the only copy
+                return False
     return b.storage == FLOAT32 or b.storage == INT16 or narrow(b, block, words, <char*>data)
 
 

@@ -50,6 +50,24 @@ KNOWN_TYPES: dict[str, Callable[[Array], Any]] = {
 }
 
 
+def _one(*types: type) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, types)
+
+
+def _many(*types: type) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, list | tuple) and all(map(_one(*types), value))
+
+
+# What a file may give for a parameter that is annotated so
+_ATTRIBUTE_TYPES = {
+    **dict.fromkeys(("int", "bool", "Dim"), _one(int)),
+    "float": _one(int, float),
+    "str": _one(str),
+    **dict.fromkeys(("list[int]", "list[Dim]", "Sequence[int]", "Ints"), _many(int)),
+    **dict.fromkeys(("list[float]", "Sequence[float]"), _many(int, float)),
+}
+
+
 @dataclass(frozen=True)
 class Operator:
     convert: Callable[..., Any]
@@ -74,6 +92,12 @@ class Operator:
         if self._signature.varkw:
             return set()
         return node.attributes.keys() - {*self._signature.args, *self._signature.kwonlyargs}
+
+    def check_attributes(self, node: Node) -> None:
+        for name, value in node.attributes.items():
+            wanted = self._signature.annotations.get(name, "").removesuffix(" | None")
+            if wanted in _ATTRIBUTE_TYPES and not _ATTRIBUTE_TYPES[wanted](value):
+                raise ModelError(f"{node.origin}: the attribute {name!r} is of the wrong type")
 
     def call(self, node: Node, inputs: list[Any], subgraphs: dict[str, Any], **context: Any) -> tuple[Any, ...]:
         """`subgraphs` has a function for each of the node's."""

@@ -44,6 +44,12 @@ class _Awaited(NamedTuple):
     elements: tuple[Hashable, ...]
 
 
+def _numbers(name: str, value: Any) -> Any:
+    if not isinstance(value, np.ndarray | np.generic) or value.dtype.hasobject:
+        raise DTypeError(f"{name!r} is read as a tensor of numbers, but is not one")
+    return value
+
+
 def _split(array: Array, carriers: list[Array]) -> _Awaited:
     """Adds to `carriers` an array for each element that varies."""
     elements = array.ravel().tolist()
@@ -95,7 +101,7 @@ class Segment:
 
     def __call__(self, values: dict[str, Any]) -> Sequence[Any]:
         arrays = [values[info.name] for info in self._tensors]
-        key = tuple([_split(values[name], arrays) for name in self._awaited]) if self._awaited else ()
+        key = tuple([_split(_numbers(n, values[n]), arrays) for n in self._awaited]) if self._awaited else ()
         runner = self.runners.get(key)
         if runner is None:
             variant = self._variant(arrays, dict(zip(self._awaited, key, strict=True)))
@@ -104,11 +110,8 @@ class Segment:
         return runner.execute(arrays)
 
     def _variant(self, arrays: list[Any], awaited: dict[str, _Awaited]) -> _Variant:
-        inputs = []
-        for info, array in zip(self._tensors, arrays, strict=False):
-            if not isinstance(array, np.ndarray | np.generic) or array.dtype.hasobject:
-                raise DTypeError(f"{info.name!r} is read as a tensor of numbers, but is not one")
-            inputs.append(info._replace(dtype=array.dtype))
+        given = zip(self._tensors, arrays, strict=False)
+        inputs = [info._replace(dtype=_numbers(info.name, array).dtype) for info, array in given]
         for name, value in awaited.items():
             varying = (index for index, element in enumerate(value.elements) if isinstance(element, _Varies))
             inputs += [TensorInfo(f"{name}[{index}]", BOOL, (0, None)) for index in varying]

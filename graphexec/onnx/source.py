@@ -42,6 +42,7 @@ def _require_support(document: Document) -> None:
         if node.operator not in OPERATORS:
             missing.add(node.operator)
         elif node.attributes:
+            OPERATORS[node.operator].check_attributes(node)
             missing |= {f"{node.operator} with {name}" for name in OPERATORS[node.operator].unknown_attributes(node)}
     if missing:
         raise UnsupportedError(

@@ -10,7 +10,7 @@ from graphexec.ir.size import ceil_div, less, specialise
 from graphexec.opencl.planner import THREADS, OpenClPlanner, lowering, magnitude
 from graphexec.opencl.store import is_aligned
 from graphexec.ops import formulas
-from graphexec.ops.attention import Attention, Rotary
+from graphexec.ops.attention import Attention, Rotary, group_size
 from graphexec.ops.elementwise import Elementwise
 from graphexec.ops.fused import Link
 from graphexec.plan.lowering import Call, Declined
@@ -32,7 +32,7 @@ def lower_attention(planner: OpenClPlanner, op: Attention, call: Call) -> None:
         tensors["mask"] = planner.tensor(mask).broadcast_to((*q.shape[:3], keys))
     tensors["out"] = planner.result(call.outputs[0], order=(0, 2, 1, 3))  # the heads are about to be joined
     fields: dict[str, Any] = {**tensors, **{f"{name}_strides": list(x.strides) for name, x in tensors.items()}}
-    group, features = heads // key_heads, (specialise(depth), specialise(v.shape[3]))
+    group, features = group_size(heads, key_heads), (specialise(depth), specialise(v.shape[3]))
     fields |= {"key_heads": key_heads, "group": group, "queries": queries, "keys": keys, "scale": float(op.scale)}
     constants = {
         "MASKED": "mask" in tensors,

@@ -36,13 +36,15 @@ class Slide(NamedTuple):
 
 
 Window = tuple[Slide, ...]
+_LONGEST_SLIDE = 2**20  # so that its products with strides fit in 64 bits
 
 
 def output_space(name: str, window: Window, x: Value) -> Shape:
     if x.ndim != len(window) + 2:
         raise ShapeError(f"{name}: a window of {len(window)} axes needs an input of {len(window) + 2}, got {x.ndim}")
     for slide in window:
-        if min(slide[:3]) < 1 or size.less(slide.before, 0) or size.less(slide.after, 0):
+        is_vast = max(slide.extent, *map(size.sample, slide)) > _LONGEST_SLIDE
+        if is_vast or min(slide[:3]) < 1 or size.less(slide.before, 0) or size.less(slide.after, 0):
             raise ArgumentError(f"{name}: {slide} is out of range")
     space = tuple(slide.positions(length) for slide, length in zip(window, x.shape[1:], strict=False))
     if any(size.less(length, 0) for length in space):
