@@ -8,7 +8,7 @@ from .chain cimport Chain, run_chain
 from .copy cimport Matrix, copy_matrix
 from .kernel cimport CACHE_LINE, Int, Launch, Task, Worker, ceil_div, offset_of, round_up
 from .machine cimport l1_bytes, l2_bytes
-from .patches cimport gather_byte_patches
+from .patches cimport OVERRUN, gather_byte_patches
 from .requantise cimport Coding, unsigned_zero
 from .split cimport Piece, Split, piece_of, split_product
 from .tile cimport PANEL
@@ -110,7 +110,7 @@ cdef void prepare_byte_gemm(ByteGemm* g, Launch* launch) noexcept nogil:
     # Weights are fetched ahead, but rows that another core wrote are waited for, so rows count for more than their size.
     g.split = split_product(launch, g.matrices, g.rows, g.panels, 1, most_byte_rows(g), 8.0 / PANEL, cycles)
     if g.window or g.coding.flip or g.depth % 4:
-        g.gathered_stride = round_up(g.depth, CACHE_LINE) | CACHE_LINE
+        g.gathered_stride = round_up(g.depth + OVERRUN, CACHE_LINE) | CACHE_LINE
     g.sums_at = g.gathered_stride * g.split.chunk_rows
     g.spare_at = g.sums_at + round_up(4 * g.split.chunk_rows, CACHE_LINE)
     launch.task, launch.scratch = <Task>byte_gemm_piece, g.spare_at + 4 * PANEL * g.split.chunk_rows

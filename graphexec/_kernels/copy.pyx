@@ -29,7 +29,7 @@ cdef inline Matrix corner(const Matrix* matrix, Int row, Int column) noexcept no
     return Matrix(data, matrix.row_stride, matrix.column_stride)
 
 
-cdef inline void interleave(uint32_t* target, const uint32_t* source, Int stride, Int rows, Int columns) noexcept nogil:
+cdef inline void interleave(Element* target, const Element* source, Int stride, Int rows, Int columns) noexcept nogil:
     """With `columns` a small constant, the compiler makes this a few shuffles."""
     cdef Int row, column
     for row in range(rows):
@@ -37,15 +37,23 @@ cdef inline void interleave(uint32_t* target, const uint32_t* source, Int stride
             target[row * columns + column] = source[column * stride + row]
 
 
+cdef inline bint interleave_planes(Element* data, Matrix target, Matrix source, Int rows, Int columns) noexcept nogil:
+    """Copy to `data`, the target's, and return True, if this is a transpose of a few planes."""
+    cdef Int stride = source.column_stride // <Int>sizeof(Element)
+    if not (2 <= columns <= 4 and target.row_stride == columns * target.column_stride):
+        return False
+    if columns == 2:
+        interleave(data, <Element*>source.data, stride, rows, 2)
+    elif columns == 3:
+        interleave(data, <Element*>source.data, stride, rows, 3)
+    else:
+        interleave(data, <Element*>source.data, stride, rows, 4)
+    return True
+
+
 cdef void transpose_words(const Matrix* target, const Matrix* source, Int rows, Int columns) noexcept nogil:
-    cdef Int i, j, row, column, stride = source.column_stride // 4
-    if 2 <= columns <= 4 and target.row_stride == 4 * columns:
-        if columns == 2:
-            interleave(<uint32_t*>target.data, <uint32_t*>source.data, stride, rows, 2)
-        elif columns == 3:
-            interleave(<uint32_t*>target.data, <uint32_t*>source.data, stride, rows, 3)
-        else:
-            interleave(<uint32_t*>target.data, <uint32_t*>source.data, stride, rows, 4)
+    cdef Int i, j, row, column
+    if interleave_planes(<uint32_t*>target.data, target[0], source[0], rows, columns):
         return
     for j in range(ceil_div(columns, LANES)):
         for i in range(ceil_div(rows, LANES)):
@@ -84,6 +92,8 @@ cdef void copy_matrix(const Matrix* target, const Matrix* source, Int rows, Int 
             fill_floats(<float*>corner(&to, row, 0).data, splat((<float*>corner(&origin, row, 0).data)[0]), columns)
     elif itemsize == 4 and to.column_stride == 4 and origin.row_stride == 4 and rows > 1:
         transpose_words(target, source, rows, columns)
+    elif itemsize == to.column_stride == origin.row_stride == 1 and interleave_planes(<uint8_t*>to.data, to, origin, rows, columns):
+        pass
     elif itemsize == 1:
         copy_elements(<uint8_t*>NULL, to, origin, rows, columns)
     elif itemsize == 2:

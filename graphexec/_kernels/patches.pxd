@@ -3,6 +3,9 @@ from libc.stdint cimport uint8_t
 from .kernel cimport Int
 from .window cimport Window
 
+cdef enum:
+    OVERRUN = 32  # bytes past the end of a patch of bytes that may be written
+
 
 cdef void gather_patches(
     const Window* window, const float* images, Int first, Int count, float* target, Int stride

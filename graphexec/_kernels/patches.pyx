@@ -1,5 +1,5 @@
 """Convolution is GEMM with another way to find A's rows: each is the patch of pixels under one window."""
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from .simd cimport copy_bytes, copy_floats, fill_floats, splat
 from .window cimport Span, inside
@@ -41,8 +41,12 @@ cdef inline void gather_lines(
     """One line of taps for `run` outputs. Away from the ends it is a single copy for each."""
     cdef Int i, length = w.x.taps * w.channels, origin = column * w.x.stride - w.x.before
     cdef Int origins = max(w.x.length - w.x.taps + 1, 0) if w.x.dilation == 1 and w.x.step == w.channels else 0
+    # A masked copy is slow, so a short line of bytes takes its neighbours along where the image has them.
+    cdef Int roomy = max(origins - OVERRUN // max(w.channels, 1), 0) if Pixel is uint8_t and length <= OVERRUN else 0
     for i in range(run):
-        if <size_t>origin < <size_t>origins:
+        if <size_t>origin < <size_t>roomy:
+            memcpy(target, line + origin * w.x.step, OVERRUN)
+        elif <size_t>origin < <size_t>origins:
             copy_run(target, line + origin * w.x.step, length)
         else:
             gather_line(w, line, inside(&w.x, column + i), target, padding)
