@@ -1,15 +1,15 @@
 """Attention as one kernel: scores, an online softmax and the weighted sum, a block of keys at a time in cache."""
-from libc.math cimport INFINITY, exp2f
+from libc.math cimport INFINITY
 from libc.string cimport memset
 
 from .chain cimport PostOps
-from .kernel cimport CACHE_LINE, Int, Launch, Task, Worker, ceil_div, round_up, share, task_count
-from .panels cimport FLOAT32, Panels, lay_out, pack_panel, spare_floats
+from .kernel cimport CACHE_LINE, Int, Launch, Task, Unrolled, Worker, ceil_div, round_up, share, task_count
+from .panels cimport FLOAT32, INT16, Panels, lay_out, pack_panel, spare_floats
 from .product cimport Product, multiply, multiply_by_transpose
 from .scaling cimport Rows, plain_rows, scale_rows, scaled_floats, scaled_rows
 from .simd cimport (
-    LANES, any_lane, fill_floats, is_less, is_unequal, lane_max, lane_sum, larger, load, load_padded,
-    load_upto, splat, store, store_upto, vf, zeros,
+    LANES, any_lane, choose, fill_floats, is_less, is_unequal, lane_maxima, lane_sums, larger, load, load_padded,
+    load_upto, madd, prefetch, splat, store, store_upto, vf, zeros,
 )
 from .tile cimport PANEL, PLAIN_ROWS
 from .vmath cimport exp2_below_one
@@ -17,6 +17,7 @@ from .vmath cimport exp2_below_one
 cdef enum:
     QUERY_BLOCK = 32
     KEY_BLOCK = 384  # with QUERY_BLOCK, scores of about L1's size
+    TOGETHER = 4
     SCORE_STRIDE = KEY_BLOCK + 16
 
 cdef extern from *:
@@ -181,18 +182,39 @@ cdef void score(const Attention* a, const Workspace* w, const QueryBlock* block,
         multiply(&p)
 
 
-cdef inline float add_mask(float* scores, const float* mask, Int keys) noexcept nogil:
-    """Also pads the row to whole vectors, and returns its largest score."""
+cdef inline vf add_mask(float* scores, const float* mask, Int keys) noexcept nogil:
+    """Also pads the row to whole vectors. Returns each lane's largest score."""
     cdef vf x, peak = splat(-INFINITY)
-    cdef Int i
-    for i in range(ceil_div(keys, LANES)):
-        x = load_padded(scores + i * LANES, keys - i * LANES, splat(-INFINITY))
+    cdef Int i, whole = keys // LANES * LANES
+    for i in range(keys // LANES):
+        x = load(scores + i * LANES)
         if mask:
-            x = x + load_upto(mask + i * LANES, keys - i * LANES)
-        if mask or keys - i * LANES < LANES:
+            x = x + load(mask + i * LANES)
             store(scores + i * LANES, x)
         peak = larger(x, peak)
-    return lane_max(peak)
+    if whole < keys:
+        x = load_padded(scores + whole, keys - whole, splat(-INFINITY))
+        x = x + load_upto(mask + whole, keys - whole) if mask else x
+        store(scores + whole, x)
+        peak = larger(x, peak)
+    return peak
+
+
+cdef inline void exponentiate(float* scores, const float* peaks, Int keys, vf* totals) noexcept nogil:
+    """TOGETHER rows at once, since one row's polynomials are too few to fill the pipes."""
+    cdef vf sums[TOGETHER]
+    cdef vf x
+    cdef Unrolled row
+    cdef Int i
+    for row in range(TOGETHER):
+        sums[row] = zeros()
+    for i in range(ceil_div(keys, LANES)):
+        for row in range(TOGETHER):
+            x = exp2_below_one((load(scores + row * SCORE_STRIDE + i * LANES) - splat(peaks[row])) * splat(LOG2_E))
+            store(scores + row * SCORE_STRIDE + i * LANES, x)
+            sums[row] = sums[row] + x
+    for row in range(TOGETHER):
+        totals[row] = sums[row]
 
 
 cdef inline void scale_row(float* target, const float* source, vf factor, Int count) noexcept nogil:
@@ -201,29 +223,30 @@ cdef inline void scale_row(float* target, const float* source, vf factor, Int co
         store_upto(target + i * LANES, load_upto(source + i * LANES, count - i * LANES) * factor, count - i * LANES)
 
 
-cdef void weigh(const Attention* a, const Workspace* w, QueryBlock* block, Int start, Int keys) noexcept nogil:
-    """Turn scores into weights relative to the largest so far, and bring earlier sums to the same footing."""
-    cdef float peaks[QUERY_BLOCK]
-    cdef float* scores
+cdef void weigh(const Attention* a, const Workspace* w, QueryBlock* block, Int first, Int start, Int keys) noexcept nogil:
+    """Turn up to LANES rows of scores into weights relative to the largest so far, and fade earlier sums to match."""
+    cdef vf lanes[LANES]
+    cdef float numbers[LANES]
+    cdef float* scores = w.scores + first * SCORE_STRIDE
     cdef float* sums
-    cdef float fade
-    cdef vf x, peak, total
-    cdef Int row, i
-    for row in range(block.rows):
-        peaks[row] = add_mask(w.scores + row * SCORE_STRIDE, block.masks[row] + start if a.mask.data else NULL, keys)
-    for row in range(block.rows):
-        if start and peaks[row] > block.peaks[row]:
-            fade, sums = exp2f((block.peaks[row] - peaks[row]) * LOG2_E), w.sums + row * padded(a.values.columns)
-            block.totals[row] *= fade
-            scale_row(sums, sums, splat(fade), a.values.columns)
-        block.peaks[row] = max(block.peaks[row], peaks[row])
-        scores, total = w.scores + row * SCORE_STRIDE, zeros()
-        peak = splat(block.peaks[row] if block.peaks[row] > -INFINITY else 0)
-        for i in range(ceil_div(keys, LANES)):
-            x = exp2_below_one((load(scores + i * LANES) - peak) * splat(LOG2_E))
-            store(scores + i * LANES, x)
-            total = total + x
-        block.totals[row] += lane_sum(total)
+    cdef Int row, rows = min(block.rows - first, <Int>LANES)
+    for row in range(LANES):
+        lanes[row] = zeros()
+    for row in range(rows):
+        lanes[row] = add_mask(scores + row * SCORE_STRIDE, block.masks[first + row] + start if a.mask.data else NULL, keys)
+    cdef vf earlier = load(block.peaks + first), peaks = larger(lane_maxima(lanes), earlier)
+    store(block.peaks + first, peaks)
+    peaks = choose(is_less(splat(-INFINITY), peaks), peaks, zeros())
+    store(numbers, peaks)
+    for row in range(ceil_div(rows, TOGETHER)):
+        exponentiate(scores + row * TOGETHER * SCORE_STRIDE, numbers + row * TOGETHER, keys, lanes + row * TOGETHER)
+    cdef vf fade = exp2_below_one((earlier - peaks) * splat(LOG2_E))
+    store(block.totals + first, madd(load(block.totals + first), fade, lane_sums(lanes)))
+    store(numbers, fade)
+    for row in range(rows if start else 0):
+        if numbers[row] != 1:
+            sums = w.sums + (first + row) * padded(a.values.columns)
+            scale_row(sums, sums, splat(numbers[row]), a.values.columns)
 
 
 cdef void add_values(const Attention* a, const Workspace* w, const QueryBlock* block, Int start, Int keys) noexcept nogil:
@@ -250,15 +273,20 @@ cdef void add_values(const Attention* a, const Workspace* w, const QueryBlock* b
 cdef void attend(const Attention* a, Int unit, Worker* worker) noexcept nogil:
     cdef Workspace* w = <Workspace*>worker.scratch
     cdef Int pair = unit // a.query_blocks, batch = pair // a.key_heads, key_head = pair % a.key_heads
-    cdef Int first = unit % a.query_blocks * QUERY_BLOCK, visible = 0, start = 0, row, head, query, keys
+    cdef Int first = unit % a.query_blocks * QUERY_BLOCK, visible = 0, start = 0, row, head, query, keys, i
     cdef const float* sources[QUERY_BLOCK]
     cdef QueryBlock block
     block.rows = min(a.group * a.queries - first, <Int>QUERY_BLOCK)
     block.k, block.v = token(&a.k, batch, key_head, 0), token(&a.v, batch, key_head, 0)
+    fill_floats(block.peaks, splat(-INFINITY), QUERY_BLOCK)
+    fill_floats(block.totals, zeros(), QUERY_BLOCK)
     head, query = key_head * a.group + first // a.queries, first % a.queries
     for row in range(block.rows):
         sources[row], block.outs[row] = token(&a.q, batch, head, query), token(&a.out, batch, head, query)
-        block.peaks[row], block.totals[row] = -INFINITY, 0
+        for i in range(ceil_div(4 * a.values.columns, CACHE_LINE)):  # rows lie far apart, often in another core's cache
+            prefetch(<char*>block.outs[row] + i * CACHE_LINE)
+        for i in range(ceil_div(4 * a.keys.depth, CACHE_LINE)):
+            prefetch(<char*>(sources[row] + QUERY_BLOCK * a.q.token_stride) + i * CACHE_LINE)
         if a.mask.data:
             block.masks[row] = token(&a.mask, batch, head, query)
             if row == 0 or block.masks[row] != block.masks[row - 1]:
@@ -279,7 +307,8 @@ cdef void attend(const Attention* a, Int unit, Worker* worker) noexcept nogil:
     while start < visible:
         keys = min(visible - start, <Int>KEY_BLOCK)
         score(a, w, &block, &q, start, keys)
-        weigh(a, w, &block, start, keys)
+        for row in range(ceil_div(block.rows, LANES)):
+            weigh(a, w, &block, row * LANES, start, keys)
         add_values(a, w, &block, start, keys)
         start += KEY_BLOCK
     for row in range(block.rows):
@@ -306,7 +335,7 @@ cdef void prepare_attention(Attention* a, Launch* launch) noexcept nogil:
     cdef Int rows = a.group * a.queries
     cdef Workspace sizing
     a.values.depth = min(a.keys.columns, <Int>KEY_BLOCK)
-    if rows < 2 * QUERY_BLOCK:  # too few to repay the scaling of the keys and values
+    if rows < (2 if a.keys.storage == INT16 or a.values.storage == INT16 else 8) * QUERY_BLOCK:  # too few to repay the scaling of the keys and values
         make_plain(&a.keys)
         make_plain(&a.values)
     lay_out(&a.keys, max(a.keys.depth, 1))

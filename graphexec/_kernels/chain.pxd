@@ -53,8 +53,9 @@ cdef struct PostOps:
     Int clamps
     double low
     double high
-    # The rest, if any. It stores the result itself.
+    # The rest, if any. It stores the result itself, unless it works in place on what the kernel left in `out`.
     const Chain* chain
+    Int in_place
     float* out
     Int out_stride
 

@@ -1,46 +1,18 @@
 """Matmul, batched or not, and convolution, with their post-ops."""
-from .chain cimport PostOps, apply_tail, run_chain
+from .chain cimport apply_tail, run_chain
 from .copy cimport Matrix, copy_matrix
-from .kernel cimport Int, Launch, Task, Worker, ceil_div, offset_of, round_up
+from .kernel cimport Task, Worker, ceil_div, offset_of, round_up
 from .machine cimport l2_bytes
-from .panels cimport Panels, lay_out_weights, pack_panel, word_bytes, words_in
+from .panels cimport lay_out_weights, pack_panel, word_bytes, words_in
 from .patches cimport gather_patches
 from .product cimport Product, multiply, multiply_by_transpose, product_floats, scales_rows, tile_height
 from .scaling cimport Rows, plain_rows, scale_rows, scaled_floats, scaled_rows
 from .simd cimport LANES, load_upto, store_upto
-from .split cimport Piece, Split, piece_of, split_product
+from .split cimport Piece, piece_of, split_product
 from .tile cimport PANEL
-from .window cimport Window
 
 cdef enum:
     FEW_ROWS = 4  # up to here, B is read where it lies rather than packed first
-
-
-cdef struct Strided:  # a stack of matrices; strides are in elements
-    const float* data
-    Int* batch_strides
-    Int row_stride
-    Int column_stride
-
-
-cdef struct Gemm:
-    Int rows
-    Strided a
-    const Window* window  # if A's rows are the patches of images
-    Panels b  # without data, if B is known only at run time
-    Strided unpacked_b  # with packed weights, only its batch strides are used, and count matrices
-    Int batch_rank
-    Int* batch_shape
-    Int matrices
-    Int side_by_side  # whether the results are groups of columns, not of rows
-    PostOps post
-    # Derived:
-    Split split
-    Int scaled
-    Int gathered_stride  # 0 if A's rows are read where they lie
-    Int scaled_at  # offsets in scratch
-    Int spare_at
-    Int panel_at
 
 
 cdef void gather_rows(const Gemm* g, const float* a, Int row, Int rows, float* target) noexcept nogil:
@@ -103,8 +75,7 @@ cdef void multiply_unpacked(const Gemm* g, Product* p, const float* b, Int panel
     multiply(p)
 
 
-cdef void gemm_piece(const Gemm* g, Int index, Worker* worker) noexcept nogil:
-    cdef Piece piece = piece_of(&g.split, index, g.rows, g.b.panels)
+cdef void multiply_piece(const Gemm* g, Piece piece, Worker* worker) noexcept nogil:
     cdef Rows rows = ready_rows(g, &piece, worker)
     cdef Int panel, b_offset = offset_of(piece.matrix, g.batch_rank, g.batch_shape, g.unpacked_b.batch_strides)
     cdef float* scratch = <float*>worker.scratch
@@ -115,7 +86,7 @@ cdef void gemm_piece(const Gemm* g, Int index, Worker* worker) noexcept nogil:
     for panel in range(piece.first_panel, piece.end_panel):
         p.column = panel * PANEL + (piece.matrix * g.b.columns if g.side_by_side else 0)
         p.columns = min(g.b.columns - panel * PANEL, <Int>PANEL)
-        if g.post.chain:
+        if g.post.chain and not g.post.in_place:
             p.out, p.out_stride = p.spare, PANEL
         else:
             p.out, p.out_stride = g.post.out + p.row * g.post.out_stride + p.column, g.post.out_stride
@@ -125,7 +96,20 @@ cdef void gemm_piece(const Gemm* g, Int index, Worker* worker) noexcept nogil:
         else:
             multiply_unpacked(g, &p, g.unpacked_b.data + b_offset, panel, scratch + g.panel_at)
         if g.post.chain:
-            run_chain(g.post.chain, p.out, PANEL, p.row, piece.rows, p.column, p.columns)
+            run_chain(g.post.chain, p.out, p.out_stride, p.row, piece.rows, p.column, p.columns)
+
+
+cdef void gemm_piece(const Gemm* g, Int index, Worker* worker) noexcept nogil:
+    multiply_piece(g, piece_of(&g.split, index, g.rows, g.b.panels), worker)
+
+
+cdef void multiply_rows(const Gemm* g, Int first, Int end, char* scratch) noexcept nogil:
+    """Some rows of a single product, for a kernel that nests this one. They begin and end with whole tiles."""
+    cdef Worker worker
+    while first < end:
+        worker = Worker(scratch, -1, NULL)
+        multiply_piece(g, Piece(0, 0, first, min(end - first, g.split.chunk_rows), 0, g.b.panels), &worker)
+        first += g.split.chunk_rows
 
 
 cdef Int most_chunk_rows(const Gemm* g) noexcept nogil:

@@ -4,8 +4,8 @@ from libc.stdint cimport uint8_t, uint64_t
 
 from .chain cimport PostOps, run_chain_in_place
 from .kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, share, task_count
-from .requantise cimport Coding, Reader, Requantise, Rounder, load_steps, reader_of, rounder_of, store_steps
-from .simd cimport LANES, in_register, larger, load_upto, madd, prefetch_near, smaller, splat, store_upto, vf, zeros
+from .requantise cimport Reader, Rounder, load_steps, reader_of, rounder_of, store_steps
+from .simd cimport LANES, in_register, larger, load, load_upto, madd, smaller, splat, store_upto, vf, zeros
 from .split cimport ROWS_TO_HIDE_FETCHING
 from .vmath cimport maximum
 from .window cimport Span, Window, inside
@@ -20,23 +20,10 @@ cpdef enum Gathering:
 
 cdef enum:
     PIXELS = 7  # along a line, at once: enough sums to hide latency, and a divisor of the usual map sizes
+    LONGEST_WALK = 56  # pixels; the lines of more would leave L1 before the next vector of channels came to them
 
 
-cdef struct Sliding:
-    Int gathering
-    Window window
-    const char* images
-    Coding coding  # if they are bytes
-    const float* weights  # (taps, channels)
-    Int lines  # of the output, over all images
-    PostOps post
-    Requantise bytes  # without a residual; the weights and the bias are in its steps
-    # Derived:
-    Int parts
-    Int strips  # of channels, when there are too few pixels to share out
-
-
-cdef struct Stretch:  # up to PIXELS outputs of one line
+cdef struct Stretch:  # neighbouring outputs of one line
     const char* image
     Reader reader
     Span z
@@ -85,165 +72,223 @@ cdef inline void sweep_line(
             x += stride
 
 
-cdef inline void sweep_dense_line(
-    Gathering gathering, vf* totals, const Window* w, Reader reader, const char* line, const float* weights,
-    Int origin, int taps, int stride, bint is_new,
-) noexcept nogil:
-    """With constant taps and stride, each pixel is loaded once for all the outputs that it feeds."""
-    cdef vf kernel[7]
-    cdef vf pixel
-    cdef Int step = w.x.step * pixel_bytes(gathering), x = origin
-    cdef uint64_t length = w.x.length
-    cdef Unrolled tap, j
-    for tap in range(taps):
-        kernel[tap] = load_upto(weights + tap * w.channels, LANES) if is_weighted(gathering) else zeros()
-    line += origin * step
-    for j in range((PIXELS - 1) * stride + taps):
-        if <uint64_t>(x + j) < length:
-            if is_new and j < PIXELS * stride:  # the hardware does not follow this order of access
-                prefetch_near(line + PIXELS * stride * step)
-            pixel = in_register(load_pixel(gathering, reader, line, LANES))
-            for tap in range(taps):
-                if j >= tap and (j - tap) % stride == 0 and (j - tap) // stride < PIXELS:
-                    totals[(j - tap) // stride] = take_in(gathering, totals[(j - tap) // stride], pixel, kernel[tap])
-        line += step
+cdef struct Ending:  # what becomes of the totals of one vector of channels
+    vf scale
+    vf bias
+    vf low
+    vf high
+    const float* residual
+    Int residual_stride
+    Rounder rounder
+    uint8_t* bytes
+    float* out
+    Int stride
 
 
-cdef inline void finish(Gathering gathering, vf* totals, const Sliding* s, const Stretch* at, Int channel, Int count) noexcept nogil:
+cdef inline Ending ending_of(Gathering gathering, const Sliding* s, Int row, Int channel, Int count) noexcept nogil:
     cdef const PostOps* post = &s.post
-    cdef float* out = post.out + at.row * post.out_stride + channel
-    cdef Unrolled i
-    cdef Int pixels = at.pixels, out_stride = post.out_stride
-    cdef Span x
-    cdef Rounder rounder
-    cdef uint8_t* bytes
-    if gathering == MEAN:
-        for i in range(PIXELS):
-            x = inside(&s.window.x, at.column + i)
-            totals[i] = totals[i] / splat((x.end - x.first) * (at.y.end - at.y.first) * (at.z.end - at.z.first))
-    if post.scale:
-        for i in range(PIXELS):
-            totals[i] = totals[i] * load_upto(post.scale + channel, count)
-    if post.bias:
-        for i in range(PIXELS):
-            totals[i] = totals[i] + load_upto(post.bias + channel, count)
-    if gathering >= WEIGHTED_BYTES and s.bytes.out:
-        rounder, out_stride = rounder_of(&s.bytes.rounding), s.bytes.out_stride
-        bytes = s.bytes.out + at.row * out_stride + channel
-        for i in range(PIXELS):
-            if i < pixels:
-                store_steps(rounder, bytes + i * out_stride, totals[i], count)
-        return
-    if post.residual:
-        for i in range(PIXELS):
-            if i < pixels:
-                totals[i] = totals[i] + load_upto(post.residual + (at.row + i) * post.residual_stride + channel, count)
-    if post.clamps:
-        for i in range(PIXELS):
-            totals[i] = smaller(splat(<float>post.high), larger(splat(<float>post.low), totals[i]))
-    for i in range(PIXELS):
-        if i < pixels:
-            store_upto(out + i * out_stride, totals[i], count)
+    cdef Ending e
+    e.scale = load_upto(post.scale + channel, count) if post.scale else splat(1)
+    e.bias = load_upto(post.bias + channel, count) if post.bias else splat(-0.0)
+    e.low, e.high = splat(post.low if post.clamps else -INFINITY), splat(post.high if post.clamps else INFINITY)
+    e.residual = post.residual + row * post.residual_stride + channel if post.residual else NULL
+    e.residual_stride, e.stride = post.residual_stride, post.out_stride
+    e.out, e.bytes = post.out + row * post.out_stride + channel, NULL
+    if gathering >= WEIGHTED_BYTES:
+        e.rounder = rounder_of(&s.bytes.rounding)
+        if s.bytes.out:
+            e.bytes, e.stride = s.bytes.out + row * s.bytes.out_stride + channel, s.bytes.out_stride
+    return e
 
 
-cdef inline void slide(
-    Gathering gathering, const Sliding* s, const Stretch* at, Int channel, Int count, int taps, int stride
-) noexcept nogil:
-    """One vector of channels. `taps` and `stride` are the window's own as constants, or 0."""
+cdef inline void finish(const Ending* e, Int pixel, vf total, Int count) noexcept nogil:
+    total = madd(total, e.scale, e.bias)
+    if e.residual:
+        total = total + load_upto(e.residual + pixel * e.residual_stride, count)
+    total = smaller(e.high, larger(e.low, total))
+    if e.bytes:
+        store_steps(e.rounder, e.bytes + pixel * e.stride, total, count)
+    else:
+        store_upto(e.out + pixel * e.stride, total, count)
+
+
+cdef inline vf nothing(Gathering gathering) noexcept nogil:
+    return splat(-INFINITY if gathering == LARGEST or gathering == LARGEST_BYTES else 0)
+
+
+cdef inline const char* line_under(Gathering gathering, const Sliding* s, const Stretch* at, Int z, Int y, Int channel) noexcept nogil:
+    cdef const Window* w = &s.window
+    cdef Int offset = (at.z.origin + z * w.z.dilation) * w.z.step + (at.y.origin + y * w.y.dilation) * w.y.step
+    return at.image + (offset + channel) * pixel_bytes(gathering)
+
+
+cdef inline const float* weights_of(const Sliding* s, Int z, Int y, Int channel) noexcept nogil:
+    return s.weights + (z * s.window.y.taps + y) * s.window.x.taps * s.window.channels + channel
+
+
+cdef inline void slide(Gathering gathering, const Sliding* s, const Stretch* at, Int first, Int channel, Int count) noexcept nogil:
+    """Any window, on PIXELS outputs and one vector of channels."""
     cdef const Window* w = &s.window
     cdef vf totals[PIXELS]
     cdef Unrolled i
-    cdef Int tap_z, tap_y, origin = at.column * w.x.stride - w.x.before
-    cdef Int offset
-    cdef const char* line
-    cdef const float* weights = NULL
+    cdef Int z, y, origin = (at.column + first) * w.x.stride - w.x.before
+    cdef Span x
     for i in range(PIXELS):
-        totals[i] = splat(-INFINITY if gathering == LARGEST or gathering == LARGEST_BYTES else 0)
-    for tap_z in range(at.z.first, at.z.end):
-        for tap_y in range(at.y.first, at.y.end):
-            offset = (at.z.origin + tap_z * w.z.dilation) * w.z.step + channel
-            offset += (at.y.origin + tap_y * w.y.dilation) * w.y.step
-            line = at.image + offset * pixel_bytes(gathering)
-            if is_weighted(gathering):
-                weights = s.weights + (tap_z * w.y.taps + tap_y) * w.x.taps * w.channels + channel
-            if taps:
-                sweep_dense_line(gathering, totals, w, at.reader, line, weights, origin, taps, stride, tap_y + stride >= taps)
-            else:
-                sweep_line(gathering, totals, w, at.reader, line, weights, origin, count)
-    finish(gathering, totals, s, at, channel, count)
-
-
-cdef inline void slide_channels(
-    Gathering gathering, const Sliding* s, const Stretch* at, Int channel, Int end, int taps, int stride
-) noexcept nogil:
-    while taps and channel + LANES <= end:
-        slide(gathering, s, at, channel, LANES, taps, stride)
-        channel += LANES
-    if channel < end:
-        slide_any_window(s, at, channel, end)
+        totals[i] = nothing(gathering)
+    for z in range(at.z.first, at.z.end):
+        for y in range(at.y.first, at.y.end):
+            sweep_line(
+                gathering, totals, w, at.reader, line_under(gathering, s, at, z, y, channel), weights_of(s, z, y, channel),
+                origin, count,
+            )
+    cdef Ending ending = ending_of(gathering, s, at.row + first, channel, count)
+    for i in range(PIXELS):
+        if first + i < at.pixels:
+            if gathering == MEAN:
+                x = inside(&w.x, at.column + first + i)
+                totals[i] = totals[i] / splat((x.end - x.first) * (at.y.end - at.y.first) * (at.z.end - at.z.first))
+            finish(&ending, i, totals[i], count)
 
 
 cdef void slide_any_window(const Sliding* s, const Stretch* at, Int channel, Int end) noexcept nogil:
+    cdef Int group, first
     while channel < end:
-        if s.gathering == WEIGHTED:
-            slide(WEIGHTED, s, at, channel, end - channel, 0, 0)
-        elif s.gathering == LARGEST:
-            slide(LARGEST, s, at, channel, end - channel, 0, 0)
-        elif s.gathering == WEIGHTED_BYTES:
-            slide(WEIGHTED_BYTES, s, at, channel, end - channel, 0, 0)
-        elif s.gathering == LARGEST_BYTES:
-            slide(LARGEST_BYTES, s, at, channel, end - channel, 0, 0)
-        elif s.gathering == TOTAL:
-            slide(TOTAL, s, at, channel, end - channel, 0, 0)
-        else:
-            slide(MEAN, s, at, channel, end - channel, 0, 0)
+        for group in range(ceil_div(at.pixels, PIXELS)):
+            first = group * PIXELS
+            if s.gathering == WEIGHTED:
+                slide(WEIGHTED, s, at, first, channel, end - channel)
+            elif s.gathering == LARGEST:
+                slide(LARGEST, s, at, first, channel, end - channel)
+            elif s.gathering == TOTAL:
+                slide(TOTAL, s, at, first, channel, end - channel)
+            elif s.gathering == MEAN:
+                slide(MEAN, s, at, first, channel, end - channel)
+            elif s.gathering == WEIGHTED_BYTES:
+                slide(WEIGHTED_BYTES, s, at, first, channel, end - channel)
+            else:
+                slide(LARGEST_BYTES, s, at, first, channel, end - channel)
         channel += LANES
 
 
-cdef void slide_stretch(const Sliding* s, const Stretch* at, Int channel, Int end) noexcept nogil:
-    cdef Int taps = s.window.x.taps if s.window.x.dilation == 1 else 0, stride = s.window.x.stride
-    if s.gathering == WEIGHTED and taps == 3 and stride == 1:
-        slide_channels(WEIGHTED, s, at, channel, end, 3, 1)
-    elif s.gathering == WEIGHTED and taps == 3 and stride == 2:
-        slide_channels(WEIGHTED, s, at, channel, end, 3, 2)
-    elif s.gathering == WEIGHTED and taps == 5 and stride == 1:
-        slide_channels(WEIGHTED, s, at, channel, end, 5, 1)
-    elif s.gathering == WEIGHTED and taps == 7 and stride == 1:
-        slide_channels(WEIGHTED, s, at, channel, end, 7, 1)
-    elif s.gathering == LARGEST and taps == 3 and stride == 2:
-        slide_channels(LARGEST, s, at, channel, end, 3, 2)
-    elif s.gathering == WEIGHTED_BYTES and taps == 3 and stride == 1:
-        slide_channels(WEIGHTED_BYTES, s, at, channel, end, 3, 1)
-    elif s.gathering == WEIGHTED_BYTES and taps == 3 and stride == 2:
-        slide_channels(WEIGHTED_BYTES, s, at, channel, end, 3, 2)
-    elif s.gathering == WEIGHTED_BYTES and taps == 5 and stride == 1:
-        slide_channels(WEIGHTED_BYTES, s, at, channel, end, 5, 1)
-    elif s.gathering == LARGEST_BYTES and taps == 3 and stride == 2:
-        slide_channels(LARGEST_BYTES, s, at, channel, end, 3, 2)
-    else:
-        slide_any_window(s, at, channel, end)
+cdef inline void walk(
+    Gathering gathering, const Sliding* s, const Stretch* at, Int channel, int taps, int stride, int held
+) noexcept nogil:
+    """Along the line with constant `taps` and `stride`, loading each pixel once for all the outputs that it feeds.
 
-
-cdef void slide_part(const Sliding* s, Int index, Worker* worker) noexcept nogil:
+    totals[n] is the output whose window began n strides ago. `held` is 0, or the window's lines as a constant,
+    and then the weights stay in registers.
+    """
     cdef const Window* w = &s.window
-    cdef Int part = index // s.strips, strip = index % s.strips, vectors = ceil_div(w.channels, LANES), line, stretch
-    cdef Int channel = share(vectors, strip, s.strips) * LANES
-    cdef Int end = min(share(vectors, strip + 1, s.strips) * LANES, w.channels)
+    cdef const char* top = line_under(gathering, s, at, at.z.first, at.y.first, channel)
+    cdef const float* weights = weights_of(s, at.z.first, at.y.first, channel)
+    cdef Int step = w.x.step * pixel_bytes(gathering), down = w.y.dilation * w.y.step * pixel_bytes(gathering)
+    cdef Int x = at.column * w.x.stride - w.x.before, lines = at.y.end - at.y.first, channels = w.channels
+    cdef Int length = w.x.length, pixels = at.pixels, output, any_line
+    cdef int lag = (taps - 1) // stride
+    cdef Ending ending = ending_of(gathering, s, at.row, channel, LANES)
+    cdef Reader reader = at.reader
+    cdef vf kernel[3][3]
+    cdef vf totals[7]
+    cdef vf pixel, weight = zeros()
+    cdef Unrolled line, phase, n
+    for line in range(held):
+        for n in range(taps):
+            kernel[line][n] = load(weights + (line * taps + n) * channels) if is_weighted(gathering) else weight
+    for n in range(lag + 1):
+        totals[n] = nothing(gathering)
+    for output in range(-lag, pixels):
+        for phase in range(stride):
+            if <uint64_t>x < <uint64_t>length:
+                for line in range(held):
+                    pixel = in_register(load_pixel(gathering, reader, top + x * step + line * down, LANES))
+                    for n in range(ceil_div(taps - phase, stride)):
+                        totals[n] = take_in(gathering, totals[n], pixel, kernel[line][n * stride + phase])
+                for any_line in range(0 if held else lines):
+                    pixel = in_register(load_pixel(gathering, reader, top + x * step + any_line * down, LANES))
+                    for n in range(ceil_div(taps - phase, stride)):
+                        if is_weighted(gathering):
+                            weight = load(weights + (any_line * taps + n * stride + phase) * channels)
+                        totals[n] = take_in(gathering, totals[n], pixel, weight)
+            x += 1
+        if output >= 0:
+            finish(&ending, output, totals[lag], LANES)
+        for n in range(lag):
+            totals[lag - n] = totals[lag - n - 1]
+        totals[0] = nothing(gathering)
+
+
+cdef inline Int walk_channels(
+    Gathering gathering, const Sliding* s, const Stretch* at, Int channel, Int end, int taps, int stride
+) noexcept nogil:
+    """Returns the first channel that is left over."""
+    while channel + LANES <= end:
+        if taps == 3 and at.y.end - at.y.first == 3:
+            walk(gathering, s, at, channel, taps, stride, 3)
+        elif taps == 3 and at.y.end - at.y.first == 2:
+            walk(gathering, s, at, channel, taps, stride, 2)
+        else:
+            walk(gathering, s, at, channel, taps, stride, 0)
+        channel += LANES
+    return channel
+
+
+cdef inline Int walk_weighted(Gathering gathering, const Sliding* s, const Stretch* at, Int channel, Int end) noexcept nogil:
+    cdef Int taps = s.window.x.taps, stride = s.window.x.stride
+    if taps == 3 and stride == 1:
+        return walk_channels(gathering, s, at, channel, end, 3, 1)
+    if taps == 3 and stride == 2:
+        return walk_channels(gathering, s, at, channel, end, 3, 2)
+    if taps == 5 and stride == 1:
+        return walk_channels(gathering, s, at, channel, end, 5, 1)
+    if taps == 5 and stride == 2:
+        return walk_channels(gathering, s, at, channel, end, 5, 2)
+    return walk_channels(gathering, s, at, channel, end, 7, 1) if taps == 7 and stride == 1 else channel
+
+
+cdef void slide_stretch(const Sliding* s, const Stretch* at, Int channel, Int end) noexcept nogil:
+    if s.window.x.dilation == 1 and at.z.end - at.z.first == 1:
+        if s.gathering == WEIGHTED:
+            channel = walk_weighted(WEIGHTED, s, at, channel, end)
+        elif s.gathering == WEIGHTED_BYTES:
+            channel = walk_weighted(WEIGHTED_BYTES, s, at, channel, end)
+        elif s.gathering == LARGEST and s.window.x.taps == 3 and s.window.x.stride == 2:
+            channel = walk_channels(LARGEST, s, at, channel, end, 3, 2)
+        elif s.gathering == LARGEST_BYTES and s.window.x.taps == 3 and s.window.x.stride == 2:
+            channel = walk_channels(LARGEST_BYTES, s, at, channel, end, 3, 2)
+    slide_any_window(s, at, channel, end)
+
+
+cdef void slide_stretches(const Sliding* s, Int start, Int stop, Int channel, Int end) noexcept nogil:
+    cdef const Window* w = &s.window
+    cdef Int line
     cdef Stretch at
     if s.gathering >= WEIGHTED_BYTES:
         at.reader = reader_of(&s.coding)
     cdef Int stretches = ceil_div(w.x.positions, PIXELS), first, last
-    cdef Int start = share(s.lines * stretches, part, s.parts), stop = share(s.lines * stretches, part + 1, s.parts)
     for line in range(start // stretches, ceil_div(stop, stretches)):
         first, last = max(start - line * stretches, 0), min(stop - line * stretches, stretches)
         at.image = s.images + line // (w.y.positions * w.z.positions) * w.image_step * pixel_bytes(s.gathering)
         at.y, at.z = inside(&w.y, line % w.y.positions), inside(&w.z, line // w.y.positions % w.z.positions)
-        for stretch in range(first, last):
-            at.column = stretch * PIXELS
-            at.pixels, at.row = min(w.x.positions - at.column, <Int>PIXELS), line * w.x.positions + at.column
+        at.column, last = first * PIXELS, min(last * PIXELS, w.x.positions)
+        while at.column < last:
+            at.pixels, at.row = min(last - at.column, <Int>LONGEST_WALK), line * w.x.positions + at.column
             slide_stretch(s, &at, channel, end)
-        first, last = first * PIXELS, min(last * PIXELS, w.x.positions)
-        run_chain_in_place(&s.post, line * w.x.positions + first, last - first, channel, end - channel)
+            run_chain_in_place(&s.post, at.row, at.pixels, channel, end - channel)
+            at.column += at.pixels
+
+
+cdef void slide_lines(const Sliding* s, Int first, Int end) noexcept nogil:
+    cdef Int stretches = ceil_div(s.window.x.positions, PIXELS)
+    slide_stretches(s, first * stretches, end * stretches, 0, s.window.channels)
+
+
+cdef void slide_part(const Sliding* s, Int index, Worker* worker) noexcept nogil:
+    cdef Int part = index // s.strips, strip = index % s.strips, vectors = ceil_div(s.window.channels, LANES)
+    cdef Int stretches = s.lines * ceil_div(s.window.x.positions, PIXELS)
+    slide_stretches(
+        s, share(stretches, part, s.parts), share(stretches, part + 1, s.parts),
+        share(vectors, strip, s.strips) * LANES, min(share(vectors, strip + 1, s.strips) * LANES, s.window.channels),
+    )
 
 
 cdef void prepare_sliding(Sliding* s, Launch* launch) noexcept nogil:

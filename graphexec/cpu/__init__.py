@@ -6,7 +6,7 @@ from graphexec._kernels.frame import Program
 from graphexec._kernels.runner import Runner
 from graphexec.cpu import adjoints, block_matmul, channel_norms, ordering, quantised, recurrent, resample, scatter  # noqa: F401
 from graphexec.cpu import attention, matmul, movement, norms, reductions, windows  # noqa: F401  # these register lowerings
-from graphexec.cpu import byte_winograd, toom, winograd  # noqa: F401
+from graphexec.cpu import bands, byte_winograd, toom, winograd  # noqa: F401
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.cpu.program import assemble
 from graphexec.cpu.threads import thread_count
@@ -42,4 +42,4 @@ class Cpu:
         planner = CpuPlanner(graph, self.resources, self.precision, self.threads)
         planner.plan()
         tape = TapeWriter([value.shape for value in traced.inputs.values()], graph.scope.guards)
-        return assemble(planner.steps, tape, len(graph.inputs), [v.type for v in graph.outputs.values()], self.reuse)
+        return assemble(bands.nest(planner.steps, self.threads), tape, len(graph.inputs), [v.type for v in graph.outputs.values()], self.reuse)

@@ -21,10 +21,12 @@ def lower_attention(planner: CpuPlanner, op: Attention, call: Call) -> None:
     q, k, v = (planner.with_rows(value, value.shape[-1]) for value in call.inputs[:3])
     batch, key_heads, keys, depth = k.shape
     masks = [planner.with_rows(mask, keys).broadcast_to((*q.shape[:3], keys)) for mask in call.inputs[3:]]
-    key_format = value_format = weights.Format()
-    if planner.precision == "fast":
-        key_format = weights.fastest_format("fast", sample(depth), 384)
-        value_format = weights.fastest_format("fast", 384, sample(v.shape[3]))._replace(paired=False)
+    # The kernel turns these down where there are too few queries. Narrow heads repay neither.
+    wide = weights.fastest_format(planner.precision, 384, 384)
+    key_format = wide if sample(depth) >= 48 else weights.Format()
+    value_format = wide if sample(v.shape[3]) >= 48 else weights.Format()
+    if masks:  # without pair terms, a product can stop at the last key that the mask lets through
+        value_format = value_format._replace(paired=False)
     planner.emit(
         "Attention",
         "attention",

@@ -57,10 +57,11 @@ class Step:
     declined: tuple[str, ...]  # why the lowerings before this one did not serve
     buffers: list[Buffer]
     holdings: Holdings | None = None
+    nested: tuple[Node, ...] = ()  # earlier nodes that this step runs too
 
     @property
     def origin(self) -> tuple[Origin, ...]:
-        return self.node.origin
+        return tuple(origin for node in (*self.nested, self.node) for origin in node.origin)
 
 
 Lowering = TypeVar("Lowering", bound=Callable[..., None])
@@ -182,8 +183,7 @@ class Planner(ABC):
         self._tensors[value] = tensor
 
     def emit(self, kernel: str, implementation: str, **arguments: Any) -> None:
-        buffers = list(dict.fromkeys(tensor.buffer for tensor in tensors_in(arguments, [])))
-        declined = tuple(self._declined)
+        buffers, declined = buffers_in(arguments), tuple(self._declined)
         self.steps.append(Step(kernel, arguments, self._node, implementation, declined, buffers, self.resources))
 
     def _lower(self, node: Node) -> None:
@@ -232,6 +232,10 @@ class Planner(ABC):
             return
         for value, result in zip(node.outputs, results, strict=True):
             self.alias(value, self.tensor(result)._replace(shape=tuple(map(resolve, value.shape))))
+
+
+def buffers_in(arguments: dict[str, Any]) -> list[Buffer]:
+    return list(dict.fromkeys(tensor.buffer for tensor in tensors_in(arguments, [])))
 
 
 def tensors_in(item: Any, found: list[Tensor]) -> list[Tensor]:

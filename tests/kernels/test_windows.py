@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import graphexec as gx
-from graphexec.cpu import winograd
+from graphexec.cpu import bands, winograd
 from graphexec.ops.windows import Conv, Pool, Slide
 from tests.kernels.harness import check, implementations, normal, run, whole_numbers
 
@@ -68,3 +68,25 @@ def test_winograd(monkeypatch, size, shape, filters, padding, precision, toleran
     np.testing.assert_array_equal(*(run(function, x, threads=n, precision=precision)[1] for n in (1, 5)))
     x[0, 3, 0, 1], x[-1, 0, -1, -1] = np.inf, np.nan  # these must reach only the outputs that they feed
     check(function, x, tolerance=tolerance, precision=precision)
+
+
+@pytest.mark.parametrize("stride", [1, 2, 4])
+@pytest.mark.parametrize("shape", [(1, 8, 61, 59), (3, 8, 37, 5), (1, 8, 33, 150)])
+def test_nested_blocks_equal_their_separate_steps(monkeypatch, shape, stride):
+    stem, expand, depthwise = normal(1, 20, 8, 3, 3), normal(2, 50, 8, 1, 1), normal(3, 50, 1, 3, 3)
+    project, x = normal(4, 8, 50, 1, 1), normal(0, *shape)
+
+    def function(x):
+        y = gx.silu(gx.conv2d(gx.relu(gx.conv2d(x, expand)), depthwise, stride=stride, padding=1, groups=50))
+        y = gx.conv2d(y, project) + x[..., ::stride, ::stride]
+        return y, gx.max_pool2d(gx.tanh(gx.conv2d(-x, stem, stride=(1, 2), padding=1)), 3, 2, 1)
+
+    monkeypatch.setattr(bands, "_SMALLEST_PASSED", 0)
+    monkeypatch.setattr(bands, "_LEAST_LINES", 1)
+    monkeypatch.setattr(bands, "_LARGEST_WEIGHTS", 0)
+    separate = run(function, x)
+    monkeypatch.setattr(bands, "_LARGEST_WEIGHTS", 2**20)
+    assert {name.count(">") for name in implementations(function, x)} == {0, 1, 2}
+    for threads in (1, 5):
+        for nested, expected in zip(run(function, x, threads=threads), separate, strict=True):
+            np.testing.assert_array_equal(nested, expected)

@@ -1,0 +1,21 @@
+from .chain cimport PostOps
+from .kernel cimport Int
+from .requantise cimport Coding, Requantise
+from .window cimport Window
+
+
+cdef struct Sliding:
+    Int gathering
+    Window window
+    const char* images
+    Coding coding  # if they are bytes
+    const float* weights  # (taps, channels)
+    Int lines  # of the output, over all images
+    PostOps post
+    Requantise bytes  # without a residual; the weights and the bias are in its steps
+    # Derived:
+    Int parts
+    Int strips  # of channels, when there are too few pixels to share out
+
+
+cdef void slide_lines(const Sliding* s, Int first, Int end) noexcept nogil

@@ -1,0 +1,86 @@
+"""Nests a depthwise convolution or a pooling with the products around it, where what they pass would outgrow L2."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from graphexec._kernels.machine import L2_BYTES
+from graphexec._kernels.sliding import Gathering
+from graphexec.ir.size import sample
+from graphexec.plan.lowering import Step, buffers_in
+from graphexec.plan.tensor import Buffer
+
+_LARGEST_WEIGHTS = L2_BYTES // 4  # they must stay in L2 from band to band
+_SMALLEST_PASSED = L2_BYTES // 8
+_LEAST_LINES = 4  # for each thread, which computes again the lines that overlap its neighbours'
+
+
+def nest(steps: list[Step], threads: int) -> list[Step]:
+    uses = Counter(buffer for step in steps for buffer in step.buffers)
+    result: list[Step] = []
+    for step in steps:
+        if result and _feeds(result[-1], step, uses, threads):
+            result[-1] = _joined(result[-1], step)
+        else:
+            result.append(step)
+    return result
+
+
+def _stages(step: Step) -> dict[str, Any]:
+    return step.arguments if step.kernel == "Bands" else {"middle" if step.kernel == "Sliding" else "before": step.arguments}
+
+
+def _is_small_product(step: Step) -> bool:
+    weights = step.kernel == "Gemm" and step.arguments["matrices"] == 1 and step.arguments["b"].get("data")
+    return bool(weights) and sample(weights.buffer.nbytes) <= _LARGEST_WEIGHTS  # type: ignore[union-attr]
+
+
+def _is_planar_window(step: Step, threads: int) -> bool:
+    if step.kernel != "Sliding" or step.arguments["gathering"] >= Gathering.WEIGHTED_BYTES:
+        return False
+    return len(step.arguments["images"].shape) == 4 and sample(step.arguments["lines"]) >= _LEAST_LINES * threads
+
+
+def _feeds(first: Step, second: Step, uses: Counter[Buffer], threads: int) -> bool:
+    if _is_small_product(first) and _is_planar_window(second, threads):
+        made, read = first.arguments["post"]["out"], second.arguments["images"]
+    elif (first.kernel == "Bands" and "after" not in first.arguments) or _is_planar_window(first, threads):
+        if not _is_small_product(second) or "window" in second.arguments:
+            return False
+        made, read = _stages(first)["middle"]["post"]["out"], second.arguments["a"]["data"]
+    else:
+        return False
+    passed: Buffer = made.buffer
+    is_private = passed.home == "arena" and uses[passed] == 2 and passed not in _joined(first, second).buffers
+    return is_private and read == made and sample(passed.nbytes) >= (0 if first.nested else _SMALLEST_PASSED)
+
+
+def _joined(first: Step, second: Step) -> Step:
+    stages = dict(_stages(first))
+    producer = "middle" if "middle" in stages else "before"
+    stages[producer] = stages[producer] | {"post": _left_in_place(stages[producer]["post"])}
+    if producer == "before":
+        stages["middle"] = second.arguments | {"images": None}
+    else:
+        stages["after"] = second.arguments | {"a": second.arguments["a"] | {"data": None}}
+    # Bands read ahead of what they write, so the result cannot take over an input's memory.
+    second.arguments["post"]["out"].buffer.may_replace = None
+    return replace(
+        second,
+        kernel="Bands",
+        arguments=stages,
+        implementation=f"{first.implementation} > {second.implementation}",
+        buffers=buffers_in(stages),
+        nested=(*first.nested, first.node),
+    )
+
+
+def _left_in_place(post: dict[str, Any]) -> dict[str, Any]:
+    """Post-ops whose result stays where the kernel put it, rather than going to a tensor."""
+    post = post | {"out": None, "in_place": True}
+    if chain := post.get("chain"):
+        *operands, target = chain["streams"]
+        *instructions, last = chain["instructions"]
+        ends = {"streams": [*operands, target | {"data": None}], "instructions": [*instructions, last | {"result": 0}]}
+        post["chain"] = chain | ends
+    return post
