@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import os
 import numpy as np
 
 from graphexec._kernels.machine import SPARE_ADDERS
@@ -48,9 +47,9 @@ class Packed(NamedTuple):
 
 def fastest_format(precision: Precision, depth: int, columns: int) -> Format:
     """Scaling a row of A costs about as much as multiplying it by 20 columns, so small products stay plain."""
-    if precision == "fast" and depth >= int(os.environ.get("D",32)) and columns >= int(os.environ.get("C",48)) and VECTOR_LANES > 4:
+    if precision == "fast" and depth >= 32 and columns >= 24 and depth * columns >= 3072 and VECTOR_LANES > 4:
         return Format(Storage.INT16, PAIRS)
-    return Format(paired=PAIRS and depth >= int(os.environ.get("D",96)) and columns >= int(os.environ.get("C",128)))
+    return Format(paired=PAIRS and depth >= 96 and columns >= 96)
 
 
 def packed(planner: CpuPlanner, weights: Value, wanted: Format | None = None) -> Packed:
