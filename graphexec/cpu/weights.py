@@ -9,14 +9,16 @@ from graphexec._kernels.machine import SPARE_ADDERS
 from graphexec._kernels.panels import VECTOR_LANES, Storage, packed_bytes
 from graphexec.cpu.planner import CpuPlanner, aligned_array
 from graphexec.cpu.program import borrowed, run_now
-from graphexec.ir.dtypes import FLOAT16, FLOAT32, UINT8, Array
+from graphexec.ir.dtypes import FLOAT16, FLOAT32, UINT8, Array, TensorType
 from graphexec.ir.graph import Value
+from graphexec.ir.size import specialise
 from graphexec.ops.views import reshape
 from graphexec.plan.lowering import Precision
 
 PAIRS = SPARE_ADDERS and VECTOR_LANES > 4  # the portable tier has no fused multiply-add to relieve
 _SMALLEST_NARROWED = 1 << 15  # elements; fewer stay in L2 as they are
 _SAMPLED_COLUMNS = 128
+_STRIDES = ("matrix_stride", "row_stride", "column_stride")
 
 
 class Format(NamedTuple):
@@ -67,6 +69,16 @@ def packed(planner: CpuPlanner, weights: Value, wanted: Format | None = None) ->
     return planner.resources.get((data, "panels", format_), make)
 
 
+def packed_each_run(planner: CpuPlanner, stack: Value, interleaved: bool = False) -> dict[str, Any]:
+    """The Panels struct for (matrices, depth, columns) of fixed sizes, which a step of the plan packs as float32."""
+    (matrices, depth, columns), plain = map(specialise, stack.shape), planner.tensor(stack)
+    memory = planner.scratch(TensorType(UINT8, (matrices * packed_bytes(Storage.FLOAT32, False, depth, columns),)))
+    panels = {"data": memory, "depth": depth, "columns": columns, **Format().fields}
+    strides = dict(zip(_STRIDES, plain.strides, strict=True))
+    planner.emit("Pack", "pack", b=panels, matrices=matrices, plain=plain, interleaved=interleaved, **strides)
+    return panels
+
+
 def pack(stack: Array, wanted: Format, threads: int, interleaved: bool = False) -> Packed:
     stack = np.require(stack, FLOAT32, "A")
     for format_ in _candidates(stack, wanted):
@@ -86,7 +98,7 @@ def _unpack(weights: Packed) -> Array:
 
 
 def _move(weights: Packed, stack: Array, threads: int, **options: Any) -> None:
-    strides = dict(zip(("matrix_stride", "row_stride", "column_stride"), (s // 4 for s in stack.strides), strict=True))
+    strides = dict(zip(_STRIDES, (s // 4 for s in stack.strides), strict=True))
     run_now("Pack", threads, b=weights.panels, matrices=len(stack), plain=borrowed(stack), **strides, **options)
 
 

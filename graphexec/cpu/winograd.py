@@ -11,8 +11,9 @@ from graphexec.cpu.planner import CpuPlanner, aligned_array, lowering
 from graphexec.cpu.program import borrowed, run_now
 from graphexec.cpu.windows import images_of, window_fields
 from graphexec.ir.dtypes import FLOAT32, Array
-from graphexec.ir.size import ceil_div, sample
+from graphexec.ir.size import ceil_div, sample, specialise
 from graphexec.ops.fused import Fused
+from graphexec.ops.matmul import matmul
 from graphexec.ops.movement import pad_constant
 from graphexec.ops.views import narrow, reshape, transpose
 from graphexec.ops.windows import Conv, Slide
@@ -20,35 +21,46 @@ from graphexec.plan.lowering import Call, Declined
 
 _BYTES_PER_CYCLE = 9  # from memory, for one core: 42 GB/s on Zen 5, where a model's weights outgrow the caches
 _TRANSFORM_CYCLES = 5  # for a vector of one position, in or out
+_WEIGHT_CYCLES = 16  # for a vector of one position, to transform and pack weights that arrive at run time
 _REGROUPING_CYCLES = 0.6  # for an element: two copies through L3
 
 
 @lowering(Conv, post_ops=True, first=True)
 def lower_winograd(planner: CpuPlanner, op: Conv, call: Call) -> None:
-    filters = call.inputs[1]
-    if op.groups != 1 or [slide[:3] for slide in op.window] != [(3, 1, 1)] * 2 or not filters.data:
-        raise Declined("not constant 3x3 weights, with stride 1 and one group")
-    data, (channels, columns) = filters.data, filters.data.shape[2:]
-    format_ = weights.fastest_format(planner.precision, channels, columns)
-    size = min((1, 2, 4), key=lambda size: _cycles(size, tuple(map(sample, call.outputs[0].shape)), channels, format_))
+    filters, output = call.inputs[1], tuple(map(sample, call.outputs[0].shape))
+    if op.groups != 1 or [slide[:3] for slide in op.window] != [(3, 1, 1)] * 2:
+        raise Declined("not 3x3 weights, with stride 1 and one group")
+    data, (channels, columns) = filters.data, map(sample, filters.shape[2:])
+    format_ = weights.fastest_format(planner.precision, channels, columns) if data else weights.Format()
+    per_position = 0 if data else channels * columns / VECTOR_LANES * _WEIGHT_CYCLES
+    size = min((1, 2, 4), key=lambda n: _cycles(n, output, channels, format_) + (n > 1) * (n + 2) ** 2 * per_position)
     if size == 1:
         raise Declined("the direct algorithm costs less")
     images = images_of(planner, op.window, call, in_place=True)
-    transformed = planner.resources.get(
-        (data, "winograd", size, format_),
-        lambda: weights.pack(
-            _transformed(data.array(), size, planner.threads), format_, planner.threads, interleaved=True
-        ),
-    )
+    if data:
+        transformed = planner.resources.get(
+            (data, "winograd", size, format_),
+            lambda: weights.pack(
+                mix_taps(_transform(size), data.array(), planner.threads), format_, planner.threads, interleaved=True
+            ),
+        )
+        format_, b = transformed.format, transformed.panels
+        direct = weights.packed(planner, reshape(filters, (9 * channels, columns)), weights.Format()).panels
+    else:
+        channels, columns = map(specialise, filters.shape[2:])
+        taps = reshape(filters, (9, channels * columns))
+        positions = reshape(matmul(_transform(size), taps), (-1, channels, columns))
+        b = weights.packed_each_run(planner, positions, interleaved=True)
+        direct = weights.packed_each_run(planner, reshape(taps, (1, 9 * channels, columns)))
     planner.emit(
         "Winograd",
-        f"winograd {size}x{size} {transformed.format}",
+        f"winograd {size}x{size} {format_}",
         size=size,
         window=window_fields(op.window, images, channels),
         images=images,
         batch=images.shape[0],
-        b=transformed.panels,
-        direct=weights.packed(planner, reshape(filters, (9 * channels, columns)), weights.Format()).panels,
+        b=b,
+        direct=direct,
         post=post_ops.encode(planner, call, overwrites_residual=True),
     )
 
@@ -96,13 +108,13 @@ def product_cycles(rows: int, elements: int, format_: weights.Format) -> float:
     return max(rows * words / (2 * VECTOR_LANES) / (1.25 if format_.paired else 1), 4 * words / _BYTES_PER_CYCLE)
 
 
-def _transformed(filters: Array, size: int, threads: int) -> Array:
-    """(3, 3, channels, columns) to (positions, channels, columns). Positions run down each column of a tile first."""
+def _transform(size: int) -> Array:
+    """The weights' transform, as (positions, taps). Positions run down each column of a tile first."""
     points = POINTS[size]
     spreads = [math.prod(x - other for other in points if other != x) for x in points]
     spreads[0] = abs(spreads[0])  # the kernel's transform has this sign
     line = np.array([*(np.array([1, x, x * x]) / spread for x, spread in zip(points, spreads, strict=True)), (0, 0, 1)])
-    return mix_taps(np.einsum("iy,jx->jiyx", line, line).reshape(-1, 9), filters, threads)
+    return np.asarray(np.einsum("iy,jx->jiyx", line, line).reshape(-1, 9))
 
 
 def mix_taps(matrix: Array, filters: Array, threads: int) -> Array:

@@ -53,7 +53,12 @@ def test_empty_batch(groups):
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("fast", 2e-3)])
 @pytest.mark.parametrize(
     ("size", "shape", "filters", "padding"),
-    [(4, (2, 37, 18, 21), 45, 1), (4, (1, 100, 23, 19), 130, 0), (2, (1, 130, 6, 5), 140, 1), (2, (1, 64, 4, 4), 64, 2)],
+    [
+        (4, (2, 37, 18, 21), 45, 1),
+        (4, (1, 100, 23, 19), 130, 0),
+        (2, (1, 130, 6, 5), 140, 1),
+        (2, (1, 64, 4, 4), 64, 2),
+    ],
 )
 def test_winograd(monkeypatch, size, shape, filters, padding, precision, tolerance):
     monkeypatch.setattr(winograd, "_cycles", lambda candidate, *_: candidate != size)
@@ -91,3 +96,15 @@ def test_nested_blocks_equal_their_separate_steps(monkeypatch, shape, stride):
     for threads in (1, 5):
         for nested, expected in zip(run(function, x, threads=threads), separate, strict=True):
             np.testing.assert_array_equal(nested, expected)
+
+
+def test_winograd_with_weights_that_arrive_at_run_time():
+    x, w = normal(0, 3, 40, 23, 18), normal(1, 70, 40, 3, 3)
+
+    def function(x, w):
+        return gx.relu(gx.conv2d(x, w, padding=1))
+
+    assert any("winograd" in name for name in implementations(function, x, w))
+    check(function, x, w, tolerance=1e-5)
+    x[0, 3, 0, 1], w[5, 6, 1, 1] = np.nan, np.inf
+    check(function, x, w, tolerance=1e-5)
