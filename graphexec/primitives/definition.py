@@ -2,12 +2,11 @@
 
 import functools
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypedDict, cast
+from typing import Any, NamedTuple, TypeAlias, TypedDict
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graphexec.builder.gradient import grad
 from graphexec.builder.graph import Graph
 from graphexec.errors import ArgumentError, DTypeError, ShapeError
 from graphexec.ir import size
@@ -76,8 +75,8 @@ class Definition:
         self.in_place: set[str] = set()  # the inputs that the first output may overwrite
         self._unread = {"scale": {**options.get("scales", {})}, "zero_point": {**options.get("zero_points", {})}}
         self._derived: dict[str, Shape] = {}  # the storage of the inputs whose sizes follow from those of the others
-        self._shape: Shape = ()
-        self._pointwise = False
+        self.shape: Shape = ()  # of the result
+        self.is_pointwise = False
 
     def tensor(self, name: str, given: Given, dtype: DType = FLOAT32) -> Tensor:
         """`dtype` is for Python's numbers and lists, and if it is an integer for a bare shape too."""
@@ -108,7 +107,7 @@ class Definition:
         self.real = FLOAT64 if any(dtype.itemsize >= 4 and dtype != FLOAT32 for dtype in dtypes) else FLOAT32
         if pointwise:
             self._settle(size.broadcast_shapes(*(source.shape for source in sources)))
-            self._pointwise = True
+            self.is_pointwise = True
             self.in_place.update(source.name for source in sources)
 
     def order_of(self, rank: int) -> tuple[int, ...]:
@@ -131,9 +130,9 @@ class Definition:
 
     def exact(self, tensor: Tensor) -> Value:
         """A tensor in its own dtype."""
-        if not self._pointwise:
+        if not self.is_pointwise:
             return tensor.logical()
-        if tensor.layout == self._layout and tensor.shape == self._shape:
+        if tensor.layout == self._layout and tensor.shape == self.shape:
             return tensor.storage
         return self._laid_out(tensor.logical())
 
@@ -158,7 +157,7 @@ class Definition:
         if name in (self._name, "scratchpad"):
             raise ArgumentError(f'an operand cannot be called "{name}"')
         tensor = self.tensor(name, given, self.real)
-        broadcasting(name, tensor.logical(), self._shape)
+        broadcasting(name, tensor.logical(), self.shape)
         self.in_place.add(name)
         return self.exact(tensor)
 
@@ -170,15 +169,15 @@ class Definition:
     def like_destination(self, name: str) -> Value:
         """An input of the result's shape, dtype and layout."""
         self.in_place.add(name)
-        return self.exact(self._shaped_input(name, self._desc(), self._shape))
+        return self.exact(self.shaped_input(name, self._desc(), self.shape))
 
     def store(self, value: Value, axis: int = 1) -> None:
         """Apply the post-ops and the destination's scale and zero point, whose vectors lie along `axis`; then store."""
-        if not self._pointwise:
+        if not self.is_pointwise:
             self._settle(value.shape)
         if post_ops := self.options.get("post_ops"):
             value = apply_post_ops(post_ops, value.astype(self.real), self)
-        dst = Tensor(self._name, self.graph.constant(0, self.dtype), self._layout, self._shape)
+        dst = Tensor(self._name, self.graph.constant(0, self.dtype), self._layout, self.shape)
         scale, zero_point = (self.parameter(dst, kind, axis) for kind in ("scale", "zero_point"))
         value = value if scale is None else value.astype(self.real) / scale.astype(self.real)
         value = value if zero_point is None else value.astype(self.real) + zero_point.astype(self.real)
@@ -188,37 +187,29 @@ class Definition:
         if not self.inputs:
             raise ArgumentError(f"{self.kind}: an array here is a constant; describe an argument with Desc.of(array)")
         value = _saturated(value, self.dtype)
-        if self._pointwise:
-            self._output(self._name, self._desc(), broadcast_to(value, self._layout.stored_shape(self._shape)))
+        if self.is_pointwise:
+            self.output(self._name, self._desc(), broadcast_to(value, self._layout.stored_shape(self.shape)))
         else:
             self.outputs[self._name] = self._desc()
             self.graph.output(self._name, self._layout.pack(value))
 
     def also_store(self, name: str, value: Value, dtype: DType) -> None:
-        self._output(name, Desc(_labels(value.shape), dtype), _saturated(value, dtype))
+        self.output(name, Desc(_labels(value.shape), dtype), _saturated(value, dtype))
 
-    def backward(self, names: Sequence[str]) -> "Definition":
-        """The definition that gives diff_NAME for each of these inputs, from diff_dst and the inputs that it needs."""
-        if "dst" not in self.outputs:
-            raise ArgumentError(f"{self.kind} has no backward form")
-        for name in names:
-            if name not in self.inputs:
-                raise ArgumentError(f'{self.kind} has no argument "{name}"; a gradient needs it given as a Desc')
-        other = Definition(f"{self.kind}_backward", cast(Options, self.placement))
-        graph, dst = other.graph, self.graph.outputs["dst"]
-        inputs = {
-            name: other.tensor("previous_dst" if name == PREVIOUS else name, desc).storage
-            for name, desc in self.inputs.items()
-        }
-        graph.scope.inherit(self.graph.scope.requirements())
-        result = self.graph.replay(graph, inputs, [dst], graph.scope.adopt)[dst]
-        shape = tuple(graph.scope.adopt(n) if isinstance(n, size.Size) else n for n in self._shape)
-        upstream = other._shaped_input("diff_dst", self.outputs["dst"], shape).storage
-        for name, gradient in zip(names, grad(result, [inputs[name] for name in names], upstream), strict=True):
-            other._output(f"diff_{name}", self.inputs[name], gradient)
-        other.in_place.update(["diff_dst"] * self._pointwise)
-        other._drop_unread_inputs()
-        return other
+    def shaped_input(self, name: str, desc: Desc, shape: Shape) -> Tensor:
+        """An input whose sizes follow from those of the others. Each is a name of its own, held equal."""
+        tensor = self.tensor(name, desc)
+        storage, self._derived[name] = tensor.storage, desc.layout.stored_shape(shape)
+        for axis, length in enumerate(self._derived[name]):
+            if isinstance(gap := storage.shape[axis] - length, size.Size):
+                self.graph.scope.assume(gap, "==")
+                storage = narrow(storage, axis, 0, length)
+        return Tensor(name, storage, desc.layout, shape)
+
+    def output(self, name: str, desc: Desc, storage: Value) -> None:
+        occupied = desc.layout.occupied(desc.shape)
+        self.outputs[name] = desc
+        self.graph.output(name, storage if occupied is None else where(occupied, storage, 0))
 
     def placeholders(self, sizes: Mapping[str, int]) -> list[Array]:
         """Untouched storage for each input, with the sizes that vary as given."""
@@ -254,44 +245,21 @@ class Definition:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Definition) and self._key == other._key
 
-    def _drop_unread_inputs(self) -> None:
-        """An input stays if it is read, or if no other tells one of its sizes."""
-        live = set(self.graph.live_nodes())
-        for name, value in list(self.graph.inputs.items()):
-            told = {n for other, desc in self.inputs.items() if other != name for n in desc.shape}
-            if value.node not in live and all(isinstance(n, int) or n in told for n in self.inputs[name].shape):
-                del self.inputs[name], self.graph.inputs[name]
-
-    def _shaped_input(self, name: str, desc: Desc, shape: Shape) -> Tensor:
-        """An input whose sizes follow from those of the others. Each is a name of its own, held equal."""
-        tensor = self.tensor(name, desc)
-        storage, self._derived[name] = tensor.storage, desc.layout.stored_shape(shape)
-        for axis, length in enumerate(self._derived[name]):
-            if isinstance(gap := storage.shape[axis] - length, size.Size):
-                self.graph.scope.assume(gap, "==")
-                storage = narrow(storage, axis, 0, length)
-        return Tensor(name, storage, desc.layout, shape)
-
-    def _output(self, name: str, desc: Desc, storage: Value) -> None:
-        occupied = desc.layout.occupied(desc.shape)
-        self.outputs[name] = desc
-        self.graph.output(name, storage if occupied is None else where(occupied, storage, 0))
-
     def _settle(self, shape: Shape) -> None:
-        self._shape = shape
+        self.shape = shape
         if self._declared and not self._declared.fits(_labels(shape)):
             raise ShapeError(f"{self.kind}: the result has shape {shape}, but dst is {self._declared}")
         if len(self._layout.order) != len(shape):
             self._layout = Layout.parse(None, len(shape))
 
     def _desc(self) -> Desc:
-        return Desc(_labels(self._shape), self.dtype, self._layout)
+        return Desc(_labels(self.shape), self.dtype, self._layout)
 
     def _laid_out(self, value: Value) -> Value:
         """A value that broadcasts to the result, in the layout that the primitive computes in."""
-        if not self._pointwise or value.ndim == 0:
+        if not self.is_pointwise or value.ndim == 0:
             return value
-        value = reshape(value, (1,) * (len(self._shape) - value.ndim) + value.shape)
+        value = reshape(value, (1,) * (len(self.shape) - value.ndim) + value.shape)
         packed: Value = self._layout.broadcasting(value.shape).pack(value)
         return packed
 

@@ -18,6 +18,7 @@ from graphexec.plan.host import Host
 from graphexec.plan.resident import Resident
 from graphexec.primitives import verbose
 from graphexec.primitives.arguments import by_name, check_overlap, is_contiguous, storage_of
+from graphexec.primitives.backward import backward_of
 from graphexec.primitives.definition import PREVIOUS, Definition
 from graphexec.primitives.memory import Desc, Memory
 
@@ -67,7 +68,7 @@ class Primitive(Call):
 
         Of this primitive's inputs, it takes those that the gradients depend on.
         """
-        return create(self._definition.backward(names or list(self.inputs)[:1]))
+        return create(backward_of(self._definition, names or list(self.inputs)[:1]))
 
     def __repr__(self) -> str:
         inputs, outputs = (

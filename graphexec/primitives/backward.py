@@ -1,0 +1,43 @@
+"""The backward forms of any primitive, by differentiating its graph."""
+
+from collections.abc import Sequence
+from typing import cast
+
+from graphexec.builder.gradient import grad
+from graphexec.errors import ArgumentError
+from graphexec.ir.size import Size
+from graphexec.primitives.definition import PREVIOUS, Definition, Options
+
+
+def backward_of(forward: Definition, names: Sequence[str]) -> Definition:
+    """It gives diff_NAME for each of these inputs, from diff_dst and the inputs that it needs."""
+    if "dst" not in forward.outputs:
+        raise ArgumentError(f"{forward.kind} has no backward form")
+    for name in names:
+        if name not in forward.inputs:
+            raise ArgumentError(f'{forward.kind} has no argument "{name}"; a gradient needs it given as a Desc')
+    d = Definition(f"{forward.kind}_backward", cast(Options, forward.placement))
+    scope, dst = d.graph.scope, forward.graph.outputs["dst"]
+    inputs = {
+        name: d.tensor("previous_dst" if name == PREVIOUS else name, desc).storage
+        for name, desc in forward.inputs.items()
+    }
+    scope.inherit(forward.graph.scope.requirements())
+    result = forward.graph.replay(d.graph, inputs, [dst], scope.adopt)[dst]
+    shape = tuple(scope.adopt(n) if isinstance(n, Size) else n for n in forward.shape)
+    upstream = d.shaped_input("diff_dst", forward.outputs["dst"], shape).storage
+    for name, gradient in zip(names, grad(result, [inputs[name] for name in names], upstream), strict=True):
+        d.output(f"diff_{name}", forward.inputs[name], gradient)
+    if forward.is_pointwise:
+        d.in_place.add("diff_dst")
+    _drop_unread_inputs(d)
+    return d
+
+
+def _drop_unread_inputs(d: Definition) -> None:
+    """An input stays if it is read, or if no other tells one of its sizes."""
+    live = set(d.graph.live_nodes())
+    for name, value in list(d.graph.inputs.items()):
+        told = {n for other, desc in d.inputs.items() if other != name for n in desc.shape}
+        if value.node not in live and all(isinstance(n, int) or n in told for n in d.inputs[name].shape):
+            del d.inputs[name], d.graph.inputs[name]
