@@ -5,7 +5,7 @@ import numpy as np
 from graphexec._kernels.memory import Block
 from graphexec.cpu.chain import emit_map
 from graphexec.ir.data import SMALL, Data
-from graphexec.ir.dtypes import Array, DType
+from graphexec.ir.dtypes import FLOAT64, Array, DType
 from graphexec.ir.graph import Graph
 from graphexec.plan.lowering import Lowerings, Planner, Precision
 from graphexec.plan.resources import Resources
@@ -22,6 +22,8 @@ class CpuPlanner(Planner):
         self.threads = threads  # for packing weights
 
     def copy(self, source: Tensor, target: Tensor) -> None:
+        if source.dtype == np.complex128:  # no kernel moves elements so wide
+            source, target = _as_pairs(source), _as_pairs(target)
         emit_map(self, "copy", (), [source], target)
 
     def upload(self, data: Data) -> Array:
@@ -31,6 +33,11 @@ class CpuPlanner(Planner):
         copy = aligned_array(array.shape, array.dtype)
         copy[...] = array
         return copy
+
+
+def _as_pairs(tensor: Tensor) -> Tensor:
+    strides = (*(2 * stride for stride in tensor.strides), 1)
+    return Tensor(tensor.buffer, FLOAT64, (*tensor.shape, 2), strides, 2 * tensor.offset)
 
 
 def aligned_array(shape: tuple[int, ...], dtype: DType) -> Array:

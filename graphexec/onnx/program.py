@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -26,6 +26,7 @@ from graphexec.onnx.tracer import INVALID_NODE, blame, trace_node
 class Step(Protocol):
     inputs: list[str]
     outputs: list[str]
+    fresh: Collection[str]  # the outputs that are sure to be new arrays
 
     def __call__(self, values: dict[str, Any], /) -> Sequence[Any]: ...
 
@@ -39,6 +40,7 @@ class HostStep:
         captures = [name for program in self.programs.values() for name in program.captures]
         self.inputs, self.outputs = [*filter(None, node.inputs), *captures], node.outputs
         self._takes_arrays = self._operator.on_host or bool(node.subgraphs) or node.operator == "Identity"
+        self.fresh: Collection[str] = ()
         self._late: dict[Body, Program] = {}
 
     def __call__(self, values: dict[str, Any]) -> Sequence[Any]:
@@ -66,6 +68,24 @@ class HostStep:
         return self._late[body].call({}, *arrays)
 
 
+class Branch(HostStep):
+    """An If. It has a step of its own for speed, since it often guards only microseconds of work."""
+
+    def __init__(self, node: Node, flow: Flow, make_runner: MakeRunner) -> None:
+        super().__init__(node, flow, make_runner)
+        lengths = {name: len(body.outputs) for name, body in node.subgraphs.items()}
+        if len(node.inputs) != 1 or lengths != dict.fromkeys(("then_branch", "else_branch"), len(node.outputs)):
+            raise ModelError(f"{node.origin}: expected a condition, and two branches that give each output")
+        self._then, self._else = self.programs["then_branch"], self.programs["else_branch"]
+        self.fresh = {*itertools.compress(node.outputs, map(min, self._then.is_fresh, self._else.is_fresh))}
+
+    def __call__(self, values: dict[str, Any]) -> Sequence[Any]:
+        try:
+            return (self._then if values[self.node.inputs[0]] else self._else).call(values)
+        except INVALID_NODE as error:
+            blame(self.node, error)
+
+
 class Program:
     """The steps that compute `outputs`. What only constants and sizes decide is traced in each segment that needs it."""
 
@@ -87,12 +107,8 @@ class Program:
         for name in last_reader.keys() - set(outputs):
             dead[last_reader[name]].append(name)
         self._schedule = list(dead.items())
-
-    @property
-    def fresh_outputs(self) -> set[str]:
-        """The outputs that are sure to be new arrays, shared with no other."""
-        fresh = {name for step in self.steps if isinstance(step, Segment) for name in step.outputs}
-        return fresh.intersection(self._outputs)
+        fresh = {name for step in self.steps for name in step.fresh}
+        self.is_fresh = [name in fresh and outputs.index(name) == position for position, name in enumerate(outputs)]
 
     def call(self, outer: Mapping[str, Any], *arguments: Any) -> list[Any]:
         """The results may share memory with the arguments, with constants and with each other."""
@@ -132,7 +148,9 @@ class _Partition:
         for node in needed_nodes(flow.producers, outputs, lambda name: name in flow.data and name not in own):
             stage = max([self._stage[name] for name in node.reads], default=0)
             if node in flow.on_host or self._only_renames(node):
-                on_host[stage].append(step := HostStep(node, flow, self._make_runner))
+                on_host[stage].append(
+                    step := (Branch if node.operator == "If" else HostStep)(node, flow, self._make_runner)
+                )
                 self._want(step.inputs)
                 stage += node in flow.on_host
             else:

@@ -38,7 +38,8 @@ class ProgramRunner:
         self._inputs, self._declared, self._outputs = source.inputs, source.document.inputs, outputs
         declared = {info.name: info for info in source.inputs}
         self.program = Program(source.document.body, outputs, source.flow, make_runner, declared)
-        self._names, self._fresh = declared.keys(), self.program.fresh_outputs
+        self._names = declared.keys()
+        self._shared = [position for position, is_fresh in enumerate(self.program.is_fresh) if not is_fresh]
         self._optionals = {info.name: None for info, type_ in self._declared if type_.startswith("optional")}
         self._shapes: list[Any] = [None] * len(declared)  # that each input last passed its checks with
 
@@ -57,7 +58,9 @@ class ProgramRunner:
                 checked[index] = value = _checked(info, type_, value)
                 self._shapes[index] = getattr(value, "shape", None)
         results = self.program.call({}, *checked)
-        return [r if name in self._fresh else _copied(r) for name, r in zip(self._outputs, results, strict=True)]
+        for position in self._shared:
+            results[position] = _copied(results[position])
+        return results
 
 
 def _checked(info: TensorInfo, type_: str, value: Any) -> Any:

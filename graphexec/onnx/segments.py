@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -96,6 +96,7 @@ class Segment:
     ) -> None:
         """The dtypes of `tensors` are taken from the first run."""
         self.inputs, self.outputs = [*(info.name for info in tensors), *awaited], outputs
+        self.fresh: Collection[str] = outputs
         self._producers, self._tensors, self._awaited, self._make_runner = producers, tensors, awaited, make_runner
         self.runners: dict[tuple[_Awaited, ...], Executable] = {}
 

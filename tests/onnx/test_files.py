@@ -146,7 +146,7 @@ DOUBLING = [function(f"F{level}", f"c = local.F{level + 1}(a) b = local.F{level 
         (misshapen(40, 51), "'w' holds 8000 bytes"),
         (misshapen(2**40, 2**10), "'w' holds 8000 bytes"),
         (misshapen(-40, -50), "impossible shape"),
-        (misshapen(40, 50, *[1] * 20), "22 dimensions"),
+        (misshapen(40, 50, *[1] * 40), "42 dimensions"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -167,7 +167,7 @@ def test_refused_at_load(model, message):
         ("Conv", [X[None], noise(3, 2, 1)], {"group": -1}),
         ("Conv", [X[None], noise(3, 2, 1)], {"pads": [1]}),
         ("DepthToSpace", [X[None, None]], {"blocksize": 0}),
-        ("Reshape", [X, ints(80, *[1] * 20)], {}),
+        ("Reshape", [X, ints(80, *[1] * 40)], {}),
     ],
 )
 def test_attributes_out_of_range_name_the_node(operator, inputs, attributes):

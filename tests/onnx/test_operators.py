@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
+from graphexec.onnx.operators.packed import FORMATS
 from tests.onnx.models import assert_like_onnxruntime, ints, noise, one_node, parse, run
 
 IMAGE, TOKENS, WEIGHT, BIAS = noise(2, 4, 7, 9), noise(2, 5, 32), noise(32, seed=1), noise(32, seed=2)
@@ -223,3 +225,12 @@ def test_log_softmax_keeps_a_tiny_log_probability(dtype):
     model, feeds = one_node("LogSoftmax", [np.array([[0, -40, -41], [5, 5, -np.inf]], dtype)])
     expected = [[-np.exp(-40) - np.exp(-41), -40, -41], [-np.log(2), -np.log(2), -np.inf]]
     np.testing.assert_allclose(run(model, **feeds)[0], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_packed_formats(name):
+    model, feeds = one_node("DequantizePacked", [steps(4 * FORMATS[name][0]) * 2], opset=29, format=name, shape=[2, 64])
+    feeds["x0"][1 :: FORMATS[name][0]] //= 4  # keeps the scales finite
+    with np.errstate(all="ignore"):
+        expected = ReferenceEvaluator(model).run(None, feeds)[0]
+    np.testing.assert_allclose(run(model, **feeds)[0], expected, rtol=1e-6)

@@ -5,16 +5,18 @@ import warnings
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, defs, helper, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 from graphexec.onnx import backend
+from graphexec.onnx.registry import OPERATORS
+from tools import operator_table
 
 KNOWN_FAILURES = {
     "bernoulli.*|training_dropout(_default)?(_mask)?": "expects the very numbers that NumPy's old generator draws",
     "adagrad.*|adam.*|(nesterov_)?momentum.*": "the training domain is not supported",
     "ai_onnx_ml_.*": "the domain of classical machine learning is not supported",
-    "dequantizepacked_.*": "DequantizePacked is not supported",
+    "dequantizepacked_empty": "uses a format with blocks of 256, which is not supported",
     "attention_4d_causal_fp16_expanded": "two elements are one float16 step away, and the tolerance is less",
     "dft_inverse(_opset19)?": "expects rounding noise of 2e-7 where the result is 0",
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
@@ -68,3 +70,9 @@ def test_run_node():
     (y,) = backend.run_node(helper.make_node("Neg", ["x"], ["y"]), [np.array([1.0, -2.0])])
     assert y.tolist() == [-1, 2]
     assert backend.supports_device("CPU") and not backend.supports_device("CUDA")
+
+
+def test_every_operator_is_there_and_in_the_manual():
+    names = {schema.name for schema in defs.get_all_schemas() if not schema.domain and schema.since_version <= 29}
+    assert names <= OPERATORS.keys()
+    assert operator_table.PAGE.read_text() == operator_table.page()

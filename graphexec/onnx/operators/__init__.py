@@ -12,6 +12,7 @@ from graphexec.onnx.operators import (  # noqa: F401
     microsoft_attention,
     microsoft_quantised,
     norms,
+    packed,
     quantised,
     random,
     recurrent,

@@ -43,13 +43,13 @@ def non_max_suppression(
     if center_point_box:
         first, second = first - second / 2, first + second / 2
     corners = np.concatenate([np.minimum(first, second), np.maximum(first, second)], -1)
-    batches, classes, indices = np.nonzero(scores > (-np.inf if score_threshold is None else score_threshold.item()))
-    groups = batches * scores.shape[1] + classes
-    order = np.lexsort((-scores[batches, classes, indices], groups))
-    kept = suppress(
-        corners[batches[order], indices[order]].astype(FLOAT32),
-        groups[order],
+    limits = (
         0 if most is None else most.item(),
         0 if iou_threshold is None else iou_threshold.item(),
+        -np.inf if score_threshold is None else score_threshold.item(),
     )
-    return np.stack([batches, classes, indices], 1)[order[kept]]
+    rows = [np.empty((0, 3), INT64)]
+    for batch, arrays in enumerate(zip(corners, scores, strict=True)):
+        kept = suppress(np.ascontiguousarray(arrays[0], FLOAT32), np.ascontiguousarray(arrays[1], FLOAT32), *limits)
+        rows.append(np.column_stack([np.full(len(kept), batch), kept]))
+    return np.concatenate(rows)
