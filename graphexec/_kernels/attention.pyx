@@ -65,7 +65,9 @@ cdef struct Workspace:  # the start of a worker's scratch
 
 
 cdef struct QueryBlock:  # rows run over the queries of each head of a group
+    Int first
     Int rows
+    const float* sources[QUERY_BLOCK]
     const float* k
     const float* v
     const float* masks[QUERY_BLOCK]
@@ -223,6 +225,24 @@ cdef inline void scale_row(float* target, const float* source, vf factor, Int co
         store_upto(target + i * LANES, load_upto(source + i * LANES, count - i * LANES) * factor, count - i * LANES)
 
 
+cdef inline void fetch(const float* row, Int features) noexcept nogil:
+    cdef Int line
+    for line in range(ceil_div(4 * features, CACHE_LINE)):
+        prefetch(<const char*>row + line * CACHE_LINE)
+
+
+cdef inline void fetch_rows(const Attention* a, const QueryBlock* block, Int first) noexcept nogil:
+    """Tokens lie too far apart for the hardware to follow. Ask for where these rows go, and for the next head's."""
+    cdef Int row, key
+    for row in range(first, min(first + TOGETHER, block.rows)):
+        fetch(block.outs[row], a.values.columns)
+        fetch(block.sources[row] + a.group * a.q.head_stride, a.keys.depth)
+        key = block.first + row
+        if key < a.keys.columns <= KEY_BLOCK:
+            fetch(block.k + a.k.head_stride + key * a.k.token_stride, a.keys.depth)
+            fetch(block.v + a.v.head_stride + key * a.v.token_stride, a.values.columns)
+
+
 cdef void weigh(const Attention* a, const Workspace* w, QueryBlock* block, Int first, Int start, Int keys) noexcept nogil:
     """Turn up to LANES rows of scores into weights relative to the largest so far, and fade earlier sums to match."""
     cdef vf lanes[LANES]
@@ -239,6 +259,8 @@ cdef void weigh(const Attention* a, const Workspace* w, QueryBlock* block, Int f
     peaks = choose(is_less(splat(-INFINITY), peaks), peaks, zeros())
     store(numbers, peaks)
     for row in range(ceil_div(rows, TOGETHER)):
+        if start == 0:
+            fetch_rows(a, block, first + row * TOGETHER)
         exponentiate(scores + row * TOGETHER * SCORE_STRIDE, numbers + row * TOGETHER, keys, lanes + row * TOGETHER)
     cdef vf fade = exp2_below_one((earlier - peaks) * splat(LOG2_E))
     store(block.totals + first, madd(load(block.totals + first), fade, lane_sums(lanes)))
@@ -273,20 +295,15 @@ cdef void add_values(const Attention* a, const Workspace* w, const QueryBlock* b
 cdef void attend(const Attention* a, Int unit, Worker* worker) noexcept nogil:
     cdef Workspace* w = <Workspace*>worker.scratch
     cdef Int pair = unit // a.query_blocks, batch = pair // a.key_heads, key_head = pair % a.key_heads
-    cdef Int first = unit % a.query_blocks * QUERY_BLOCK, visible = 0, start = 0, row, head, query, keys, i
-    cdef const float* sources[QUERY_BLOCK]
+    cdef Int first = unit % a.query_blocks * QUERY_BLOCK, visible = 0, start = 0, row, head, query, keys
     cdef QueryBlock block
-    block.rows = min(a.group * a.queries - first, <Int>QUERY_BLOCK)
+    block.first, block.rows = first, min(a.group * a.queries - first, <Int>QUERY_BLOCK)
     block.k, block.v = token(&a.k, batch, key_head, 0), token(&a.v, batch, key_head, 0)
     fill_floats(block.peaks, splat(-INFINITY), QUERY_BLOCK)
     fill_floats(block.totals, zeros(), QUERY_BLOCK)
     head, query = key_head * a.group + first // a.queries, first % a.queries
     for row in range(block.rows):
-        sources[row], block.outs[row] = token(&a.q, batch, head, query), token(&a.out, batch, head, query)
-        for i in range(ceil_div(4 * a.values.columns, CACHE_LINE)):  # rows lie far apart, often in another core's cache
-            prefetch(<char*>block.outs[row] + i * CACHE_LINE)
-        for i in range(ceil_div(4 * a.keys.depth, CACHE_LINE)):
-            prefetch(<char*>(sources[row] + QUERY_BLOCK * a.q.token_stride) + i * CACHE_LINE)
+        block.sources[row], block.outs[row] = token(&a.q, batch, head, query), token(&a.out, batch, head, query)
         if a.mask.data:
             block.masks[row] = token(&a.mask, batch, head, query)
             if row == 0 or block.masks[row] != block.masks[row - 1]:
@@ -302,7 +319,7 @@ cdef void attend(const Attention* a, Int unit, Worker* worker) noexcept nogil:
     elif w.values.paired:  # its pair terms are sums over whole blocks
         visible = min(round_up(visible, KEY_BLOCK), w.keys.columns)
     for row in range(block.rows):
-        scale_row(w.q + row * padded(a.keys.depth), sources[row], splat(<float>a.scale), a.keys.depth)
+        scale_row(w.q + row * padded(a.keys.depth), block.sources[row], splat(<float>a.scale), a.keys.depth)
     cdef Rows q = rows_for(&w.keys, w.scaled, w.q, block.rows, padded(a.keys.depth))
     while start < visible:
         keys = min(visible - start, <Int>KEY_BLOCK)

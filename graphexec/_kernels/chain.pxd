@@ -53,7 +53,7 @@ cdef struct PostOps:
     Int clamps
     double low
     double high
-    # The rest, if any. It stores the result itself, unless it works in place on what the kernel left in `out`.
+    # The rest, if any. It stores the result itself, and if `in_place` starts from what the kernel left in `out`.
     const Chain* chain
     Int in_place
     float* out

@@ -62,7 +62,11 @@ cdef inline void sweep_line(
     cdef Int tap, x, stride = w.x.stride, step = w.x.step * pixel_bytes(gathering)
     cdef uint64_t length = w.x.length
     cdef vf weight = zeros()
-    for tap in range(w.x.taps):
+    cdef Int first = 0, end = w.x.taps
+    if end > w.x.length:  # most taps meet only padding
+        first = max(-(origin + (PIXELS - 1) * stride) // w.x.dilation, 0)
+        end = min(ceil_div(w.x.length - origin, w.x.dilation), end)
+    for tap in range(first, end):
         if is_weighted(gathering):
             weight = load_upto(weights + tap * w.channels, count)
         x = origin + tap * w.x.dilation

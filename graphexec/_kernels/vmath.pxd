@@ -98,9 +98,11 @@ cdef inline vf tanh(vf x) noexcept nogil:
 
 cdef inline vf _erfc_of_magnitude(vf x) noexcept nogil:
     """The exponent is fitted up to 4.2, where the result is 3e-9, and falls ever faster beyond."""
-    cdef vf t = abs(x), p = madd(splat(-3.91726207e-05), t, splat(0.000397309603))
-    p = horner(t, horner(t, p, -0.00134302268, -0.000995744718, 0.0284290072), -0.148552373, -0.918403566, -1.6279093)
-    return exp2_below_one(p * t)
+    cdef vf t = smaller(splat(20), abs(x)), s = t * t
+    # Even and odd powers apart: one long chain of multiply-adds would leave the pipes idle.
+    cdef vf even = horner(s, splat(-3.91726207e-05), -0.00134302268, 0.0284290072, -0.918403566)
+    cdef vf odd = horner(s, splat(0.000397309603), -0.000995744718, -0.148552373, -1.6279093)
+    return exp2_below_one(madd(even, s, odd * t))
 
 
 cdef inline vf erfc(vf x) noexcept nogil:

@@ -77,7 +77,7 @@ def _joined(first: Step, second: Step) -> Step:
 
 def _left_in_place(post: dict[str, Any]) -> dict[str, Any]:
     """Post-ops whose result stays where the kernel put it, rather than going to a tensor."""
-    post = post | {"out": None, "in_place": True}
+    post = post | {"out": None}
     if chain := post.get("chain"):
         *operands, target = chain["streams"]
         *instructions, last = chain["instructions"]

@@ -42,6 +42,7 @@ def encode(planner: CpuPlanner, call: Call, overwrites_residual: bool = False) -
     rest, used = _remainder(call.chain, taken, running, len(operands))
     if rest:
         post["chain"] = chains.encode(planner, rest, FLOAT32, [operands[index] for index in used], target)
+        post["in_place"] = output.dtype == FLOAT32  # the kernel's stores then wait for memory behind its arithmetic
     if overwrites_residual and "residual" in post and post["residual"].is_dense and post["residual"].offset == 0:
         buffer = post["residual"].buffer
         readers = [*operands, *(planner.tensor(value) for value in call.inputs if not value.data)]
