@@ -1,5 +1,6 @@
 """Attention and rotary embedding."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.size import ceil_div, less, specialise
 from graphexec.opencl.planner import THREADS, OpenClPlanner, lowering, magnitude
-from graphexec.opencl.store import is_aligned
+from graphexec.opencl.store import is_aligned, is_whole_vectors
 from graphexec.ops import formulas
 from graphexec.ops.attention import Attention, Rotary, group_size
 from graphexec.ops.elementwise import Elementwise
@@ -42,9 +43,10 @@ def lower_attention(planner: OpenClPlanner, op: Attention, call: Call) -> None:
     }
     fits = all(0 < n <= _MOST_FEATURES and n % 4 == 0 for n in features) and all(is_aligned(x, 4) for x in (q, k, v))
     if planner.engine.is_hopper and fits:
-        warps = magnitude(batch * key_heads) * ceil_div(magnitude(group * queries), 16)
+        warps = magnitude(batch * key_heads) * math.ceil(magnitude(group * queries) / 16)
         sharers = 4 if warps < 4 * planner.engine.units else 1
-        constants |= {"THREADS": 4 * _LANES, "SHARERS": sharers, "PLANES": 1 if planner.precision == "fast" else 2}
+        constants |= {"THREADS": 4 * _LANES, "SHARERS": sharers, "PLANES": planner.planes}
+        constants["MASK_BY_FOURS"] = "mask" in tensors and is_whole_vectors(tensors["mask"], 4)
         kernel, rows = "tensor_attention", 64 // sharers
     else:
         kernel, rows = "portable_attention", THREADS // _LANES

@@ -15,13 +15,14 @@ except ImportError as missing:
 
 __all__ = ["cl", "devices", "error_of", "find", "translating_errors"]
 
+_NAMES = {code: name for name, code in vars(cl.status_code).items() if name.isupper()}
 _FULL = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
 
 
 def error_of(status: int, message: str) -> Error:
     if status in _FULL:
         return OutOfMemoryError(f"the OpenCL device is out of memory: {message}")
-    return DeviceError(f"OpenCL failed with {cl.status_code.to_string(status, '%d')}: {message}")
+    return DeviceError(f"OpenCL failed with {_NAMES.get(status, status)}: {message}")
 
 
 @contextlib.contextmanager

@@ -48,7 +48,7 @@ class Engine:
         functions = (library.clSetKernelArg, library.clEnqueueNDRangeKernel)
         self._functions = [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
         self._pinned = cl.Buffer(self.context, cl.mem_flags.ALLOC_HOST_PTR, 2 * _CHUNK)
-        both_ways = cl.map_flags.READ | cl.map_flags.WRITE
+        both_ways: Any = cl.map_flags.READ | cl.map_flags.WRITE
         self._stages = cl.enqueue_map_buffer(self.queue, self._pinned, both_ways, 0, (2, _CHUNK), UINT8)[0]
         self._transfers = [cl.enqueue_marker(self.queue)] * 2
         self._stage = 0
@@ -121,7 +121,7 @@ class Engine:
             raise error_of(status, "cannot launch a kernel")
 
     def _build(self, source: Source) -> Any:
-        program = cl.Program(self.context, source.text).build(self._options, cache_dir=False)  # drivers have caches
+        program = cl.Program(self.context, source.text).build(self._options)
         if source.resident:
             # The driver refuses `wgmma` in source, so it arrives here in comments.
             ptx = program.binaries[0].replace(b".target sm_90", b".target sm_90a").replace(_ONLY_ON_SM_90A, b"")

@@ -1,21 +1,18 @@
 """The ops that read indices from a tensor, and check them."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from graphexec.ir.dtypes import INT64, TensorType
 from graphexec.ir.size import Dim, ceil_div
 from graphexec.opencl.planner import THREADS, OpenClPlanner, lowering
-from graphexec.opencl.source import c_type
+from graphexec.opencl.source import Constants, c_type
 from graphexec.ops.movement import Take
 from graphexec.ops.scatter import FlatIndex, TakeAlong
 from graphexec.plan.lowering import Call
 from graphexec.plan.movement import around, require_plain_elements
 
 
-def _launch(
-    planner: OpenClPlanner, kernel: str, call: Call, total: Dim, constants: Mapping[str, int | str], **fields: Any
-) -> None:
+def _launch(planner: OpenClPlanner, kernel: str, call: Call, total: Dim, constants: Constants, **fields: Any) -> None:
     """A thread for each of `total` results. The indices are the node's last input."""
     indices = planner.dense(call.inputs[-1])
     planner.launch(

@@ -1,6 +1,6 @@
 """What the OpenCL lowerings share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from graphexec.errors import UnsupportedError
@@ -10,7 +10,7 @@ from graphexec.ir.graph import Graph, Value
 from graphexec.ir.size import Dim, ceil_div, less, product, sample
 from graphexec.opencl.engine import Engine, Source
 from graphexec.opencl.formulas import Printer, Variable
-from graphexec.opencl.source import defines, signature, template
+from graphexec.opencl.source import Constants, defines, signature, template
 from graphexec.opencl.store import Operand, Store, are_multiples, store
 from graphexec.ops.fused import Chain
 from graphexec.plan.lowering import Call, Declined, Lowerings, Planner, Precision
@@ -33,17 +33,13 @@ def magnitude(size: Dim) -> int:
     return max(sample(size), 1)
 
 
-def power_of_two(count: int, most: int) -> int:
-    """The least that is at least `count`, up to `most`."""
-    return min(1 << max(count - 1, 0).bit_length(), most)
-
-
 class OpenClPlanner(Planner):
     lowerings = lowering
 
     def __init__(self, graph: Graph, resources: Resources, precision: Precision, engine: Engine) -> None:
         super().__init__(graph, resources, precision)
         self.engine = engine
+        self.planes = 1 if precision == "fast" else 2  # words for a float on tensor cores: see kernels/split.cl
         self.numbers = (FLOAT32, INT32, INT64, *[FLOAT64] * engine.has_doubles)  # that kernels add and multiply
 
     def upload(self, data: Data) -> Any:
@@ -62,7 +58,8 @@ class OpenClPlanner(Planner):
         in_memory = sorted(range(len(target.shape)), key=lambda axis: -abs(sample(target.strides[axis])))
         tensors = [x.broadcast_to(target.shape).transpose(in_memory) for x in (*operands, target) if type(x) is Tensor]
         shape, strides = merge_axes(tensors[-1].shape, [tensor.strides for tensor in tensors])
-        shape, strides = (shape, strides) if shape else ((1,), [(1,)] * len(tensors))
+        if not shape:
+            shape, strides = (1,), [(1,)] * len(tensors)
         merged = (tensor._replace(shape=shape, strides=own) for tensor, own in zip(tensors, strides, strict=True))
         operands, target = [next(merged) if type(x) is Tensor else x for x in operands], next(merged)
         width = max(16 // max(tensor.dtype.itemsize for tensor in tensors), 1)
@@ -90,7 +87,7 @@ class OpenClPlanner(Planner):
         kernel: str,
         implementation: str,
         groups: Dim,
-        constants: Mapping[str, int | str],
+        constants: Constants,
         finish: Store | None = None,
         *,
         resident: int = 0,

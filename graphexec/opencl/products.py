@@ -9,8 +9,8 @@ from graphexec.ir.size import Dim, Shape, ceil_div, product
 from graphexec.opencl import tensor_cores
 from graphexec.opencl.planner import THREADS, OpenClPlanner, lowering, magnitude
 from graphexec.opencl.source import c_type
-from graphexec.opencl.store import are_multiples, is_aligned, store
-from graphexec.opencl.tiling import Problem, Tiling, portable_tiling
+from graphexec.opencl.store import are_multiples, is_whole_vectors, store
+from graphexec.opencl.tiling import Problem, Tiling, portable_tiling, tensor_tiling
 from graphexec.ops.matmul import MatMul
 from graphexec.plan.lowering import Call
 from graphexec.plan.products import merge_rows
@@ -37,8 +37,7 @@ def require_numbers(planner: OpenClPlanner, call: Call) -> None:
 def lower_matmul(planner: OpenClPlanner, op: MatMul, call: Call) -> None:
     require_numbers(planner, call)
     a = planner.tensor(call.inputs[0])
-    by_fours = are_multiples(a.shape[-1:], 4, product(a.shape)) and is_aligned(a, 4)
-    left = Left({"a": a, "channel_step": a.strides[-1]}, 0, by_fours)
+    left = Left({"a": a, "channel_step": a.strides[-1]}, 0, is_whole_vectors(a, 4))
     multiply(planner, "gemm", call, left, call.inputs[1], lambda b: merge_rows(a, b, call.outputs[0].shape))
 
 
@@ -47,10 +46,10 @@ def multiply(planner: OpenClPlanner, name: str, call: Call, left: Left, right: V
     on_tensor_cores = planner.engine.is_hopper and dtype == FLOAT32
     b = tensor_cores.packed(planner, right) if on_tensor_cores else planner.tensor(right)
     (*batch, rows), a_strides, b_strides = walk(b)
-    problem = Problem(*map(magnitude, (product(batch), rows, depth, columns)), planner.engine.units)
+    problem = Problem._make([*map(magnitude, (product(batch), rows, depth, columns)), planner.engine.units])
     if on_tensor_cores:
-        kernel, tiling = "tensor_product", tensor_cores.tiling(problem, planner.precision)
-        constants = tensor_cores.constants(tiling, planner.precision)
+        kernel, tiling = "tensor_product", tensor_tiling(problem, planner.planes)
+        constants = tensor_cores.constants(tiling, planner.planes)
         name += " tf32" if planner.precision == "fast" else " tf32+bf16"
     else:
         kernel, tiling, constants = "portable_product", portable_tiling(problem), {}

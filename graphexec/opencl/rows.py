@@ -1,13 +1,15 @@
 """Softmax, the norms of rows, and reductions. In each, a power of two of threads, the lanes, share one result."""
 
+from typing import Any
+
 import numpy as np
 
 from graphexec.ir.dtypes import BOOL, FLOAT32, INT64, TensorType
 from graphexec.ir.size import Dim, ceil_div, less
 from graphexec.opencl.formulas import literal
-from graphexec.opencl.planner import THREADS, OpenClPlanner, lowering, magnitude, power_of_two
-from graphexec.opencl.source import c_type
-from graphexec.opencl.store import are_multiples, is_aligned
+from graphexec.opencl.planner import THREADS, OpenClPlanner, lowering, magnitude
+from graphexec.opencl.source import Constants, c_type
+from graphexec.opencl.store import is_whole_vectors
 from graphexec.ops.formulas import isnan, where
 from graphexec.ops.movement import iota
 from graphexec.ops.norms import LayerNorm, RMSNorm, Softmax
@@ -25,6 +27,11 @@ _LONGEST_FOR_A_LANE = 256  # elements; also bounds the error of a lane's plain s
 _COMBINATIONS = {"sum": "SUM", "mean": "SUM", "prod": "PRODUCT", "max": "MAXIMUM", "min": "MINIMUM"}
 
 
+def _lanes(count: int, each: int, most: int) -> int:
+    """The least power of two, up to `most`, whose lanes cover `count` things with `each` for a lane."""
+    return min(1 << ((count - 1) // each).bit_length(), most)
+
+
 @lowering(Softmax, LayerNorm, RMSNorm, post_ops=True)
 def lower_norm(planner: OpenClPlanner, op: Softmax | LayerNorm | RMSNorm, call: Call) -> None:
     call.require(FLOAT32)
@@ -35,9 +42,9 @@ def lower_norm(planner: OpenClPlanner, op: Softmax | LayerNorm | RMSNorm, call: 
         kind, epsilon = "LAYER" if isinstance(op, LayerNorm) else "RMS", op.epsilon
     x = planner.rows(call.inputs[0])
     rows, columns = x.shape
-    width = 4 if are_multiples([columns], 4, rows * columns) and is_aligned(x, 4) else 1
+    width = 4 if is_whole_vectors(x, 4) else 1
     pieces, is_crowded = magnitude(columns // width), magnitude(rows) > 8 * planner.engine.units
-    lanes = power_of_two(ceil_div(pieces, _PIECES_FOR_A_LANE) if is_crowded else pieces, THREADS)
+    lanes = _lanes(pieces, _PIECES_FOR_A_LANE if is_crowded else 1, THREADS)
     kept = next((count for count in _KEPT if not less(count * lanes, columns // width)), 0)
     team = {"LANES": lanes, "SPACING": 1, "KEPT": kept}
     planner.launch(
@@ -62,8 +69,8 @@ def lower_reduce(planner: OpenClPlanner, op: Reduce, call: Call) -> None:
         raise Declined(f"no kernel for the {op.kind} of {value.dtype}")
 
     def reduce_run(x: Tensor, outer: Dim, length: Dim, inner: Dim) -> Tensor:
-        spacing, divisor = power_of_two(magnitude(inner), 32), length
-        lanes = power_of_two(ceil_div(magnitude(length), _PIECES_FOR_A_LANE), THREADS // spacing)
+        spacing, divisor = _lanes(magnitude(inner), 1, 32), length
+        lanes = _lanes(magnitude(length), _PIECES_FOR_A_LANE, THREADS // spacing)
         piece = lanes * _LONGEST_FOR_A_LANE
         for _ in range(2):
             if magnitude(length) > piece:
@@ -86,7 +93,7 @@ def _emit(
 ) -> Tensor:
     (outer, length, inner), (lanes, spacing) = shape, team
     out = planner.scratch(TensorType(x.dtype, (outer, pieces, inner)))
-    constants = {
+    constants: Constants = {
         "COMBINATION": _COMBINATIONS[op.kind],
         "IDENTITY": literal(np.array(identity(op.kind, x.dtype), x.dtype)),
         "DIVIDES": op.kind == "mean",
@@ -126,8 +133,8 @@ def lower_arg_reduce(planner: OpenClPlanner, op: ArgReduce, call: Call) -> None:
 def lower_accumulate(planner: OpenClPlanner, op: Accumulate, call: Call) -> None:
     call.require(*planner.numbers)
     x = planner.dense(call.inputs[0])
-    sizes = around(x.shape, op.axis)
-    constants = {"Number": c_type(x.dtype), "MULTIPLIES": op.kind == "prod"}
+    sizes: dict[str, Any] = around(x.shape, op.axis)
+    constants: Constants = {"Number": c_type(x.dtype), "MULTIPLIES": op.kind == "prod"}
     groups = ceil_div(sizes["outer"] * sizes["inner"], THREADS)
     planner.launch(
         "running", f"running {op.kind}", groups, constants, x=x, out=planner.result(call.outputs[0]), **sizes

@@ -15,6 +15,7 @@ from graphexec.ir.dtypes import DType
 from graphexec.ir.size import Dim
 from graphexec.plan.tensor import Buffer, Tensor
 
+Constants = Mapping[str, int | str]  # a template's macros
 _WRITTEN = ("out", "fault")
 _WHOLE = {1: "char", 2: "short", 4: "int", 8: "long"}
 
@@ -83,5 +84,5 @@ def template(name: str) -> str:
     return re.sub(r'#include "(\w+)\.cl"', lambda match: template(match[1]), text)
 
 
-def defines(constants: Mapping[str, int | str]) -> str:
+def defines(constants: Constants) -> str:
     return "".join(f"#define {name} {c if isinstance(c, str) else int(c)}\n" for name, c in constants.items())

@@ -30,6 +30,10 @@ def is_aligned(tensor: Tensor, width: int) -> bool:
     return tensor.strides[-1] == 1 and are_multiples(sizes, width, product(tensor.shape))
 
 
+def is_whole_vectors(tensor: Tensor, width: int) -> bool:
+    return are_multiples(tensor.shape[-1:], width, product(tensor.shape)) and is_aligned(tensor, width)
+
+
 def are_multiples(sizes: Iterable[Dim], width: int, elements: Dim) -> bool:
     guarded = sample(elements) >= _WORTH_A_GUARD
     return all(equal(size % width, 0) if guarded else size % width == 0 for size in sizes)

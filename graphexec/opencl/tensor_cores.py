@@ -1,4 +1,4 @@
-"""What kernels/tensor_product.cl needs from Python: packed weights, a tiling, and its instructions spelt out."""
+"""What kernels/tensor_product.cl needs from Python: packed weights, and its instructions spelt out."""
 
 from typing import Any
 
@@ -9,22 +9,16 @@ from graphexec.ir.graph import Value
 from graphexec.ir.size import ceil_div, product, sample
 from graphexec.opencl.planner import THREADS, OpenClPlanner
 from graphexec.opencl.program import run_now
-from graphexec.opencl.tiling import Problem, Tiling
-from graphexec.plan.lowering import Precision
+from graphexec.opencl.tiling import Tiling
 from graphexec.plan.tensor import Tensor
 
 _WIDEST_TILE, _DEEPEST_STEP, _SLAB = 256, 128, 32
 
 
-def _planes(precision: Precision) -> int:
-    """Words for each weight: its TF32 rounding, and for float32's accuracy a pair of bfloat16 too."""
-    return 1 if precision == "fast" else 2
-
-
 def packed(planner: OpenClPlanner, weights: Value) -> Tensor:
     """A stack of matrices as (..., slabs, words), in the layout of kernels/pack.cl. A constant is packed once."""
     *batch, depth, columns = weights.shape
-    column_words = _SLAB * _planes(planner.precision)
+    column_words = _SLAB * planner.planes
     slabs = ceil_div(depth, _DEEPEST_STEP) * (_DEEPEST_STEP // _SLAB)
     layout = TensorType(np.dtype(np.uint32), (*batch, slabs, ceil_div(columns, 16) * 16 * column_words))
     padded = TensorType(layout.dtype, (product(layout.shape) + _WIDEST_TILE * column_words,))  # a last tile overhangs
@@ -44,12 +38,12 @@ def packed(planner: OpenClPlanner, weights: Value) -> Tensor:
 
 def _pack(planner: OpenClPlanner, b: Tensor, target: Tensor) -> None:
     *batch, depth, columns = b.shape
-    count = product(target.shape) // (4 * _planes(planner.precision))
+    count = product(target.shape) // (4 * planner.planes)
     planner.launch(
         "pack",
         "pack",
         ceil_div(count, THREADS),
-        {"PLANES": _planes(planner.precision), "BATCH_RANK": len(batch)},
+        {"PLANES": planner.planes, "BATCH_RANK": len(batch)},
         any_size=True,
         b=b,
         out=target,
@@ -63,17 +57,10 @@ def _pack(planner: OpenClPlanner, b: Tensor, target: Tensor) -> None:
     )
 
 
-def tiling(problem: Problem, precision: Precision) -> Tiling:
-    if problem.tiles(128, 128) >= problem.units // 2 and problem.columns > 64:
-        return Tiling(128, 128, 1, 1, 4, 64)
-    parts = min(problem.units // problem.tiles(64, 64), problem.depth // 128)
-    return Tiling(64, 64, max(parts, 1), 2, 4, 64)
-
-
-def constants(tiling: Tiling, precision: Precision) -> dict[str, int | str]:
+def constants(tiling: Tiling, planes: int) -> dict[str, int | str]:
     return {
         "THREADS": 2 * tiling.rows,
-        "PLANES": _planes(precision),
+        "PLANES": planes,
         "STAGES": tiling.stages,
         "MULTIPLY_TF32(sums, a, b, keep)": _instruction(tiling.columns, "k8.f32.tf32.tf32", ""),
         "MULTIPLY_BF16(sums, a, b, keep)": _instruction(tiling.columns, "k16.f32.bf16.bf16", ", 0"),

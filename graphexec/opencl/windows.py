@@ -10,7 +10,7 @@ from graphexec.opencl.formulas import literal
 from graphexec.opencl.planner import THREADS, OpenClPlanner, lowering
 from graphexec.opencl.products import Left, lower_matmul, multiply, require_numbers
 from graphexec.opencl.source import c_type
-from graphexec.opencl.store import is_aligned
+from graphexec.opencl.store import is_aligned, is_whole_vectors
 from graphexec.ops.matmul import MatMul
 from graphexec.ops.reductions import identity
 from graphexec.ops.views import reshape
@@ -37,9 +37,9 @@ def _window_fields(window: Window, images: Tensor) -> dict[str, Any]:
     }
 
 
-def _slide(planner: OpenClPlanner, name: str, kind: str, window: Window, call: Call, **weights: Tensor) -> None:
+def _slide(planner: OpenClPlanner, name: str, kind: str, window: Window, call: Call, **weights: Any) -> None:
     images, (*pixels, channels) = planner.tensor(call.inputs[0]), call.outputs[0].shape
-    width = 4 if channels % 4 == 0 and all(is_aligned(x, 4) for x in (images, *weights.values())) else 1
+    width = 4 if all(is_whole_vectors(x, 4) for x in (images, *weights.values())) else 1
     padding = np.array(identity("max" if kind == "POOL_MAX" else "sum", images.dtype), images.dtype)
     planner.launch(
         "sliding",

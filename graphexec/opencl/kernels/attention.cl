@@ -6,7 +6,8 @@ typedef struct {
     bool exists;  // a row past the end repeats the last
 } Row;
 
-#define AT(name, head, token) (my->name + batch * my->name##_strides[0] + (head) * my->name##_strides[1] + (token) * my->name##_strides[2])
+#define AT(name, head, token) \
+    (my->name + batch * my->name##_strides[0] + (head) * my->name##_strides[1] + (token) * my->name##_strides[2])
 
 INLINE Row row_of(const Arguments* my, int rows_in_group, int within) {
     const Index rows = my->group * my->queries;

@@ -44,11 +44,11 @@ KERNEL(norm) {
     Piece terms = 0;
     EACH_PIECE terms += EXPONENTIAL ? exp(PIECE - centre) : (PIECE - centre) * (PIECE - centre);
     const float total = across_row(exchange, SUM, terms);
-    const float spread = KIND == LOG_SOFTMAX ? log(total) : 1 / (EXPONENTIAL ? total : sqrt(total / my.columns + my.epsilon));
-
     if (row >= my.rows) return;
+
+    const float factor = 1 / (EXPONENTIAL ? total : sqrt(total / my.columns + my.epsilon)), logarithm = log(total);
     EACH_PIECE {
-        const Piece centred = PIECE - centre;
-        finish(&my, row, at * WIDTH, KIND == LOG_SOFTMAX ? centred - spread : (EXPONENTIAL ? exp(centred) : centred) * spread);
+        const Piece centred = KIND == SOFTMAX ? exp(PIECE - centre) : PIECE - centre;
+        finish(&my, row, at * WIDTH, KIND == LOG_SOFTMAX ? centred - logarithm : centred * factor);
     }
 }

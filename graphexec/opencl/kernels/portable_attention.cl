@@ -37,5 +37,6 @@ KERNEL(portable_attention) {
     }
 
     UNROLLED for (int own = 0; own < OWN_FEATURES; own++)
-        if (row.exists && own * LANES + lane < FEATURES) row.out[own * LANES + lane] = normalised(&my, sums[own], total);
+        if (row.exists && own * LANES + lane < FEATURES)
+            row.out[own * LANES + lane] = normalised(&my, sums[own], total);
 }

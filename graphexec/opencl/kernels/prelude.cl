@@ -46,8 +46,10 @@ INLINE ulong whole_power(ulong base, ulong exponent, bool is_negative) {
 
 // The driver's erfc is several times as long, which shows in a product's post-ops. The fit is that of vmath.pxd.
 INLINE float quick_erfc(float x) {
-    const float t = fabs(x), high = ((-3.91726207e-05f * t + 0.000397309603f) * t - 0.00134302268f) * t - 0.000995744718f;
-    const float tail = exp2(((((high * t + 0.0284290072f) * t - 0.148552373f) * t - 0.918403566f) * t - 1.6279093f) * t);
+    const float t = fabs(x);
+    float p = ((-3.91726207e-05f * t + 0.000397309603f) * t - 0.00134302268f) * t - 0.000995744718f;
+    p = (((p * t + 0.0284290072f) * t - 0.148552373f) * t - 0.918403566f) * t - 1.6279093f;
+    const float tail = exp2(p * t);
     return x < 0 ? 2 - tail : tail;
 }
 

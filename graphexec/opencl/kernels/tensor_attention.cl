@@ -28,6 +28,18 @@ INLINE float4 four_at(global const float* row, int feature, bool exists) {
     return exists ? *(global const float4*)(row + feature) : (float4)0;
 }
 
+// Which of 32 keys is in a column of one of the four products. A thread's columns make runs of four.
+INLINE int key_of(int eight, int column) { return eight / 2 * 16 + column / 2 * 4 + eight % 2 * 2 + column % 2; }
+
+INLINE float4 scores_of(const Arguments* my, const Row* row, Index key, float4 dots) {
+#if MASK_BY_FOURS
+    return dots * my->scale + (key < my->keys ? *(global const float4*)(row->mask + key) : (float4)-INFINITY);
+#else
+    return (float4)(score_of(my, row, key, dots.x), score_of(my, row, key + 1, dots.y),
+                    score_of(my, row, key + 2, dots.z), score_of(my, row, key + 3, dots.w));
+#endif
+}
+
 INLINE float2 from_lane(float2 own, int distance) {
     float x = own.x, y = own.y;
     asm volatile("shfl.sync.bfly.b32 %0, %0, %2, 31, -1; shfl.sync.bfly.b32 %1, %1, %2, 31, -1;"
@@ -56,17 +68,24 @@ KERNEL(tensor_attention) {
         const float2 before = largest;
         float4 scores[4];
         UNROLLED for (int eight = 0; eight < 4; eight++) {
-            global const float* row = upper.k + min(start + 8 * eight + down, my.keys - 1) * my.k_strides[2];
-            float4 dots = 0;
+            const Index key = start + key_of(eight, down);
+            global const float* row = upper.k + min(key, my.keys - 1) * my.k_strides[2];
+            scores[eight] = 0;
             UNROLLED for (int slice = 0; slice < SLICES; slice++) {
                 const float4 k = four_at(row, 16 * slice + 4 * across, 16 * slice + 4 * across < DEPTH);
-                dots = multiply_add(&queries[slice][1], k.z, k.w, multiply_add(&queries[slice][0], k.x, k.y, dots));
+                scores[eight] = multiply_add(&queries[slice][0], k.x, k.y, scores[eight]);
+                scores[eight] = multiply_add(&queries[slice][1], k.z, k.w, scores[eight]);
             }
-            const Index key = start + 8 * eight + 2 * across;
-            scores[eight] = (float4)(score_of(&my, &upper, key, dots.x), score_of(&my, &upper, key + 1, dots.y),
-                                     score_of(&my, &lower, key, dots.z), score_of(&my, &lower, key + 1, dots.w));
-            largest = fmax(largest, fmax(scores[eight].xz, scores[eight].yw));
         }
+        UNROLLED for (int eight = 0; eight < 4; eight += 2) {
+            const Index key = start + key_of(eight, 2 * across);
+            const float4 above = scores_of(&my, &upper, key, (float4)(scores[eight].xy, scores[eight + 1].xy));
+            const float4 below = scores_of(&my, &lower, key, (float4)(scores[eight].zw, scores[eight + 1].zw));
+            scores[eight] = (float4)(above.xy, below.xy);
+            scores[eight + 1] = (float4)(above.zw, below.zw);
+        }
+        UNROLLED for (int eight = 0; eight < 4; eight++)
+            largest = fmax(largest, fmax(scores[eight].xz, scores[eight].yw));
         largest = fmax(largest, from_lane(largest, 1));
         largest = fmax(largest, from_lane(largest, 2));
 
@@ -83,7 +102,7 @@ KERNEL(tensor_attention) {
             const int feature = 32 * band + 4 * down;
             float4 partial[4] = {0};  // tensor cores round towards zero, so their sums are kept short
             UNROLLED for (int eight = 0; eight < 4; eight++) {
-                const Index key = start + 8 * eight + 2 * across;
+                const Index key = start + key_of(eight, 2 * across);
                 global const float* row = upper.v + key * my.v_strides[2];
                 const float4 a = four_at(row, feature, feature < FEATURES && key < my.keys);
                 const float4 b = four_at(row + my.v_strides[2], feature, feature < FEATURES && key + 1 < my.keys);

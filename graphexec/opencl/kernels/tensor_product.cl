@@ -27,7 +27,8 @@ INLINE void await(local ulong* signals, uint step) {
 
 INLINE void fill(local Ring* ring, const Arguments* my, global const uint* b, uint step) {
     const uint filled = ADDRESS(&ring->filled[step % STAGES]);
-    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" :: "r"(filled), "n"(SLABS * SLAB_BYTES) : "memory");
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
+                 :: "r"(filled), "n"(SLABS * SLAB_BYTES) : "memory");
     UNROLLED for (int slab = 0; slab < SLABS; slab++)
         asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
                 :: "r"(ADDRESS(ring->panels[step % STAGES][slab])),
@@ -37,7 +38,8 @@ INLINE void fill(local Ring* ring, const Arguments* my, global const uint* b, ui
 INLINE void open_ring(local Ring* ring, const Arguments* my, global const uint* b, uint steps) {
     UNROLLED for (int stage = 0; stage < STAGES; stage++) {
         asm volatile("mbarrier.init.shared.b64 [%0], 1;" :: "r"(ADDRESS(&ring->filled[stage])) : "memory");
-        asm volatile("mbarrier.init.shared.b64 [%0], %1;" :: "r"(ADDRESS(&ring->free[stage])), "n"(THREADS / 32) : "memory");
+        asm volatile("mbarrier.init.shared.b64 [%0], %1;"
+                     :: "r"(ADDRESS(&ring->free[stage])), "n"(THREADS / 32) : "memory");
     }
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     UNROLLED for (uint step = 0; step < STAGES; step++)
@@ -83,9 +85,11 @@ INLINE void start_step(float* sums, const float4 x[][2], local Ring* ring, uint 
     asm volatile(SM_90A "wgmma.fence.sync.aligned;" ::: "memory");
 #if PLANES == 2
     MULTIPLY_BF16(sums, a[1][0], describe(panel, 1, 0), 0);
-    UNROLLED for (int eight = 1; eight < STEP / 8; eight++) MULTIPLY_BF16(sums, a[1][eight], describe(panel, 1, eight), 1);
+    UNROLLED for (int eight = 1; eight < STEP / 8; eight++)
+        MULTIPLY_BF16(sums, a[1][eight], describe(panel, 1, eight), 1);
 #endif
-    UNROLLED for (int eight = 0; eight < STEP / 8; eight++) MULTIPLY_TF32(sums, a[0][eight], describe(panel, 0, eight), 1);
+    UNROLLED for (int eight = 0; eight < STEP / 8; eight++)
+        MULTIPLY_TF32(sums, a[0][eight], describe(panel, 0, eight), 1);
     asm volatile(SM_90A "wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
@@ -93,7 +97,8 @@ INLINE void end_step(float* sums, local Ring* ring, uint step) {
     asm volatile("bar.warp.sync -1;" ::: "memory");
     asm volatile(SM_90A "wgmma.wait_group.sync.aligned 0;" ::: "memory");
     pin(sums);
-    if (get_local_id(0) % 32 == 0) asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(ADDRESS(&ring->free[step % STAGES])) : "memory");
+    if (get_local_id(0) % 32 == 0)
+        asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(ADDRESS(&ring->free[step % STAGES])) : "memory");
 }
 
 KERNEL(tensor_product) {
@@ -102,7 +107,8 @@ KERNEL(tensor_product) {
     const Tile tile = tile_of_group(&my);
     const int thread = get_local_id(0), row = thread / 32 * 16 + thread % 32 / 4;
     const uint steps = CEIL_DIV(tile.end - tile.start, STEP);
-    global const uint* b = my.b + start_of_b(&my, &tile) + tile.start / 32 * my.b_strides[0] + tile.column * 32 * PLANES;
+    global const uint* matrix = my.b + start_of_b(&my, &tile);
+    global const uint* b = matrix + tile.start / 32 * my.b_strides[0] + tile.column * 32 * PLANES;
     const Place rows[2] = {row_of_a(&my, &tile, row), row_of_a(&my, &tile, row + 8)};
     float4 x[STEP / 16][2];
     read_step(x, &my, &tile, rows, 0);
@@ -126,6 +132,7 @@ KERNEL(tensor_product) {
         if (tile.row + row + 8 * lower < my.rows)
             UNROLLED for (int column = 0; column < TILE_COLUMNS; column += 16) {
                 const float* own = sums + column / 2 + 2 * lower;
-                store_four(&my, &tile, row + 8 * lower, column + thread % 4 * 4, (float4)(own[0], own[1], own[4], own[5]));
+                const float4 four = (float4)(own[0], own[1], own[4], own[5]);
+                store_four(&my, &tile, row + 8 * lower, column + thread % 4 * 4, four);
             }
 }
