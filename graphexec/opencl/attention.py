@@ -8,7 +8,7 @@ import numpy as np
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.size import ceil_div, less, specialise
-from graphexec.opencl.planner import THREADS, OpenClPlanner, lowering, magnitude
+from graphexec.opencl.planner import OpenClPlanner, lowering, magnitude
 from graphexec.opencl.store import is_aligned, is_whole_vectors
 from graphexec.ops import formulas
 from graphexec.ops.attention import Attention, Rotary, group_size
@@ -17,14 +17,14 @@ from graphexec.ops.fused import Link
 from graphexec.plan.lowering import Call, Declined
 from graphexec.plan.tensor import Tensor
 
-_LANES = 32  # threads that share a query in the portable kernel, or 16 queries on tensor cores
-_MOST_FEATURES = 128  # on tensor cores, where registers hold a query and its result
+# Registers hold a query's result, and on tensor cores the query too.
+_MOST_FEATURES, _MOST_ON_TENSOR_CORES = 256, 128
 
 
 @lowering(Attention)
 def lower_attention(planner: OpenClPlanner, op: Attention, call: Call) -> None:
     call.require(FLOAT32)
-    if less(16 * _LANES, call.inputs[2].shape[3]):
+    if less(_MOST_FEATURES, call.inputs[2].shape[3]):
         raise Declined("the values are too wide")
     q, k, v = (planner.with_rows(value, value.shape[-1]) for value in call.inputs[:3])
     (batch, key_heads, keys, depth), (_, heads, queries, _) = k.shape, q.shape
@@ -41,15 +41,15 @@ def lower_attention(planner: OpenClPlanner, op: Attention, call: Call) -> None:
         "DEPTH": features[0],
         "FEATURES": features[1],
     }
-    fits = all(0 < n <= _MOST_FEATURES and n % 4 == 0 for n in features) and all(is_aligned(x, 4) for x in (q, k, v))
+    fits = all(0 < n <= _MOST_ON_TENSOR_CORES and n % 4 == 0 for n in features) and all(is_aligned(x, 4) for x in (q, k, v))
     if planner.engine.is_hopper and fits:
         warps = magnitude(batch * key_heads) * math.ceil(magnitude(group * queries) / 16)
         sharers = 4 if warps < 4 * planner.engine.units else 1
-        constants |= {"THREADS": 4 * _LANES, "SHARERS": sharers, "PLANES": planner.planes}
+        constants |= {"THREADS": 128, "SHARERS": sharers, "PLANES": planner.planes}
         constants["MASK_BY_FOURS"] = "mask" in tensors and is_whole_vectors(tensors["mask"], 4)
         kernel, rows = "tensor_attention", 64 // sharers
     else:
-        kernel, rows = "portable_attention", THREADS // _LANES
+        kernel, rows = "portable_attention", 32
     planner.launch(kernel, "attention", batch * key_heads * ceil_div(group * queries, rows), constants, **fields)
 
 

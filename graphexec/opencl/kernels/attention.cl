@@ -32,9 +32,6 @@ INLINE float score_of(const Arguments* my, const Row* row, Index key, float dot)
     return key < my->keys ? score : -INFINITY;
 }
 
-// What scores are taken from before exp, given the largest so far.
-INLINE float shift_for(float largest) { return largest == -INFINITY ? 0 : largest; }
-
-INLINE float normalised(const Arguments* my, float sum, float total) {
-    return (NAN_TO_ZERO && !(total > 0)) || my->keys == 0 ? 0 : sum * (1 / total);
-}
+// These two take vectors. The first is what scores are taken from before exp, given the largest so far.
+#define SHIFT_FOR(largest) (largest == -INFINITY ? 0.0f : largest)
+#define NORMALISED(my, sums, total) ((total > 0) | -(int)((my)->keys && !NAN_TO_ZERO) ? sums * (1 / total) : 0.0f)

@@ -1,42 +1,58 @@
-// Attention with a running softmax. The 32 threads of a row take a key each for the scores, then a feature each.
+// Attention with a running softmax, on any device. A group takes 32 rows, and 32 keys at a time.
+//
+// Each 32 threads share four rows, which are the four members of a float4. They take a key each for the scores, and
+// then a feature each for the sums.
 #include "attention.cl"
 
-#define LANES 32
-#define OWN_FEATURES (FEATURES / LANES + (FEATURES % LANES || !FEATURES))
+#define OWN_FEATURES (FEATURES / 32 + (FEATURES % 32 || !FEATURES))
 
 KERNEL(portable_attention) {
-    local float scores[THREADS], weights[THREADS];
+    local float4 queries[THREADS], scores[THREADS], weights[THREADS];
+    local float keys[32][33];  // padded, so that a column spreads over the banks
     const Arguments my = ARGUMENTS;
-    const int thread = get_local_id(0), lane = thread % LANES, first = thread - lane;
-    const Row row = row_of(&my, THREADS / LANES, thread / LANES);
-    float largest = -INFINITY, total = 0, sums[OWN_FEATURES] = {0};
+    const int thread = get_local_id(0), lane = thread % 32, team = thread / 32, first = thread - lane;
+    Row rows[4];
+    UNROLLED for (int i = 0; i < 4; i++) rows[i] = row_of(&my, 32, 4 * team + i);
+    float4 largest = -INFINITY, total = 0, sums[OWN_FEATURES] = {0};
 
-    for (Index start = 0; start < my.keys; start += LANES) {
-        global const float* key = row.k + min(start + lane, my.keys - 1) * my.k_strides[2];
+    for (Index start = 0; start < my.keys; start += 32) {
         float4 dots = 0;
-        for (int i = 0; i < DEPTH / 4; i++) dots += vload4(i, row.q) * vload4(i, key);
-        for (int i = DEPTH / 4 * 4; i < DEPTH; i++) dots.x += row.q[i] * key[i];
-        scores[thread] = score_of(&my, &row, start + lane, (dots.x + dots.y) + (dots.z + dots.w));
+        for (int at = lane; at - lane < DEPTH; at += 32) {
+            barrier(CLK_LOCAL_MEM_FENCE);
+            queries[thread] = at < DEPTH ? (float4)(rows[0].q[at], rows[1].q[at], rows[2].q[at], rows[3].q[at]) : 0;
+            UNROLLED for (int i = 0; i < 4; i++) {
+                const Index key = min(start + 4 * team + i, my.keys - 1);
+                keys[4 * team + i][lane] = at < DEPTH ? rows[0].k[key * my.k_strides[2] + at] : 0;
+            }
+            barrier(CLK_LOCAL_MEM_FENCE);
+            for (int i = 0; i < 32; i++) dots += queries[first + i] * keys[lane][i];
+        }
+        const Index key = start + lane;
+        scores[thread] = (float4)(score_of(&my, &rows[0], key, dots.x), score_of(&my, &rows[1], key, dots.y),
+                                  score_of(&my, &rows[2], key, dots.z), score_of(&my, &rows[3], key, dots.w));
         barrier(CLK_LOCAL_MEM_FENCE);
 
-        const float before = largest;
-        for (int i = 0; i < LANES; i++) largest = fmax(largest, scores[first + i]);
-        const float decay = exp(before - shift_for(largest));
-        weights[thread] = exp(scores[thread] - shift_for(largest));
+        const float4 before = largest;
+        for (int i = 0; i < 32; i++) largest = fmax(largest, scores[first + i]);
+        const float4 decay = exp(before - SHIFT_FOR(largest));
+        weights[thread] = exp(scores[thread] - SHIFT_FOR(largest));
         barrier(CLK_LOCAL_MEM_FENCE);
 
-        float new_total = 0, new_sums[OWN_FEATURES] = {0};
-        for (int i = 0; i < min((Index)LANES, my.keys - start); i++) {
-            global const float* value = row.v + (start + i) * my.v_strides[2];
+        float4 new_total = 0, new_sums[OWN_FEATURES] = {0};
+        _Pragma("unroll 8") for (int i = 0; i < min((Index)32, my.keys - start); i++) {
+            global const float* value = rows[0].v + (start + i) * my.v_strides[2];
             new_total += weights[first + i];
             UNROLLED for (int own = 0; own < OWN_FEATURES; own++)
-                if (own * LANES + lane < FEATURES) new_sums[own] += weights[first + i] * value[own * LANES + lane];
+                if (own * 32 + lane < FEATURES) new_sums[own] += weights[first + i] * value[own * 32 + lane];
         }
         total = total * decay + new_total;
         UNROLLED for (int own = 0; own < OWN_FEATURES; own++) sums[own] = sums[own] * decay + new_sums[own];
     }
 
-    UNROLLED for (int own = 0; own < OWN_FEATURES; own++)
-        if (row.exists && own * LANES + lane < FEATURES)
-            row.out[own * LANES + lane] = normalised(&my, sums[own], total);
+    UNROLLED for (int own = 0; own < OWN_FEATURES; own++) {
+        float results[4];
+        vstore4(NORMALISED(&my, sums[own], total), 0, results);
+        UNROLLED for (int i = 0; i < 4; i++)
+            if (rows[i].exists && own * 32 + lane < FEATURES) rows[i].out[own * 32 + lane] = results[i];
+    }
 }

@@ -28,6 +28,10 @@ INLINE float4 four_at(global const float* row, int feature, bool exists) {
     return exists ? *(global const float4*)(row + feature) : (float4)0;
 }
 
+INLINE void store_at(const Row* row, int feature, float4 x) {
+    if (row->exists && feature < FEATURES) *(global float4*)(row->out + feature) = x;
+}
+
 // Which of 32 keys is in a column of one of the four products. A thread's columns make runs of four.
 INLINE int key_of(int eight, int column) { return eight / 2 * 16 + column / 2 * 4 + eight % 2 * 2 + column % 2; }
 
@@ -46,8 +50,6 @@ INLINE float2 from_lane(float2 own, int distance) {
                  : "+f"(x), "+f"(y) : "r"(distance));
     return (float2)(x, y);
 }
-
-INLINE float2 shifts_for(float2 largest) { return (float2)(shift_for(largest.x), shift_for(largest.y)); }
 
 KERNEL(tensor_attention) {
     const Arguments my = ARGUMENTS;
@@ -89,7 +91,7 @@ KERNEL(tensor_attention) {
         largest = fmax(largest, from_lane(largest, 1));
         largest = fmax(largest, from_lane(largest, 2));
 
-        const float2 shift = shifts_for(largest), decay = native_exp(before - shift);
+        const float2 shift = SHIFT_FOR(largest), decay = native_exp(before - shift);
         Left weights[4];
         total *= decay;
         UNROLLED for (int eight = 0; eight < 4; eight++) {
@@ -125,7 +127,9 @@ KERNEL(tensor_attention) {
     if (warp) return;
     UNROLLED for (int other = 1; other < SHARERS; other++) {
         const float4 theirs = shared[other][0][lane];
-        const float2 before = largest, shift = shifts_for(largest = fmax(largest, theirs.xy));
+        const float2 before = largest;
+        largest = fmax(largest, theirs.xy);
+        const float2 shift = SHIFT_FOR(largest);
         const float2 own = native_exp(before - shift), their = native_exp(theirs.xy - shift);
         total = total * own + theirs.zw * their;
         UNROLLED for (int i = 0; i < 4 * BANDS; i++)
@@ -133,16 +137,13 @@ KERNEL(tensor_attention) {
     }
 #endif
 
-#define STORE(row, total, member, feature)                                                                      \
-    if (row.exists && feature < FEATURES)                                                                       \
-        *(global float4*)(row.out + feature) = (float4)(                                                        \
-            normalised(&my, sums[band][0].member, total), normalised(&my, sums[band][1].member, total),         \
-            normalised(&my, sums[band][2].member, total), normalised(&my, sums[band][3].member, total))
     UNROLLED for (int band = 0; band < BANDS; band++) {
         const int feature = 32 * band + 8 * across;
-        STORE(upper, total.x, x, feature);
-        STORE(upper, total.x, y, feature + 4);
-        STORE(lower, total.y, z, feature);
-        STORE(lower, total.y, w, feature + 4);
+        float4 x[4];
+        UNROLLED for (int i = 0; i < 4; i++) x[i] = NORMALISED(&my, sums[band][i], total.xxyy);
+        store_at(&upper, feature, (float4)(x[0].x, x[1].x, x[2].x, x[3].x));
+        store_at(&upper, feature + 4, (float4)(x[0].y, x[1].y, x[2].y, x[3].y));
+        store_at(&lower, feature, (float4)(x[0].z, x[1].z, x[2].z, x[3].z));
+        store_at(&lower, feature + 4, (float4)(x[0].w, x[1].w, x[2].w, x[3].w));
     }
 }
