@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 import torch
 from torch.nn import functional as F
@@ -133,6 +134,25 @@ def backward(
     return Contest(ours, [functools.partial(theirs, upstream, *tensors)])
 
 
+def layer_norm_backward(x: torch.Tensor, gain: torch.Tensor, shift: torch.Tensor) -> Contest:
+    """PyTorch keeps each row's statistics from the forward pass."""
+    _, *kept = torch.ops.aten.native_layer_norm(x, gain.shape, gain, shift, 1e-5)
+
+    def theirs(x: Any, g: Any) -> Any:
+        return torch.ops.aten.native_layer_norm_backward(g, x, gain.shape, *kept, gain, shift, [True, False, False])
+
+    return contest(lambda x, g: px.layer_norm(x, gain, shift).backward(), [theirs], x, normal(*x.shape))
+
+
+def bfloat16_inner_product(rows: int, depth: int, outputs: int) -> Contest:
+    """On small whole numbers, so that both sides round the same sums."""
+    x, w = (torch.randint(-4, 5, shape).bfloat16() for shape in [(rows, depth), (outputs, depth)])
+    ours, weights = (tensor.float().numpy().astype(ml_dtypes.bfloat16) for tensor in (x, w))
+    packed = torch.ops.mkldnn._reorder_linear_weight(w, rows)
+    theirs = functools.partial(torch.ops.mkldnn._linear_pointwise, x, packed, None, "none", [], "")
+    return Contest(functools.partial(px.inner_product(px.Desc.of(ours), weights), ours), [theirs])
+
+
 def on_images(shape: Shape) -> Iterator[Case]:
     """The primitives with no weights to pack, on channels-last images and on rows of as many elements."""
     image, rows = lambda: normal(*shape, channels_last=True), lambda: normal(math.prod(shape) // shape[1], shape[1])
@@ -161,6 +181,17 @@ def on_images(shape: Shape) -> Iterator[Case]:
         "reorder to nchw": (lambda x: px.reorder(x, px.Desc(x.shape)), torch.Tensor.contiguous, image),
         "reorder to float16": (lambda x: px.reorder(x, "float16"), torch.Tensor.half, rows),
         "softmax": (px.softmax, lambda x: x.softmax(-1), rows),
+        "softmax backward": (
+            lambda y, g: px.softmax_backward(y),
+            lambda y, g: aten._softmax_backward_data(g, y, -1, y.dtype),
+            rows,
+            rows,
+        ),
+        "reorder to uint8": (
+            lambda x: px.reorder(x, "uint8", scales={"dst": 0.125}),
+            lambda x: aten.quantize_per_tensor(x, 0.125, 0, torch.quint8),
+            rows,
+        ),
         "layer_norm": (
             lambda x: px.layer_norm(x, gain, shift),
             lambda x: F.layer_norm(x, [channels], gain, shift),
@@ -205,6 +236,7 @@ def on_images(shape: Shape) -> Iterator[Case]:
             f"{name} {shape}",
             lambda create=create, theirs=theirs, makers=makers: contest(create, [theirs], *(make() for make in makers)),
         )
+    yield f"layer_norm backward {shape}", lambda: layer_norm_backward(rows(), gain, shift)
     yield f"sum of 8 {shape}", P(scaled_sum, 8, shape)
     yield f"chain of 5 {shape}", P(chain, shape)
 
@@ -282,6 +314,7 @@ def usual_cases() -> Iterator[Case]:
     for m, k, n in [(1, 32, 32), (128, 768, 3072)]:
         yield f"inner_product {m, k, n}", P(inner_product, m, k, n)
         yield f"inner_product int8 {m, k, n}", P(integer_inner_product, m, k, n)
+        yield f"inner_product bfloat16 {m, k, n}", P(bfloat16_inner_product, m, k, n)
         yield f"matmul {m, k, n}", P(matmul, (m, k), (k, n))
     for cell in ("rnn", "gru", "lstm"):
         for sizes in [(4, 1, 16), (50, 16, 256)]:
@@ -314,7 +347,10 @@ def listed_cases(path: Path, most_images: int) -> Iterator[Case]:
 
 def check(contest: Contest) -> None:
     def first(result: Any) -> Any:
-        return np.asarray(result[0] if isinstance(result, tuple) else result, np.float32)
+        result = result[0] if isinstance(result, tuple) else result
+        if isinstance(result, torch.Tensor):
+            result = (result.int_repr() if result.is_quantized else result).float()
+        return np.asarray(result, np.float32)
 
     ours = first(contest.ours())
     for run in contest.theirs:

@@ -1,4 +1,4 @@
-"""Softmax, layer norm and RMS norm of each row, with their post-ops."""
+"""Softmax, layer norm and RMS norm of each row, with their post-ops; and their gradients."""
 from libc.math cimport INFINITY, log1pf, sqrtf
 
 from .chain cimport PostOps, apply_tail, run_chain_in_place
@@ -133,4 +133,81 @@ cdef void prepare_norm(Norm* n, Launch* launch) noexcept nogil:
     launch.tasks = n.tasks = task_count(launch, n.rows if n.columns else 0, cycles)
 
 
-KERNELS = {"Norm": <size_t>prepare_norm}
+cdef struct NormGradient:
+    Int kind
+    double epsilon
+    const float* upstream
+    Int upstream_stride
+    const float* known  # the result of a softmax, or the operand of a norm
+    Int known_stride
+    const float* gain  # a row that multiplies `upstream`, if any
+    float* out
+    Int rows
+    Int columns
+    Int tasks
+
+
+cdef inline vf gained(const NormGradient* n, Int row, Int at) noexcept nogil:
+    cdef vf g = load_upto(n.upstream + row * n.upstream_stride + at, n.columns - at)
+    return g * load_upto(n.gain + at, n.columns - at) if n.gain else g
+
+
+cdef struct RowTerms:  # a norm's gradient is (g - level - (x - centre) * slope) * factor
+    float centre
+    float level
+    float slope
+    float factor
+
+
+cdef inline void sum_row(const NormGradient* n, Int row, RowTerms* terms) noexcept nogil:
+    cdef Int i, at, count = n.columns
+    cdef vf g, x, centre = splat(terms.centre), total = zeros(), products = zeros(), squares = zeros()
+    for i in range(ceil_div(count, LANES)):
+        at = i * LANES
+        g, x = gained(n, row, at), load_padded(n.known + row * n.known_stride + at, count - at, centre) - centre
+        total, products, squares = total + g, madd(g, x, products), madd(x, x, squares)
+    terms.level, terms.slope, terms.factor = lane_sum(total), lane_sum(products), 1
+    if n.kind == LAYER or n.kind == RMS:
+        terms.factor = 1 / sqrtf(lane_sum(squares) / count + <float>n.epsilon)
+        terms.level = terms.level / count if n.kind == LAYER else 0
+        terms.slope *= terms.factor * terms.factor / count
+
+
+cdef inline void write_gradient(const NormGradient* n, Int row, RowTerms terms) noexcept nogil:
+    cdef Int i, at, count = n.columns
+    cdef vf g, x
+    for i in range(ceil_div(count, LANES)):
+        at = i * LANES
+        g, x = gained(n, row, at), load_upto(n.known + row * n.known_stride + at, count - at)
+        if n.kind == SOFTMAX:
+            g = x * (g - splat(terms.slope))
+        elif n.kind == LOG_SOFTMAX:
+            g = madd(exp(x), splat(-terms.level), g)
+        else:
+            g = madd(x - splat(terms.centre), splat(-terms.slope), g - splat(terms.level)) * splat(terms.factor)
+        store_upto(n.out + row * count + at, g, count - at)
+
+
+cdef void differentiate_part(const NormGradient* shared, Int index, Worker* worker) noexcept nogil:
+    cdef NormGradient n = shared[0]  # a copy, which no store can alias
+    cdef RowTerms terms[ROWS_TOGETHER]
+    cdef Int first = share(n.rows, index, n.tasks), end = share(n.rows, index + 1, n.tasks), row, rows
+    while first < end:
+        rows = min(end - first, <Int>ROWS_TOGETHER)
+        for row in range(rows):
+            terms[row].centre = 0
+            if n.kind == LAYER:
+                terms[row].centre = moment(n.known + (first + row) * n.known_stride, n.columns, 0, False)
+        for row in range(rows):
+            sum_row(&n, first + row, terms + row)
+        for row in range(rows):
+            write_gradient(&n, first + row, terms[row])
+        first += rows
+
+
+cdef void prepare_norm_gradient(NormGradient* n, Launch* launch) noexcept nogil:
+    launch.task = <Task>differentiate_part
+    launch.tasks = n.tasks = task_count(launch, n.rows if n.columns else 0, 60 + 10 * ceil_div(n.columns, LANES))
+
+
+KERNELS = {"Norm": <size_t>prepare_norm, "NormGradient": <size_t>prepare_norm_gradient}

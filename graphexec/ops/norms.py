@@ -46,7 +46,7 @@ class RMSNorm(RowOp):
     epsilon: float
 
     def expand(self, x: Value) -> Value:
-        return x * rsqrt(reductions.mean(x * x, -1, keepdims=True) + self.epsilon)
+        return x * rsqrt(_row_mean(x * x) + self.epsilon)
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,34 @@ class LayerNorm(RowOp):
     epsilon: float
 
     def expand(self, x: Value) -> Value:
-        return RMSNorm(self.epsilon)(x - reductions.mean(x, -1, keepdims=True))
+        return RMSNorm(self.epsilon)(x - _row_mean(x))
+
+
+@dataclass(frozen=True)
+class RowGradient(Op):
+    """The gradient of the operand of `forward`, from that of its result, which is `upstream` times any `gain`.
+
+    `known` is the result of a softmax, or the operand of a norm. `gain` is one row.
+    """
+
+    forward: Softmax | RMSNorm | LayerNorm
+
+    def infer(self, upstream: Value, known: Value, *gain: Value) -> TensorType:
+        return self.forward.infer(known)
+
+    def expand(self, upstream: Value, known: Value, *gain: Value) -> Value:
+        g = upstream * gain[0] if gain else upstream
+        if isinstance(self.forward, Softmax):
+            if self.forward.log:
+                return g - exp(known) * reductions.sum(g, -1, keepdims=True)
+            return known * (g - reductions.sum(g * known, -1, keepdims=True))
+        x, level = (v - _row_mean(v) if isinstance(self.forward, LayerNorm) else v for v in (known, g))
+        factor = rsqrt(_row_mean(x * x) + self.forward.epsilon)
+        return (level - x * (_row_mean(g * x) * factor * factor)) * factor
+
+
+def _row_mean(x: Value) -> Value:
+    return reductions.mean(x, -1, keepdims=True)
 
 
 def along(op: RowOp, x: Value, axis: int) -> Value:

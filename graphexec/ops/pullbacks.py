@@ -16,11 +16,11 @@ from graphexec.ops.adjoints import ConvWeightGradient, conv_transpose, pool_grad
 from graphexec.ops.arranging import flatten, flip
 from graphexec.ops.counting import zeros_like
 from graphexec.ops.derivatives import DERIVATIVES, Gradients
-from graphexec.ops.elementwise import Elementwise
-from graphexec.ops.formulas import equal, exp, rsqrt, where
+from graphexec.ops.elementwise import Elementwise, formula_of
+from graphexec.ops.formulas import equal, multiply, where
 from graphexec.ops.matmul import MatMul
 from graphexec.ops.movement import Concat, Pad, Take, iota, pad_constant
-from graphexec.ops.norms import LayerNorm, RMSNorm, Softmax
+from graphexec.ops.norms import LayerNorm, RMSNorm, RowGradient, Softmax
 from graphexec.ops.ordering import Accumulate, TopK, cumprod, cumsum
 from graphexec.ops.reductions import Reduce
 from graphexec.ops.scatter import Scatter, TakeAlong, scatter, scatter_slices
@@ -208,21 +208,13 @@ def _pool(op: Pool, g: Value, y: Value, x: Value) -> Gradients:
 
 @_rule(Softmax)
 def _softmax(op: Softmax, g: Value, y: Value, x: Value) -> Gradients:
-    if op.log:
-        return g - exp(y) * reductions.sum(g, -1, keepdims=True)
-    return y * (g - reductions.sum(g * y, -1, keepdims=True))
+    return RowGradient(op)(g, y)
 
 
 @_rule(RMSNorm)
-def _rms_norm(op: RMSNorm, g: Value, y: Value, x: Value) -> Gradients:
-    return (g - y * _row_mean(g * y)) * rsqrt(_row_mean(x * x) + op.epsilon)
-
-
 @_rule(LayerNorm)
-def _layer_norm(op: LayerNorm, g: Value, y: Value, x: Value) -> Gradients:
-    centred = x - _row_mean(x)
-    return (g - _row_mean(g) - y * _row_mean(g * y)) * rsqrt(_row_mean(centred * centred) + op.epsilon)
-
-
-def _row_mean(x: Value) -> Value:
-    return reductions.mean(x, -1, keepdims=True)
+def _norm(op: RMSNorm | LayerNorm, g: Value, y: Value, x: Value) -> Gradients:
+    if formula_of(g) is multiply and [factor.shape for factor in g.node.inputs] == [x.shape, x.shape[-1:]]:
+        upstream, gain = g.node.inputs  # the norm's weight, which then takes no pass of its own
+        return RowGradient(op)(upstream, x, gain)
+    return RowGradient(op)(g, x)

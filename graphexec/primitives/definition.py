@@ -11,13 +11,13 @@ from graphexec.builder.graph import Graph
 from graphexec.errors import ArgumentError, DTypeError, ShapeError
 from graphexec.ir import size
 from graphexec.ir.data import SMALL
-from graphexec.ir.dtypes import FLOAT32, FLOAT64, Array, DType, as_dtype, is_float, is_integer
+from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT8, UINT8, Array, DType, as_dtype, is_float, is_integer
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Shape
 from graphexec.ops.arithmetic import clip
 from graphexec.ops.formulas import rint, where
 from graphexec.ops.operands import integer
-from graphexec.ops.quantised import limits
+from graphexec.ops.quantised import Quantize, limits
 from graphexec.ops.views import broadcast_to, narrow, reshape
 from graphexec.primitives.layouts import Layout
 from graphexec.primitives.memory import Desc, Memory, as_array, zeros
@@ -179,8 +179,8 @@ class Definition:
             value = apply_post_ops(post_ops, value.astype(self.real), self)
         dst = Tensor(self._name, self.graph.constant(0, self.dtype), self._layout, self.shape)
         scale, zero_point = (self.parameter(dst, kind, axis) for kind in ("scale", "zero_point"))
-        value = value if scale is None else value.astype(self.real) / scale.astype(self.real)
-        value = value if zero_point is None else value.astype(self.real) + zero_point.astype(self.real)
+        if scale is not None or zero_point is not None:
+            value = _quantised(value.astype(self.real), scale, zero_point, self.dtype)
         for kind, names in self._unread.items():
             for name in names:
                 raise ArgumentError(f'{self.kind} takes no {kind.replace("_", " ")} for "{name}"')
@@ -284,6 +284,14 @@ def broadcasting(name: str, value: Value, shape: Shape) -> Value:
     if value.ndim > len(shape) or not all(own == 1 or size.equal(own, length) for own, length in pairs):
         raise ShapeError(f'"{name}" of shape {value.shape} does not broadcast to {shape}')
     return value
+
+
+def _quantised(value: Value, scale: Value | None, zero_point: Value | None, dtype: DType) -> Value:
+    """value / scale + zero_point, as floats; or for bytes, where that rounds alike, saturated in one formula."""
+    if dtype in (INT8, UINT8) and scale is not None and (zero_point is None or zero_point.scalar == 0):
+        return Quantize()(value, scale.astype(value.dtype), value.graph.constant(0, dtype))
+    value = value if scale is None else value / scale.astype(value.dtype)
+    return value if zero_point is None else value + zero_point.astype(value.dtype)
 
 
 def _saturated(value: Value, dtype: DType) -> Value:

@@ -11,7 +11,7 @@ from graphexec.ops.arithmetic import var
 from graphexec.ops.formulas import relu, rsqrt
 from graphexec.ops.operands import axis_of
 from graphexec.ops.spatial import channels_first, channels_last
-from graphexec.ops.views import reshape
+from graphexec.ops.views import moveaxis, reshape
 from graphexec.primitives.definition import Definition, Destination, Given, Options
 from graphexec.primitives.primitive import Primitive, create
 
@@ -31,7 +31,7 @@ def _along(d: Definition, name: str, given: Given, x: Value, axes: list[int]) ->
         return None
     if not size.same_shape(value.shape, expected):
         raise ShapeError(f'{d.kind}: expected "{name}" of shape {expected}, got {value.shape}')
-    return reshape(value, [n if axis in axes else 1 for axis, n in enumerate(x.shape)])
+    return reshape(value, [n if axis in axes else 1 for axis, n in enumerate(x.shape)][min(axes, default=0) :])
 
 
 def _store_affine(d: Definition, y: Value, scale: Given, shift: Given, axis: int, factor: Value | None = None) -> None:
@@ -64,6 +64,17 @@ def softmax(
 ) -> Primitive:
     d, x = _begin("softmax", src, dst, options)
     d.store(norms.along(norms.Softmax(log), x, axis))
+    return create(d)
+
+
+def softmax_backward(dst: Given, *, axis: int = -1, log: bool = False, **options: Unpack[Options]) -> Primitive:
+    """diff_src from the forward result, dst, and diff_dst. Unlike `softmax(...).backward()`, it recomputes nothing."""
+    d = Definition("softmax_backward", options)
+    known, upstream = d.tensor("dst", dst), d.tensor("diff_dst", dst)
+    d.destination(None, known, name="diff_src")
+    d.in_place.add("diff_dst")
+    rows = (moveaxis(d.read(tensor), axis, -1) for tensor in (upstream, known))
+    d.store(moveaxis(norms.RowGradient(norms.Softmax(log))(*rows), -1, axis))
     return create(d)
 
 

@@ -48,10 +48,12 @@ def sum(
     return create(d)
 
 
-def _exactly_or_real(d: Definition, sources: Sequence[Tensor]) -> list[Value]:
-    """Integers stay integers, wide enough to add or multiply."""
+def _exactly_or_real(d: Definition, sources: Sequence[Tensor], grows: bool = True) -> list[Value]:
+    """Integers stay integers, wide enough to add or multiply if the result `grows`."""
     if not d.is_plain_integer(*sources):
         return [d.read(source) for source in sources]
+    if not grows:
+        return [d.exact(source) for source in sources]
     wide = INT32 if all(source.dtype.itemsize == 1 for source in sources) else INT64
     return [d.exact(source).astype(wide) for source in sources]
 
@@ -68,7 +70,9 @@ def binary(
     d = Definition("binary", options)
     sources = [d.tensor("src_0", src_0), d.tensor("src_1", src_1)]
     d.destination(dst, *sources, pointwise=True)
-    a, b = map(d.read, sources) if algorithm == "div" else _exactly_or_real(d, sources)
+    a, b = (
+        map(d.read, sources) if algorithm == "div" else _exactly_or_real(d, sources, algorithm in ("add", "sub", "mul"))
+    )
     if algorithm != "select" and condition is not None:
         raise ArgumentError('only "select" takes a condition')
     d.store(

@@ -142,3 +142,10 @@ def test_gated_cells_with_every_gate_half_open(cell, gates, expected):
     weights, ones = np.zeros((1, gates, 1), "float32"), np.ones((1, 1, 1), "float32")
     p = px.rnn(cell, ones.shape, weights, weights, None, ones, 2 * ones if cell == "lstm" else None)
     assert [output.item() for output in p(ones)] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("log", [False, True])
+def test_softmax_backward_from_the_result(log):
+    y, g = px.softmax(X.shape, axis=1, log=log)(X), np.cos(X)
+    expected = g - np.exp(y) * g.sum(1, keepdims=True) if log else y * (g - (g * y).sum(1, keepdims=True))
+    np.testing.assert_allclose(px.softmax_backward(X.shape, axis=1, log=log)(y, g, g), expected, 1e-5, 1e-6)

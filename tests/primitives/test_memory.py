@@ -38,6 +38,7 @@ def test_reorder_quantises_and_saturates():
     x, scales = np.array([[0.5, 1.5, 2.5], [-300, 300, np.inf]], "float32"), np.array([1, 0.5, 1], "float32")
     quantise = reorder((2, 3), "int8", scales={"dst": (3,)}, zero_points={"dst": 2})
     assert quantise(src=x, dst_scale=scales).tolist() == [[2, 5, 4], [-128, 127, 127]]
+    assert reorder((2, 3), "uint8", scales={"dst": scales})(x).tolist() == [[0, 3, 2], [0, 255, 255]]
     assert reorder((2, 3), "int32")(x * 1e8)[1].tolist() == [-(2**31), 2**31 - 1, 2**31 - 1]
     whole = np.array([2**24 + 1, -5])
     assert reorder(Desc.of(whole), "uint32")(whole).tolist() == [2**24 + 1, 0]
