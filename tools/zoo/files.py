@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
+from importlib.metadata import distribution
 from pathlib import Path
 
 from tools.zoo.inputs import Feeds, images
@@ -14,6 +15,12 @@ CACHE = Path(os.environ.get("GRAPHEXEC_ZOO", Path.home() / ".cache" / "graphexec
 PUBLISHED = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "minilm_int8": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+}
+# These have no seeded form.
+SPEECH = {
+    "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+    "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+    "kokoro_int8": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model_quantized.onnx"),
 }
 
 
@@ -31,10 +38,12 @@ def path(name: str, seeded: bool = False) -> Path:
 
 def _build(name: str, seeded: bool, target: Path) -> None:
     """Each branch imports its own libraries, as a full cache needs none of them."""
-    if name in PUBLISHED and not seeded:
+    if name in SPEECH or (name in PUBLISHED and not seeded):
         from huggingface_hub import hf_hub_download
 
-        shutil.copy(hf_hub_download(*PUBLISHED[name]), target)
+        shutil.copy(hf_hub_download(*(PUBLISHED | SPEECH)[name]), target)
+    elif name == "silero":
+        shutil.copy(str(distribution("silero-vad").locate_file("silero_vad/data/silero_vad.onnx")), target)
     elif name in QUANTISED:
         original, quantise = QUANTISED[name]
         quantise(path(original, seeded), target)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tools.zoo import files
+from tools.zoo import files, inputs
 from tools.zoo.inputs import Feeds, decoder_step, images, noise, noise_cache, tokens
 
 
@@ -55,9 +55,19 @@ GROUPS = {
         "t5_encoder_2x151": Workload("t5_encoder", lambda _: tokens(2, 151)),
         "wav2vec2_43210": Workload("wav2vec2", lambda _: {"input_values": noise(1, 43210)}),
     },
+    "varied": {
+        "silero_32ms": Workload("silero", lambda _: inputs.voice_chunk()),
+        "piper_60": Workload("piper", lambda _: inputs.piper_sentence(60)),
+        "kokoro_12": Workload("kokoro", lambda _: inputs.kokoro_sentence(12)),
+        "kokoro_int8_12": Workload("kokoro_int8", lambda _: inputs.kokoro_sentence(12)),
+        "whisper_decode_30": Workload("whisper_decoder", lambda _: inputs.transcription_step(30)),
+        "t5_40_to_20": Workload("t5", lambda _: inputs.translation(1, 40, 20)),
+        "detr_480x640": Workload("detr", lambda _: images(1, 480, 640)),
+        "detector_416": Workload("detector", lambda _: images(1, 416, 416)),
+    },
 }
-WORKLOADS = GROUPS["main"] | GROUPS["unseen"]
-HELP = f"workloads, or the groups main (the default) and unseen: {', '.join(WORKLOADS)}"
+WORKLOADS = GROUPS["main"] | GROUPS["unseen"] | GROUPS["varied"]
+HELP = f"workloads, or the groups main (the default), unseen and varied: {', '.join(WORKLOADS)}"
 
 
 def choice(name: str) -> str:
