@@ -82,7 +82,7 @@ cdef void prepare_map(Map* map, Launch* launch) noexcept nogil:
     cdef Int stream, moved = 0
     for stream in range(map.chain.stream_count):
         moved += map.rows * map.columns * map.chain.streams[stream].column_stride
-    # Short blocks of many streams defeat the hardware's prefetcher: a sum of 8 from memory ran 3 times slower on Zen 4.
+    # Short blocks of many streams defeat the hardware's prefetcher: a sum of 8 from memory ran 3 times slower on Zen 5.
     map.chain.fetches_ahead = map.chain.temporary_count and moved > 32 * l2_bytes
     if tasks:
         # Whole vectors of rows keep transposes in their fast path.
