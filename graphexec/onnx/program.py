@@ -87,7 +87,7 @@ class Branch(HostStep):
 
 
 class Program:
-    """The steps that compute `outputs`. What only constants and sizes decide is traced in each segment that needs it."""
+    """The steps that compute `outputs`. What constants and sizes decide is traced in each segment that needs it."""
 
     def __init__(
         self,

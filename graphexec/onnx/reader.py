@@ -6,7 +6,7 @@ import io
 import mmap
 import os
 from collections import ChainMap
-from collections.abc import Iterable
+from collections.abc import Iterable, MutableMapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -58,7 +58,7 @@ def read_function(contents: bytes, inputs: list[str], attributes: dict[str, Any]
     reader.unique(inputs)
     function = wire.parse(contents, schema.FUNCTION)
     function["outputs"] = [name if name in _defined(function) else "" for name in function["outputs"]]  # or unasked
-    outputs = reader.inline(function, inputs, attributes, _Scope({"": opset}), nodes)
+    outputs = reader.inline(function, inputs, attributes, _Scope({"": opset}, {}), nodes)
     return Body(inputs, outputs, nodes, [])
 
 
@@ -90,7 +90,7 @@ def _document(model: Message, tensors: TensorReader) -> Document:
     functions = {_key(function, "name"): function for function in model.get("functions", [])}
     if functions and _inlined_size(graph, functions, {}, ()) > MOST_INLINED_NODES:
         raise UnsupportedError(f"the model's functions expand to more than {MOST_INLINED_NODES} nodes")
-    body = _Reader(tensors, functions).body(graph, _Scope(_opsets(model)))
+    body = _Reader(tensors, functions).body(graph, _Scope(_opsets(model), {"": ""}))
     inputs = [_declared(info) for info in graph.get("inputs", [])]
     properties = {name: model.get(name, "") for name in ("producer_name", "domain", "description")}
     properties |= {
@@ -163,7 +163,7 @@ def _require_depth(depth: int) -> None:
 
 class _Scope(NamedTuple):
     opsets: dict[str, int]
-    names: ChainMap[str, str] = ChainMap({"": ""})  # from the file's to the unique ones
+    names: MutableMapping[str, str]  # from the file's to the unique ones
     arguments: dict[str, Any] | None = None  # the attributes of the function call that is being inlined
     depth: int = 0
 
@@ -194,7 +194,7 @@ class _Reader:
         }
         inputs = [name for info in graph.get("inputs", []) if (name := info.get("name", "")) not in constants]
         own = self.unique([*inputs, *constants, *_defined(graph)])
-        scope = outer._replace(names=outer.names.new_child(own), depth=outer.depth + 1)
+        scope = outer._replace(names=ChainMap(own, outer.names), depth=outer.depth + 1)
         nodes = [
             Node(name, "", "Constant", 1, [], [scope.names[name]], {"value": self._tensor(tensor)})
             for name, tensor in constants.items()
@@ -215,7 +215,7 @@ class _Reader:
         names |= self.unique(_defined(function))
         arguments = self._attributes(function.get("defaults", []), caller) | attributes
         opsets = caller.opsets | _opsets(function)
-        scope = _Scope(opsets, ChainMap(names), arguments, caller.depth + 1)
+        scope = _Scope(opsets, names, arguments, caller.depth + 1)
         self._add_nodes(function, scope, nodes)
         return _look_up(function.get("outputs", []), scope, f"the function {function.get('name')!r}")
 

@@ -12,7 +12,7 @@ and `node` are filled in, and so is `graph` when tracing, or `run_body` on the h
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
@@ -99,9 +99,9 @@ class Operator:
             if wanted in _ATTRIBUTE_TYPES and not _ATTRIBUTE_TYPES[wanted](value):
                 raise ModelError(f"{node.origin}: the attribute {name!r} is of the wrong type")
 
-    def call(self, node: Node, inputs: list[Any], subgraphs: dict[str, Any], **context: Any) -> tuple[Any, ...]:
+    def call(self, node: Node, inputs: list[Any], subgraphs: Mapping[str, Subgraph], **context: Any) -> tuple[Any, ...]:
         """`subgraphs` has a function for each of the node's."""
-        keywords = node.attributes | subgraphs
+        keywords = {**node.attributes, **subgraphs}
         if self._context:
             context.update(opset=node.opset, outputs=len(node.outputs), node=node)
             keywords |= {name: context[name] for name in self._context}

@@ -112,6 +112,6 @@ def _fitted(label: str, stored: Array, nbytes: int, bits: int | None, count: int
 def _unpacked(stored: Array, bits: int, count: int) -> Array:
     """One byte for each element of a little-endian stream of bits."""
     if 8 % bits == 0:
-        return (stored[:, None] >> np.arange(0, 8, bits, UINT8) & 2**bits - 1).reshape(-1)[:count]
+        return np.ravel(stored[:, None] >> np.array(range(0, 8, bits), UINT8) & 2**bits - 1)[:count]
     stream = np.unpackbits(stored, count=count * bits, bitorder="little")
     return np.packbits(stream.reshape(count, bits), axis=1, bitorder="little").reshape(-1)

@@ -46,7 +46,7 @@ def trace_body(graph: Graph, body: Body, outer: dict[str, Any], *arguments: Valu
     return trace_values(graph, body.producers, values, body.outputs)
 
 
-def trace_node(graph: Graph, node: Node, inputs: list[Any], subgraphs: dict[str, Subgraph]) -> tuple[Any, ...]:
+def trace_node(graph: Graph, node: Node, inputs: list[Any], subgraphs: Mapping[str, Subgraph]) -> tuple[Any, ...]:
     operator = OPERATORS[node.operator]
     for position, type_ in operator.known_inputs.items():
         if position < len(inputs) and inputs[position] is not None and type_ in KNOWN_TYPES:

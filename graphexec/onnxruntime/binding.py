@@ -32,7 +32,7 @@ def _array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
     nbytes = math.prod(shape) * dtype.itemsize
     if dtype.hasobject or (nbytes and not address):
         raise InvalidArgument(f"cannot bind {dtype} at the address {address}")
-    return np.ndarray(shape, dtype, (ctypes.c_char * nbytes).from_address(address) if nbytes else None)
+    return np.frombuffer(memoryview((ctypes.c_char * nbytes).from_address(address or 1)), dtype).reshape(shape)
 
 
 class OrtValue:

@@ -130,3 +130,24 @@ def test_float_arithmetic_on_sizes_can_give_a_shape():
         y = Slice(x, zero, stop) }"""
     model = gx.load(parse(text, zero=ints(0)))
     assert [model.run({"x": noise(n)})["y"].size for n in (9, 17, 9, 0)] == [3, 4, 3, 0]
+
+
+@pytest.mark.parametrize(
+    ("steps", "function", "is_symbolic"),
+    [
+        ("a = Mul(real, half) b = Floor(a)", lambda n: np.floor(n * np.float32(1.5)), True),
+        ("a = Div(real, three) b = Ceil(a)", lambda n: np.ceil(n / 3), True),
+        ("a = Sub(three, real) b = Div(a, half)", lambda n: (3 - n) / np.float32(1.5), True),
+        ("a = Div(real, fortyone) b = Mul(a, fortyone)", lambda n: n / 41 * 41, False),
+        ("b = Mul(real, tenths)", lambda n: n * np.float32(0.7), False),
+    ],
+)
+def test_float_arithmetic_on_sizes_gives_what_floats_give(plans, steps, function, is_symbolic):
+    text = f"""(float[N] x) => (int64[1] y, float[?] z) {{
+        length = Shape(x) real = Cast<to=1>(length) {steps} y = Cast<to=7>(b) count = Abs(y) z = ConstantOfShape(count) }}"""
+    numbers = {"half": 1.5, "three": 3, "fortyone": 41, "tenths": 0.7}
+    model = gx.load(parse(text, **{name: np.float32(number) for name, number in numbers.items()}))
+    for length in (10, 8, 16, 30, 31, 32):
+        y, z = model.run({"x": noise(length)}).values()
+        assert y.item() == int(function(np.float32(length))) and z.size == abs(y.item())
+    assert (len(plans) == 1) == is_symbolic

@@ -17,7 +17,9 @@ from graphexec.onnxruntime import errors
 from tests.onnx.models import noise, parse
 
 X, W = noise(2, 3), noise(3)
-TEXT = "(float[batch, 3] x, float[3] w) => (float[batch, ?] y, float total) { y = Mul(x, w) total = ReduceSum<keepdims=0>(y) }"
+TEXT = """(float[batch, 3] x, float[3] w) => (float[batch, ?] y, float total) {
+    y = Mul(x, w)
+    total = ReduceSum<keepdims=0>(y) }"""
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ from graphexec.onnx.operators import (  # noqa: F401
     random,
     recurrent,
     reductions,
+    regions,
     sampling,
     selection,
     sequences,

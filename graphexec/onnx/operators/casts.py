@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from graphexec.errors import DTypeError
-from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT64, Array, DType, is_float, is_integer
+from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, DType, is_float, is_integer
 from graphexec.ir.graph import Value
+from graphexec.onnx.ratios import as_sizes
 from graphexec.onnx.registry import operator
 from graphexec.onnx.schema import dtype_of
 from graphexec.ops import formulas as f
@@ -40,6 +41,10 @@ def _converted(x: Value, dtype: DType, saturate: int, round_mode: str) -> Value:
         convert = _spelt if dtype.hasobject else _parsed_integer if is_integer(dtype) else float
         x = x.graph.constant(np.frompyfunc(convert, 1, 1)(x.data.array()), dtype if is_integer(dtype) else None)
         return x if x.dtype == dtype else _converted(x.astype(FLOAT64), dtype, saturate, round_mode)
+    if dtype.kind == "b" and x.elements is not None:
+        return f.not_equal(x, 0)
+    if dtype in (INT32, INT64) and is_float(x.dtype) and not x.data and (sizes := as_sizes(x, dtype)) is not None:
+        return sizes
     if x.dtype.kind == "V" or x.dtype.name == "float8_e5m2":  # NumPy cannot go from one small type to another
         x = x.astype(FLOAT32 if is_float(x.dtype) else INT64)
     if dtype.name == "float8_e8m0fnu":

@@ -58,18 +58,21 @@ def _scan(
     scan_output_directions: Sequence[int] = (),
 ) -> tuple[Array, ...]:
     states, rows = inputs[:-num_scan_inputs], []
-    scanned = itertools.zip_longest(inputs[len(states) :], scan_input_axes, scan_input_directions, fillvalue=0)
-    columns = [_slices(np.moveaxis(array, axis, 0)[:: -1 if backwards else 1]) for array, axis, backwards in scanned]
-    for slices in zip(*columns, strict=True):
+    scanned = _with_options(inputs[len(states) :], scan_input_axes, scan_input_directions)
+    for slices in zip(*(_slices(np.moveaxis(array, axis, 0)[::step]) for array, axis, step in scanned), strict=True):
         results = body(*states, *slices)
         states = results[: len(states)]
         rows.append(results[len(states) :])
-    stacks = itertools.zip_longest(
-        _stacked(rows, node, len(states)), scan_output_axes, scan_output_directions, fillvalue=0
-    )
-    return *states, *(
-        np.moveaxis(np.flip(stack, 0) if backwards else stack, 0, axis) for stack, axis, backwards in stacks
-    )
+    stacks = _with_options(_stacked(rows, node, len(states)), scan_output_axes, scan_output_directions)
+    return *states, *(np.moveaxis(stack[::step], 0, axis) for stack, axis, step in stacks)
+
+
+def _with_options(
+    arrays: Sequence[Array], axes: Sequence[int], directions: Sequence[int]
+) -> Iterator[tuple[Array, int, int]]:
+    """Each array with its axis, and its step along it."""
+    steps = [-1 if backwards else 1 for backwards in directions or [0] * len(arrays)]
+    return zip(arrays, axes or [0] * len(arrays), steps, strict=True)
 
 
 def _slices(array: Array) -> Iterator[Array]:

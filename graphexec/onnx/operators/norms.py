@@ -87,7 +87,7 @@ def batch_normalization(
     if x.ndim == 1 or not spatial:  # each element of a sample has statistics of its own
         return ((x - mean) * (scale * rsqrt(variance + epsilon)) + bias,)
     wide, training = widened(x), bool(training_mode) or outputs > 1
-    y = layers.batch_norm(wide, *map(widened, (mean, variance, scale, bias)), training, eps=epsilon).astype(x.dtype)
+    y = layers.batch_norm(wide, mean, widened(variance), scale, bias, training, eps=epsilon).astype(x.dtype)
     if not training:
         return (y,)
     axes = (0, *range(2, x.ndim))

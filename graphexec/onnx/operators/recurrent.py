@@ -35,7 +35,7 @@ def activation(name: str, alphas: list[float], betas: list[float]) -> Activation
     function, parameters = _ACTIVATIONS[name.lower()]
     lists = {"alpha": alphas, "beta": betas}
     given = {parameter: lists[parameter].pop(0) for parameter in parameters if lists[parameter]}
-    return functools.partial(function, **given) if given else function  # type: ignore[no-any-return]
+    return functools.partial(function, **given) if given else function
 
 
 def layer(

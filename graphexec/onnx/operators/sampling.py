@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphexec.ir import size
-from graphexec.ir.dtypes import INT64, Array
+from graphexec.ir.dtypes import INT64
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim
 from graphexec.onnx.operators.indexing import along
@@ -21,9 +19,10 @@ from graphexec.onnx.registry import operator
 from graphexec.ops import formulas as f
 from graphexec.ops import resample
 from graphexec.ops.arithmetic import clip
-from graphexec.ops.movement import iota, take
+from graphexec.ops.arranging import stack
+from graphexec.ops.movement import iota
 from graphexec.ops.spatial import channels_first, channels_last, space_of
-from graphexec.ops.views import expand_dims, reshape
+from graphexec.ops.views import reshape
 
 
 @operator("Resize")
@@ -96,22 +95,18 @@ def _reflected(coordinate: Value, length: Dim, align_corners: int) -> Value:
 
 def _sample(x: Value, taps: Sequence[Sequence[tuple[Value, Value | float]]]) -> Value:
     """Weighted sums of the pixels of a channels-last `x`, with taps for each axis. Pixels outside it are zero."""
-    rows, axes = reshape(x, (size.product(x.shape[:-1]), x.shape[-1])), []
+    rank = taps[0][0][0].ndim
+    corners: list[tuple[Value, Value | float]] = [(along(iota(x.graph, x.shape[0]), 0, rank), 1.0)]
     for length, pairs in zip(x.shape[1:-1], taps, strict=True):
-        inside = [(position >= 0) & (position < length) for position, _ in pairs]
-        axes.append(
-            [
-                (f.where(ok, p, 0).astype(INT64), ok.astype(x.dtype) * w)
-                for ok, (p, w) in zip(inside, pairs, strict=True)
-            ]
-        )
-    terms = []
-    for corner in itertools.product(*axes):
-        row = along(iota(x.graph, x.shape[0]), 0, corner[0][0].ndim)
-        for length, (position, _) in zip(x.shape[1:-1], corner, strict=True):
-            row = row * length + position
-        terms.append(take(rows, row, 0) * expand_dims(functools.reduce(f.multiply, [w for _, w in corner]), -1))
-    return functools.reduce(f.add, terms)
+        inside = [((position >= 0) & (position < length), position, weight) for position, weight in pairs]
+        kept = [
+            (f.where(ok, position, 0).astype(INT64), ok.astype(x.dtype) * weight) for ok, position, weight in inside
+        ]
+        corners = [(row * length + position, weight * share) for row, share in corners for position, weight in kept]
+    rows, weights = (stack(column, -1) for column in zip(*corners, strict=True))
+    tables = reshape(rows, (-1, len(corners))), reshape(weights, (-1, len(corners)))
+    samples = resample.blend(reshape(x, (size.product(x.shape[:-1]), x.shape[-1])), {0: tables})
+    return reshape(samples, (*rows.shape[:-1], x.shape[-1]))
 
 
 @operator("GridSample", "com.microsoft.GridSample")
@@ -161,57 +156,3 @@ def deform_conv(
     columns = reshape(channels_first(samples), (batch, group, channels // group * count, size.product(places)))
     y = reshape(reshape(weights, (group, weights.shape[0] // group, -1)) @ columns, (batch, weights.shape[0], *places))
     return y if bias is None else y + along(bias, 1, y.ndim)
-
-
-def _bin_taps(start: float, extent: float, bins: int, ratio: int, length: int) -> tuple[Array, Array]:
-    """The pixels and the weights, (bins, samples, 2), of the samples along one axis of a region."""
-    samples = ratio if ratio > 0 else max(math.ceil(extent / bins), 1)
-    places = start + (np.arange(bins)[:, None] + (np.arange(samples) + 0.5) / samples) * extent / bins
-    inside, places = (places >= -1) & (places <= length), places.clip(0, length - 1)
-    fraction = places % 1
-    pixels = np.minimum(places.astype(INT64)[..., None] + [0, 1], length - 1)
-    return pixels, np.stack([1 - fraction, fraction], -1) * inside[..., None]
-
-
-@operator("RoiAlign", on_host=True)
-def roi_align(
-    x: Array,
-    regions: Array,
-    batches: Array,
-    *,
-    coordinate_transformation_mode: str = "",
-    mode: str = "avg",
-    output_height: int = 1,
-    output_width: int = 1,
-    sampling_ratio: int = 0,
-    spatial_scale: float = 1,
-    opset: int,
-) -> Array:
-    is_centred = coordinate_transformation_mode == "half_pixel" or (not coordinate_transformation_mode and opset >= 16)
-    result = np.empty((len(regions), x.shape[1], output_height, output_width), x.dtype)
-    for region, batch, pooled in zip(
-        regions.astype(float) * spatial_scale - is_centred / 2, batches, result, strict=True
-    ):
-        width, height = np.maximum(region[2:] - region[:2], -np.inf if is_centred else 1)
-        rows, row_weights = _bin_taps(region[1], height, output_height, sampling_ratio, x.shape[2])
-        columns, column_weights = _bin_taps(region[0], width, output_width, sampling_ratio, x.shape[3])
-        terms = x[batch][:, rows[..., None, None, None], columns] * np.multiply.outer(row_weights, column_weights)
-        pooled[...] = terms.max((2, 3, 5, 6)) if mode == "max" else terms.sum((3, 6)).mean((2, 4))
-    return result
-
-
-@operator("MaxRoiPool", on_host=True)
-def max_roi_pool(x: Array, regions: Array, *, pooled_shape: Sequence[int], spatial_scale: float = 1) -> Array:
-    def bins(first: int, last: int, count: int) -> list[slice]:
-        extent = max(last - first + 1, 1)
-        bounds = ((first + extent * i // count, first - extent * (i + 1) // -count) for i in range(count))
-        return [slice(max(start, 0), max(stop, 0)) for start, stop in bounds]
-
-    result = np.zeros((len(regions), x.shape[1], *pooled_shape), x.dtype)
-    for region, pooled in zip(regions.astype(float), result, strict=True):
-        left, top, right, bottom = (math.floor(edge * spatial_scale + 0.5) for edge in region[1:])
-        for i, rows in enumerate(bins(top, bottom, pooled_shape[0])):
-            for j, columns in enumerate(bins(left, right, pooled_shape[1])):
-                if (pixels := x[int(region[0]), :, rows, columns]).size:
-                    pooled[:, i, j] = pixels.max((1, 2))
-    return result

@@ -45,7 +45,7 @@ def string_normalizer(
     locale: str = "",
     stopwords: Sequence[str] = (),
 ) -> Array:
-    change = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}[case_change_action]
+    change = {"NONE": str.__str__, "LOWER": str.lower, "UPPER": str.upper}[case_change_action]
     spelling = str if is_case_sensitive else str.lower
     stops = {spelling(word) for word in stopwords}
     kept = [change(word) for word in x.flat if spelling(word) not in stops] or [""]
@@ -79,7 +79,7 @@ def tf_idf_vectorizer(
                     if (column := columns.get(tuple(row[start : start + n * step : step]))) is not None:
                         tally[column] += 1
     factors = np.array(weights or 1, FLOAT32)
-    result = {"TF": counts, "IDF": np.minimum(counts, 1) * factors, "TFIDF": counts * factors}[mode]
+    result: Array = {"TF": counts, "IDF": np.minimum(counts, 1) * factors, "TFIDF": counts * factors}[mode]
     return result.reshape(*x.shape[:-1], result.shape[1])
 
 
