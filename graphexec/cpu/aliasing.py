@@ -21,7 +21,10 @@ def can_overwrite(steps: Sequence[Step], index: int) -> bool:
     if any(is_input(buffer) for step in steps[first + 1 :] for buffer in step.buffers):
         return False
     arguments = dict(steps[first].arguments)
-    elementwise = tensors_in([arguments.pop(_READ_FIRST.get(steps[first].kernel, ""), None)], [])
+    fields = arguments.pop(_READ_FIRST.get(steps[first].kernel, ""), {})
+    if fields.get("in_place"):  # the chain runs after the kernel has stored its result
+        arguments["chain"] = fields["chain"]
+    elementwise = tensors_in(fields, [])
     if any(is_input(tensor.buffer) for tensor in tensors_in(arguments, [])):
         return False
     targets = [tensor for tensor in elementwise if is_output(tensor.buffer)]

@@ -42,7 +42,10 @@ def encode(planner: CpuPlanner, call: Call, overwrites_residual: bool = False) -
     rest, used = _remainder(call.chain, taken, running, len(operands))
     if rest:
         post["chain"] = chains.encode(planner, rest, FLOAT32, [operands[index] for index in used], target)
-        post["in_place"] = output.dtype == FLOAT32  # the kernel's stores then wait for memory behind its arithmetic
+        # In place, the kernel's stores wait for memory behind its arithmetic. But a caller may pass an input as the
+        # output, as a sum post-op does, and the chain must then read it before anything is stored.
+        may_be_output = any(operands[index].buffer.home == "input" and operands[index].is_dense for index in used)
+        post["in_place"] = output.dtype == FLOAT32 and not may_be_output
     if overwrites_residual and "residual" in post and post["residual"].is_dense and post["residual"].offset == 0:
         buffer = post["residual"].buffer
         readers = [*operands, *(planner.tensor(value) for value in call.inputs if not value.data)]
