@@ -18,6 +18,7 @@ if [ ! -f graphexec/_kernels/layouts.py ] || ! grep -qsxF "$sources" .venv/built
     .venv/bin/python -c 'import tomllib
 print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")' > .venv/build-requires
     install --requirement .venv/build-requires
+    export PYTHONWARNINGS="ignore:Editable installation"  # a general caution from setuptools
     install --no-build-isolation --editable .
     echo "$sources" > .venv/built-from
 fi

@@ -68,7 +68,10 @@ def main() -> None:
     print(*table(report, arguments.measure), sep="\n")
     speedups = {name: row["speedup"] for name, row in report["workloads"].items() if row["speedup"]}
     peers = ", ".join(f"{TITLES[peer]} {version}" for peer, version in report["versions"].items())
-    print(f"\n{report['machine']['cpu']}, {report['settings']['threads']} threads; {peers}.")
+    machine, settings = report["machine"], report["settings"]
+    device = {"opencl": "opencl:0"}.get(settings["device"], settings["device"])
+    ours = f"graphexec in {settings['precision']} on {machine['opencl'].get(device, machine['isa'])}"
+    print(f"\n{machine['cpu']}, {settings['threads']} threads; {ours}; {peers}.")
     if speedups:
         print(f"The geometric mean of the speed-ups is {geometric_mean(speedups.values()):.2f}.")
         if arguments.svg:
