@@ -11,7 +11,7 @@ try:
     import pyopencl as cl
     import pyopencl.tools
 except ImportError as missing:
-    raise DeviceError(f"OpenCL needs pyopencl ({missing}): pip install 'graphexec[opencl]'") from None
+    raise DeviceError(f"OpenCL needs pyopencl ({missing}): pip install pyopencl") from None
 
 __all__ = ["cl", "devices", "error_of", "find", "translating_errors"]
 

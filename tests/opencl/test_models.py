@@ -129,7 +129,7 @@ def test_wrong_arguments():
 @pytest.mark.parametrize(
     ("prelude", "advice"),
     [
-        ("import sys; sys.modules['pyopencl'] = None", "graphexec[opencl]"),
+        ("import sys; sys.modules['pyopencl'] = None", "pip install pyopencl"),
         ("import pyopencl; pyopencl.get_platforms = list", "driver"),
     ],
 )
