@@ -13,6 +13,7 @@ from graphexec.ir.size import sample
 from graphexec.ir.source import Source, TensorInfo
 from graphexec.model import Model
 from graphexec.onnx.source import OnnxSource
+from graphexec.plan.lowering import Step
 from graphexec.plan.memory import live_peak
 from graphexec.rewrite import declined_fusions
 
@@ -20,7 +21,7 @@ from graphexec.rewrite import declined_fusions
 @dataclass(frozen=True)
 class StepInfo:
     kernel: str
-    ops: str  # the op, then the post-ops that are fused into it
+    ops: str  # the op, then the post-ops that are fused into it; ">" leads from one nested op to the next
     shape: list[int]  # of its result
     nodes: list[Origin]  # the model's own
     native: bool  # False for a step that runs in NumPy
@@ -85,7 +86,7 @@ def describe(segment: Segment) -> PlanInfo:
     steps = [
         StepInfo(
             step.implementation,
-            step.node.op.name,
+            ops_of(step),
             [sample(length) for length in step.node.outputs[0].shape],
             list(step.origin),
             step.kernel != "numpy",
@@ -97,6 +98,10 @@ def describe(segment: Segment) -> PlanInfo:
     slots = [Slot(slot.first, slot.last, slot.sample_offset, sample(slot.nbytes)) for slot in segment.arena.slots]
     top = max((slot.offset + slot.nbytes for slot in slots), default=0)
     return PlanInfo(steps, top, live_peak(segment.arena.slots), slots, (segment.traced, optimised))
+
+
+def ops_of(step: Step) -> str:
+    return " > ".join(node.op.name for node in (*step.nested, step.node))
 
 
 def _contents(source: Source, traced: Iterable[Graph]) -> tuple[list[Data], list[str]]:

@@ -13,7 +13,7 @@ from graphexec.builder.compiling import compile
 from graphexec.builder.graph import Graph
 from graphexec.cpu.threads import thread_count
 from graphexec.diagnostics import work
-from graphexec.diagnostics.inspection import StepInfo, describe
+from graphexec.diagnostics.inspection import StepInfo, describe, ops_of
 from graphexec.diagnostics.recording import Recording, Segment
 from graphexec.errors import ArgumentError
 from graphexec.ir.dtypes import Array
@@ -89,14 +89,14 @@ def _costs(segment: Segment, times: Array) -> Iterable[Cost]:
         if step.implementation != "copy":
             working[step.node].append(step)
             spent[step.node] += seconds
-    totals = {node: (work.flops(node), work.traffic(steps)) for node, steps in working.items()}
+    totals = {node: (work.flops(steps[0]), work.traffic(steps)) for node, steps in working.items()}
     for step, seconds in zip(segment.steps, times.tolist(), strict=True):
         if step.implementation == "copy":
             flops, nbytes = 0.0, 2.0 * min(sample(buffer.nbytes) for buffer in step.buffers)
         else:
             share = seconds / spent[step.node] if seconds else 0
             flops, nbytes = (share * total for total in totals[step.node])
-        yield Cost(step.node.op.name, segment.calls, seconds, segment.calls * flops, segment.calls * nbytes)
+        yield Cost(ops_of(step), segment.calls, seconds, segment.calls * flops, segment.calls * nbytes)
 
 
 def _totals(steps: list[StepInfo], costs: list[Cost], key: Callable[[StepInfo], str]) -> list[Cost]:

@@ -1,4 +1,4 @@
-"""The work in a node, counted from its shapes: products at two operations a term, and each operand moved once."""
+"""The work in a step, counted from its shapes: products at two operations a term, and each operand moved once."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,11 @@ from graphexec.ops.windows import Conv
 from graphexec.plan.lowering import Step
 
 
-def flops(node: Node) -> int:
+def flops(step: Step) -> int:
+    return sum(map(_node_flops, (*step.nested, step.node)))
+
+
+def _node_flops(node: Node) -> int:
     """0 for what is not a product, since memory sets its pace."""
     op, results = node.op.head if isinstance(node.op, Fused) else node.op, math.prod(_shape(node.outputs[0]))
     if isinstance(op, MatMul | IntegerMatMul | BlockMatMul):
@@ -34,7 +38,8 @@ def traffic(steps: Sequence[Step]) -> int:
     if isinstance(node.op, Take):
         return 2 * written
     packed = {buffer for step in steps for buffer in step.buffers if buffer.home == "resource"}
-    operands = {value for value in node.inputs if not value.data}
+    nodes = (*steps[0].nested, node)
+    operands = {value for part in nodes for value in part.inputs if not value.data and value.node not in nodes}
     return written + sum(map(_stored_bytes, operands)) + sum(sample(buffer.nbytes) for buffer in packed)
 
 

@@ -48,6 +48,14 @@ def test_the_views_of_a_profile_add_up():
     assert all(np.isclose(a["ts"] + a["dur"], b["ts"]) for a, b in itertools.pairwise(events))
 
 
+def test_convolutions_count_in_full_however_they_are_nested():
+    graph, rng = gx.Graph(), np.random.default_rng(0)
+    wide = gx.conv2d(graph.input("x", (1, 16, 112, 112)), rng.random((96, 16, 1, 1), np.float32))
+    graph.output("y", gx.conv2d(gx.relu(wide), rng.random((96, 1, 3, 3), np.float32), padding=1, groups=96))
+    result = profile(gx.compile(graph), {"x": np.ones((1, 16, 112, 112), np.float32)}, seconds=0)
+    assert np.isclose(sum(cost.flops for cost in result.by_step), 2 * 112 * 112 * 96 * (16 + 9))
+
+
 def test_a_loop_is_counted_on_every_trip(tmp_path):
     def untyped(*names):
         return list(map(helper.make_empty_tensor_value_info, names))
