@@ -20,6 +20,8 @@ GENERATED = Path("build/generated")
 JOBS = os.cpu_count() or 1
 # CPython's own -fwrapv keeps the compiler from turning indices into pointers.
 FLAGS = ["-O3", "-g0", "-fno-wrapv", "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing", "-Wno-psabi"]
+# Copying a struct as vectors, just after its fields were written, stalls until every earlier store is done.
+FLAGS += ["-fno-tree-slp-vectorize"]
 DIRECTIVES = {"language_level": 3, "boundscheck": False, "wraparound": False, "cdivision": True}
 DIRECTIVES |= {"initializedcheck": False, "auto_pickle": False, "binding": False}
 

@@ -16,7 +16,7 @@ from .simd cimport (
     shift_right, splat, splat_int, store, subtract16, subtract32, vf, vi, zeros,
 )
 from .split cimport Piece, Split, piece_of, split_product
-from .tile cimport CHUNK, PAIRED_SHORTS, PANEL, SCALED_ROWS, SHORTS, VECTORS, Tile, paired_chunks, run_tile
+from .tile cimport CHUNK, PAIRED_SHORTS, PANEL, SCALED_ROWS, SHORTS, VECTORS, Tile, paired_chunks, run_tiles
 from .window cimport Window
 
 cdef enum:
@@ -145,7 +145,7 @@ cdef void multiply_positions(const ByteWinograd* w, Int tiles, Int panel, float*
             t.a = scratch + (group * POSITIONS + position) * w.group_floats
             t.a_terms = t.a + w.group_floats - LANES
             t.out = scratch + w.products_at + position * w.product_floats + group * height * PANEL
-            run_tile(&t, PAIRED_SHORTS if w.paired else SHORTS, min(height, tiles - group * height))
+            run_tiles(&t, PAIRED_SHORTS if w.paired else SHORTS, 0, min(height, tiles - group * height))
             t.ahead += words * t.ahead_stride
         b += block
 

@@ -85,8 +85,8 @@ cdef void prepare_map(Map* map, Launch* launch) noexcept nogil:
     # Short blocks of many streams defeat the hardware's prefetcher: a sum of 8 from memory ran 3 times slower on Zen 5.
     map.chain.fetches_ahead = map.chain.temporary_count and moved > 32 * l2_bytes
     if tasks:
-        # Whole vectors of rows keep transposes in their fast path.
-        map.row_parts = min(tasks, ceil_div(map.rows, LANES))
+        # Whole vectors of rows keep a transpose, whose blocks are narrow, in its fast path.
+        map.row_parts = min(tasks, ceil_div(map.rows, <Int>LANES if map.chain.width < map.chain.capacity // 8 else 1))
         map.column_parts = min(tasks // map.row_parts, ceil_div(map.columns, CACHE_LINE))
         launch.task, launch.tasks = <Task>map_part, map.row_parts * map.column_parts
 

@@ -75,8 +75,8 @@ cdef void multiply_unpacked(const Gemm* g, Product* p, const float* b, Int panel
     multiply(p)
 
 
-cdef void multiply_piece(const Gemm* g, Piece piece, Worker* worker) noexcept nogil:
-    cdef Rows rows = ready_rows(g, &piece, worker)
+cdef void multiply_piece(const Gemm* g, const Piece* piece, Worker* worker) noexcept nogil:
+    cdef Rows rows = ready_rows(g, piece, worker)
     cdef Int panel, b_offset = offset_of(piece.matrix, g.batch_rank, g.batch_shape, g.unpacked_b.batch_strides)
     cdef float* scratch = <float*>worker.scratch
     cdef Product p
@@ -100,15 +100,18 @@ cdef void multiply_piece(const Gemm* g, Piece piece, Worker* worker) noexcept no
 
 
 cdef void gemm_piece(const Gemm* g, Int index, Worker* worker) noexcept nogil:
-    multiply_piece(g, piece_of(&g.split, index, g.rows, g.b.panels), worker)
+    cdef Piece piece = piece_of(&g.split, index, g.rows, g.b.panels)
+    multiply_piece(g, &piece, worker)
 
 
 cdef void multiply_rows(const Gemm* g, Int first, Int end, char* scratch) noexcept nogil:
     """Some rows of a single product, for a kernel that nests this one. They begin and end with whole tiles."""
     cdef Worker worker
+    cdef Piece piece
     while first < end:
         worker = Worker(scratch, -1, NULL)
-        multiply_piece(g, Piece(0, 0, first, min(end - first, g.split.chunk_rows), 0, g.b.panels), &worker)
+        piece = Piece(0, 0, first, min(end - first, g.split.chunk_rows), 0, g.b.panels)
+        multiply_piece(g, &piece, &worker)
         first += g.split.chunk_rows
 
 

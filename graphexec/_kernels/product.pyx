@@ -4,7 +4,7 @@ from libc.string cimport memset
 from .kernel cimport CACHE_LINE, Unrolled, ceil_div
 from .panels cimport BFLOAT16, FLOAT32, HEADER_BYTES, block_depth, read_block, widen_scaled_block, word_bytes, words_in
 from .simd cimport LANES, lane_sums, load_upto, madd, store_upto, vf, zeros
-from .tile cimport BFLOATS, FLOATS, HALVES, PAIRED_FLOATS, PAIRED_SHORTS, SHORTS, Arithmetic, Tile, run_tile
+from .tile cimport BFLOATS, FLOATS, HALVES, PAIRED_FLOATS, PAIRED_SHORTS, SHORTS, Arithmetic, Tile, run_tiles
 
 
 cdef inline Arithmetic aim_at_block(Tile* t, const Product* p, Int block, float* widened) noexcept nogil:
@@ -31,12 +31,12 @@ cdef inline Arithmetic aim_at_block(Tile* t, const Product* p, Int block, float*
     return FLOATS
 
 
-cdef void multiply_plain_rows(Tile t, const Product* p, Int block, Int rows, float* widened) noexcept nogil:
+cdef void multiply_plain_rows(Tile t, const Product* p, Int block, Int first, Int end, float* widened) noexcept nogil:
     """A tile of rows that could not be scaled."""
     if p.b.storage == INT16:
         read_block(p.b, <const char*>t.b_scales, block, widened)
         t.b, t.b_scales, t.words = <char*>widened, NULL, block_depth(p.b, block)
-    run_tile(&t, FLOATS, rows)
+    run_tiles(&t, FLOATS, first, end)
 
 
 cdef inline void attach_tail(Tile* t, const Product* p) noexcept nogil:
@@ -49,7 +49,7 @@ cdef inline void attach_tail(Tile* t, const Product* p) noexcept nogil:
 
 cdef void multiply(const Product* p) noexcept nogil:
     cdef const Rows* a = p.a
-    cdef Int height = tile_height(a.scales != NULL), tiles = ceil_div(a.count, height), block, tile, row, rows
+    cdef Int height = tile_height(a.scales != NULL), tiles = ceil_div(a.count, height), block, tile, first
     cdef float* widened = p.spare + a.count * PANEL
     cdef Arithmetic arithmetic
     cdef Tile t
@@ -66,22 +66,15 @@ cdef void multiply(const Product* p) noexcept nogil:
             t.out, t.out_stride = p.out, p.out_stride
             if p.post:
                 attach_tail(&t, p)
-        for tile in range(tiles):
-            row = tile * height
-            rows = min(height, a.count - row)
-            if block:
-                t.sums = p.spare + row * PANEL
-            if a.scales:
-                t.a_scales, t.a_terms = a.scales + block * a.capacity + row, a.terms + block * a.capacity + row
-            if a.scales and t.a_scales[0] < 0:
-                multiply_plain_rows(t, p, block, rows, widened)
-            else:
-                run_tile(&t, arithmetic, rows)
-            t.a += height * a.stride
-            t.out += height * t.out_stride
-            t.ahead += t.words * t.ahead_stride
-            if t.residual:
-                t.residual += height * t.residual_stride
+        t.sums, first = p.spare if block else NULL, 0
+        if a.scales:
+            t.a_scales, t.a_terms = a.scales + block * a.capacity, a.terms + block * a.capacity
+            for tile in range(tiles):
+                if t.a_scales[tile * height] < 0:
+                    run_tiles(&t, arithmetic, first, tile * height)
+                    first = min((tile + 1) * height, a.count)
+                    multiply_plain_rows(t, p, block, tile * height, first, widened)
+        run_tiles(&t, arithmetic, first, a.count)
 
 
 cdef void multiply_by_transpose(

@@ -193,7 +193,8 @@ cdef inline void walk(
     cdef Reader reader = at.reader
     cdef vf kernel[3][3]
     cdef vf totals[7]
-    cdef vf pixel, weight = zeros()
+    cdef vf column[3]
+    cdef vf pixel, part, weight = zeros()
     cdef Unrolled line, phase, n
     for line in range(held):
         for n in range(taps):
@@ -204,9 +205,13 @@ cdef inline void walk(
         for phase in range(stride):
             if <uint64_t>x < <uint64_t>length:
                 for line in range(held):
-                    pixel = in_register(load_pixel(gathering, reader, top + x * step + line * down, LANES))
-                    for n in range(ceil_div(taps - phase, stride)):
-                        totals[n] = take_in(gathering, totals[n], pixel, kernel[line][n * stride + phase])
+                    column[line] = in_register(load_pixel(gathering, reader, top + x * step + line * down, LANES))
+                for n in range(ceil_div(taps - phase, stride) if held else 0):
+                    # The column is summed apart, which keeps the chain of dependent operations short.
+                    part = column[0] * kernel[0][n * stride + phase] if is_weighted(gathering) else column[0]
+                    for line in range(1, held):
+                        part = take_in(gathering, part, column[line], kernel[line][n * stride + phase])
+                    totals[n] = totals[n] + part if is_weighted(gathering) else take_in(gathering, totals[n], part, part)
                 for any_line in range(0 if held else lines):
                     pixel = in_register(load_pixel(gathering, reader, top + x * step + any_line * down, LANES))
                     for n in range(ceil_div(taps - phase, stride)):

@@ -49,7 +49,7 @@ cdef struct Tile:
     Int ahead_stride  # bytes for each word
 
 
-cdef void run_tile(const Tile* tile, Arithmetic arithmetic, Int rows) noexcept nogil
+cdef void run_tiles(const Tile* tile, Arithmetic arithmetic, Int first, Int end) noexcept nogil
 
 
 cdef inline Int paired_chunks(Int words, bint shorts) noexcept nogil:

@@ -55,15 +55,14 @@ cdef inline void add_word(
             sums[first + i][j] = multiply_add(arithmetic, row, columns[j], sums[first + i][j])
 
 
-cdef inline void accumulate_directly(Sums sums, const Tile* t, Arithmetic arithmetic, int rows, int vectors) noexcept nogil:
+cdef inline void accumulate_directly(Sums sums, const Tile* t, Int first, const char* ahead, Arithmetic arithmetic, int rows, int vectors) noexcept nogil:
     # A low tile has too few sums to hide their latency, so successive words go to different sets of them.
     cdef int ways = min(PLAIN_ROWS // rows, 4)
     cdef Unrolled i, j, way
     cdef Int _, a_stride = t.a_stride, ahead_stride = t.ahead_stride
     cdef Int b_stride = t.b_stride if arithmetic == FLOATS else 2 * PANEL
-    cdef const float* a = t.a
+    cdef const float* a = t.a + first * t.a_stride
     cdef const char* b = t.b
-    cdef const char* ahead = t.ahead
     for i in range(rows * ways):
         for j in range(vectors):
             sums[i][j] = zeros()
@@ -107,25 +106,24 @@ cdef inline void add_pair(
         add_word(sums, arithmetic, rows, vectors, a + 2 * LANES, CHUNK, b + 2 * LANES * WORD_BYTES, 0)
 
 
-cdef inline void accumulate_scaled(Sums sums, const Tile* t, Arithmetic arithmetic, int rows, int vectors) noexcept nogil:
+cdef inline void accumulate_scaled(Sums sums, const Tile* t, Int first, const char* ahead, Arithmetic arithmetic, int rows, int vectors) noexcept nogil:
     cdef Unrolled i, j
     cdef Int words = t.words, step = t.ahead_stride
-    cdef const float* a = t.a
+    cdef const float* a = t.a + first * t.a_stride
     cdef const float* end
     cdef const float* following
     cdef const char* b = t.b
-    cdef const char* ahead = t.ahead
     cdef vf row, column
     for i in range(rows):
         for j in range(vectors):
             sums[i][j] = zeros()
             if arithmetic != SHORTS:
-                row, column = splat(t.a_terms[i]), load(t.b_scales + PANEL + j * LANES)
+                row, column = splat(t.a_terms[first + i]), load(t.b_scales + PANEL + j * LANES)
                 sums[i][j] = row + column if arithmetic == PAIRED_FLOATS else from_bits(add32(as_bits(row), as_bits(column)))
     while arithmetic != SHORTS and words >= CHUNK:
         end = <const float*>opaque(a + LANES)
         # A chunk's first step touches all its cache lines at once, too fast for the hardware's prefetcher.
-        following = a + SCALED_ROWS * CHUNK if words > CHUNK else t.a + SCALED_ROWS * t.a_stride
+        following = a + SCALED_ROWS * CHUNK if words > CHUNK else t.a + (first + SCALED_ROWS) * t.a_stride
         while a < end:
             prefetch(ahead)
             if 3 * step > CACHE_LINE:
@@ -153,10 +151,10 @@ cdef inline void accumulate_scaled(Sums sums, const Tile* t, Arithmetic arithmet
         a, words = a + (SCALED_ROWS - 1) * CHUNK, words - CHUNK
 
 
-cdef inline void finish(Sums sums, const Tile* t, Arithmetic arithmetic, int rows, int vectors) noexcept nogil:
+cdef inline void finish(Sums sums, const Tile* t, Int first, Arithmetic arithmetic, int rows, int vectors) noexcept nogil:
     cdef Int counts[VECTORS]
     cdef Int out_stride = t.out_stride
-    cdef float* out = t.out
+    cdef float* out = t.out + first * out_stride
     cdef Unrolled i, j
     for j in range(vectors):
         counts[j] = LANES if j < vectors - 1 else t.columns - j * LANES
@@ -169,7 +167,7 @@ cdef inline void finish(Sums sums, const Tile* t, Arithmetic arithmetic, int row
         for i in range(rows):
             for j in range(vectors):
                 sums[i][j] = to_float(as_bits(sums[i][j])) if is_integer(arithmetic) else sums[i][j]
-                sums[i][j] = sums[i][j] * load(t.b_scales + j * LANES) * splat(t.a_scales[i])
+                sums[i][j] = sums[i][j] * load(t.b_scales + j * LANES) * splat(t.a_scales[first + i])
     elif t.b_scales:
         for i in range(rows):
             for j in range(vectors):
@@ -177,7 +175,7 @@ cdef inline void finish(Sums sums, const Tile* t, Arithmetic arithmetic, int row
     if t.sums:
         for i in range(rows):
             for j in range(vectors):
-                sums[i][j] = sums[i][j] + load(t.sums + i * PANEL + j * LANES)
+                sums[i][j] = sums[i][j] + load(t.sums + (first + i) * PANEL + j * LANES)
     if t.scale:
         for j in range(vectors):
             for i in range(rows):
@@ -189,7 +187,7 @@ cdef inline void finish(Sums sums, const Tile* t, Arithmetic arithmetic, int row
     if t.residual:
         for j in range(vectors):
             for i in range(rows):
-                sums[i][j] = sums[i][j] + load_upto(t.residual + i * t.residual_stride + j * LANES, counts[j])
+                sums[i][j] = sums[i][j] + load_upto(t.residual + (first + i) * t.residual_stride + j * LANES, counts[j])
     if t.clamps:
         for i in range(rows):
             for j in range(vectors):
@@ -199,79 +197,93 @@ cdef inline void finish(Sums sums, const Tile* t, Arithmetic arithmetic, int row
             store_upto(out + i * out_stride + j * LANES, sums[i][j], counts[j])
 
 
-cdef inline void fixed_tile(const Tile* t, Arithmetic arithmetic, int rows, int vectors) noexcept nogil:
+cdef inline Int full_height(Arithmetic arithmetic) noexcept nogil:
+    return PLAIN_ROWS if arithmetic < PAIRED_FLOATS else SCALED_ROWS
+
+
+cdef inline void fixed_tiles(const Tile* t, Int first, Int end, Arithmetic arithmetic, int rows, int vectors) noexcept nogil:
     cdef Sums sums, results
     cdef Unrolled i, j
-    if rows > (PLAIN_ROWS if arithmetic < PAIRED_FLOATS else SCALED_ROWS):
-        return
-    if arithmetic >= PAIRED_FLOATS:
-        accumulate_scaled(sums, t, arithmetic, rows, vectors)
-    else:
-        accumulate_directly(sums, t, arithmetic, rows, vectors)
-    # Nothing of the tail may move up into the loops, which need every register.
-    for i in range(rows):
-        for j in range(vectors):
-            results[i][j] = in_register(sums[i][j])
-    finish(results, <const Tile*>opaque(t), arithmetic, rows, vectors)
+    cdef const char* ahead = t.ahead + first // full_height(arithmetic) * t.words * t.ahead_stride
+    while rows <= full_height(arithmetic):
+        if arithmetic >= PAIRED_FLOATS:
+            accumulate_scaled(sums, t, first, ahead, arithmetic, rows, vectors)
+        else:
+            accumulate_directly(sums, t, first, ahead, arithmetic, rows, vectors)
+        # Nothing of the tail may move up into the loops, which need every register.
+        for i in range(rows):
+            for j in range(vectors):
+                results[i][j] = in_register(sums[i][j])
+        t = <const Tile*>opaque(t)
+        finish(results, t, first, arithmetic, rows, vectors)
+        first, ahead = first + rows, ahead + t.words * t.ahead_stride
+        if rows < full_height(arithmetic) or first >= end:
+            break
 
 
 # Each of the three arguments becomes a constant in turn, so that every loop above unrolls into registers.
 
-cdef inline void tile_of_height(const Tile* t, Arithmetic arithmetic, int rows) noexcept nogil:
+cdef inline void tiles_of_height(const Tile* t, Int first, Int end, Arithmetic arithmetic, int rows) noexcept nogil:
     if t.columns > (VECTORS - 1) * LANES:
-        fixed_tile(t, arithmetic, rows, VECTORS)
+        fixed_tiles(t, first, end, arithmetic, rows, VECTORS)
     elif t.columns > LANES:  # a tile has two or three vectors
-        fixed_tile(t, arithmetic, rows, 2)
+        fixed_tiles(t, first, end, arithmetic, rows, 2)
     else:
-        fixed_tile(t, arithmetic, rows, 1)
+        fixed_tiles(t, first, end, arithmetic, rows, 1)
 
 
-cdef inline void tile_of_arithmetic(const Tile* t, Arithmetic arithmetic, Int rows) noexcept nogil:
+cdef inline void tiles_of_arithmetic(const Tile* t, Int first, Int end, Arithmetic arithmetic) noexcept nogil:
+    cdef Int rows = min(end - first, full_height(arithmetic))
     if rows == 8:
-        tile_of_height(t, arithmetic, 8)
+        tiles_of_height(t, first, end, arithmetic, 8)
     elif rows == 7:
-        tile_of_height(t, arithmetic, 7)
+        tiles_of_height(t, first, end, arithmetic, 7)
     elif rows == 6:
-        tile_of_height(t, arithmetic, 6)
+        tiles_of_height(t, first, end, arithmetic, 6)
     elif rows == 5:
-        tile_of_height(t, arithmetic, 5)
+        tiles_of_height(t, first, end, arithmetic, 5)
     elif rows == 4:
-        tile_of_height(t, arithmetic, 4)
+        tiles_of_height(t, first, end, arithmetic, 4)
     elif rows == 3:
-        tile_of_height(t, arithmetic, 3)
+        tiles_of_height(t, first, end, arithmetic, 3)
     elif rows == 2:
-        tile_of_height(t, arithmetic, 2)
+        tiles_of_height(t, first, end, arithmetic, 2)
     else:
-        tile_of_height(t, arithmetic, 1)
+        tiles_of_height(t, first, end, arithmetic, 1)
 
 
-cdef void floats_tile(const Tile* t, Int rows) noexcept nogil:
-    tile_of_arithmetic(t, FLOATS, rows)
+cdef void floats_tile(const Tile* t, Int first, Int end) noexcept nogil:
+    tiles_of_arithmetic(t, first, end, FLOATS)
 
 
-cdef void bfloats_tile(const Tile* t, Int rows) noexcept nogil:
-    tile_of_arithmetic(t, BFLOATS, rows)
+cdef void bfloats_tile(const Tile* t, Int first, Int end) noexcept nogil:
+    tiles_of_arithmetic(t, first, end, BFLOATS)
 
 
-cdef void halves_tile(const Tile* t, Int rows) noexcept nogil:
-    tile_of_arithmetic(t, HALVES, rows)
+cdef void halves_tile(const Tile* t, Int first, Int end) noexcept nogil:
+    tiles_of_arithmetic(t, first, end, HALVES)
 
 
-cdef void paired_floats_tile(const Tile* t, Int rows) noexcept nogil:
-    tile_of_arithmetic(t, PAIRED_FLOATS, rows)
+cdef void paired_floats_tile(const Tile* t, Int first, Int end) noexcept nogil:
+    tiles_of_arithmetic(t, first, end, PAIRED_FLOATS)
 
 
-cdef void shorts_tile(const Tile* t, Int rows) noexcept nogil:
-    tile_of_arithmetic(t, SHORTS, rows)
+cdef void shorts_tile(const Tile* t, Int first, Int end) noexcept nogil:
+    tiles_of_arithmetic(t, first, end, SHORTS)
 
 
-cdef void paired_shorts_tile(const Tile* t, Int rows) noexcept nogil:
-    tile_of_arithmetic(t, PAIRED_SHORTS, rows)
+cdef void paired_shorts_tile(const Tile* t, Int first, Int end) noexcept nogil:
+    tiles_of_arithmetic(t, first, end, PAIRED_SHORTS)
 
 
-ctypedef void (*TileFunction)(const Tile*, Int) noexcept nogil
+ctypedef void (*TileFunction)(const Tile*, Int, Int) noexcept nogil
 cdef TileFunction[6] TILES = [floats_tile, bfloats_tile, halves_tile, paired_floats_tile, shorts_tile, paired_shorts_tile]
 
 
-cdef void run_tile(const Tile* tile, Arithmetic arithmetic, Int rows) noexcept nogil:
-    TILES[<int>arithmetic](tile, rows)
+cdef void run_tiles(const Tile* tile, Arithmetic arithmetic, Int first, Int end) noexcept nogil:
+    """Rows `first` to `end`, as full tiles and then a lower one."""
+    cdef Int ragged = end - (end - first) % full_height(arithmetic)
+    if first < ragged:
+        TILES[<int>arithmetic](tile, first, ragged)
+    if ragged < end:
+        TILES[<int>arithmetic](tile, ragged, end)
