@@ -17,6 +17,10 @@ class Declared(NamedTuple):
     tensor: TensorInfo
     type: str  # as ONNX spells it: "seq(tensor(float))"
 
+    @property
+    def is_tensor(self) -> bool:
+        return self.type.startswith("tensor")
+
 
 @dataclass(eq=False, slots=True)
 class Node:

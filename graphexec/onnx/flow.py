@@ -36,20 +36,17 @@ class Flow:
             for subgraph in node.subgraphs.values():
                 self._texts.update(subgraph.inputs if reads_text else ())
                 on_host |= not self._visit(subgraph) or bool(self.awaited(node))
+                on_host |= not all(output.is_tensor for output in subgraph.declared_outputs)
                 sources = sources + subgraph.outputs
             if _gives_text(node, reads_text or not self._texts.isdisjoint(sources)):
                 self._texts.update(filter(None, node.outputs))
                 on_host = True
             if on_host:
                 self.on_host.add(node)
-            waits = bool(operator.known_inputs and self.awaited(node))
-            if (
-                on_host
-                or operator.draws
-                or (node.op_type not in _READS_ONLY_SHAPE and not self.data.isdisjoint(sources))
-            ):
+            reads_data = node.op_type not in _READS_ONLY_SHAPE and not self.data.isdisjoint(sources)
+            if on_host or operator.draws or reads_data:
                 self.data.update(filter(None, node.outputs))
-            whole &= not (on_host or waits)
+            whole &= not (on_host or (operator.known_inputs and self.awaited(node)))
         return whole
 
 

@@ -56,9 +56,8 @@ class HostStep:
     def _evaluate(self, arrays: list[Any]) -> list[Any]:
         """An ordinary operator that has met strings."""
         graph = Graph()
-        results = trace_node(
-            graph, self.node, [None if array is None else graph.constant(array) for array in arrays], {}
-        )
+        constants = [None if array is None else graph.constant(array) for array in arrays]
+        results = trace_node(graph, self.node, constants, {})
         graph.outputs = {str(index): value for index, value in enumerate(results)}
         return list(evaluate(graph, {}).values())
 
@@ -126,7 +125,7 @@ class Program:
 
 
 class _Partition:
-    """Gives each value the earliest stage that it can be traced in. A stage is a segment, then the host's steps."""
+    """Gives each value the earliest stage that it can be traced in. A stage is the host's steps, then a segment."""
 
     def __init__(
         self,
@@ -148,18 +147,17 @@ class _Partition:
         for node in needed_nodes(flow.producers, outputs, lambda name: name in flow.data and name not in own):
             stage = max([self._stage[name] for name in node.reads], default=0)
             if node in flow.on_host or self._only_renames(node):
-                on_host[stage].append(
-                    step := (Branch if node.operator == "If" else HostStep)(node, flow, self._make_runner)
-                )
+                step = (Branch if node.operator == "If" else HostStep)(node, flow, self._make_runner)
                 self._want(step.inputs)
                 stage += node in flow.on_host
+                on_host[stage].append(step)
             else:
                 stage = max([stage, *(self._stage[name] + 1 for name in flow.awaited(node) if name in self._traced)])
                 self._traced.update(flow.data.intersection(node.outputs))
             self._stage.update(dict.fromkeys(node.outputs, stage))
         self._want(outputs)
         backwards = [
-            [*self._segment(stage), *on_host[stage]] for stage in range(max(self._stage.values(), default=0), -1, -1)
+            [*on_host[stage], *self._segment(stage)] for stage in range(max(self._stage.values(), default=0), -1, -1)
         ]
         return list(itertools.chain.from_iterable(reversed(backwards)))
 

@@ -23,7 +23,7 @@ class OnnxSource:
     def is_one_segment(self) -> bool:
         """Whether it can be traced whole."""
         declared = [*self.document.inputs, *self.document.outputs]
-        return self.flow.is_one_segment and all(item.type.startswith("tensor") for item in declared)
+        return self.flow.is_one_segment and all(item.is_tensor for item in declared)
 
     def require_values(self, names: Sequence[str]) -> None:
         for name in names:

@@ -74,7 +74,7 @@ def known(value: Value) -> Array:
 
 def blame(node: Node, error: Exception) -> NoReturn:
     """Raise `error` as one of ours that names the node."""
-    kind = (
-        type(error) if isinstance(error, Error) else OutOfMemoryError if isinstance(error, MemoryError) else ModelError
-    )
-    raise kind(f"{node.origin}: {error}") from error
+    if isinstance(error, Error):
+        raise type(error)(f"{node.origin}: {error}") from error
+    cause = f"{error} is not one of the choices" if isinstance(error, KeyError) else error
+    raise (OutOfMemoryError if isinstance(error, MemoryError) else ModelError)(f"{node.origin}: {cause}") from error

@@ -151,3 +151,19 @@ def test_float_arithmetic_on_sizes_gives_what_floats_give(plans, steps, function
         y, z = model.run({"x": noise(length)}).values()
         assert y.item() == int(function(np.float32(length))) and z.size == abs(y.item())
     assert (len(plans) == 1) == is_symbolic
+
+
+def test_identities_and_ifs_pass_on_tensors_and_sequences():
+    text = """(float[N] x) => (float[N] y) {
+        same = Identity(x)
+        negated = Neg(same)
+        parts = SequenceConstruct(negated, x)
+        length = Shape(x)
+        is_one = Equal(length, one)
+        chosen = If<then_branch = a () => (seq(float[N]) r) { r = Identity(parts) },
+                    else_branch = b () => (seq(float[N]) r) { r = Identity(parts) }>(is_one)
+        first = SequenceAt(chosen, position)
+        again = Identity(first)
+        y = Mul(again, x) }"""
+    (y,) = run(parse(text, one=ints(1), position=np.int64(0)), x=noise(3))
+    np.testing.assert_array_equal(y, -noise(3) * noise(3))
