@@ -117,7 +117,9 @@ cdef inline void add_word(vi* sums, const char* a, Int a_stride, const float* b,
                     sums[i * VECTORS + j] = dot8(fields[j], four, sums[i * VECTORS + j])
 
 
-cdef inline void block_tile(const BlockGemm* g, const char* a, Int panel, float* out, int rows, int bits) noexcept nogil:
+cdef inline void block_tile(
+    const BlockGemm* g, const char* a, Int panel, float* out, int rows, int bits
+) noexcept nogil:
     """`rows` planes times a panel."""
     cdef Int _, _word, line, words = g.block * bits // 32, stride = g.plane_bytes, at = panel * g.blocks * PANEL
     cdef const float* b = g.b + at * words
@@ -155,7 +157,9 @@ cdef inline void block_tile(const BlockGemm* g, const char* a, Int panel, float*
         store(out + i * LANES, totals[i])
 
 
-cdef inline void multiply_planes(const BlockGemm* g, const char* a, Int rows, Int panel, float* out, int bits) noexcept nogil:
+cdef inline void multiply_planes(
+    const BlockGemm* g, const char* a, Int rows, Int panel, float* out, int bits
+) noexcept nogil:
     cdef Int height
     while rows:
         height = TALLEST if rows >= TALLEST and LANES == 16 else min(rows, 3)
@@ -207,7 +211,9 @@ cdef void prepare_block_gemm(BlockGemm* g, Launch* launch) noexcept nogil:
     g.plane_bytes = round_up(g.blocks * (g.block + sizeof(BlockNote)), CACHE_LINE) | CACHE_LINE
     cdef Int most_rows = min(max(l2_bytes // 2 // (g.planes * g.plane_bytes), 24), 192)
     cdef Int cycles = 8 + g.depth * g.planes // 3 + g.depth * g.bits * PANEL // (64 * max(g.rows, 1))
-    g.split = split_product(launch, 1, g.rows, g.panels, TALLEST if g.rows > TALLEST else 1, most_rows, 2.0 / PANEL, cycles)
+    g.split = split_product(
+        launch, 1, g.rows, g.panels, TALLEST if g.rows > TALLEST else 1, most_rows, 2.0 / PANEL, cycles
+    )
     g.totals_at = g.split.chunk_rows * g.planes * g.plane_bytes
     launch.task, launch.flushes = <Task>block_gemm_piece, True
     launch.scratch = g.totals_at + 4 * PANEL * g.split.chunk_rows * g.planes

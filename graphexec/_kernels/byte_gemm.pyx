@@ -107,7 +107,7 @@ cdef Int most_byte_rows(const ByteGemm* g) noexcept nogil:
 cdef void prepare_byte_gemm(ByteGemm* g, Launch* launch) noexcept nogil:
     g.panels = ceil_div(g.columns, PANEL)
     cdef Int cycles = 4 + byte_words(g.depth) * (1 + PANEL // (4 * max(g.rows, 1)))
-    # Weights are fetched ahead, but rows that another core wrote are waited for, so rows count for more than their size.
+    # Weights are fetched ahead, but rows that another core wrote are waited for, so rows count for extra.
     g.split = split_product(launch, g.matrices, g.rows, g.panels, 1, most_byte_rows(g), 8.0 / PANEL, cycles)
     if g.window or g.coding.flip or g.depth % 4:
         g.gathered_stride = round_up(g.depth + OVERRUN, CACHE_LINE) | CACHE_LINE

@@ -81,7 +81,7 @@ cdef inline void run_tiles(
     cdef vi start[VECTORS]
     cdef Sums sums
     cdef Int _, row, early
-    cdef int i, j
+    cdef int i, j, _word
     if rows > BYTE_ROWS:
         return
     for j in range(vectors):
@@ -94,7 +94,7 @@ cdef inline void run_tiles(
             for j in range(vectors):
                 sums[i][j] = start[j]
         for row in range(early, at.waiting if ending != INTEGERS else 0):
-            for i in range(2):
+            for _word in range(2):
                 prefetch(at.ahead)
                 add_word(sums, a, p.a_stride, b, rows, vectors)
                 a, b, at.ahead = a + 4, b + VECTORS, at.ahead + at.ahead_stride
@@ -115,7 +115,9 @@ cdef inline void run_tiles(
     progress[0], tail.out, tail.residual = at, own.out, own.residual
 
 
-cdef inline void plain_tile_of_width(const ByteProduct* p, Tail* tail, Progress* at, Int rows, int vectors) noexcept nogil:
+cdef inline void plain_tile_of_width(
+    const ByteProduct* p, Tail* tail, Progress* at, Int rows, int vectors
+) noexcept nogil:
     if rows == 8:
         run_tiles(p, tail, at, 1, INTEGERS, 8, vectors)
     elif rows == 7:
@@ -146,7 +148,9 @@ cdef void plain_tiles(const ByteProduct* p, Tail* tail, Progress* at, Int tiles,
             plain_tile_of_width(p, tail, at, rows, 1)
 
 
-cdef inline void tall_tiles(const ByteProduct* p, Tail* tail, Progress* at, Int tiles, Ending ending, Int rows) noexcept nogil:
+cdef inline void tall_tiles(
+    const ByteProduct* p, Tail* tail, Progress* at, Int tiles, Ending ending, Int rows
+) noexcept nogil:
     if rows == BYTE_ROWS:
         run_tiles(p, tail, at, tiles, ending, BYTE_ROWS, VECTORS)
     else:

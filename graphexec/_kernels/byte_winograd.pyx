@@ -99,12 +99,12 @@ cdef void spread_tile(const ByteWinograd* w, Int tile, float* target) noexcept n
 
 cdef void add_row_terms(const ByteWinograd* w, float* group) noexcept nogil:
     """What the pair trick leaves over, for each row at each position."""
-    cdef Int first, chunk, chunks = paired_chunks(w.window.channels // 2, True), position_stride = w.group_floats
+    cdef Int _, chunk, chunks = paired_chunks(w.window.channels // 2, True), position_stride = w.group_floats
     cdef vf products[LANES]
     cdef float terms[LANES]
     cdef const float* row
     cdef Unrolled i
-    for first in range(POSITIONS // TERM_ROWS):
+    for _ in range(POSITIONS // TERM_ROWS):
         for i in range(LANES):
             products[i] = zeros()
         for chunk in range(chunks):
@@ -150,7 +150,9 @@ cdef void multiply_positions(const ByteWinograd* w, Int tiles, Int panel, float*
         b += block
 
 
-cdef inline void collect_tile(const ByteWinograd* w, Tail tail, Ending ending, Int tile, const float* products, int j) noexcept nogil:
+cdef inline void collect_tile(
+    const ByteWinograd* w, Tail tail, Ending ending, Int tile, const float* products, int j
+) noexcept nogil:
     """One vector of columns."""
     cdef Int line = tile // w.across, top = line % w.down * 4, left = tile % w.across * 4
     cdef Int height = w.window.y.positions, width = w.window.x.positions, position_stride = w.product_floats
@@ -206,7 +208,9 @@ cdef void prepare_byte_winograd(ByteWinograd* w, Launch* launch) noexcept nogil:
     w.panels = ceil_div(w.columns, PANEL)
     cdef Int words = w.window.channels // 2, row_bytes = 4 * POSITIONS * words
     cdef Int most_tiles = 16 if w.columns * row_bytes <= l2_bytes // 2 else max(32, l2_bytes // 2 // row_bytes)
-    w.split = split_product(launch, 1, w.batch * w.down * w.across, w.panels, 1, most_tiles, 4.0 / PANEL, POSITIONS * words)
+    w.split = split_product(
+        launch, 1, w.batch * w.down * w.across, w.panels, 1, most_tiles, 4.0 / PANEL, POSITIONS * words
+    )
     w.group_floats = SCALED_ROWS * round_up(words, CHUNK) + LANES
     w.product_floats = w.split.chunk_rows * PANEL + LANES  # the extra vector keeps positions in different cache sets
     w.products_at = ceil_div(w.split.chunk_rows, SCALED_ROWS) * POSITIONS * w.group_floats

@@ -40,7 +40,8 @@ cdef inline void interleave(Element* target, const Element* source, Int stride, 
 cdef inline bint interleave_planes(Element* data, Matrix target, Matrix source, Int rows, Int columns) noexcept nogil:
     """Copy to `data`, the target's, and return True, if this is a transpose of a few planes."""
     cdef Int stride = source.column_stride // <Int>sizeof(Element)
-    if not (2 <= columns <= 4 and target.row_stride == columns * target.column_stride):
+    cdef bint transposes = target.column_stride == source.row_stride == sizeof(Element)
+    if not (transposes and 2 <= columns <= 4 and target.row_stride == columns * target.column_stride):
         return False
     if columns == 2:
         interleave(data, <Element*>source.data, stride, rows, 2)
@@ -92,10 +93,9 @@ cdef void copy_matrix(const Matrix* target, const Matrix* source, Int rows, Int 
             fill_floats(<float*>corner(&to, row, 0).data, splat((<float*>corner(&origin, row, 0).data)[0]), columns)
     elif itemsize == 4 and to.column_stride == 4 and origin.row_stride == 4 and rows > 1:
         transpose_words(target, source, rows, columns)
-    elif itemsize == to.column_stride == origin.row_stride == 1 and interleave_planes(<uint8_t*>to.data, to, origin, rows, columns):
-        pass
     elif itemsize == 1:
-        copy_elements(<uint8_t*>NULL, to, origin, rows, columns)
+        if not interleave_planes(<uint8_t*>to.data, to, origin, rows, columns):
+            copy_elements(<uint8_t*>NULL, to, origin, rows, columns)
     elif itemsize == 2:
         copy_elements(<uint16_t*>NULL, to, origin, rows, columns)
     elif itemsize == 4:

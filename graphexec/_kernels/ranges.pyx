@@ -73,7 +73,8 @@ cdef void round_part(const DynamicQuantise* q, Int part, Worker* worker) noexcep
 
 cdef void prepare_dynamic_quantise(DynamicQuantise* q, Launch* launch) noexcept nogil:
     launch.task = <Task>round_part if q.rounds else <Task>measure_part
-    launch.tasks = q.parts = min(max(task_count(launch, ceil_div(q.size, LANES), 8), 1), launch.threads, <Int>MOST_PARTS)
+    cdef Int tasks = max(task_count(launch, ceil_div(q.size, LANES), 8), 1)
+    launch.tasks = q.parts = min(tasks, launch.threads, <Int>MOST_PARTS)
 
 
 KERNELS = {"DynamicQuantise": <size_t>prepare_dynamic_quantise}

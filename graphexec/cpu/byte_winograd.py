@@ -77,11 +77,13 @@ def _transformed(filters: Data, zeros: Data) -> Array | None:
     shorts = result[:, :, 1:].view(np.int16).reshape(panels, 36, -1, VECTOR_LANES, PANEL_COLUMNS, 2)
     lines = np.ascontiguousarray(taps).reshape(3, 3, *shorts[:, 0].shape)
     for x, across in enumerate(WEIGHTINGS):
-        line = sum(weighting * part for weighting, part in zip(across, lines, strict=True) if weighting)
+        line = _weighted(across, lines)
         for y, down in enumerate(WEIGHTINGS):
-            shorts[:, 6 * x + y] = sum(
-                weighting * part for weighting, part in zip(down, line, strict=True) if weighting
-            )
+            shorts[:, 6 * x + y] = _weighted(down, line)
     pairs = np.einsum("pqvwcs,pqvwcs->pqcs", shorts[:, :, :-1:3], shorts[:, :, 1::3], dtype=np.int32)
     result[:, :, 0] = -pairs.sum(axis=-1, dtype=np.int32)
     return result
+
+
+def _weighted(weightings: tuple[int, ...], parts: Array) -> Array:
+    return np.asarray(sum(weighting * part for weighting, part in zip(weightings, parts, strict=True) if weighting))

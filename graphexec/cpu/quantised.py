@@ -5,7 +5,7 @@ from typing import Any
 from graphexec._kernels.ranges import MOST_PARTS, PART_FLOATS
 from graphexec._kernels.sliding import Gathering
 from graphexec.cpu import byte_weights, post_ops
-from graphexec.cpu.matmul import batch_fields, merge_rows
+from graphexec.cpu.matmul import batch_fields
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.cpu.windows import window_fields
 from graphexec.ir.dtypes import FLOAT32, INT8, UINT8, TensorType
@@ -16,6 +16,7 @@ from graphexec.ops.rescaled import Grid, Requantised, Rescaled
 from graphexec.ops.views import broadcast_to, moveaxis, reshape
 from graphexec.ops.windows import Pool, Window
 from graphexec.plan.lowering import Call, Declined
+from graphexec.plan.products import merge_rows
 from graphexec.plan.tensor import Buffer, Tensor
 
 Product = IntegerMatMul | IntegerConv | Rescaled | Requantised

@@ -1,4 +1,4 @@
-"""A product of floats with dequantised constant weights becomes `BlockMatMul`, so that the weights are never widened."""
+"""A product with weights that are dequantised by blocks becomes `BlockMatMul`, so that they are never widened."""
 
 import numpy as np
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphexec.ir import size
 from graphexec.ir.dtypes import FLOAT32, INT8, UINT8
 from graphexec.ir.graph import Graph, Value
 from graphexec.ir.op import Op
@@ -35,6 +36,7 @@ from graphexec.rewrite.shapes import axis_order, inverse_order, reshape_operand,
 rules = Rules()
 
 _CLAMPS = (formulas.relu, formulas.maximum, formulas.minimum)
+_DEEPEST = 2**31 // 255**2  # products whose sum surely fits int32
 
 
 def keep_integers(graph: Graph, simplify: Rules) -> Graph:
@@ -106,6 +108,8 @@ def _rescaled(product: IntegerMatMul | IntegerConv, x: Coded, weights: Coded) ->
 @rules.on(MatMul, Conv)
 def multiply_bytes(op: MatMul | Conv, result: Value, x: Value, weights: Value) -> Value | None:
     if (left := _coded(x)) is None or (right := _coded(weights)) is None:
+        return None
+    if size.less(_DEEPEST, size.product(weights.shape[:-1]) if isinstance(op, Conv) else x.shape[-1]):
         return None
     return _rescaled(IntegerConv(op.window, op.groups) if isinstance(op, Conv) else IntegerMatMul(), left, right)
 
@@ -192,9 +196,10 @@ def _requantised_product(x: Value, grid: Grid) -> Value | None:
     zero = x.graph.constant(0, FLOAT32)
     terms = x.node.inputs if formula_of(x) is formulas.add else (x, zero)
     for product, bias in (terms, terms[::-1]):
-        if isinstance(product.op, Rescaled) and product.shape == x.shape and not is_shared(product):
-            if (row := _per_column(bias)) is not None and row.size in (1, x.shape[-1]):
-                return Requantised(product.op.product, grid)(*product.node.inputs, row)
+        if not isinstance(product.op, Rescaled) or product.shape != x.shape or is_shared(product):
+            continue
+        if (row := _per_column(bias)) is not None:
+            return Requantised(product.op.product, grid)(*product.node.inputs, row)
     return None
 
 

@@ -60,6 +60,13 @@ def test_scales_along_the_depth_leave_a_float_product():
     assert "MatMul" in steps(optimised(layer, ("n", 4), keeps=keeps_all))
 
 
+def test_a_sum_that_could_overflow_int32_stays_in_floats():
+    def layer(x):
+        return rounded(abs(x) + 999, 1.0, 0) @ dequantize(x.graph.constant(np.full((40_000, 1), 255, np.uint8)), 1.0)
+
+    assert "MatMul" in steps(optimised(layer, (1, 40_000), keeps=keeps_all, tolerance=1e-3))
+
+
 def test_picking_and_padding_move_bytes():
     def layer(x):
         picked = take(spatial.max_pool(rounded(x), 2), np.array([0, 0, 1]), 2)
