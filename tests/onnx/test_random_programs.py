@@ -65,7 +65,9 @@ def test_results_are_right_and_share_no_memory(seed):
     text, values = statements(rng, ["x", "y"], (f"v{number}" for number in itertools.count()))
     outputs = ", ".join(f"float[?] {name}" for name in sorted({values[-1], rng.choice(values[2:])}))
     proto = parse(f"(float[N] x, float[M] y) => ({outputs}) {{ {text} }}", **CONSTANTS)
-    model, session = gx.load(proto), onnxruntime.InferenceSession(proto.SerializeToString())
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL  # else it loses some outputs
+    model, session = gx.load(proto), onnxruntime.InferenceSession(proto.SerializeToString(), options)
     for _ in range(4):
         feeds = {name: np.float32([rng.randint(-3, 3) for _ in range(rng.randint(0, 6))]) for name in "xy"}
         results = list(model.run(feeds).values())
