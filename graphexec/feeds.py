@@ -66,9 +66,8 @@ def check_named_sizes(inputs: Sequence[TensorInfo], shapes: Sequence[tuple[int, 
         for name, actual in zip(info.shape or (), shape, strict=False):
             if isinstance(name, str) and first.setdefault(name, (actual, info.name))[0] != actual:
                 size, where = first[name]
-                raise ShapeError(
-                    f'input "{info.name}": expected {_describe(info)} with {name} = {size} as in "{where}", got shape {shape}'
-                )
+                expected = f'{_describe(info)} with {name} = {size} as in "{where}"'
+                raise ShapeError(f'input "{info.name}": expected {expected}, got shape {shape}')
 
 
 def _describe(info: TensorInfo) -> str:

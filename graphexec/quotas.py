@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def allowed_cores(root: Path = Path("/")) -> int:
-    """Within the affinity mask and the CPU quota. Hardware threads of one core share its vector units: they count once."""
+    """Within the affinity mask and the CPU quota. A core's hardware threads share its vector units, so count once."""
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
     cpus = root / "sys/devices/system/cpu"
     counts = [len({_read(cpus / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in allowed})]

@@ -1,7 +1,7 @@
 """Run a fuzzer over a range of seeds, in a child process that is replaced whenever it crashes or hangs.
 
-    python -m tools.fuzz graphs --cases 100000
-    python -m tools.fuzz files --first 1234 --cases 1
+python -m tools.fuzz graphs --cases 100000
+python -m tools.fuzz files --first 1234 --cases 1
 """
 
 import argparse
@@ -21,7 +21,7 @@ _FUZZERS = {"graphs": graphs.check, "files": files.check}
 _CPU_SECONDS = 10  # for one case
 
 
-def _work(check: Callable[[int], None], seed: Any, end: int, failures: Any, gibibytes: int) -> None:
+def _work(check: Callable[[int], object], seed: Any, end: int, failures: Any, gibibytes: int) -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGPROF, chain=True)  # say where it hung, then die of the signal
     warnings.simplefilter("ignore")

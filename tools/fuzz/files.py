@@ -1,6 +1,5 @@
 """Damaged copies of small models. Loading and running each must give a result or a gx.Error."""
 
-import contextlib
 import functools
 import random
 from collections.abc import Callable
@@ -123,7 +122,11 @@ def damaged(seed: int) -> tuple[bytes, dict[str, Any]]:
     return model.SerializeToString(), feeds
 
 
-def check(seed: int) -> None:
+def check(seed: int) -> bool:
+    """Whether the model still ran."""
     contents, feeds = damaged(seed)
-    with contextlib.suppress(gx.Error):
+    try:
         gx.load(contents, threads=1).run(feeds)
+    except gx.Error:
+        return False
+    return True

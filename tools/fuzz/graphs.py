@@ -142,7 +142,9 @@ class Grower:
     def grow_integers(self, x: Tensor) -> Tensor:
         require(x.is_exact)
         whole = self.node("Cast", x, to=self.pick([onnx.TensorProto.INT32, onnx.TensorProto.INT64]))
-        whole = self.node(self.pick(["Add", "Mul", "Mod", "Max"]), whole, whole.arrays[0].dtype.type(self.pick([2, -3])))
+        whole = self.node(
+            self.pick(["Add", "Mul", "Mod", "Max"]), whole, whole.arrays[0].dtype.type(self.pick([2, -3]))
+        )
         if self.pick([False, True]):
             whole = self.node(self.pick(["ArgMax", "ArgMin"]), whole, axis=self.axis(x))
         return self.node("Cast", whole, to=onnx.TensorProto.FLOAT)
@@ -176,7 +178,9 @@ class Grower:
     def grow_gather(self, x: Tensor) -> Tensor:
         axis = self.axis(x)
         require((length := x.shortest(axis)) and all(array.size for array in x.arrays))
-        return self.node("Gather", x, self.noise.integers(-length, length, self.pick([(), (1,), (3,), (2, 2)])), axis=axis)
+        return self.node(
+            "Gather", x, self.noise.integers(-length, length, self.pick([(), (1,), (3,), (2, 2)])), axis=axis
+        )
 
     def grow_positions(self, x: Tensor) -> Tensor:
         count = self.node("Squeeze", self.length(x, -1))
