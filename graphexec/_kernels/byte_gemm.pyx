@@ -81,6 +81,8 @@ cdef void byte_gemm_piece(const ByteGemm* g, Int index, Worker* worker) noexcept
     cdef Int panel, first = offset_of(piece.matrix, g.batch_rank, g.batch_shape, g.b_batch_strides) * g.panels
     cdef Int column, row = piece.row + (0 if g.side_by_side else piece.matrix * g.rows)
     cdef const Chain* chain = g.rescaling.post.chain
+    cdef const char* head
+    cdef Int head_stride
     cdef ByteProduct p
     cdef Tail tail
     ready_byte_rows(g, &piece, worker, &p)
@@ -90,11 +92,12 @@ cdef void byte_gemm_piece(const ByteGemm* g, Int index, Worker* worker) noexcept
         column = panel * PANEL + (piece.matrix * g.columns if g.side_by_side else 0)
         p.columns = min(g.columns - panel * PANEL, <Int>PANEL)
         prepare_tail(&tail, &g.rescaling, row, column, p.columns)
-        if chain:
+        if chain and not g.rescaling.post.in_place:
             tail.out, tail.out_stride = worker.scratch + g.spare_at, 4 * PANEL
+        head, head_stride = tail.out, tail.out_stride // 4
         multiply_bytes(&p, &tail)
         if chain:
-            run_chain(chain, worker.scratch + g.spare_at, PANEL, row, p.rows, column, p.columns)
+            run_chain(chain, head, head_stride, row, p.rows, column, p.columns)
 
 
 cdef Int most_byte_rows(const ByteGemm* g) noexcept nogil:
