@@ -4,7 +4,7 @@ from .copy cimport Matrix, copy_matrix
 from .kernel cimport Task, Worker, ceil_div, offset_of, round_up
 from .machine cimport l2_bytes
 from .panels cimport lay_out_weights, pack_panel, word_bytes, words_in
-from .patches cimport gather_patches
+from .patches cimport OVERRUN, gather_patches
 from .product cimport Product, multiply, multiply_by_transpose, product_floats, scales_rows, tile_height
 from .scaling cimport Rows, plain_rows, scale_rows, scaled_floats, scaled_rows
 from .simd cimport LANES, load_upto, store_upto
@@ -131,7 +131,7 @@ cdef void prepare_gemm(Gemm* g, Launch* launch) noexcept nogil:
         launch, g.matrices, g.rows, g.b.panels, tile_height(g.scaled), most_chunk_rows(g), 2.0 / PANEL, cycles
     )
     if g.window or (g.a.column_stride != 1 and g.b.depth > 1):
-        g.gathered_stride = round_up(g.b.depth, LANES) | LANES
+        g.gathered_stride = round_up(g.b.depth + OVERRUN // 4, LANES) | LANES
     g.scaled_at = g.gathered_stride * (<Int>LANES if g.scaled else g.split.chunk_rows)
     g.spare_at = g.scaled_at + (scaled_floats(&g.b, g.split.chunk_rows) if g.scaled else 0)
     g.panel_at = g.spare_at + product_floats(&g.b, g.split.chunk_rows)

@@ -4,7 +4,7 @@ from .kernel cimport Int
 from .window cimport Window
 
 cdef enum:
-    OVERRUN = 32  # bytes past the end of a patch of bytes that may be written
+    OVERRUN = 64  # bytes of room after each row that make gathering faster. Whatever room there is may be written.
 
 
 cdef void gather_patches(

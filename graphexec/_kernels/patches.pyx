@@ -1,6 +1,7 @@
 """Convolution is GEMM with another way to find A's rows: each is the patch of pixels under one window."""
 from libc.string cimport memcpy, memset
 
+from .kernel cimport ceil_div
 from .simd cimport copy_bytes, copy_floats, fill_floats, splat
 from .window cimport Span, inside
 
@@ -35,22 +36,47 @@ cdef inline void gather_line(const Window* w, const Pixel* line, Span x, Pixel* 
             copy_run(target + tap * channels, line + tap * step, channels)
 
 
+cdef inline void copy_roughly(Pixel* target, Int stride, const Pixel* source, Int step, Int count, Int size) noexcept nogil:
+    cdef Int i
+    for i in range(count):
+        memcpy(target + i * stride, source + i * step, size)
+
+
 cdef inline void gather_lines(
     const Window* w, const Pixel* line, Int column, Int run, Pixel* target, Int stride, Pixel padding
 ) noexcept nogil:
-    """One line of taps for `run` outputs. Away from the ends it is a single copy for each."""
-    cdef Int i, length = w.x.taps * w.channels, origin = column * w.x.stride - w.x.before
-    cdef Int origins = max(w.x.length - w.x.taps + 1, 0) if w.x.dilation == 1 and w.x.step == w.channels else 0
-    # A masked copy is slow, so a short line of bytes takes its neighbours along where the image has them.
-    cdef Int roomy = max(origins - OVERRUN // max(w.channels, 1), 0) if Pixel is uint8_t and length <= OVERRUN else 0
-    for i in range(run):
-        if <size_t>origin < <size_t>roomy:
-            memcpy(target, line + origin * w.x.step, OVERRUN)
-        elif <size_t>origin < <size_t>origins:
-            copy_run(target, line + origin * w.x.step, length)
+    """One line of taps for `run` outputs.
+
+    A copy of an odd length is slow. So away from the line's ends, a short piece takes its neighbours along, and
+    the next piece, or the room after the row, takes the excess.
+    """
+    cdef bint is_dense = w.x.dilation == 1 and w.x.step == w.channels
+    cdef Int pieces = 1 if is_dense else w.x.taps, length = w.channels * (w.x.taps if is_dense else 1), i, piece
+    cdef Int used = length * <Int>sizeof(Pixel), size = 32 if used <= 32 else 64 if used <= 64 else 128
+    cdef Int excess = size // <Int>sizeof(Pixel) - length
+    cdef Int origin = column * w.x.stride - w.x.before, step = w.x.stride * w.x.step
+    cdef const Pixel* source
+    if not (0 <= excess <= stride - w.z.taps * w.y.taps * w.x.taps * w.channels and w.x.step >= w.channels > 0):
+        size = excess = 0
+    # The last origin whose window, and the excess after it, lie within the line.
+    cdef Int last = w.x.length - 1 - (w.x.taps - 1) * w.x.dilation - (ceil_div(excess, w.x.step) if excess else 0)
+    cdef Int first = min(ceil_div(-origin, w.x.stride), run) if origin < 0 else 0
+    cdef Int end = max(min((last - origin + w.x.stride) // w.x.stride, run), first)
+    for piece in range(pieces if first < end else 0):
+        source = line + (origin + piece * w.x.dilation) * w.x.step + first * step
+        if size == 32:
+            copy_roughly(target + first * stride + piece * length, stride, source, step, end - first, 32)
+        elif size == 64:
+            copy_roughly(target + first * stride + piece * length, stride, source, step, end - first, 64)
+        elif size == 128:
+            copy_roughly(target + first * stride + piece * length, stride, source, step, end - first, 128)
         else:
-            gather_line(w, line, inside(&w.x, column + i), target, padding)
-        target, origin = target + stride, origin + w.x.stride
+            for i in range(first, end):
+                copy_run(target + i * stride + piece * length, source + (i - first) * step, length)
+    for i in range(first):
+        gather_line(w, line, inside(&w.x, column + i), target + i * stride, padding)
+    for i in range(end, run):
+        gather_line(w, line, inside(&w.x, column + i), target + i * stride, padding)
 
 
 cdef inline void gather(
