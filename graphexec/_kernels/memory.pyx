@@ -17,7 +17,18 @@ cnp.import_array()
 cdef extern from "numpy/arrayobject.h":
     object PyArray_NewFromDescr(type, cnp.dtype, int, const cnp.npy_intp*, void*, void* data, int flags, void*)
 
+cdef extern from *:
+    """
+    #ifdef __GLIBC__
+    #include <malloc.h>
+    #else
+    #define malloc_trim(pad) 0
+    #endif
+    """
+    int malloc_trim(size_t pad)
+
 cdef enum:
+    WORTH_TRIMMING = 4 << 20
     HUGE_PAGE = 2 << 20
     SMALLEST_RECYCLED = 32 << 10  # malloc keeps smaller blocks itself; larger ones come back as fresh pages
 
@@ -49,6 +60,24 @@ cdef class Block:
 
     def __getbuffer__(self, Py_buffer* view, int flags):
         PyBuffer_FillInfo(view, self, self.start, self.size, False, flags)
+
+
+cdef Int untrimmed = 0  # bytes of weights that were freed, and that no newer weights have taken
+
+
+cdef class Weights(Block):
+    """glibc keeps the pages of freed blocks, so those of a dropped model go back to the OS only on request."""
+
+    def __cinit__(self, Int size):
+        global untrimmed
+        untrimmed = max(untrimmed - size, 0)
+
+    def __dealloc__(self):
+        global untrimmed
+        untrimmed += 0 if self.mapping else self.size
+        if untrimmed > WORTH_TRIMMING:
+            malloc_trim(0)
+            untrimmed = 0
 
 
 cdef class Lease:

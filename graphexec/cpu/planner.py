@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphexec._kernels.memory import Block
+from graphexec._kernels.memory import Weights
 from graphexec.cpu.chain import emit_map
 from graphexec.ir.data import SMALL, Data
 from graphexec.ir.dtypes import FLOAT64, Array, DType
@@ -41,4 +41,4 @@ def _as_pairs(tensor: Tensor) -> Tensor:
 
 
 def aligned_array(shape: tuple[int, ...], dtype: DType) -> Array:
-    return np.ndarray(shape, dtype, Block(int(np.prod(shape)) * dtype.itemsize))
+    return np.ndarray(shape, dtype, Weights(int(np.prod(shape)) * dtype.itemsize))
