@@ -9,11 +9,13 @@ import platform
 import sys
 import types
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError
 
 KERNELS = Path("graphexec/_kernels")
 GENERATED = Path("build/generated")
@@ -22,6 +24,9 @@ JOBS = os.cpu_count() or 1
 FLAGS = ["-O3", "-g0", "-fno-wrapv", "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing", "-Wno-psabi"]
 # Copying a struct as vectors, just after its fields were written, stalls until every earlier store is done.
 FLAGS += ["-fno-tree-slp-vectorize"]
+FLAGS += [f"-I{KERNELS / 'include'}"]
+# Compiles only if the compiler and its assembler know a tier's newest instructions.
+PROBE = '#include "simd.h"\nvi probe(vi x) { if (HAS_MATRIX_UNIT) matrix_zero(0); return dot8(x, x, x); }\n'
 DIRECTIVES = {"language_level": 3, "boundscheck": False, "wraparound": False, "cdivision": True}
 DIRECTIVES |= {"initializedcheck": False, "auto_pickle": False, "binding": False}
 
@@ -54,7 +59,7 @@ def extension(name: str, source: str, flags: list[str]) -> Extension:
     return Extension(
         f"graphexec._kernels.{name}",
         [source],
-        include_dirs=[str(KERNELS / "include"), np.get_include()],
+        include_dirs=[np.get_include()],
         depends=[str(header) for header in (KERNELS / "include").iterdir()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         extra_compile_args=FLAGS + flags + os.environ.get("GRAPHEXEC_BUILD_FLAGS", "").split(),
@@ -62,31 +67,44 @@ def extension(name: str, source: str, flags: list[str]) -> Extension:
     )
 
 
+def wanted_tiers() -> list[Any]:
+    target = os.environ.get("_PYTHON_HOST_PLATFORM", platform.machine()).rpartition("-")[2]  # set in a cross build
+    machines = (None, {"arm64": "aarch64"}.get(target, target))
+    names = tuple(os.environ.get("GRAPHEXEC_BUILD_TIERS", "").split(","))
+    tiers = import_unbuilt("graphexec._kernels.tiers").TIERS
+    return [tier for tier in tiers if tier.machine in machines and tier.name.startswith(names)]
+
+
 def extensions() -> list[Extension]:
-    table, sources = import_unbuilt("graphexec._kernels.tiers"), translate()
+    sources, baseline = translate(), import_unbuilt("graphexec._kernels.tiers").BASELINE_MODULES
     with_pragmas = import_unbuilt("tools.codegen.unroll").with_pragmas
-    result = [extension(name, sources.pop(name), []) for name in table.BASELINE_MODULES]
-    machine = {"arm64": "aarch64"}.get(platform.machine(), platform.machine())
-    wanted = tuple(os.environ.get("GRAPHEXEC_BUILD_TIERS", "").split(","))
-    for tier in table.TIERS:
-        if tier.machine in (None, machine) and tier.name.startswith(wanted):
-            flags = [f"-DTIER_{tier.header.upper()}", *(f"-m{feature}" for feature in tier.features)]
-            for name in tier.modules or sources:
-                # A C file of its own gives each tier an object file of its own.
-                copy = write_if_changed(
-                    GENERATED / tier.name / f"{name}.c", with_pragmas(Path(sources[name]).read_text())
-                )
-                result.append(extension(f"{tier.name}.{name}", str(copy), flags))
+    result = [extension(name, sources.pop(name), []) for name in baseline]
+    for tier in wanted_tiers():
+        for name in tier.modules or sources:
+            # A C file of its own gives each tier an object file of its own.
+            copy = write_if_changed(GENERATED / tier.name / f"{name}.c", with_pragmas(Path(sources[name]).read_text()))
+            result.append(extension(f"{tier.name}.{name}", str(copy), tier.flags))
     return result
 
 
 class BuildKernels(build_ext):
-    def run(self) -> None:
+    def build_extensions(self) -> None:
         self.parallel = self.parallel or JOBS
-        if self.inplace:
-            for module in self.extensions:
-                Path(*module.name.split(".")[:-1]).mkdir(exist_ok=True)
-        super().run()
+        probe = str(write_if_changed(GENERATED / "probe.c", PROBE))
+        for tier in wanted_tiers():
+            try:
+                self.compiler.compile([probe], self.build_temp, extra_postargs=[*FLAGS, *tier.flags])
+            except CompileError:
+                if not tier.machine:
+                    raise
+                self.warn(f"this compiler cannot build the {tier.name} kernels, so slower ones will run in their place")
+                self.extensions[:] = [module for module in self.extensions if f".{tier.name}." not in module.name]
+        super().build_extensions()
+
+    def copy_extensions_to_source(self) -> None:
+        for module in self.extensions:
+            Path(*module.name.split(".")[:-1]).mkdir(exist_ok=True)
+        super().copy_extensions_to_source()
 
 
 if __name__ == "__main__":

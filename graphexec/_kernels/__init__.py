@@ -24,7 +24,7 @@ def _best_tier() -> Tier:
 
 TIER = _best_tier()
 # The tier's modules become this package's own, so kernels cimport each other without naming a tier.
-__path__ += [str(_FOLDER / name) for name in (TIER.name, TIER.extends) if name]
+__path__ += [str(_FOLDER / name) for name in (TIER.name, *TIER.extends)]
 
 
 @cache

@@ -5,7 +5,7 @@ from libc.string cimport memset
 from .chain cimport PostOps
 from .kernel cimport CACHE_LINE, Int, Launch, Task, Unrolled, Worker, ceil_div, round_up, share, task_count
 from .panels cimport FLOAT32, INT16, Panels, lay_out, pack_panel, spare_floats
-from .product cimport Product, multiply, multiply_by_transpose
+from .product cimport Product, can_slice, multiply, multiply_by_transpose
 from .scaling cimport Rows, plain_rows, scale_rows, scaled_floats, scaled_rows
 from .simd cimport (
     LANES, any_lane, choose, fill_floats, is_less, is_unequal, lane_maxima, lane_sums, larger, load, load_padded,
@@ -141,7 +141,7 @@ cdef bint pack_head(const Attention* a, Workspace* w, const QueryBlock* block) n
 
 
 cdef inline void make_plain(Panels* b) noexcept nogil:
-    b.storage, b.scaled, b.paired = FLOAT32, False, False
+    b.storage, b.scaled, b.paired, b.sliced = FLOAT32, False, False, False
     lay_out(b, max(b.depth, 1))
 
 
@@ -355,6 +355,7 @@ cdef void prepare_attention(Attention* a, Launch* launch) noexcept nogil:
     if rows < (2 if a.keys.storage == INT16 or a.values.storage == INT16 else 8) * QUERY_BLOCK:  # too few to repay the scaling of the keys and values
         make_plain(&a.keys)
         make_plain(&a.values)
+    a.keys.sliced, a.values.sliced = can_slice(&a.keys), can_slice(&a.values)
     lay_out(&a.keys, max(a.keys.depth, 1))
     lay_out(&a.values, KEY_BLOCK)
     a.packs = rows > PLAIN_ROWS or a.values.columns % LANES != 0 or a.v.token_stride == 0

@@ -13,6 +13,7 @@ from .byte_tail cimport (
     BYTES, BYTES_WITH_RESIDUAL, INTEGERS, REALS, REALS_WITH_RESIDUAL, Ending, finish_vector, move_down,
 )
 from .kernel cimport CACHE_LINE, ceil_div
+from .matrix_unit cimport HAS_MATRIX_UNIT, SIDE, add_bytes, load_sums, matrices_begin, store_sums
 from .simd cimport LANES, dot8, multiply32, prefetch, splat_int, subtract32, vi
 from .tile cimport PANEL, VECTORS
 
@@ -66,6 +67,14 @@ cdef inline void add_word(Sums sums, const uint8_t* a, Int a_stride, const vi* b
             sums[i][j] = dot8(word, b[j], sums[i][j])
 
 
+cdef inline void subtract_row_terms(const ByteProduct* p, Int row, Int rows, vi* sums) noexcept nogil:
+    cdef const vi* b_zeros = <const vi*>p.panel.zeros
+    cdef Int i, j
+    for i in range(rows if p.a_sums else 0):
+        for j in range(VECTORS):
+            sums[i * VECTORS + j] = subtract32(sums[i * VECTORS + j], multiply32(b_zeros[j], splat_int(p.a_sums[row + i])))
+
+
 cdef inline void run_tiles(
     const ByteProduct* product, Tail* tail, Progress* progress, Int tiles, Ending ending, int rows, int vectors
 ) noexcept nogil:
@@ -74,7 +83,6 @@ cdef inline void run_tiles(
     cdef Progress at = progress[0]
     cdef Tail own = tail[0]
     cdef const vi* terms = <const vi*>p.panel.sums
-    cdef const vi* b_zeros = <const vi*>p.panel.zeros
     cdef const vi* end = <const vi*>(p.panel + 1) + p.words * VECTORS
     cdef const uint8_t* a
     cdef const vi* b
@@ -106,11 +114,7 @@ cdef inline void run_tiles(
         for i in range(rows):
             for j in range(vectors):
                 at.sums[i * VECTORS + j] = sums[i][j]
-        for row in range(rows if p.a_sums else 0):
-            for j in range(vectors):
-                at.sums[row * VECTORS + j] = subtract32(
-                    at.sums[row * VECTORS + j], multiply32(b_zeros[j], splat_int(p.a_sums[at.row + row]))
-                )
+        subtract_row_terms(&p, at.row, rows, at.sums)
         at.row, at.waiting = at.row + rows, rows
     progress[0], tail.out, tail.residual = at, own.out, own.residual
 
@@ -170,10 +174,52 @@ cdef void tiles_of_height(const ByteProduct* p, Tail* tail, Progress* at, Int ti
         tall_tiles(p, tail, at, tiles, REALS_WITH_RESIDUAL, rows)
 
 
+cdef void multiply_on_matrix_unit(const ByteProduct* p, Tail* tail) noexcept nogil:
+    """Tiles and steps are whole, so the last of each overlaps the one before. B is zero where a step does."""
+    cdef vi sums[2 * SIDE * VECTORS]
+    cdef vi last_words[SIDE * VECTORS]
+    cdef vi start[VECTORS]
+    cdef const vi* words = <const vi*>(p.panel + 1)
+    cdef const char* ahead = <const char*>(words + p.words * VECTORS)
+    cdef vi* waiting = sums
+    cdef const vi* b
+    cdef Int step, i, word, top, rows, some, row = 0, left = 0, steps = ceil_div(p.words, SIDE)
+    cdef Int lines = ceil_div(SIDE * VECTORS, ceil_div(p.rows, 2 * SIDE)), per_step = ceil_div(2 * SIDE, steps)
+    for i in range(SIDE * VECTORS if p.words % SIDE else 0):
+        last_words[i] = words[(p.words - SIDE) * VECTORS + i] if i // VECTORS >= SIDE - p.words % SIDE else splat_int(0)
+    for i in range(VECTORS):
+        start[i] = multiply32(splat_int(-p.a_zero), (<const vi*>p.panel.sums)[i])
+    matrices_begin()
+    while row < p.rows:
+        rows = min(p.rows - row, 2 * SIDE)
+        top = min(row, p.rows - (2 * SIDE if rows > SIDE and p.rows >= 2 * SIDE else SIDE))
+        if top + SIDE < row + rows < top + 2 * SIDE:
+            rows = SIDE
+        load_sums(<const float*>start, 0, rows > SIDE)
+        for step in range(steps):
+            word = min(step * SIDE, p.words - SIDE)
+            b = words + word * VECTORS if word == step * SIDE else <const vi*>last_words
+            add_bytes(p.a + top * p.a_stride + 4 * word, p.a_stride, <const float*>b, rows > SIDE)
+            for i in range(lines):
+                prefetch(ahead + i * CACHE_LINE)
+            ahead, some = ahead + lines * CACHE_LINE, min(left, per_step)
+            if some:
+                finish_rows(tail, waiting, some, p.columns)
+                waiting, left = waiting + some * VECTORS, left - some
+        store_sums(<float*>sums, PANEL, rows > SIDE)
+        waiting = &sums[(row - top) * VECTORS]
+        subtract_row_terms(p, row, rows, waiting)
+        row, left = row + rows, rows
+    finish_rows(tail, waiting, left, p.columns)
+
+
 cdef void multiply_bytes(const ByteProduct* p, Tail* tail) noexcept nogil:
     cdef Int tiles = ceil_div(p.rows, BYTE_ROWS), height = p.rows // tiles, taller = p.rows % tiles
     cdef vi sums[BYTE_ROWS * VECTORS]
     cdef Progress at
+    if HAS_MATRIX_UNIT and p.rows >= SIDE and p.words >= SIDE:
+        multiply_on_matrix_unit(p, tail)
+        return
     at.row, at.sums, at.waiting = 0, sums, 0
     # Weights arrive from memory, so the tiles on one panel share the fetching of the next.
     at.ahead = <const char*>(p.panel + 1) + 4 * PANEL * p.words
@@ -184,4 +230,5 @@ cdef void multiply_bytes(const ByteProduct* p, Tail* tail) noexcept nogil:
     finish_rows(tail, sums, at.waiting, p.columns)
 
 
-PRODUCTS_PER_CYCLE = 8 * LANES  # on one core; where bytes are widened, int16 products are slower in proportion
+# On one core. Where bytes are widened, int16 products are slower in proportion.
+PRODUCTS_PER_CYCLE = 512 if HAS_MATRIX_UNIT else 8 * LANES

@@ -3,7 +3,7 @@ from .chain cimport apply_tail, run_chain
 from .copy cimport Matrix, copy_matrix
 from .kernel cimport Task, Worker, ceil_div, offset_of, round_up
 from .machine cimport l2_bytes
-from .panels cimport lay_out_weights, pack_panel, word_bytes, words_in
+from .panels cimport INT16, lay_out_weights, pack_panel, word_bytes, words_in
 from .patches cimport OVERRUN, gather_patches
 from .product cimport Product, multiply, multiply_by_transpose, product_floats, scales_rows, tile_height
 from .scaling cimport Rows, plain_rows, scale_rows, scaled_floats, scaled_rows
@@ -118,6 +118,8 @@ cdef void multiply_rows(const Gemm* g, Int first, Int end, char* scratch) noexce
 cdef Int most_chunk_rows(const Gemm* g) noexcept nogil:
     """If B stays in L2, short chunks keep A and the result in L1. If not, each chunk must read B again."""
     cdef Int row_bytes = max(4 * words_in(&g.b, g.b.depth), 1)
+    if g.b.sliced:  # each chunk slices B again
+        return min(max(l2_bytes // 2 // (row_bytes if g.b.storage == INT16 else row_bytes * 3 // 2), 32), 256)
     if g.b.data and g.b.panels * g.b.panel_bytes <= l2_bytes // 2:
         return 48
     return min(max(l2_bytes * 5 // 8 // row_bytes, 64), 256)

@@ -1,8 +1,8 @@
 """What this CPU can run, and the properties that kernels tune themselves to."""
-from .system cimport cpuid, saved_registers
+from .system cimport cpuid, has_arm_feature, request_matrix_unit, saved_registers
 
 # name: (leaf, subleaf, register, bit, the XCR0 bits that the OS must have set)
-_FEATURES = {
+_X86_FEATURES = {
     "fma": (1, 0, 2, 12, 0x6),
     "f16c": (1, 0, 2, 29, 0x6),
     "avx2": (7, 0, 1, 5, 0x6),
@@ -13,6 +13,14 @@ _FEATURES = {
     "avx512bw": (7, 0, 1, 30, 0xe6),
     "avx512vl": (7, 0, 1, 31, 0xe6),
     "avx512vnni": (7, 0, 2, 11, 0xe6),
+    "amx-bf16": (7, 0, 3, 22, 0x60000),
+    "amx-tile": (7, 0, 3, 24, 0x60000),
+    "amx-int8": (7, 0, 3, 25, 0x60000),
+}
+# name: (AT_HWCAP or AT_HWCAP2, bit, macOS's name)
+_ARM_FEATURES = {
+    "dotprod": (16, 20, b"hw.optional.arm.FEAT_DotProd"),
+    "i8mm": (26, 13, b"hw.optional.arm.FEAT_I8MM"),
 }
 
 
@@ -21,12 +29,14 @@ def _query(unsigned leaf, unsigned subleaf=0):
     return list(registers) if cpuid(leaf, subleaf, registers) else [0, 0, 0, 0]
 
 
-def _features():
+def _x86_features():
     has_xgetbv = _query(1)[2] >> 27 & 1
     saved = saved_registers() if has_xgetbv else 0
-    leaves = {key: _query(*key) for key in {feature[:2] for feature in _FEATURES.values()}}  # slow in a VM
+    if saved & 0x60000 and not request_matrix_unit():
+        saved &= ~0x60000
+    leaves = {key: _query(*key) for key in {feature[:2] for feature in _X86_FEATURES.values()}}  # slow in a VM
     return frozenset(
-        name for name, (leaf, subleaf, register, bit, state) in _FEATURES.items()
+        name for name, (leaf, subleaf, register, bit, state) in _X86_FEATURES.items()
         if leaves[leaf, subleaf][register] >> bit & 1 and saved & state == state
     )
 
@@ -41,7 +51,9 @@ def _data_caches(leaf):
     return sizes
 
 
-FEATURES = _features()
+FEATURES = _x86_features() | {
+    name for name, (word, bit, key) in _ARM_FEATURES.items() if has_arm_feature(word, bit, key)
+}
 _is_amd = _query(0)[1].to_bytes(4, "little") == b"Auth"
 _caches = _data_caches(0x8000001d if _is_amd else 4)
 

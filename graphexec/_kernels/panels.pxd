@@ -30,6 +30,7 @@ cdef struct Panels:  # a matrix B, packed for the tile
     Int block_bytes
     Int panel_bytes
     Int panels
+    Int sliced  # whether this product runs on the matrix unit
 
 
 cdef void lay_out(Panels* b, Int longest_block) noexcept nogil

@@ -99,14 +99,14 @@ cdef inline vf load_stored(const Panels* b, const char* data, Int element) noexc
 
 
 cdef bint narrow(const Panels* b, const float* source, Int words, char* target) noexcept nogil:
-    """False if that loses anything."""
+    """False if that loses anything, or meets Inf, which the matrix unit would multiply by zero slices."""
     cdef Int i
     for i in range(words * VECTORS):
         if b.storage == BFLOAT16:
             store_low_halves(<uint16_t*>target + i * LANES, shift_right(as_bits(load(source + i * LANES)), 16))
         else:
             store_float16(<uint16_t*>target + i * LANES, load(source + i * LANES))
-        if any_lane(is_unequal(load_stored(b, target, i * LANES), load(source + i * LANES))):
+        if any_lane(is_unequal(load_stored(b, target, i * LANES) - load(source + i * LANES), zeros())):
             return False
     return True
 

@@ -1,8 +1,15 @@
 from .chain cimport PostOps
-from .kernel cimport Int
+from .kernel cimport Int, round_up
 from .panels cimport INT16, Panels, spare_floats
 from .scaling cimport Rows
-from .tile cimport PANEL, PLAIN_ROWS, SCALED_ROWS
+from .simd cimport LANES
+from .tile cimport PANEL, PLAIN_ROWS, SCALED_ROWS, Tile
+
+
+cdef enum Preparation:
+    PLAIN
+    SCALED
+    SLICED
 
 
 cdef struct Product:  # some rows of A times one panel of B
@@ -20,6 +27,7 @@ cdef struct Product:  # some rows of A times one panel of B
     float* spare  # `product_floats` of them; `out` may be the first, with a stride of PANEL
 
 
+cdef bint can_slice(const Panels* b) noexcept nogil
 cdef void multiply(const Product* product) noexcept nogil
 cdef void multiply_by_transpose(
     const float* a, Int a_stride, Int rows, const float* b, Int b_stride, Int columns, Int depth, float* out, Int out_stride
@@ -27,14 +35,25 @@ cdef void multiply_by_transpose(
 
 
 cdef inline Int product_floats(const Panels* b, Int rows) noexcept nogil:
-    return rows * PANEL + spare_floats(b)
+    return round_up(rows, LANES) * PANEL + spare_floats(b)
 
 
-cdef inline bint scales_rows(const Panels* b, Int rows) noexcept nogil:
-    """Whether A should be scaled. A few rows wait for B's bytes, and gain nothing from the pair trick."""
-    return b.storage == INT16 or (b.paired and rows > 4)
+cdef inline void attach_tail(Tile* t, const Product* p) noexcept nogil:
+    cdef const PostOps* post = p.post
+    t.scale = post.scale + p.column if post.scale else NULL
+    t.bias = post.bias + p.column if post.bias else NULL
+    t.residual = post.residual + p.row * post.residual_stride + p.column if post.residual else NULL
+    t.residual_stride, t.clamps, t.low, t.high = post.residual_stride, post.clamps, post.low, post.high
 
 
-cdef inline Int tile_height(bint scaled) noexcept nogil:
+cdef inline Preparation scales_rows(Panels* b, Int rows) noexcept nogil:
+    """What to do to A's rows. A few of them wait for B's bytes, and gain nothing from pairs or slices."""
+    b.sliced = can_slice(b) and rows >= (64 if b.storage == INT16 else 32) and b.depth >= 192 and b.columns >= 64
+    if b.sliced:
+        return SLICED
+    return SCALED if b.storage == INT16 or (b.paired and rows > 4) else PLAIN
+
+
+cdef inline Int tile_height(Int preparation) noexcept nogil:
     """Rows must be split at multiples of this, so that results do not depend on the split."""
-    return SCALED_ROWS if scaled else PLAIN_ROWS
+    return LANES if preparation == SLICED else SCALED_ROWS if preparation else PLAIN_ROWS

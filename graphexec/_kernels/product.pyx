@@ -4,7 +4,13 @@ from libc.string cimport memset
 from .kernel cimport CACHE_LINE, Unrolled, ceil_div
 from .panels cimport BFLOAT16, FLOAT32, HEADER_BYTES, block_depth, read_block, widen_scaled_block, word_bytes, words_in
 from .simd cimport LANES, lane_sums, load_upto, madd, store_upto, vf, zeros
+from .slices cimport has_matrix_unit, multiply_in_slices
 from .tile cimport BFLOATS, FLOATS, HALVES, PAIRED_FLOATS, PAIRED_SHORTS, SHORTS, Arithmetic, Tile, run_tiles
+
+
+cdef bint can_slice(const Panels* b) noexcept nogil:
+    """Float32 weights would need six products. That wins on a Xeon's core only while its other thread is idle."""
+    return has_matrix_unit and b.storage != FLOAT32 and not b.paired
 
 
 cdef inline Arithmetic aim_at_block(Tile* t, const Product* p, Int block, float* widened) noexcept nogil:
@@ -39,20 +45,15 @@ cdef void multiply_plain_rows(Tile t, const Product* p, Int block, Int first, In
     run_tiles(&t, FLOATS, first, end)
 
 
-cdef inline void attach_tail(Tile* t, const Product* p) noexcept nogil:
-    cdef const PostOps* post = p.post
-    t.scale = post.scale + p.column if post.scale else NULL
-    t.bias = post.bias + p.column if post.bias else NULL
-    t.residual = post.residual + p.row * post.residual_stride + p.column if post.residual else NULL
-    t.residual_stride, t.clamps, t.low, t.high = post.residual_stride, post.clamps, post.low, post.high
-
-
 cdef void multiply(const Product* p) noexcept nogil:
     cdef const Rows* a = p.a
     cdef Int height = tile_height(a.scales != NULL), tiles = ceil_div(a.count, height), block, tile, first
     cdef float* widened = p.spare + a.count * PANEL
     cdef Arithmetic arithmetic
     cdef Tile t
+    if p.b.sliced:
+        multiply_in_slices(p)
+        return
     memset(&t, 0, sizeof(t))
     t.a_stride, t.columns, t.out_stride = a.stride, p.columns, PANEL
     if p.cold:

@@ -1,5 +1,5 @@
 from .kernel cimport Int, round_up
-from .panels cimport Panels
+from .panels cimport INT16, Panels
 from .simd cimport LANES
 from .tile cimport CHUNK
 
@@ -24,7 +24,7 @@ cdef inline Rows plain_rows(const Panels* b, const float* data, Int count, Int s
 
 cdef inline Int scaled_stride(const Panels* b) noexcept nogil:
     """A tile has this room for each row, whether they are scaled and take turns or were left plain."""
-    return round_up(b.block, CHUNK)
+    return round_up(b.block, 2 * LANES) * 3 // 2 if b.sliced and b.storage != INT16 else round_up(b.block, CHUNK)
 
 
 cdef inline Int scaled_floats(const Panels* b, Int capacity) noexcept nogil:

@@ -1,4 +1,5 @@
-"""Brings each block of each row of A to the norm of B's columns, for the paired and the int16 tiles.
+"""Brings each block of each row of A to the norm of B's columns, for the paired and the int16 tiles, or cuts it
+into slices for the matrix unit.
 
 Where that would cost accuracy, or a row holds Inf or NaN, the rows of its tile are left plain, and are multiplied
 directly.
@@ -6,10 +7,11 @@ directly.
 from .kernel cimport ceil_div
 from .panels cimport INT16, SHORT_NORM, SHORT_PEAK, block_depth
 from .simd cimport (
-    any_lane, choose, copy_floats, dot16, from_bits, is_at_most, is_equal, is_less, lane_maxima, lane_sums,
-    lane_totals, larger, larger_magnitude, load_upto, madd, pack_shorts, round_to_int, splat, splat_int, square_root, store,
-    subtract32, vf, zeros,
+    any_lane, choose, copy_floats, dot16, from_bits, is_at_most, is_equal, is_less, lane_maxima,
+    lane_sums, lane_totals, larger, larger_magnitude, load_upto, madd, pack_shorts, round_to_int, splat,
+    splat_int, square_root, store, subtract32, vf, zeros,
 )
+from .slices cimport FLOAT_SLICES, store_float_slices, store_short_slices
 from .tile cimport SCALED_ROWS, paired_chunks
 from .vmath cimport power_of_two_below
 
@@ -132,18 +134,63 @@ cdef inline void scale_group(Group group, float* scales, float* terms, bint shor
         products[row] = zeros()
     store(terms, from_bits(subtract32(splat_int(0), lane_totals(products))) if shorts else zeros() - lane_sums(products))
     if any_lane(is_less(scale, zeros())):
-        leave_plain(g, scales)
+        leave_plain(g, scales, SCALED_ROWS)
 
 
-cdef void leave_plain(const Group* g, float* scales) noexcept nogil:
+cdef void leave_plain(const Group* g, float* scales, Int height) noexcept nogil:
     """Write again, as they were, the tiles that have a row with no scale."""
     cdef Int tile, row, first, count
-    for tile in range(ceil_div(g.count, SCALED_ROWS)):
-        first, count = tile * SCALED_ROWS, min(g.count - tile * SCALED_ROWS, <Int>SCALED_ROWS)
+    for tile in range(ceil_div(g.count, height)):
+        first, count = tile * height, min(g.count - tile * height, height)
         if any_lane(is_less(load_upto(scales + first, count), zeros())):
             for row in range(first, first + count):
                 scales[row] = -1
                 copy_floats(g.target + row * g.stride, g.source + row * g.source_stride, g.depth)
+
+
+cdef void slice_floats(Group group, float* scales) noexcept nogil:
+    """The rows have no scales but their signs: Inf has no lower slices, and a tiny value's would be flushed."""
+    cdef const Group* g = &group
+    cdef const float* source
+    cdef float* target
+    cdef vf sizes[LANES]
+    cdef vf first, second, size
+    cdef Int row, k
+    for row in range(g.count):
+        source, target, size, k = g.source + row * g.source_stride, g.target + row * LANES, zeros(), 0
+        while k < g.depth:
+            first = load_upto(source + k, g.depth - k)
+            second = load_upto(source + k + LANES, g.depth - k - LANES) if g.depth - k > LANES else zeros()
+            store_float_slices(target, LANES * LANES, first, second, FLOAT_SLICES)
+            size = size + larger_magnitude(first, second)
+            target, k = target + FLOAT_SLICES * LANES * LANES, k + 2 * LANES
+        sizes[row] = size
+    for row in range(g.count, LANES):
+        sizes[row] = zeros()
+    size = lane_sums(sizes)
+    size = choose(is_less(size, splat(1e-25)), zeros() - size, choose(is_less(size, splat(1e38)), size, splat(-1)))
+    store(scales, size)
+    leave_plain(g, scales, LANES)
+
+
+cdef void slice_shorts(Group group, float* scales, bint balanced) noexcept nogil:
+    cdef const Group* g = &group
+    cdef const float* source
+    cdef float* target
+    cdef float factors[LANES]
+    cdef vf first, second, factor, scale = choose_scales(g, True, balanced)
+    cdef Int row, k
+    store(scales, scale)
+    store(factors, choose(is_less(zeros(), scale), splat(1) / scale, zeros()))
+    for row in range(g.count):
+        source, target, factor, k = g.source + row * g.source_stride, g.target + row * LANES, splat(factors[row]), 0
+        while k < g.depth:
+            first, second, k = scaled_words(g, source, k, g.depth - k, factor, True, balanced), zeros(), k + 2 * LANES
+            if k < g.depth:
+                second = scaled_words(g, source, k, g.depth - k, factor, True, balanced)
+            store_short_slices(target, LANES * LANES, first, second)
+            target, k = target + 2 * LANES * LANES, k + 2 * LANES
+    leave_plain(g, scales, LANES)
 
 
 cdef void scale_rows(const Rows* rows, const Panels* b, Int first, Int count, const float* source, Int stride) noexcept nogil:
@@ -160,7 +207,11 @@ cdef void scale_rows(const Rows* rows, const Panels* b, Int first, Int count, co
             )
             if b.balance:
                 g.balance = b.balance + block * b.block
-            if b.storage != INT16:
+            if b.sliced and b.storage == INT16:
+                slice_shorts(g, rows.scales + entry, b.balance != NULL)
+            elif b.sliced:
+                slice_floats(g, rows.scales + entry)
+            elif b.storage != INT16:
                 scale_group(g, rows.scales + entry, rows.terms + entry, False, False)
             elif b.balance:
                 scale_group(g, rows.scales + entry, rows.terms + entry, True, True)

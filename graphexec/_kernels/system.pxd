@@ -22,6 +22,8 @@ cdef extern from "system.h" nogil:
 
     bint cpuid(unsigned leaf, unsigned subleaf, unsigned* registers)  # false off x86, and past the last leaf
     uint64_t saved_registers()  # XCR0: the register files that the OS keeps across a context switch
+    bint request_matrix_unit()  # whether the OS lets this process use AMX from now on
+    bint has_arm_feature(int word, int bit, const char* name)  # as Linux and as macOS ask for it; false off Arm
 
 
 cdef inline void enter_float_mode(int64_t mode) noexcept nogil:

@@ -7,22 +7,33 @@ class Tier(NamedTuple):
     name: str
     machine: str | None  # None for any
     header: str
-    features: tuple[str, ...] = ()  # as the compiler's -m flags and machine.pyx spell them
-    extends: str | None = None  # a tier whose modules this one shares, except for `modules`
-    modules: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()  # as the compiler and machine.pyx spell them
+    modules: tuple[str, ...] = ()  # if any, only these are built, and the rest come from the tiers in `extends`
+    extends: tuple[str, ...] = ()
+
+    @property
+    def flags(self) -> list[str]:
+        if self.machine == "aarch64" and self.features:
+            return [f"-DTIER_{self.header.upper()}", "+".join(("-march=armv8.2-a", *self.features))]
+        return [f"-DTIER_{self.header.upper()}", *(f"-m{feature}" for feature in self.features)]
 
 
 _AVX2 = ("avx2", "fma", "f16c", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512dq", "avx512bw", "avx512vl")
-_INTEGER_DOTS = ("tile", "byte_tile", "block_gemm")
+_AMX = (*_AVX512, "avx512vnni", "amx-tile", "amx-int8", "amx-bf16")
+_BYTE_DOTS = ("byte_tile", "block_gemm")
 
 # Slowest first.
 TIERS = (
     Tier("portable", None, "portable"),
+    Tier("neon", "aarch64", "neon"),
+    Tier("neon_dotprod", "aarch64", "neon", ("dotprod",), _BYTE_DOTS, ("neon",)),
+    Tier("neon_i8mm", "aarch64", "neon", ("dotprod", "i8mm"), _BYTE_DOTS, ("neon",)),
     Tier("avx2", "x86_64", "avx2", _AVX2),
-    Tier("avx2_vnni", "x86_64", "avx2", (*_AVX2, "avxvnni"), "avx2", _INTEGER_DOTS),
+    Tier("avx2_vnni", "x86_64", "avx2", (*_AVX2, "avxvnni"), ("tile", *_BYTE_DOTS), ("avx2",)),
     Tier("avx512", "x86_64", "avx512", _AVX512),
-    Tier("avx512_vnni", "x86_64", "avx512", (*_AVX512, "avx512vnni"), "avx512", _INTEGER_DOTS),
+    Tier("avx512_vnni", "x86_64", "avx512", (*_AVX512, "avx512vnni"), ("tile", *_BYTE_DOTS), ("avx512",)),
+    Tier("avx512_amx", "x86_64", "avx512", _AMX, ("slices", "byte_tile"), ("avx512_vnni", "avx512")),
 )
 
 # These hold no vector code, and are built once.

@@ -49,7 +49,7 @@ OP vf zip_high(vf a, vf b) { return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a,
 OP vi load_bytes(const uint8_t *p) { return (vi)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)p)); }
 OP void store_low_bytes(uint8_t *p, vi x) {
     vi halves = (vi)_mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0c080400));
-    _mm_storel_epi64((__m128i *)p, _mm256_castsi256_si128((__m256i)__builtin_shufflevector(halves, halves, 0, 4, 0, 0, 0, 0, 0, 0)));
+    _mm_storel_epi64((__m128i *)p, _mm256_castsi256_si128(_mm256_permutevar8x32_epi32((__m256i)halves, (__m256i)(vi){0, 4})));
 }
 OP void copy_few_bytes(void *to, const void *from, int64_t n) { memcpy(to, from, n); }
 #ifdef __AVXVNNI__

@@ -9,8 +9,26 @@
 #include "avx512.h"
 #elif defined(TIER_AVX2)
 #include "avx2.h"
+#elif defined(TIER_NEON)
+#include "neon.h"
 #else
 #include "portable.h"
+#endif
+
+#ifdef __AMX_TILE__
+#include "amx.h"
+#else
+enum { HAS_MATRIX_UNIT = 0 };
+#define matrices_begin __builtin_unreachable
+#define matrix_zero(...) __builtin_unreachable()
+#define matrix_load matrix_zero
+#define matrix_stream matrix_zero
+#define matrix_store matrix_zero
+#define matrix_dot_ss matrix_zero
+#define matrix_dot_su matrix_zero
+#define matrix_dot_us matrix_zero
+#define matrix_dot_uu matrix_zero
+#define matrix_dot_bfloat16 matrix_zero
 #endif
 
 enum { PANEL = VECTORS * LANES, CHUNK = 3 * LANES };
@@ -45,6 +63,13 @@ OP void store_first_bytes(uint8_t *p, vi x, int64_t n) { uint8_t all[LANES]; sto
 #endif
 #ifdef HAS_DOT8
 enum { BYTE_ROWS = PLAIN_ROWS };
+#elif defined(HAS_SIGNED_DOT8)
+/* Flipping a's top bits takes 128 from each byte. The rows of a tile share the sum that puts it back. */
+enum { BYTE_ROWS = SCALED_ROWS };
+OP vi dot8(vi a, vi b, vi c) {
+    vi tops = splat_int(0x80808080);
+    return subtract32(small_dot8(a ^ tops, b, c), small_dot8(tops, b, splat_int(0)));
+}
 #else
 /* x86's own byte multiply-add saturates, so even and odd bytes are widened to int16. That takes more registers. */
 enum { BYTE_ROWS = SCALED_ROWS };

@@ -53,3 +53,26 @@ SYSTEM void set_float_mode(int64_t mode) {}
 SYSTEM int cpuid(unsigned leaf, unsigned subleaf, unsigned *r) { return 0; }
 SYSTEM uint64_t saved_registers(void) { return 0; }
 #endif
+
+#if defined(__x86_64__) && defined(__linux__)
+#include <sys/syscall.h>
+#include <unistd.h>
+enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+SYSTEM int request_matrix_unit(void) { return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0; }
+#else
+SYSTEM int request_matrix_unit(void) { return 0; }
+#endif
+
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+SYSTEM int has_arm_feature(int word, int bit, const char *name) { return getauxval(word) >> bit & 1; }
+#elif defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
+SYSTEM int has_arm_feature(int word, int bit, const char *name) {
+    int present = 0;
+    size_t size = sizeof present;
+    return sysctlbyname(name, &present, &size, NULL, 0) == 0 && present;
+}
+#else
+SYSTEM int has_arm_feature(int word, int bit, const char *name) { return 0; }
+#endif
