@@ -154,10 +154,17 @@ def three_by_three(x, weights, padding=1):
     return spatial.conv(dequantize(x, 0.5, zero_of(x.dtype.type)), stored, padding=padding)
 
 
+@pytest.fixture
+def slow_bytes(monkeypatch):
+    """Beside a matrix unit, Winograd's algorithm never pays."""
+    monkeypatch.setattr("graphexec.cpu.byte_winograd.PRODUCTS_PER_CYCLE", 1)
+
+
 @pytest.mark.parametrize(
     ("dtype", "channels", "filters", "padding"),
     [(U8, 64, 64, 1), (I8, 128, 80, 0), (U8, 192, 96, 2), (U8, 256, 128, 1)],
 )
+@pytest.mark.usefixtures("slow_bytes")
 def test_winograd_is_exact(dtype, channels, filters, padding):
     def layer(x):
         return quantize(
@@ -169,6 +176,7 @@ def test_winograd_is_exact(dtype, channels, filters, padding):
     assert "winograd bytes" in implementations(layer, x)
 
 
+@pytest.mark.usefixtures("slow_bytes")
 def test_winograd_at_the_limits_of_int16():
     pixels, taps = np.resize([1, 0, 0, 0], 24), np.array([1, -1, 1])
     x = np.broadcast_to(255 * (pixels[:, None] == pixels), (1, 64, 24, 24)).astype(U8)
@@ -183,6 +191,7 @@ def test_winograd_at_the_limits_of_int16():
     assert "winograd bytes" in implementations(layer, x)
 
 
+@pytest.mark.usefixtures("slow_bytes")
 def test_weights_that_could_overflow_winograd_are_convolved_directly():
     def layer(x):
         return quantize(three_by_three(x, np.full((64, 128, 3, 3), -128, I8)), 2048.0, 250)

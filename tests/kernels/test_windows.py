@@ -91,7 +91,7 @@ def test_nested_blocks_equal_their_separate_steps(monkeypatch, shape, stride):
     monkeypatch.setattr(bands, "_LARGEST_WEIGHTS", 0)
     separate = run(function, x)
     monkeypatch.setattr(bands, "_LARGEST_WEIGHTS", 2**20)
-    nestings = sum(name.count(">") for name in implementations(function, x))
+    nestings = sum(name.count(">") for name in implementations(function, x, threads=1))
     assert nestings == (3 if shape[0] == 1 else 2)  # a batch of channels-first images is not one matrix
     for threads in (1, 5):
         for nested, expected in zip(run(function, x, threads=threads), separate, strict=True):
