@@ -252,6 +252,8 @@ def text_model(kind: str, **config: Any) -> Network:
 
 _EFFICIENTNET_B0 = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280, "initializer_range": 0.1}
 
+_SMALL_QWEN2 = {"vocab_size": 20000, "hidden_size": 896, "intermediate_size": 4864, "num_hidden_layers": 4}
+_SMALL_QWEN2 |= {"num_attention_heads": 14, "num_key_value_heads": 2, "use_cache": False}
 NETWORKS: dict[str, Callable[[bool], Network]] = {
     **{build.__name__: build for build in (tiny_mlp, resnet50, vit, bert, minilm, whisper_encoder, smollm)},
     **{build.__name__: build for build in (whisper_decoder, t5, detr, detector)},
@@ -268,6 +270,11 @@ NETWORKS: dict[str, Callable[[bool], Network]] = {
     "gpt2": lambda _: text_model("GPT2LMHeadModel", n_layer=6, use_cache=False),
     "t5_encoder": lambda _: text_model("T5EncoderModel", attn_implementation="eager"),
     "wav2vec2": lambda _: first_output(untrained("Wav2Vec2ForCTC"), {"input_values": noise(2, 43210)}),
+    "mobilenetv1": lambda _: classifier("MobileNetV1", 211, 243),
+    "segformer": lambda _: classifier("Segformer", 203, 277),
+    "poolformer": lambda _: classifier("PoolFormer", 181, 199, layer_scale_init_value=0.3),
+    "electra": lambda _: text_model("ElectraModel"),
+    "qwen2": lambda _: text_model("Qwen2Model", **_SMALL_QWEN2),
 }
 
 

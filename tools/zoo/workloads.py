@@ -43,7 +43,7 @@ GROUPS = {
         "minilm_int8_128": Workload("minilm_int8", lambda _: tokens(1, 128, types=True)),
         "smollm_int4_decode_512": Workload("smollm_int4", _token_after_512),
     },
-    "unseen": {
+    "further": {
         "convnext_200x264": Workload("convnext", lambda _: images(1, 200, 264)),
         "efficientnet_231x187": Workload("efficientnet", lambda _: images(1, 231, 187)),
         "regnet_209x241": Workload("regnet", lambda _: images(1, 209, 241)),
@@ -54,6 +54,13 @@ GROUPS = {
         "gpt2_prefill_93": Workload("gpt2", lambda _: tokens(1, 93)),
         "t5_encoder_2x151": Workload("t5_encoder", lambda _: tokens(2, 151)),
         "wav2vec2_43210": Workload("wav2vec2", lambda _: {"input_values": noise(1, 43210)}),
+    },
+    "unseen": {
+        "mobilenetv1_211x243": Workload("mobilenetv1", lambda _: images(1, 211, 243)),
+        "segformer_203x277": Workload("segformer", lambda _: images(1, 203, 277)),
+        "poolformer_2x181x199": Workload("poolformer", lambda _: images(2, 181, 199)),
+        "electra_5x43": Workload("electra", lambda _: tokens(5, 43)),
+        "qwen2_prefill_57": Workload("qwen2", lambda _: tokens(1, 57)),
     },
     "varied": {
         "silero_32ms": Workload("silero", lambda _: inputs.voice_chunk()),
@@ -66,8 +73,8 @@ GROUPS = {
         "detector_416": Workload("detector", lambda _: images(1, 416, 416)),
     },
 }
-WORKLOADS = GROUPS["main"] | GROUPS["unseen"] | GROUPS["varied"]
-HELP = f"workloads, or the groups main (the default), unseen and varied: {', '.join(WORKLOADS)}"
+WORKLOADS = {name: workload for group in GROUPS.values() for name, workload in group.items()}
+HELP = f"workloads, or the groups main (the default), further, unseen and varied: {', '.join(WORKLOADS)}"
 
 
 def choice(name: str) -> str:
