@@ -144,7 +144,8 @@ def test_float_arithmetic_on_sizes_can_give_a_shape():
 )
 def test_float_arithmetic_on_sizes_gives_what_floats_give(plans, steps, function, is_symbolic):
     text = f"""(float[N] x) => (int64[1] y, float[?] z) {{
-        length = Shape(x) real = Cast<to=1>(length) {steps} y = Cast<to=7>(b) count = Abs(y) z = ConstantOfShape(count) }}"""
+        length = Shape(x) real = Cast<to=1>(length) {steps} y = Cast<to=7>(b)
+        count = Abs(y) z = ConstantOfShape(count) }}"""
     numbers = {"half": 1.5, "three": 3, "fortyone": 41, "tenths": 0.7}
     model = gx.load(parse(text, **{name: np.float32(number) for name, number in numbers.items()}))
     for length in (10, 8, 16, 30, 31, 32):
