@@ -68,6 +68,8 @@ def safe_batch_size(model: Model, feeds: Mapping[str, Array]) -> int | None:
 
 def _rows_are_independent(model: Model, feeds: Mapping[str, Array], rows: int) -> bool:
     some = {name: array[np.linspace(0, rows - 1, 4, dtype=int)] for name, array in feeds.items()}
+    if all(len({row.tobytes() for row in np.split(array, 4)}) < 4 for array in some.values()):
+        return False  # equal rows could affect each other unseen
     try:
         (together,), apart = run_batches(model, some, 4), list(run_batches(model, some, 1))
     except Error:

@@ -89,6 +89,16 @@ def test_rows_that_affect_each_other_are_run_whole(command):
     assert_allclose(np.load("out.npz")["y"].sum(0), 1, rtol=1e-4)
 
 
+def test_equal_trial_rows_prove_nothing(command):
+    nodes = [helper.make_node("ReduceMean", ["x", "axes"], ["mean"]), helper.make_node("Sub", ["x", "mean"], ["y"])]
+    save("centre.onnx", nodes, {"x": ["batch", 3]}, {"y": ["batch", 3]}, axes=np.array([0]))
+    x = np.zeros((12000, 3), np.float32)
+    x[1] = 12000
+    np.save("x.npy", x)
+    assert command("run", "centre.onnx", "-i", "x.npy", "-o", "out.npz").status == 0
+    assert_allclose(np.load("out.npz")["y"], x - 1, rtol=1e-5)
+
+
 def test_any_name_and_narrow_floats_reach_the_file(command):
     import ml_dtypes
 
