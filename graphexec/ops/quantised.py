@@ -79,6 +79,8 @@ class Quantize(Op):
 
     def infer(self, x: Value, scale: Value, zero_point: Value) -> TensorType:
         require_one_dtype("quantize", x, scale)
+        if not (is_integer(zero_point.dtype) or is_float(zero_point.dtype)):
+            raise DTypeError(f"quantize: expected a zero point that is a number, got {zero_point.dtype}")
         _require_fit("quantize", x, self.blocks, scale, zero_point)
         return TensorType(zero_point.dtype, x.shape)
 

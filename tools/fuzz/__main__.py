@@ -6,6 +6,7 @@ python -m tools.fuzz files --first 1234 --cases 1
 
 import argparse
 import faulthandler
+import importlib
 import multiprocessing
 import resource
 import signal
@@ -15,9 +16,6 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from tools.fuzz import files, graphs
-
-_FUZZERS = {"graphs": graphs.check, "files": files.check}
 _CPU_SECONDS = 10  # for one case
 
 
@@ -36,21 +34,23 @@ def _work(check: Callable[[int], object], seed: Any, end: int, failures: Any, gi
             print(f"seed {seed.value}: {error!r:.200} at {place.filename}:{place.lineno}", flush=True)
             failures.value += 1
         seed.value += 1
+        if seed.value % 1000 == 0:
+            print(f"reached seed {seed.value:,}", flush=True)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("fuzzer", choices=_FUZZERS)
+    parser.add_argument("fuzzer", choices=("graphs", "files", "operators"))
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--cases", type=int, default=100_000)
     parser.add_argument("--memory", type=int, default=2, help="a cap in GiB; 0 for none, which AddressSanitizer needs")
     options = parser.parse_args()
+    check = importlib.import_module(f"tools.fuzz.{options.fuzzer}").check
     forking = multiprocessing.get_context("fork")
     seed, failures, end = forking.RawValue("q", options.first), forking.RawValue("q", 0), options.first + options.cases
     try:
         while seed.value < end:
-            arguments = (_FUZZERS[options.fuzzer], seed, end, failures, options.memory)
-            child = forking.Process(target=_work, args=arguments, daemon=True)
+            child = forking.Process(target=_work, args=(check, seed, end, failures, options.memory), daemon=True)
             child.start()
             child.join()
             if child.exitcode:

@@ -60,7 +60,7 @@ def _damage_bytes(contents: bytearray, draw: random.Random) -> None:
     )
 
 
-def _damage_attribute(model: onnx.ModelProto, draw: random.Random) -> None:
+def damage_attribute(model: onnx.ModelProto, draw: random.Random) -> None:
     attributes = [attribute for node in model.graph.node for attribute in node.attribute]
     for attribute in draw.sample(attributes, min(len(attributes), 1)):
         numbers = list(attribute.ints) or [0]
@@ -70,7 +70,7 @@ def _damage_attribute(model: onnx.ModelProto, draw: random.Random) -> None:
         attribute.CopyFrom(helper.make_attribute(attribute.name, value))
 
 
-def _damage_constant(model: onnx.ModelProto, draw: random.Random) -> None:
+def damage_constant(model: onnx.ModelProto, draw: random.Random) -> None:
     for tensor in draw.sample(list(model.graph.initializer), min(len(model.graph.initializer), 1)):
         array = numpy_helper.to_array(tensor).copy()
         if array.size and draw.random() < 0.6:
@@ -81,7 +81,7 @@ def _damage_constant(model: onnx.ModelProto, draw: random.Random) -> None:
         tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
 
 
-def _damage_wiring(model: onnx.ModelProto, draw: random.Random) -> None:
+def damage_wiring(model: onnx.ModelProto, draw: random.Random) -> None:
     node = draw.choice(model.graph.node)
     names = ["", *(name for other in model.graph.node for name in other.input)]
     inputs, at = list(node.input), draw.randrange(len(node.input) + 1)
@@ -100,7 +100,7 @@ def _damage_opset(model: onnx.ModelProto, draw: random.Random) -> None:
 
 
 _DAMAGES: list[Callable[[onnx.ModelProto, random.Random], None]] = [
-    *[_damage_attribute, _damage_constant, _damage_wiring, _damage_operator] * 3,
+    *[damage_attribute, damage_constant, damage_wiring, _damage_operator] * 3,
     _damage_opset,
 ]
 
@@ -122,11 +122,13 @@ def damaged(seed: int) -> tuple[bytes, dict[str, Any]]:
     return model.SerializeToString(), feeds
 
 
-def check(seed: int) -> bool:
-    """Whether the model still ran."""
-    contents, feeds = damaged(seed)
+def runs(contents: bytes, feeds: dict[str, Any]) -> bool:
     try:
         gx.load(contents, threads=1).run(feeds)
     except gx.Error:
         return False
     return True
+
+
+def check(seed: int) -> bool:
+    return runs(*damaged(seed))
