@@ -41,7 +41,9 @@ def lower_attention(planner: OpenClPlanner, op: Attention, call: Call) -> None:
         "DEPTH": features[0],
         "FEATURES": features[1],
     }
-    fits = all(0 < n <= _MOST_ON_TENSOR_CORES and n % 4 == 0 for n in features) and all(is_aligned(x, 4) for x in (q, k, v))
+    fits = all(0 < n <= _MOST_ON_TENSOR_CORES and n % 4 == 0 for n in features) and all(
+        is_aligned(x, 4) for x in (q, k, v)
+    )
     if planner.engine.is_hopper and fits:
         warps = magnitude(batch * key_heads) * math.ceil(magnitude(group * queries) / 16)
         sharers = 4 if warps < 4 * planner.engine.units else 1
