@@ -70,6 +70,8 @@ def race_model(workload: str) -> None:
     file, feeds = path(name, seeded=True), make_feeds()
     expected = next(iter(gx.load(file).run(feeds).values()))
     module = network(name, seeded=True).module.eval().cuda()
+    if name == "smollm":  # it is exported with an attention that a CUDA graph cannot capture
+        module.net.set_attn_implementation("sdpa")
     tensors = [torch.from_numpy(array).cuda() for array in feeds.values()]
     resident = {key: to_device(array) for key, array in feeds.items()}
     torch.backends.cudnn.benchmark = True

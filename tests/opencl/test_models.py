@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,8 +12,9 @@ import pytest
 import graphexec as gx
 from graphexec import diagnostics
 from graphexec.errors import ArgumentError, DeviceError, DTypeError, OutOfMemoryError, OutOfRangeError
-from graphexec.opencl import DeviceArray, devices, planner, to_device
+from graphexec.opencl import DeviceArray, devices, planner, products, to_device
 from graphexec.opencl.engine import engine_named
+from graphexec.opencl.tiling import _ON_TENSOR_CORES, Tiling
 from graphexec.ops import scatter
 from graphexec.ops.attention import Attention
 from tests import small_models
@@ -145,3 +147,20 @@ def test_a_forked_child_is_refused(monkeypatch):
     monkeypatch.setattr(os, "getpid", lambda: -1)
     with pytest.raises(DeviceError, match="spawn"):
         np.asarray(array)
+
+
+@pytest.mark.parametrize(("batch", "queries", "keys", "depth"), [(9, 130, 200, 24), (1, 5, 132, 128), (1, 3, 7, 300)])
+def test_attention_of_many_rows_or_wide_heads(batch, queries, keys, depth):
+    q, k, v = normal(0, batch, 8, queries, depth), normal(1, batch, 4, keys, depth), normal(2, batch, 4, keys, depth)
+    check(Attention(depth**-0.5), q, k, v, normal(3, queries, keys), tolerance=4e-6)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 2e-6), ("fast", 1e-3)])
+def test_every_tiling_of_the_device_at_ragged_edges(monkeypatch, precision, tolerance):
+    a, w = normal(0, 2, 203, 300), normal(1, 2, 300, 268)
+    planes, portable = 1 if precision == "fast" else 2, [Tiling(16, 64), Tiling(128, 128)]
+    for tiling in _ON_TENSOR_CORES[planes] if engine_named("opencl").is_hopper else portable:
+        for parts in (1, 4):
+            for chooser in ("tensor_tiling", "portable_tiling"):
+                monkeypatch.setattr(products, chooser, Mock(return_value=tiling._replace(parts=parts)))
+            assert relative_error(run(gx.matmul, a, w, precision=precision), a.astype(float) @ w) < tolerance
