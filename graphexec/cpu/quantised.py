@@ -1,4 +1,4 @@
-"""Products and pooling of bytes, and dynamic quantisation."""
+"""Products, pooling and tables of bytes, and dynamic quantisation."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from graphexec.cpu.windows import window_fields
 from graphexec.ir.dtypes import FLOAT32, INT8, UINT8, TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.size import product
-from graphexec.ops.quantised import DynamicQuantize, IntegerConv, IntegerMatMul, limits
+from graphexec.ops.quantised import DynamicQuantize, IntegerConv, IntegerMatMul, LookUp, limits
 from graphexec.ops.rescaled import Grid, Requantised, Rescaled
 from graphexec.ops.views import broadcast_to, moveaxis, reshape
 from graphexec.ops.windows import Pool, Window
@@ -20,7 +20,7 @@ from graphexec.plan.products import merge_rows
 from graphexec.plan.tensor import Buffer, Tensor
 
 Product = IntegerMatMul | IntegerConv | Rescaled | Requantised
-OPS = Product | DynamicQuantize  # composites that have kernels though their results are not floats
+OPS = Product | DynamicQuantize | LookUp  # composites that have kernels though their results are not floats
 
 
 @lowering(Rescaled, Requantised, post_ops=True)
@@ -176,6 +176,14 @@ def _rounding(grid: Grid) -> dict[str, Any]:
 
 def coding(planner: CpuPlanner, zero: Value) -> dict[str, Any]:
     return {"zero": planner.tensor(zero), "flip": 128 if zero.dtype == INT8 else 0}
+
+
+@lowering(LookUp)
+def lower_look_up(planner: CpuPlanner, op: LookUp, call: Call) -> None:
+    x, table = map(planner.dense, call.inputs)
+    out = planner.result(call.outputs[0])
+    out.buffer.may_replace = x.buffer if x.offset == 0 else None
+    planner.emit("LookUp", "table", x=x, table=table, out=out, size=product(x.shape))
 
 
 @lowering(DynamicQuantize)

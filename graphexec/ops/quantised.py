@@ -29,6 +29,7 @@ from graphexec.ir.op import Op
 from graphexec.ops import reductions
 from graphexec.ops.formulas import from_steps, maximum, minimum, right_shift, rint, to_int8_steps, to_uint8_steps, where
 from graphexec.ops.matmul import MatMul, matmul
+from graphexec.ops.movement import take
 from graphexec.ops.operands import Operand, as_value, axis_of, promote, require_one_dtype
 from graphexec.ops.views import broadcast_to, expand_dims, narrow, reshape, squeeze
 from graphexec.ops.windows import Conv, Window
@@ -180,6 +181,17 @@ class DynamicQuantize(Op):
         scale = where(highest == lowest, 1, (highest - lowest) / 255)
         zero_point = quantize(-lowest, scale)
         return Quantize()(x, scale, zero_point), scale, zero_point
+
+
+@dataclass(frozen=True)
+class LookUp(Op):
+    """The entry of a table of 256 bytes for each byte of `x`. A negative one counts from the end."""
+
+    def infer(self, x: Value, table: Value) -> TensorType:
+        return TensorType(table.dtype, x.shape)
+
+    def expand(self, x: Value, table: Value) -> Value:
+        return take(table, x.astype(INT32), 0)
 
 
 def unpack_bits(packed: Value, bits: int) -> Value:

@@ -29,7 +29,7 @@ from graphexec.ops.quantised import (
 from graphexec.ops.rescaled import Grid, Requantised, Rescaled, Sum
 from graphexec.ops.views import Reshape, View, reshape, transpose
 from graphexec.ops.windows import Conv, Pool
-from graphexec.rewrite import blocks, layout
+from graphexec.rewrite import blocks, layout, tables
 from graphexec.rewrite.engine import Rules, is_shared, latest, rewrite
 from graphexec.rewrite.shapes import axis_order, inverse_order, reshape_operand, with_rank
 
@@ -43,7 +43,7 @@ def keep_integers(graph: Graph, simplify: Rules) -> Graph:
     """Transposes are sunk in the same pass, since they stand between each convolution and its Quantize."""
     if not any(isinstance(node.op, Dequantize | IntegerMatMul | IntegerConv) for node in graph.live_nodes()):
         return graph
-    return rewrite(graph, Rules(simplify, layout.rules, rules, blocks.rules))
+    return rewrite(graph, Rules(simplify, layout.rules, rules, blocks.rules, tables.rules))
 
 
 class Coded(NamedTuple):

@@ -118,6 +118,17 @@ def test_a_residual_block_stays_bytes(dtype, channels):
     assert implementations(channels_last, x) == ["max pool bytes", "convolution bytes", "gemm bytes"]
 
 
+@pytest.mark.parametrize("dtype", [U8, I8])
+def test_an_activation_is_a_table(dtype):
+    def silu(q):
+        x = dequantize(q, 0.04, zero_of(dtype))
+        return quantize(x * rounded(formulas.sigmoid(x), I8, 1 / 130), 0.03, zero_of(dtype, -99))
+
+    x = random_bytes(0, dtype, 3, 10_007)
+    check(silu, x)
+    assert implementations(silu, x) == ["table"]
+
+
 def test_concatenation_moves_bytes():
     def join(a, b):
         return quantize(concatenate([dequantize(a, 0.5, 3), dequantize(b, 0.25, 9)], 1), 0.5, 3)

@@ -67,6 +67,17 @@ def test_a_sum_that_could_overflow_int32_stays_in_floats():
     assert "MatMul" in steps(optimised(layer, (1, 40_000), keeps=keeps_all, tolerance=1e-3))
 
 
+@pytest.mark.parametrize("other", [lambda x: rounded(-x), lambda x: x, lambda x: noise(4)])
+def test_maths_on_more_than_one_tensor_is_no_table(other):
+    assert "LookUp" not in steps(
+        optimised(lambda x: quantize(rounded(x) * other(x), 0.5, 9), ("n", 4), keeps=keeps_all)
+    )
+
+
+def test_a_table_can_be_expanded():
+    assert "Take" in steps(optimised(lambda x: quantize(abs(rounded(x, zero=np.int8(3))), 0.125, 9), ("n", 4)))
+
+
 def test_picking_and_padding_move_bytes():
     def layer(x):
         picked = take(spatial.max_pool(rounded(x), 2), np.array([0, 0, 1]), 2)
