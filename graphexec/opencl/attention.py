@@ -9,7 +9,7 @@ from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.size import ceil_div, less, specialise
 from graphexec.opencl.planner import OpenClPlanner, lowering, magnitude
-from graphexec.opencl.store import is_aligned, is_whole_vectors
+from graphexec.opencl.store import is_whole_vectors
 from graphexec.ops import formulas
 from graphexec.ops.attention import Attention, Rotary, group_size
 from graphexec.ops.elementwise import Elementwise
@@ -41,10 +41,8 @@ def lower_attention(planner: OpenClPlanner, op: Attention, call: Call) -> None:
         "DEPTH": features[0],
         "FEATURES": features[1],
     }
-    fits = all(0 < n <= _MOST_ON_TENSOR_CORES and n % 4 == 0 for n in features) and all(
-        is_aligned(x, 4) for x in (q, k, v)
-    )
-    if planner.engine.is_hopper and fits:
+    fits = all(0 < count <= _MOST_ON_TENSOR_CORES for count in features)
+    if planner.engine.is_hopper and fits and all(is_whole_vectors(x, 4) for x in (q, k, v)):
         warps = magnitude(batch * key_heads) * math.ceil(magnitude(group * queries) / 16)
         sharers = 4 if warps < 4 * planner.engine.units else 1
         constants |= {"THREADS": 128, "SHARERS": sharers, "PLANES": planner.planes}

@@ -104,7 +104,7 @@ class OpenClPlanner(Planner):
             raise Declined("the kernel would have too many arguments")
         extents = [x.buffer.nbytes // x.dtype.itemsize for x in fields.values() if type(x) is Tensor]
         extents += [abs(n) for x in fields.values() for n in (x if type(x) is list else [x]) if type(n) is int]
-        is_short = all(less(extent, _LARGEST_SHORT_INDEX) for extent in extents)
+        is_short = all(less(extent, _LARGEST_SHORT_INDEX) for extent in (*extents, groups * THREADS))
         traits = {"Index": "int" if is_short else "long", "Unsigned": "uint" if is_short else "ulong"}
         parts = [defines({**traits, "NVIDIA": self.engine.is_nvidia, **constants}), template("prelude"), declarations]
         source = Source("".join([*parts, finish.text if finish else "", template(kernel)]), resident)

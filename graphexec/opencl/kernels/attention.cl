@@ -32,6 +32,7 @@ INLINE float score_of(const Arguments* my, const Row* row, Index key, float dot)
     return key < my->keys ? score : -INFINITY;
 }
 
-// These two take vectors. The first is what scores are taken from before exp, given the largest so far.
+// These take vectors. The first is what scores are taken from before exp, given the largest so far.
 #define SHIFT_FOR(largest) (largest == -INFINITY ? 0.0f : largest)
-#define NORMALISED(my, sums, total) ((total > 0) | -(int)((my)->keys && !NAN_TO_ZERO) ? sums * (1 / total) : 0.0f)
+#define DIVIDES_ANYWAY(my) (-(int)((my)->keys && !NAN_TO_ZERO))  // all bits, which is a vector's true
+#define NORMALISED(my, sums, total) ((total > 0) | DIVIDES_ANYWAY(my) ? sums * (1 / total) : 0.0f)

@@ -1,6 +1,7 @@
 // Attention with a running softmax on NVIDIA's tensor cores. A warp takes 16 rows, and 32 keys at a time.
 //
 // Keys and values go straight from the cache to registers: a sum's order is free, so each thread reads neighbours.
+// (Staging them in local memory gained a quarter at batch 64, but lost as much at batch 1 and in decoding.)
 // Where rows are few, SHARERS warps share them, take turns at the keys, and merge their sums at the end.
 // A float4 of `mma` holds two columns of the thread's upper row, then the same two of its lower row.
 #include "attention.cl"
