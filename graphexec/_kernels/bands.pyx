@@ -15,6 +15,7 @@ from .window cimport Axis
 
 cdef enum:
     ROWS_AT_ONCE = 48  # enough for a product to repay its set-up
+    LEAST_LINES = 7  # of a task; whoever steals one must first fill the band
 
 
 cdef struct Bands:
@@ -120,7 +121,10 @@ cdef void prepare_bands(Bands* b, Launch* launch) noexcept nogil:
     if b.after.matrices:
         b.capacity_after = lines * width
     cdef Int depth = b.before.b.depth + b.after.b.columns + y.taps * b.middle.window.x.taps
-    launch.tasks = b.tasks = task_count(launch, b.middle.lines, width * channels * depth // (2 * LANES))
+    launch.tasks = b.tasks = min(
+        task_count(launch, b.middle.lines, width * channels * depth // (2 * LANES)),
+        max(b.middle.lines // (LEAST_LINES * launch.threads), 1) * launch.threads,
+    )
     launch.scratch = 4 * CACHE_LINE + 4 * channels * (b.capacity_before + b.capacity_after)
     launch.scratch += max(prepare_nested(&b.before), prepare_nested(&b.after))
     launch.task, launch.flushes = <Task>run_lines, True
