@@ -4,8 +4,12 @@ python -m tools.bench_serving [NAME ...]
 """
 
 import argparse
+import ctypes
 import multiprocessing
+import os
+import signal
 import sys
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -47,6 +51,12 @@ def resident_mib() -> float:
     return int(Path("/proc/self/status").read_text().partition("VmRSS:")[2].split()[0]) / 1024
 
 
+def baseline_mib() -> float:
+    """Without the pages that malloc has spare, which would hide growth."""
+    ctypes.CDLL(None).malloc_trim(0)
+    return resident_mib()
+
+
 def fastest(model: gx.Model, x: Any) -> float:
     times = []
     for _ in range(10):
@@ -71,6 +81,20 @@ def idle() -> float:
     return 1000 * (time.process_time() - start)
 
 
+@measure(1, "s from Ctrl-C to the end of a long run")
+def interrupt() -> float:
+    model, x = gx.load(file_of("N, N", "a = MatMul(x0, x0)  b = MatMul(a, a)  y = MatMul(b, b)")), noise(8000, 8000)
+    model.run({"x0": x[:2, :2]})
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    sent = time.perf_counter() + 1
+    try:
+        while True:
+            model.run({"x0": x})
+    except KeyboardInterrupt:
+        return time.perf_counter() - sent
+
+
 @measure(2, "times as long with denormal weights, for the worst layer")
 def denormals() -> float:
     images, convolution = (1, 64, 56, 56), "y = Conv<pads=[1, 1, 1, 1], group={}>(x0, w)"
@@ -93,11 +117,11 @@ def denormals() -> float:
 @measure(20, "MiB over the largest shape's memory, after 2,000 runs at 500 shapes")
 def shapes() -> float:
     contents, x = layers(2, 64), noise(50_000, 64)
-    start, model = resident_mib(), gx.load(contents)
+    start, model = baseline_mib(), gx.load(contents)
     outputs = model.run({"x0": x})
     largest = resident_mib() - start
     del model, outputs
-    start, model = resident_mib(), gx.load(contents)
+    start, model = baseline_mib(), gx.load(contents)
     for rows in _noise.permutation(2000) % 500 * 100 + 100:
         model.run({"x0": x[:rows]})
     return resident_mib() - start - largest
@@ -106,7 +130,7 @@ def shapes() -> float:
 @measure(10, "MiB kept after dropping a model of 200 MiB")
 def dropped() -> float:
     gx.load(layers(1, 512)).run({"x0": noise(64, 512)})
-    contents, start = layers(200, 512), resident_mib()
+    contents, start = layers(200, 512), baseline_mib()
     gx.load(contents).run({"x0": noise(64, 512)})
     return resident_mib() - start
 
@@ -115,7 +139,7 @@ def dropped() -> float:
 def leaks() -> float:
     model, requests = gx.load(layers(1, 8)), [{"x0": noise(rows, 8)} for rows in (1, 2)]
     model.run(requests[1])
-    start = resident_mib()
+    start = baseline_mib()
     for run in range(1_000_000):
         model.run(requests[run % 2])
     return resident_mib() - start

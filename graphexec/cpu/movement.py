@@ -59,4 +59,5 @@ def lower_sizes(planner: CpuPlanner, op: Sizes, call: Call) -> None:
     else:
         wide = output.graph.apply(Sizes(op.elements, op.shape, INT64))[0]
         narrow = Fused(None, 0, (Link(Elementwise(cast, op.dtype), (0,)),))  # a bare cast would fold back into `op`
+        chains.check(narrow.chain, [INT64])
         planner.alias(output, planner.tensor(narrow(wide)))

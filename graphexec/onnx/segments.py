@@ -14,7 +14,7 @@ from graphexec.ir.graph import Graph, Value
 from graphexec.ir.source import Source, TensorInfo
 from graphexec.ir.value import MOST_SYMBOLIC_ELEMENTS
 from graphexec.onnx.document import Node
-from graphexec.onnx.tracer import trace_values
+from graphexec.onnx.tracer import trace_outputs
 
 _MOST_VARIANTS = 16
 _BEYOND_ANY_SIZE = 2**31 - 1
@@ -82,7 +82,7 @@ class _Variant:
             ]
             integers = dtype if dtype.kind in "iu" else INT64
             values[name] = graph.sizes(np.array(sizes, object).reshape(shape), integers).astype(dtype)
-        return dict(zip(outputs, trace_values(graph, self.producers, values, outputs), strict=True))
+        return trace_outputs(graph, self.producers, values, outputs)
 
 
 class Segment:

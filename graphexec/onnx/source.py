@@ -8,7 +8,7 @@ from graphexec.ir.graph import Graph, Value
 from graphexec.onnx.document import Document
 from graphexec.onnx.flow import Flow
 from graphexec.onnx.registry import OPERATORS
-from graphexec.onnx.tracer import trace_values
+from graphexec.onnx.tracer import trace_outputs
 
 
 class OnnxSource:
@@ -33,7 +33,7 @@ class OnnxSource:
     def trace(self, graph: Graph, outputs: Sequence[str]) -> Mapping[str, Value]:
         values: dict[str, Any] = dict(graph.inputs)
         self.require_values(outputs)
-        return dict(zip(outputs, trace_values(graph, self.document.body.producers, values, outputs), strict=True))
+        return trace_outputs(graph, self.document.body.producers, values, outputs)
 
 
 def _require_support(document: Document) -> None:

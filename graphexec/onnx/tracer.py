@@ -41,6 +41,16 @@ def trace_values(
     return [values.get(name) for name in names]
 
 
+def trace_outputs(
+    graph: Graph, producers: Mapping[str, Node], values: dict[str, Any], names: Sequence[str]
+) -> dict[str, Value]:
+    outputs = dict(zip(names, trace_values(graph, producers, values, names), strict=True))
+    for name, value in outputs.items():
+        if value is None:
+            raise ModelError(f"{producers[name].origin}: an input that it needs is left out")
+    return outputs
+
+
 def trace_body(graph: Graph, body: Body, outer: dict[str, Any], *arguments: Value | None) -> list[Any]:
     values = {name: outer[name] for name in body.captures} | dict(zip(body.inputs, arguments, strict=True))
     return trace_values(graph, body.producers, values, body.outputs)

@@ -94,6 +94,13 @@ def test_a_residual_that_the_chain_reads_again_is_not_overwritten(axes):
     assert_like_the_reference(proto, gx.load(proto), x=shape)
 
 
+@pytest.mark.parametrize(("code", "dtype"), [(6, "int32"), (12, "uint32"), (13, "uint64")])
+def test_sizes_as_other_integers(code, dtype):
+    model = gx.load(parse(f"(float[N, M] x) => (float[2] y) {{ s = Shape(x)  y = Cast<to={code}>(s) }}"))
+    for shape in [(2, 3), (0, 7)]:
+        np.testing.assert_array_equal(model.run({"x": noise(*shape)})["y"], np.array(shape, dtype), strict=True)
+
+
 def test_attention_over_no_heads():
     body = "k = Transpose<perm=[0, 1, 3, 2]>(x)  s = MatMul(x, k)  p = Softmax(s)  y = MatMul(p, x)"
     model = gx.load(parse(f"(float[2, 0, N, 4] x) => (float[] y) {{ {body} }}"))
