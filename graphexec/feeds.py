@@ -28,7 +28,7 @@ def converted(info: TensorInfo, value: Any) -> Array:
     try:
         array = _as_array(value, info.dtype)
         if array.dtype.newbyteorder("=") == info.dtype:
-            return np.require(array, info.dtype, "CA")
+            return np.require(array, info.dtype, ["C", "A"])
         problem = f"got {array.dtype} of shape {array.shape}"
     except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         problem = f"but {error}"

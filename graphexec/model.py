@@ -93,7 +93,8 @@ class _Front:
 
 def native_runner(device: Device, source: Source, outputs: tuple[str, ...]) -> Runner:
     dtypes = {info.name: info.dtype for info in source.inputs}
-    return device.runner(dtypes, outputs, _Front(source, device, outputs))
+    runner: Runner = device.runner(dtypes, outputs, _Front(source, device, outputs))
+    return runner
 
 
 def _distinct_names(outputs: Iterable[str]) -> tuple[str, ...]:

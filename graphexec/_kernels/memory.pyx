@@ -117,7 +117,9 @@ cdef class Recycler:
         lease = Lease.__new__(Lease)
         lease.block, lease.recycler = block, self
         Py_INCREF(dtype)
-        array = PyArray_NewFromDescr(cnp.ndarray, dtype, rank, sizes, NULL, lease.block.start, cnp.NPY_ARRAY_CARRAY, NULL)
+        array = PyArray_NewFromDescr(
+            cnp.ndarray, dtype, rank, sizes, NULL, lease.block.start, cnp.NPY_ARRAY_CARRAY, NULL
+        )
         cnp.set_array_base(array, lease)
         return array
 

@@ -60,17 +60,21 @@ cdef class Runner:
         cdef Frame frame = self.frame_for(arrays)
         cdef Int index, count = len(arrays)
         cdef char* arena
+        cdef Int* nanoseconds = NULL
         try:
             if scratchpad is None:
                 arena = frame.own_arena()
             else:
-                arena = <char*>round_up(<Int>writable(scratchpad, frame.arena_bytes + CACHE_LINE, "scratchpad"), CACHE_LINE)
+                arena = <char*>writable(scratchpad, frame.arena_bytes + CACHE_LINE, "scratchpad")
+                arena = <char*>round_up(<Int>arena, CACHE_LINE)
             outputs = self.new_outputs(frame) if into is None else self.given_outputs(frame, into)
             for index in range(count):
                 frame.bases[TENSORS + index] = <Int>cnp.PyArray_DATA(arrays[index])
             for index in range(len(outputs)):
                 frame.bases[TENSORS + count + index] = <Int>cnp.PyArray_DATA(outputs[index])
-            frame.run(arena, NULL if times is None else <Int*>writable(times, 8 * frame.program.steps.shape[0], "times"))
+            if times is not None:
+                nanoseconds = <Int*>writable(times, 8 * frame.program.steps.shape[0], "times")
+            frame.run(arena, nanoseconds)
         finally:
             self.frames.append(frame)
         return outputs

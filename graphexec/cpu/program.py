@@ -40,7 +40,7 @@ def _host_words(step: Step) -> list[Any]:
 def _array_at(tensor: Tensor, words: Any) -> Array:
     address, shape = next(words), [next(words) for _ in tensor.shape]
     memory = (ctypes.c_char * (math.prod(shape) * tensor.dtype.itemsize)).from_address(address)
-    return np.ndarray(shape, tensor.dtype, memory)
+    return np.ndarray(shape, tensor.dtype, memoryview(memory))
 
 
 def assemble(

@@ -191,8 +191,8 @@ class Planner(ABC):
         self._node, self._declined, self.graph.origin = node, [], node.origin
         for value in node.outputs:
             if math.prod([sample(length) or 1 for length in value.shape]) > MOST_ELEMENTS:
-                shape = tuple(map(sample, value.shape))
-                raise OutOfMemoryError(f"{node.label}: a tensor of shape {shape} does not fit in memory")
+                actual = tuple(map(sample, value.shape))
+                raise OutOfMemoryError(f"{node.label}: a tensor of shape {actual} does not fit in memory")
         op, call = node.op, Call(node.inputs, node.outputs)
         if isinstance(op, Elementwise):
             op = Fused(None, 0, (Link(op, tuple(range(len(node.inputs)))),))

@@ -43,7 +43,8 @@ def place(uses: Sequence[Sequence[Buffer]], tape: TapeWriter, reuse: bool = True
     slots = _lifetimes(uses, reuse)
     _place_samples(slots)
     stacking = _stacking(slots)
-    offsets, tops = {}, {}
+    offsets: dict[Slot, int] = {}
+    tops: dict[Slot, int] = {}
     for slot in nx.topological_sort(stacking):
         offsets[slot] = tape.maximum(tops[lower] for lower in stacking.pred[slot])
         tops[slot] = tape.add(offsets[slot], tape.register(slot.nbytes))
