@@ -11,20 +11,16 @@ from graphexec.ops.elementwise import FORMULAS, Elementwise, cast
 from graphexec.ops.fused import Chain, primitive_steps
 from graphexec.plan.lowering import Declined
 
-_ANY = {
-    "equal": "{a} == {b}",
-    "not_equal": "{a} != {b}",
-    "less": "{a} < {b}",
-    "less_equal": "{a} <= {b}",
-    "where": "{a} ? {b} : {c}",
-    "minimum": "min({a}, {b})",
-    "maximum": "max({a}, {b})",
-}
-_BITS = {"bitwise_and": "{a} & {b}", "bitwise_or": "{a} | {b}", "bitwise_xor": "{a} ^ {b}"}
+
+def _infix(pattern: str = "{a} %s {b}", **signs: str) -> dict[str, str]:
+    return {name: pattern % sign for name, sign in signs.items()}
+
+
+_ANY = _infix(equal="==", not_equal="!=", less="<", less_equal="<=") | {"where": "{a} ? {b} : {c}"}
+_ANY |= {"minimum": "SMALLER({a}, {b})", "maximum": "LARGER({a}, {b})"}
+_BITS = _infix(bitwise_and="&", bitwise_or="|", bitwise_xor="^")
 _WHOLE = {  # unsigned, because signed overflow is undefined in C
-    "add": "({U}){a} + ({U}){b}",
-    "subtract": "({U}){a} - ({U}){b}",
-    "multiply": "({U}){a} * ({U}){b}",
+    **_infix("({U}){a} %s ({U}){b}", add="+", subtract="-", multiply="*"),
     "negative": "-({U}){a}",
     "abs": "abs({a})",
     "sign": "({a} > 0) - ({a} < 0)",
@@ -40,12 +36,7 @@ _REAL = {
         for name, formula in FORMULAS.items()
         if formula.numpy and formula.arity == 1 and formula.signature == "float"
     },
-    "add": "{a} + {b}",
-    "subtract": "{a} - {b}",
-    "multiply": "{a} * {b}",
-    "divide": "{a} / {b}",
-    "minimum": "SMALLER({a}, {b})",
-    "maximum": "LARGER({a}, {b})",
+    **_infix(add="+", subtract="-", multiply="*", divide="/"),
     "negative": "-{a}",
     "abs": "fabs({a})",
     "sign": "{a} > 0 ? 1 : {a} < 0 ? -1 : {a}",
