@@ -51,7 +51,7 @@ cdef inline Preparation scales_rows(Panels* b, Int rows) noexcept nogil:
     b.sliced = can_slice(b) and rows >= (64 if b.storage == INT16 else 32) and b.depth >= 192 and b.columns >= 64
     if b.sliced:
         return SLICED
-    return SCALED if b.storage == INT16 or (b.paired and rows > 4) else PLAIN
+    return SCALED if b.storage == INT16 or (b.paired and rows > PLAIN_ROWS) else PLAIN
 
 
 cdef inline Int tile_height(Int preparation) noexcept nogil:

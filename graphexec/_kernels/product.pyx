@@ -22,7 +22,8 @@ cdef inline Arithmetic aim_at_block(Tile* t, const Product* p, Int block, float*
     t.words = words_in(b, block_depth(b, block))
     t.ahead = packed + (b.block_bytes if block + 1 < b.blocks else b.panel_bytes - block * b.block_bytes)
     if b.storage == INT16:
-        return PAIRED_SHORTS if b.paired else SHORTS
+        # The sums are the same either way. A few rows wait for memory, which comes faster when read in order.
+        return PAIRED_SHORTS if b.paired and p.a.count > PLAIN_ROWS else SHORTS
     if b.storage == FLOAT32:
         return PAIRED_FLOATS if p.a.scales else FLOATS
     if p.a.scales:

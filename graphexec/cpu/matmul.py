@@ -5,7 +5,7 @@ from typing import Any
 from graphexec.cpu import post_ops, weights
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.ir.dtypes import FLOAT32, TensorType
-from graphexec.ir.size import Shape, product
+from graphexec.ir.size import Shape, less, product
 from graphexec.ops.matmul import MatMul
 from graphexec.plan.lowering import Call
 from graphexec.plan.products import merge_rows
@@ -19,7 +19,9 @@ def lower_matmul(planner: CpuPlanner, op: MatMul, call: Call) -> None:
     left, right = call.inputs
     depth, columns = right.shape[-2:]
     if right.data and right.data.size:
-        packed = weights.packed(planner, right)
+        # Such a product takes about as long as quantising its rows would.
+        is_slight = planner.precision == "fast" and right.data.size < 8192 and less(product(left.shape[:-1]), 8)
+        packed = weights.packed(planner, right, weights.Format() if is_slight else None)
         panels, name = packed.panels, f"gemm {packed.format}"
         b = Tensor.dense(Buffer(0), TensorType(FLOAT32, (*right.shape[:-2], 1, 1)))  # its strides count matrices
         unpacked: dict[str, Any] = {}
