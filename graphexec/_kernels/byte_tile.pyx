@@ -15,7 +15,7 @@ from .byte_tail cimport (
 from .kernel cimport CACHE_LINE, ceil_div
 from .matrix_unit cimport HAS_MATRIX_UNIT, SIDE, add_bytes, load_sums, matrices_begin, store_sums
 from .simd cimport LANES, dot8, multiply32, prefetch, splat_int, subtract32, vi
-from .tile cimport PANEL, VECTORS
+from .tile cimport PANEL, PLAIN_ROWS, VECTORS
 
 
 cdef extern from "simd.h":
@@ -162,7 +162,8 @@ cdef inline void tall_tiles(
 
 
 cdef void tiles_of_height(const ByteProduct* p, Tail* tail, Progress* at, Int tiles, Int rows) noexcept nogil:
-    if p.columns < PANEL or rows < BYTE_ROWS - 1 or tail.ending == INTEGERS:
+    # Where bytes are widened, there are neither pipes nor registers to spare for a tail.
+    if p.columns < PANEL or rows < BYTE_ROWS - 1 or tail.ending == INTEGERS or <int>BYTE_ROWS < <int>PLAIN_ROWS:
         plain_tiles(p, tail, at, tiles, rows)
     elif tail.ending == BYTES:
         tall_tiles(p, tail, at, tiles, BYTES, rows)

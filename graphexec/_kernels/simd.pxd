@@ -26,6 +26,7 @@ cdef extern from "simd.h" nogil:
 
     vf madd(vf a, vf b, vf c)  # a * b + c
     vf accumulate(vf a, vf b, vf c)  # the same, where c is a running sum that should keep its register
+    vf accumulate_splat(vf a, vf b, vf c)  # and where a's lanes are all the same
     vf larger(vf a, vf b)  # NaN if b is; unspecified if only a is
     vf smaller(vf a, vf b)
     vf larger_magnitude(vf a, vf b)  # of |a| and |b|; unspecified with NaN

@@ -13,9 +13,12 @@ class Tier(NamedTuple):
 
     @property
     def flags(self) -> list[str]:
-        if self.machine == "aarch64" and self.features:
-            return [f"-DTIER_{self.header.upper()}", "+".join(("-march=armv8.2-a", *self.features))]
-        return [f"-DTIER_{self.header.upper()}", *(f"-m{feature}" for feature in self.features)]
+        """For GCC and Clang."""
+        header = f"-DTIER_{self.header.upper()}"
+        if self.machine != "aarch64":
+            return [header, *(f"-m{feature}" for feature in self.features)]
+        architecture = "+".join(("-march=armv8.2-a", *self.features)) if self.features else "-march=armv8-a"
+        return [header, architecture, "-fno-schedule-insns"]  # GCC would hoist a tile's loads, and spill its sums
 
 
 _AVX2 = ("avx2", "fma", "f16c", "bmi2")

@@ -11,7 +11,7 @@ from libc.stdint cimport uint16_t
 
 from .kernel cimport CACHE_LINE, Unrolled, ceil_div
 from .simd cimport (
-    accumulate, add16, add32, as_bits, dot16, from_bits, in_register, larger, load, load_bfloat16, load_float16,
+    accumulate, accumulate_splat, add16, add32, as_bits, dot16, from_bits, in_register, larger, load, load_bfloat16, load_float16,
     load_upto, opaque, prefetch, prefetch_near, smaller, splat, store, store_upto, to_float, vf, zeros,
 )
 
@@ -52,7 +52,10 @@ cdef inline void add_word(
     for i in range(rows):
         row = splat(a[i * a_stride])
         for j in range(vectors):
-            sums[first + i][j] = multiply_add(arithmetic, row, columns[j], sums[first + i][j])
+            if is_integer(arithmetic):
+                sums[first + i][j] = dot16(row, columns[j], sums[first + i][j])
+            else:
+                sums[first + i][j] = accumulate_splat(row, columns[j], sums[first + i][j])
 
 
 cdef inline void accumulate_directly(Sums sums, const Tile* t, Int first, const char* ahead, Arithmetic arithmetic, int rows, int vectors) noexcept nogil:

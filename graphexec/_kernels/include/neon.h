@@ -22,6 +22,8 @@ OP vf in_register(vf x) { __asm__("" : "+w"(x)); return x; }
 OP vf madd(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
 /* madd, tied to its accumulator: left to choose, GCC shuffles a tile's registers and spills them. */
 OP vf accumulate(vf a, vf b, vf c) { __asm__("fmla %0.4s,%1.4s,%2.4s" : "+w"(c) : "w"(a), "w"(b)); return c; }
+#define accumulate_splat accumulate_by_lane
+OP vf accumulate_by_lane(vf a, vf b, vf c) { __asm__("fmla %0.4s,%2.4s,%1.s[0]" : "+w"(c) : "w"(a[0]), "w"(b)); return c; }
 OP vf larger(vf a, vf b) { return vmaxq_f32(a, b); }
 OP vf smaller(vf a, vf b) { return vminq_f32(a, b); }
 OP vf larger_magnitude(vf a, vf b) { return larger(vabsq_f32(a), vabsq_f32(b)); }

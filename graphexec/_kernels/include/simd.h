@@ -15,6 +15,10 @@
 #include "portable.h"
 #endif
 
+#ifndef accumulate_splat
+#define accumulate_splat accumulate
+#endif
+
 #ifdef __AMX_TILE__
 #include "amx.h"
 #else
