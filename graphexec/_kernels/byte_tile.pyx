@@ -12,7 +12,7 @@ and the last two terms are made once for each column and row.
 from .byte_tail cimport (
     BYTES, BYTES_WITH_RESIDUAL, INTEGERS, REALS, REALS_WITH_RESIDUAL, Ending, finish_vector, move_down,
 )
-from .kernel cimport CACHE_LINE, ceil_div
+from .kernel cimport CACHE_LINE, ceil_div, round_up
 from .matrix_unit cimport HAS_MATRIX_UNIT, SIDE, add_bytes, load_sums, matrices_begin, store_sums
 from .simd cimport LANES, dot8, multiply32, prefetch, splat_int, subtract32, vi
 from .tile cimport PANEL, PLAIN_ROWS, VECTORS
@@ -192,10 +192,8 @@ cdef void multiply_on_matrix_unit(const ByteProduct* p, Tail* tail) noexcept nog
         start[i] = multiply32(splat_int(-p.a_zero), (<const vi*>p.panel.sums)[i])
     matrices_begin()
     while row < p.rows:
-        rows = min(p.rows - row, 2 * SIDE)
-        top = min(row, p.rows - (2 * SIDE if rows > SIDE and p.rows >= 2 * SIDE else SIDE))
-        if top + SIDE < row + rows < top + 2 * SIDE:
-            rows = SIDE
+        rows = min(p.rows - row, 2 * SIDE if p.rows >= 2 * SIDE else SIDE)
+        top = row + rows - round_up(rows, SIDE)
         load_sums(<const float*>start, 0, rows > SIDE)
         for step in range(steps):
             word = min(step * SIDE, p.words - SIDE)

@@ -149,7 +149,7 @@ cdef void leave_plain(const Group* g, float* scales, Int height) noexcept nogil:
 
 
 cdef void slice_floats(Group group, float* scales) noexcept nogil:
-    """The rows have no scales but their signs: Inf has no lower slices, and a tiny value's would be flushed."""
+    """Only the sign of a row's scale counts here. Inf has no lower slices, and a tiny value's would be flushed."""
     cdef const Group* g = &group
     cdef const float* source
     cdef float* target

@@ -40,20 +40,23 @@ cdef struct Layer:  # some steps of one block of B
     Int ahead_lines  # to fetch in each step
 
 
+cdef inline vf load_words(const char* packed, Int word, Int j) noexcept nogil:
+    return load(<const float*>(packed + HEADER_BYTES) + word * PANEL + j * LANES)
+
+
 cdef inline vf load_row(const char* packed, Int storage, Int k, Int j) noexcept nogil:
     """Vector `j` of row `k` of a block, as floats."""
     if storage == BFLOAT16:
         return load_bfloat16(<const uint16_t*>packed + k * PANEL + j * LANES)
     if storage == FLOAT16:
         return load_float16(<const uint16_t*>packed + k * PANEL + j * LANES)
-    cdef vf word = load(<const float*>(packed + HEADER_BYTES) + (k >> 1) * PANEL + j * LANES)
+    cdef vf word = load_words(packed, k >> 1, j)
     cdef vf scale = load(<const float*>packed + j * LANES) * splat(1.0 / 65536)
     return to_float(as_bits(word) & splat_int(-65536) if k & 1 else shift_left(as_bits(word), 16)) * scale
 
 
 cdef inline void slice_step(const Layer* layer, Int step, Int storage, int slices, bint is_whole) noexcept nogil:
     cdef const char* packed = layer.packed
-    cdef const float* shorts = <const float*>(packed + HEADER_BYTES)
     cdef float* target = layer.sliced + step * slices * COLUMN_SLICE
     cdef Int k, j, half, word, start = (layer.first_step + step) * STEP, words = layer.words
     cdef vf pair[2]
@@ -62,9 +65,7 @@ cdef inline void slice_step(const Layer* layer, Int step, Int storage, int slice
             for half in range(2):
                 word, pair[half] = start + half * SIDE + k, zeros()
                 if is_whole or word < words:
-                    pair[half] = (
-                        load(shorts + word * PANEL + j * LANES) if storage == INT16 else load_row(packed, storage, word, j)
-                    )
+                    pair[half] = load_words(packed, word, j) if storage == INT16 else load_row(packed, storage, word, j)
             if storage == INT16:
                 store_short_slices(target + k * PANEL + j * LANES, COLUMN_SLICE, pair[0], pair[1])
             else:
@@ -100,7 +101,9 @@ cdef inline void fetch_ahead(Layer* layer) noexcept nogil:
         line += CACHE_LINE
 
 
-cdef inline void floats_tile(const Product* p, Layer* layer, Int row, float* out, Int out_stride, bint tall) noexcept nogil:
+cdef inline void floats_tile(
+    const Product* p, Layer* layer, Int row, float* out, Int out_stride, bint tall
+) noexcept nogil:
     """Each product changes only one operand. That of the last slices of both is too small to count."""
     cdef const float* a = rows_at(p, layer, row) + layer.first_step * FLOAT_SLICES * ROW_SLICE
     cdef const float* b = layer.sliced
@@ -167,7 +170,8 @@ cdef void add_layer(const Product* p, Layer* layer, Tile* tail) noexcept nogil:
         tall = p.b.storage != INT16 and row + SIDE < count and scales[row] >= 0 and scales[row + SIDE] >= 0
         end = row + (2 * SIDE if tall else SIDE)
         is_done = layer.is_last and not p.post and p.columns == PANEL and end <= count
-        out, out_stride = p.out + row * p.out_stride if is_done else p.spare + row * PANEL, p.out_stride if is_done else PANEL
+        out_stride = p.out_stride if is_done else PANEL
+        out = (p.out if is_done else p.spare) + row * out_stride
         if scales[row] < 0:
             plain_tile(p, layer, row, out, out_stride)
         elif p.b.storage == INT16:

@@ -11,8 +11,8 @@ from libc.stdint cimport uint16_t
 
 from .kernel cimport CACHE_LINE, Unrolled, ceil_div
 from .simd cimport (
-    accumulate, accumulate_splat, add16, add32, as_bits, dot16, from_bits, in_register, larger, load, load_bfloat16, load_float16,
-    load_upto, opaque, prefetch, prefetch_near, smaller, splat, store, store_upto, to_float, vf, zeros,
+    accumulate, accumulate_splat, add16, add32, as_bits, dot16, from_bits, in_register, larger, load, load_bfloat16,
+    load_float16, load_upto, opaque, prefetch, prefetch_near, smaller, splat, store, store_upto, to_float, vf, zeros,
 )
 
 cdef enum:
