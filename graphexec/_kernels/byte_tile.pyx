@@ -69,10 +69,12 @@ cdef inline void add_word(Sums sums, const uint8_t* a, Int a_stride, const vi* b
 
 cdef inline void subtract_row_terms(const ByteProduct* p, Int row, Int rows, vi* sums) noexcept nogil:
     cdef const vi* b_zeros = <const vi*>p.panel.zeros
+    cdef vi* own
     cdef Int i, j
     for i in range(rows if p.a_sums else 0):
+        own = sums + i * VECTORS
         for j in range(VECTORS):
-            sums[i * VECTORS + j] = subtract32(sums[i * VECTORS + j], multiply32(b_zeros[j], splat_int(p.a_sums[row + i])))
+            own[j] = subtract32(own[j], multiply32(b_zeros[j], splat_int(p.a_sums[row + i])))
 
 
 cdef inline void run_tiles(
