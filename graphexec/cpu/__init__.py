@@ -10,6 +10,7 @@ from graphexec.cpu import bands, byte_winograd, toom, winograd  # noqa: F401
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.cpu.program import assemble
 from graphexec.cpu.threads import thread_count
+from graphexec.cpu.weight_memory import side_by_side
 from graphexec.ir.dtypes import FLOAT32, DType
 from graphexec.ir.graph import Graph, Node
 from graphexec.ops.elementwise import Elementwise
@@ -40,6 +41,7 @@ class Cpu:
     def compile(self, traced: Graph) -> Program:
         graph = optimise(traced, has_kernel) if self.rewrites else traced.rebuild()
         planner = CpuPlanner(graph, self.resources, self.precision, self.threads)
-        planner.plan()
+        with side_by_side():
+            planner.plan()
         tape = TapeWriter([value.shape for value in traced.inputs.values()], graph.scope.guards)
         return assemble(bands.nest(planner.steps, self.threads), tape, len(graph.inputs), [v.type for v in graph.outputs.values()], self.reuse)

@@ -6,8 +6,9 @@ import numpy as np
 
 from graphexec._kernels.panels import PANEL_COLUMNS
 from graphexec.cpu import post_ops
-from graphexec.cpu.planner import CpuPlanner, aligned_array, lowering
+from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.cpu.program import borrowed
+from graphexec.cpu.weight_memory import weight_array
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT32, UINT8, Array
 from graphexec.ops.quantised import BlockMatMul
@@ -80,7 +81,7 @@ def _to_panels(columns: Array) -> Array:
     if missing := -len(columns) % PANEL_COLUMNS:
         columns = np.pad(columns, [(0, missing), (0, 0)])
     transposed = columns.reshape(-1, PANEL_COLUMNS, columns.shape[1]).swapaxes(1, 2)
-    panels = aligned_array(transposed.shape, columns.dtype)
+    panels = weight_array(transposed.shape, columns.dtype)
     panels[...] = transposed
     return panels
 

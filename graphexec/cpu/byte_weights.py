@@ -9,8 +9,9 @@ import numpy as np
 from graphexec._kernels.byte_panels import HEADER_WORDS
 from graphexec._kernels.panels import PANEL_COLUMNS
 from graphexec.cpu.matmul import batch_fields
-from graphexec.cpu.planner import CpuPlanner, aligned_array
+from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.program import borrowed, run_now
+from graphexec.cpu.weight_memory import weight_array
 from graphexec.ir.dtypes import INT8, UINT8, Array, DType, TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Shape, ceil_div, product, sample
@@ -39,7 +40,7 @@ def packed(planner: CpuPlanner, columns: Value, zeros: Value) -> Tensor:
         return panels
 
     def make() -> Array:
-        array, memory = data.array(), aligned_array(tuple(map(sample, shape)), INT8)
+        array, memory = data.array(), weight_array(tuple(map(sample, shape)), INT8)
         run = functools.partial(run_now, "PackBytes", planner.threads)
         pack(run, borrowed(array), array.strides, zeros=borrowed(zero_data.array().copy()), packed=borrowed(memory))
         data.keep_elsewhere(functools.partial(_unpack, memory, data.shape, data.dtype))

@@ -8,8 +8,9 @@ from graphexec._kernels.byte_tile import PRODUCTS_PER_CYCLE
 from graphexec._kernels.byte_winograd import WEIGHTINGS
 from graphexec._kernels.panels import PANEL_COLUMNS, VECTOR_LANES, Storage
 from graphexec.cpu import quantised
-from graphexec.cpu.planner import CpuPlanner, aligned_array, lowering
+from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.cpu.program import borrowed
+from graphexec.cpu.weight_memory import weight_array
 from graphexec.cpu.weights import PAIRS, Format
 from graphexec.cpu.windows import window_fields
 from graphexec.cpu.winograd import product_cycles
@@ -73,7 +74,7 @@ def _transformed(filters: Data, zeros: Data) -> Array | None:
     taps = np.pad(taps, [(0, 0)] * 3 + [(0, -taps.shape[3] % PANEL_COLUMNS)])
     # Of each vector of bytes, the even channels make one vector of words and the odd channels the next.
     taps = taps.reshape(3, 3, -1, VECTOR_LANES, 2, 2, panels, PANEL_COLUMNS).transpose(1, 0, 6, 2, 5, 3, 7, 4)
-    result = aligned_array((panels, 36, 1 + words, PANEL_COLUMNS), np.dtype(np.int32))
+    result = weight_array((panels, 36, 1 + words, PANEL_COLUMNS), np.dtype(np.int32))
     shorts = result[:, :, 1:].view(np.int16).reshape(panels, 36, -1, VECTOR_LANES, PANEL_COLUMNS, 2)
     lines = np.ascontiguousarray(taps).reshape(3, 3, *shorts[:, 0].shape)
     for x, across in enumerate(WEIGHTINGS):

@@ -7,8 +7,9 @@ import numpy as np
 
 from graphexec._kernels.machine import SPARE_ADDERS
 from graphexec._kernels.panels import VECTOR_LANES, Storage, packed_bytes
-from graphexec.cpu.planner import CpuPlanner, aligned_array
+from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.program import borrowed, run_now
+from graphexec.cpu.weight_memory import weight_array
 from graphexec.ir.dtypes import FLOAT16, FLOAT32, UINT8, Array, TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.size import specialise
@@ -84,7 +85,7 @@ def pack(stack: Array, wanted: Format, threads: int, interleaved: bool = False) 
     for format_ in _candidates(stack, wanted):
         balance = _balance(stack, format_)
         size = len(stack) * packed_bytes(format_.storage, format_.fields["scaled"], *stack.shape[1:])
-        result, refused = Packed(aligned_array((size,), UINT8), format_, balance, stack.shape), np.zeros(1, np.int64)
+        result, refused = Packed(weight_array((size,), UINT8), format_, balance, stack.shape), np.zeros(1, np.int64)
         _move(result, stack, threads, interleaved=interleaved, refused=borrowed(refused))
         if not refused[0]:
             break
