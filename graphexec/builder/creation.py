@@ -21,9 +21,8 @@ def arange(start: Dim | float, stop: Dim | float | None = None, step: float = 1,
 
 def full(shape: Dim | Sequence[Dim], fill_value: float, dtype: DTypeLike | None = None) -> Any:
     sizes: tuple[Any, ...] = tuple(shape) if isinstance(shape, Sequence) else (shape,)
-    fill = np.array(
-        fill_value, as_dtype(dtype or (FLOAT32 if type(fill_value) is float else np.result_type(fill_value)))
-    )
+    natural = FLOAT32 if type(fill_value) is float else np.result_type(fill_value)
+    fill = np.array(fill_value, as_dtype(dtype or natural))
     graph = recording_of(sizes)
     return np.full(sizes, fill) if graph is None else broadcast_to(graph.constant(fill), sizes)
 

@@ -76,10 +76,10 @@ class Graph(Recording):
         return Graph.from_networkx, (self.to_networkx(),)
 
     def __repr__(self) -> str:
-        inputs, outputs = (
-            ", ".join(f"{name}: {value.type}" for name, value in ends.items()) for ends in (self.inputs, self.outputs)
-        )
-        return f"<Graph ({inputs}) -> ({outputs})>"
+        def listed(values: Mapping[str, Value]) -> str:
+            return ", ".join(f"{name}: {value.type}" for name, value in values.items())
+
+        return f"<Graph ({listed(self.inputs)}) -> ({listed(self.outputs)})>"
 
     def _repr_svg_(self) -> str:
         """How a notebook shows the graph."""
@@ -98,13 +98,13 @@ class Graph(Recording):
             return self.scope.named(length or f"{name}[{axis}]")
         if isinstance(length, int | np.integer) and length >= 0:
             return int(length)
-        if (
-            isinstance(length, Size)
-            and length.scope is self.scope
-            and [str(length)] == [*map(str, size.symbols(length))]
-        ):
+        if isinstance(length, Size) and length.scope is self.scope and _is_one_name(length):
             return length
         raise ShapeError(f'input "{name}": a size is a whole number, a name or None, got {length!r}')
+
+
+def _is_one_name(length: Size) -> bool:
+    return [str(symbol) for symbol in size.symbols(length)] == [str(length)]
 
 
 def _info(name: str, value: Value) -> TensorInfo:

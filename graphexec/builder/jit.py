@@ -55,9 +55,8 @@ class FunctionSource:
         recording = next((each for each in self._recordings if all(map(holds, each.scope.guards))), None)
         if recording is None:
             recording, results = self._record([tuple(map(size.sample, x.shape)) for x in graph.inputs.values()])
-            if results != self.results or [x.dtype for x in recording.outputs.values()] != [
-                x.dtype for x in self.outputs
-            ]:
+            dtypes = [value.dtype for value in recording.outputs.values()]
+            if results != self.results or dtypes != [info.dtype for info in self.outputs]:
                 raise UnsupportedError("jit: the number, nesting and dtypes of the results cannot depend on sizes")
             self._recordings = [recording, *self._recordings][:_MOST_RECORDINGS]
         for margin, relation in list(recording.scope.guards):  # asking makes each a guard of the plan too

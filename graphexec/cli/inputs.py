@@ -64,8 +64,8 @@ def _read(text: str) -> Any:
     is_literal = re.fullmatch(r'\s*([\[{"].*[\]}"]|true|false|-?\d[\d.eE+-]*)\s*', text, re.DOTALL)
     try:
         if is_literal or text == "-" or path.suffix.lower() == ".json":
-            source = text if is_literal else sys.stdin.buffer.read() if text == "-" else path.expanduser().read_bytes()
-            return json.loads(source, object_pairs_hook=_unique)
+            read = sys.stdin.buffer.read if text == "-" else path.expanduser().read_bytes
+            return json.loads(text if is_literal else read(), object_pairs_hook=_unique)
         if path.suffix.lower() not in (".npy", ".npz"):
             raise ArgumentError(f"{text}: expected a file that ends in .npz, .npy or .json, or JSON itself")
         loaded = np.load(path.expanduser(), mmap_mode="r")

@@ -122,9 +122,8 @@ def benchmark(result: Benchmark) -> Report:
 
 
 def comparison(result: Comparison) -> Report:
-    rows = (
-        (name, f"{far:.1e}", "differs" if far > result.tolerance else "") for name, far in result.differences.items()
-    )
+    distances = result.differences.items()
+    rows = ((name, f"{distance:.1e}", "differs" if distance > result.tolerance else "") for name, distance in distances)
     yield table(["output", ">relative L2 distance", ""], rows)
     if found := result.divergence:
         yield (

@@ -73,9 +73,8 @@ class Status:
 def working(activity: str) -> Iterator[Status]:
     """A progress bar, on a terminal only. It redraws seldom, so as not to disturb what is timed."""
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn(), TimeRemainingColumn()
-    with Progress(
-        *columns, console=_ASIDE, transient=True, refresh_per_second=4, disable=not _ASIDE.is_terminal
-    ) as bar:
+    bar = Progress(*columns, console=_ASIDE, transient=True, refresh_per_second=4, disable=not _ASIDE.is_terminal)
+    with bar:
         yield Status(bar, activity)
 
 

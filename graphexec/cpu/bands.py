@@ -27,12 +27,17 @@ def nest(steps: list[Step], threads: int) -> list[Step]:
 
 
 def _stages(step: Step) -> dict[str, Any]:
-    return step.arguments if step.kernel == "Bands" else {"middle" if step.kernel == "Sliding" else "before": step.arguments}
+    """A step's arguments as those of `Bands`."""
+    if step.kernel == "Bands":
+        return step.arguments
+    return {"middle" if step.kernel == "Sliding" else "before": step.arguments}
 
 
 def _is_small_product(step: Step) -> bool:
-    weights = step.kernel == "Gemm" and step.arguments["matrices"] == 1 and step.arguments["b"].get("data")
-    return bool(weights) and sample(weights.buffer.nbytes) <= _LARGEST_WEIGHTS  # type: ignore[union-attr]
+    if step.kernel != "Gemm" or step.arguments["matrices"] != 1:
+        return False
+    weights = step.arguments["b"].get("data")
+    return weights is not None and sample(weights.buffer.nbytes) <= _LARGEST_WEIGHTS
 
 
 def _is_planar_window(step: Step, threads: int) -> bool:

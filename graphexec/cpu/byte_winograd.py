@@ -12,7 +12,7 @@ from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.cpu.program import borrowed
 from graphexec.cpu.weight_memory import weight_array
 from graphexec.cpu.weights import PAIRS, Format
-from graphexec.cpu.windows import window_fields
+from graphexec.cpu.windows import window_fields, with_contiguous_channels
 from graphexec.cpu.winograd import product_cycles
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import Array
@@ -31,7 +31,7 @@ _LARGEST_FILTER = (2**25 - 1) // 255  # the sum of its weights' sizes
 def lower_byte_winograd(planner: CpuPlanner, op: Requantised, call: Call) -> None:
     x, filters, x_zero, filters_zero = call.inputs[:4]
     conv, data, zeros = op.product, filters.data, filters_zero.data
-    if not (isinstance(conv, IntegerConv) and conv.groups == 1 and [s[:3] for s in conv.window] == [(3, 1, 1)] * 2):
+    if not (isinstance(conv, IntegerConv) and conv.groups == 1 and [s.spacing for s in conv.window] == [(3, 1, 1)] * 2):
         raise Declined("not 3x3, with stride 1 and one group")
     if not (data and zeros and data.size) or data.shape[2] % (4 * VECTOR_LANES) or data.shape[3] % VECTOR_LANES:
         raise Declined("not constant weights, with whole vectors of channels")
@@ -41,7 +41,7 @@ def lower_byte_winograd(planner: CpuPlanner, op: Requantised, call: Call) -> Non
     transformed = planner.resources.get((data, zeros, "byte winograd"), lambda: _transformed(data, zeros))
     if transformed is None:
         raise Declined("the weights are so large that sums could overflow")
-    images = quantised.byte_images(planner, conv.window, x)
+    images = with_contiguous_channels(planner, conv.window, x)
     planner.emit(
         "ByteWinograd",
         "winograd bytes",

@@ -125,7 +125,8 @@ def encode(
     if 1 + len(streams) + temporaries > MOST_REGISTERS or not capacity:
         raise Declined("the chain is too long")
     shape, strides = merge_axes(target.shape[:-1], [stream.strides[:-1] for stream in streams])
-    shape, strides = (shape, strides) if shape else ((1,), [(0,)] * len(streams))
+    if not shape:
+        shape, strides = (1,), [(0,) for _ in streams]
     transposes = columns != 1 and any(operands[x.number].strides[-1] != 0 for x in unread)
     has_rows = any(stream is not operand for stream, operand in zip(streams, operands, strict=False))
     return {
@@ -165,7 +166,8 @@ def emit_map(planner: Planner, name: str, chain: Chain, operands: Sequence[Tenso
     in_memory = sorted(range(len(target.shape)), key=lambda axis: -abs(sample(target.strides[axis])))
     tensors = [tensor.transpose(in_memory) for tensor in tensors]
     shape, strides = merge_axes(tensors[-1].shape, [tensor.strides for tensor in tensors])
-    shape, strides = (shape, strides) if shape else ((1,), [(1,)] * len(tensors))
+    if not shape:
+        shape, strides = (1,), [(1,) for _ in tensors]
     order = _block_axes_last(shape, strides)
     *sources, target = (
         t._replace(shape=shape, strides=s).transpose(order) for t, s in zip(tensors, strides, strict=True)

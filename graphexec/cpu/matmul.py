@@ -5,6 +5,7 @@ from typing import Any
 from graphexec.cpu import post_ops, weights
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.ir.dtypes import FLOAT32, TensorType
+from graphexec.ir.graph import Value
 from graphexec.ir.size import Shape, less, product
 from graphexec.ops.matmul import MatMul
 from graphexec.plan.lowering import Call
@@ -23,7 +24,7 @@ def lower_matmul(planner: CpuPlanner, op: MatMul, call: Call) -> None:
         is_slight = planner.precision == "fast" and right.data.size < 8192 and less(product(left.shape[:-1]), 8)
         packed = weights.packed(planner, right, weights.Format() if is_slight else None)
         panels, name = packed.panels, f"gemm {packed.format}"
-        b = Tensor.dense(Buffer(0), TensorType(FLOAT32, (*right.shape[:-2], 1, 1)))  # its strides count matrices
+        b = matrix_counter(right)
         unpacked: dict[str, Any] = {}
     else:
         b = planner.tensor(right)
@@ -50,3 +51,8 @@ def lower_matmul(planner: CpuPlanner, op: MatMul, call: Call) -> None:
 
 def batch_fields(shape: Shape) -> dict[str, Any]:
     return {"batch_rank": len(shape), "batch_shape": list(shape), "matrices": product(shape)}
+
+
+def matrix_counter(stack: Value) -> Tensor:
+    """A stand-in for packed matrices, whose strides count whole matrices."""
+    return Tensor.dense(Buffer(0), TensorType(stack.dtype, (*stack.shape[:-2], 1, 1)))

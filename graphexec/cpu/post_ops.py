@@ -11,7 +11,7 @@ from graphexec.ops.fused import Chain, Link
 from graphexec.plan.lowering import Call, Declined
 from graphexec.plan.tensor import Tensor
 
-_TAIL = ("scale", "bias", "residual", "low", "high")
+_TAIL: tuple[str, ...] = ("scale", "bias", "residual", "low", "high")
 
 
 def check(call: Call, in_place: bool) -> None:

@@ -20,7 +20,7 @@ from graphexec.plan.tape import TapeWriter
 from graphexec.plan.tensor import Buffer, Tensor
 
 
-class Plan(Host):
+class CpuHost(Host):
     def run(self, index: int, address: int) -> None:
         """Run a step in NumPy on the frame's words at `address`."""
         step = self.steps[index]
@@ -64,7 +64,7 @@ def assemble(
         np.array([*registers, 0], np.int64),
         arena.size,
         inputs,
-        Plan(steps, arena),
+        CpuHost(steps, arena),
     )
 
 
@@ -77,5 +77,5 @@ def run_now(kernel: str, threads: int, **arguments: Any) -> None:
 
 
 def borrowed(array: Array) -> Tensor:
-    """An array's memory, as an argument for `run_now`."""
+    """An array's memory, as a kernel's argument."""
     return Tensor(Buffer(array.nbytes, "resource", resource=array), UINT8, (), ())

@@ -5,19 +5,18 @@ from typing import Any
 from graphexec._kernels.ranges import MOST_PARTS, PART_FLOATS
 from graphexec._kernels.sliding import Gathering
 from graphexec.cpu import byte_weights, post_ops
-from graphexec.cpu.matmul import batch_fields
+from graphexec.cpu.matmul import batch_fields, matrix_counter
 from graphexec.cpu.planner import CpuPlanner, lowering
-from graphexec.cpu.windows import window_fields
+from graphexec.cpu.windows import window_fields, with_contiguous_channels
 from graphexec.ir.dtypes import FLOAT32, INT8, UINT8, TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.size import product
 from graphexec.ops.quantised import DynamicQuantize, IntegerConv, IntegerMatMul, LookUp, limits
 from graphexec.ops.rescaled import Grid, Requantised, Rescaled
 from graphexec.ops.views import broadcast_to, moveaxis, reshape
-from graphexec.ops.windows import Pool, Window
+from graphexec.ops.windows import Conv, Pool, Window
 from graphexec.plan.lowering import Call, Declined
-from graphexec.plan.products import merge_rows
-from graphexec.plan.tensor import Buffer, Tensor
+from graphexec.plan.products import is_pointwise, merge_rows
 
 Product = IntegerMatMul | IntegerConv | Rescaled | Requantised
 OPS = Product | DynamicQuantize | LookUp  # composites that have kernels though their results are not floats
@@ -54,19 +53,13 @@ def lower_pool_bytes(planner: CpuPlanner, op: Pool, call: Call) -> None:
 
 
 def _sliding_fields(planner: CpuPlanner, window: Window, x: Value, zero: Value, call: Call) -> dict[str, Any]:
-    images = byte_images(planner, window, x)
+    images = with_contiguous_channels(planner, window, x)
     return {
         "window": window_fields(window, images, x.shape[-1]),
         "images": images,
         "coding": coding(planner, zero),
         "lines": product(call.outputs[0].shape[:-2]),
     }
-
-
-def byte_images(planner: CpuPlanner, window: Window, x: Value) -> Tensor:
-    if len(window) > 3:
-        raise Declined("more than three spatial axes")
-    return planner.laid_out(x, lambda tensor: tensor.has_contiguous_rows)
 
 
 @lowering(IntegerMatMul, IntegerConv, Rescaled, Requantised, post_ops=True)
@@ -80,7 +73,7 @@ def lower_byte_gemm(planner: CpuPlanner, op: Product, call: Call) -> None:
     post_ops.check(call, in_place=False)
     if isinstance(integer, IntegerMatMul):
         operands = _matrices(planner, x, weights, weights_zero, call)
-    elif integer.groups == 1 and all((s.taps, s.stride, s.before, s.after) == (1, 1, 0, 0) for s in integer.window):
+    elif is_pointwise(Conv(integer.window, integer.groups)):
         operands = _matrices(planner, x, reshape(weights, weights.shape[-2:]), weights_zero, call)
     else:
         operands = _patches(planner, integer, x, weights, weights_zero, call)
@@ -97,8 +90,7 @@ def lower_byte_gemm(planner: CpuPlanner, op: Product, call: Call) -> None:
 def _matrices(planner: CpuPlanner, x: Value, weights: Value, zeros: Value, call: Call) -> dict[str, Any]:
     depth, columns = weights.shape[-2:]
     a = planner.laid_out(x, lambda tensor: tensor.has_contiguous_rows)
-    counted = Tensor.dense(Buffer(0), TensorType(INT8, (*weights.shape[:-2], 1, 1)))  # its strides count matrices
-    shape, a_strides, b_strides = merge_rows(a, counted, call.outputs[0].shape)
+    shape, a_strides, b_strides = merge_rows(a, matrix_counter(weights), call.outputs[0].shape)
     return {
         "rows": shape[-1],
         "depth": depth,
@@ -115,7 +107,7 @@ def _matrices(planner: CpuPlanner, x: Value, weights: Value, zeros: Value, call:
 def _patches(
     planner: CpuPlanner, op: IntegerConv, x: Value, weights: Value, zeros: Value, call: Call
 ) -> dict[str, Any]:
-    images = byte_images(planner, op.window, x)
+    images = with_contiguous_channels(planner, op.window, x)
     channels, depth, columns = weights.shape[-2], product(weights.shape[:-1]), weights.shape[-1] // op.groups
     return {
         "rows": product(call.outputs[0].shape[:-1]),

@@ -3,13 +3,11 @@
 import math
 from typing import Any
 
-from graphexec._kernels.panels import Storage, packed_bytes
 from graphexec._kernels.recurrence import Cell
 from graphexec.cpu import weights
 from graphexec.cpu.planner import CpuPlanner, lowering
-from graphexec.ir.dtypes import FLOAT32, UINT8, TensorType
+from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.graph import Value
-from graphexec.ir.size import specialise
 from graphexec.ops.formulas import relu, sigmoid, tanh
 from graphexec.ops.recurrent import CELLS, Activation, Recurrence
 from graphexec.ops.views import reshape, swapaxes
@@ -36,12 +34,7 @@ def _panels(planner: CpuPlanner, stack: Value) -> dict[str, Any]:
     """The Panels struct. Weights that are not constant are packed once in each run."""
     if stack.data and stack.data.size:
         return weights.packed(planner, stack).panels
-    matrices, depth, columns = map(specialise, stack.shape)
-    memory = planner.scratch(TensorType(UINT8, (matrices * packed_bytes(Storage.FLOAT32, False, depth, columns),)))
-    panels, plain = {"data": memory, "depth": depth, "columns": columns}, planner.tensor(stack)
-    strides = dict(zip(("matrix_stride", "row_stride", "column_stride"), plain.strides, strict=True))
-    planner.emit("Pack", "pack", b=panels, matrices=matrices, plain=plain, **strides)
-    return panels
+    return weights.packed_each_run(planner, stack)
 
 
 @lowering(Recurrence)
@@ -51,9 +44,8 @@ def lower_recurrence(planner: CpuPlanner, op: Recurrence, call: Call) -> None:
         raise Declined(f"no kernel for {inputs.dtype}")
     cell = _cell_of(op, inputs)
     (steps, batch, directions, _), units, gates = inputs.shape, stack.shape[1], CELLS[op.cell].gates
-    stack = reshape(
-        swapaxes(reshape(stack, (directions, units, gates, units)), 1, 2), (directions * gates, units, units)
-    )
+    by_gate = swapaxes(reshape(stack, (directions, units, gates, units)), 1, 2)
+    stack = reshape(by_gate, (directions * gates, units, units))
     planner.emit(
         "Recur",
         op.cell,

@@ -26,9 +26,8 @@ def lower_resample(planner: CpuPlanner, op: Pick | Blend, call: Call) -> None:
     tables, last = {axis: flat[index::count] for index, axis in enumerate(op.axes)}, op.axes[-1]
     together = op.axes[-2:] if last - 1 in tables else op.axes[-1:]
     if earlier := op.axes[: -len(together)]:
-        x = type(op)(earlier)(
-            x, *(table for kind in zip(*map(tables.__getitem__, earlier), strict=True) for table in kind)
-        )
+        kinds = zip(*(tables[axis] for axis in earlier), strict=True)  # the positions, then any weights
+        x = type(op)(earlier)(x, *(table for kind in kinds for table in kind))
     axes = [_table(planner, x.shape[axis], *tables[axis]) for axis in together]
     channels = product(x.shape[last + 1 :])
     if len(axes) == 1:  # wide pixels serve as lines, which threads can share

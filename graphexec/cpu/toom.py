@@ -37,7 +37,7 @@ class Scheme(NamedTuple):
 
 def _schemes(taps: int) -> list[Scheme]:
     whole = [Scheme(points, points - taps + 1, 1) for points in _ROOTS if taps < points]
-    halves = [Scheme(points, points // 2, -(-(taps - 1) // (points // 2))) for points in _ROOTS]
+    halves = [Scheme(points, points // 2, math.ceil((taps - 1) / (points // 2))) for points in _ROOTS]
     return whole + halves
 
 
@@ -59,9 +59,8 @@ def lower_toom(planner: CpuPlanner, op: Conv, call: Call) -> None:
 
     scheme = min(_schemes(taps), key=cycles)
     gathering = batch * length * taps * 2 * channels / VECTOR_LANES
-    if cycles(scheme) >= gathering + product_cycles(
-        batch * length, _padded(columns) * taps * channels, format_of(taps)
-    ):
+    multiplying = product_cycles(batch * length, _padded(columns) * taps * channels, format_of(taps))
+    if cycles(scheme) >= gathering + multiplying:
         raise Declined("the direct algorithm costs less")
     images, format_ = images_of(planner, op.window, call, in_place=True), format_of(scheme.pieces)
     evaluated = planner.resources.get(

@@ -31,7 +31,8 @@ class Format(NamedTuple):
         return {"storage": self.storage, "paired": self.paired, "scaled": self.paired or self.storage == Storage.INT16}
 
     def __str__(self) -> str:
-        return Storage(self.storage).name.lower() + (" paired" if self.paired else "")
+        name: str = Storage(self.storage).name.lower()
+        return f"{name} paired" if self.paired else name
 
 
 class Packed(NamedTuple):
@@ -121,14 +122,13 @@ def _balance(stack: Array, format_: Format) -> Array | None:
     """`Panels.balance`, from a sample of the columns."""
     if not format_.fields["scaled"]:
         return None
-    runs = [
-        stack[:, :, start : start + 32]
-        for start in range(0, stack.shape[2], max(stack.shape[2] * 32 // _SAMPLED_COLUMNS, 32))
-    ]
+    columns = stack.shape[2]
+    starts = range(0, columns, max(columns * 32 // _SAMPLED_COLUMNS, 32))
+    runs = [stack[:, :, start : start + 32] for start in starts]
     with np.errstate(all="ignore"):
         squares = np.square(np.concatenate(runs, axis=2))
         rows = (squares / (squares.mean(axis=1, keepdims=True) + 1e-35)).mean(axis=(0, 2))
-        sizes = np.sqrt(np.nan_to_num(rows / rows.mean(), nan=1))
+        sizes: Array = np.sqrt(np.nan_to_num(rows / rows.mean(), nan=1))
     if sizes.min() > (1 / 2 if format_.storage == Storage.INT16 else 1 / 8):
         return None
     # Features that meet small weights tend to be large. The square root is right for even features, and halves the gap.

@@ -7,6 +7,7 @@ from graphexec.cpu import post_ops, weights
 from graphexec.cpu.matmul import batch_fields, lower_matmul
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.ir.dtypes import FLOAT32
+from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, product
 from graphexec.ops.matmul import MatMul
 from graphexec.ops.views import reshape
@@ -20,6 +21,10 @@ _GATHERINGS = {"max": Gathering.LARGEST, "sum": Gathering.TOTAL, "mean": Gatheri
 
 def require_window(window: Window, call: Call) -> None:
     call.require(FLOAT32)
+    _require_few_axes(window)
+
+
+def _require_few_axes(window: Window) -> None:
     if len(window) > 3:
         raise Declined("more than three spatial axes")
 
@@ -28,14 +33,18 @@ def images_of(planner: CpuPlanner, window: Window, call: Call, in_place: bool) -
     """The node's first input with contiguous channels, if a float32 kernel with a Window can take it."""
     require_window(window, call)
     post_ops.check(call, in_place)
-    return planner.laid_out(call.inputs[0], lambda tensor: tensor.has_contiguous_rows)
+    return with_contiguous_channels(planner, window, call.inputs[0])
+
+
+def with_contiguous_channels(planner: CpuPlanner, window: Window, images: Value) -> Tensor:
+    _require_few_axes(window)
+    return planner.laid_out(images, lambda tensor: tensor.has_contiguous_rows)
 
 
 def window_fields(window: Window, images: Tensor, channels: Dim) -> dict[str, Any]:
     """The Window struct."""
-    axes = [(Slide(1), 1, 0)] * (3 - len(window)) + list(
-        zip(window, images.shape[1:], images.strides[1:], strict=False)
-    )
+    absent = [(Slide(1), 1, 0)] * (3 - len(window))
+    axes = [*absent, *zip(window, images.shape[1:], images.strides[1:], strict=False)]
     fields = {
         name: {
             "length": length,
@@ -90,6 +99,7 @@ def lower_convolution(planner: CpuPlanner, op: Conv, call: Call) -> None:
     images, filters = images_of(planner, op.window, call, in_place=False), call.inputs[1]
     stack = filter_stack(filters, op.groups)
     channels, (_, depth, columns) = filters.shape[-2], stack.shape
+    unpacked: dict[str, Any]
     if stack.data and stack.data.size:
         packed = weights.packed(planner, stack)
         panels, name, unpacked = packed.panels, f"convolution {packed.format}", {"batch_strides": [1]}

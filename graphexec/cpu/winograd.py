@@ -10,6 +10,7 @@ from graphexec.cpu import post_ops, weights
 from graphexec.cpu.planner import CpuPlanner, aligned_array, lowering
 from graphexec.cpu.program import borrowed, run_now
 from graphexec.cpu.windows import images_of, window_fields
+from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT32, Array
 from graphexec.ir.size import ceil_div, sample, specialise
 from graphexec.ops.fused import Fused
@@ -28,22 +29,23 @@ _REGROUPING_CYCLES = 0.6  # for an element: two copies through L3
 @lowering(Conv, post_ops=True, first=True)
 def lower_winograd(planner: CpuPlanner, op: Conv, call: Call) -> None:
     filters, output = call.inputs[1], tuple(map(sample, call.outputs[0].shape))
-    if op.groups != 1 or [slide[:3] for slide in op.window] != [(3, 1, 1)] * 2:
+    if op.groups != 1 or [slide.spacing for slide in op.window] != [(3, 1, 1)] * 2:
         raise Declined("not 3x3 weights, with stride 1 and one group")
     data, (channels, columns) = filters.data, map(sample, filters.shape[2:])
     format_ = weights.fastest_format(planner.precision, channels, columns) if data else weights.Format()
     per_position = 0 if data else channels * columns / VECTOR_LANES * _WEIGHT_CYCLES
-    size = min((1, 2, 4), key=lambda n: _cycles(n, output, channels, format_) + (n > 1) * (n + 2) ** 2 * per_position)
+
+    def cycles(size: int) -> float:
+        transforming = 0 if size == 1 else (size + 2) ** 2 * per_position
+        return _cycles(size, output, channels, format_) + transforming
+
+    size = min((1, 2, 4), key=cycles)
     if size == 1:
         raise Declined("the direct algorithm costs less")
     images = images_of(planner, op.window, call, in_place=True)
     if data:
-        transformed = planner.resources.get(
-            (data, "winograd", size, format_),
-            lambda: weights.pack(
-                mix_taps(_transform(size), data.array(), planner.threads), format_, planner.threads, interleaved=True
-            ),
-        )
+        key = (data, "winograd", size, format_)
+        transformed = planner.resources.get(key, lambda: _packed_positions(data, size, format_, planner.threads))
         format_, b = transformed.format, transformed.panels
         direct = weights.packed(planner, reshape(filters, (9 * channels, columns)), weights.Format()).panels
     else:
@@ -69,7 +71,7 @@ def lower_winograd(planner: CpuPlanner, op: Conv, call: Call) -> None:
 def lower_dilated(planner: CpuPlanner, op: Conv, call: Call) -> None:
     """Pixels a dilation apart make a small image, on which the convolution is not dilated."""
     (x, filters), (output,), gaps = call.inputs, call.outputs, [slide.dilation for slide in op.window]
-    if op.groups != 1 or [slide[:2] for slide in op.window] != [(3, 1)] * 2 or gaps == [1, 1] or not filters.data:
+    if op.groups != 1 or [(s.taps, s.stride) for s in op.window] != [(3, 1)] * 2 or gaps == [1, 1] or not filters.data:
         raise Declined("not dilated, constant 3x3 weights, with stride 1 and one group")
     call.require(FLOAT32)
     (batch, *space, columns), channels = output.shape, filters.data.shape[2]
@@ -83,9 +85,8 @@ def lower_dilated(planner: CpuPlanner, op: Conv, call: Call) -> None:
 
     sides = zip(op.window, (height, width), x.shape[1:-1], strict=True)
     widths = [(slide.before, (n + 2) * slide.dilation - length - slide.before) for slide, n, length in sides]
-    split = reshape(
-        pad_constant(x, [(0, 0), *widths, (0, 0)]), (batch, height + 2, gaps[0], width + 2, gaps[1], channels)
-    )
+    padded = pad_constant(x, [(0, 0), *widths, (0, 0)])
+    split = reshape(padded, (batch, height + 2, gaps[0], width + 2, gaps[1], channels))
     images = reshape(transpose(split, (0, 2, 4, 1, 3, 5)), (batch * math.prod(gaps), height + 2, width + 2, channels))
     parts = reshape(Conv((Slide(3), Slide(3)))(images, filters), (batch, *gaps, height, width, columns))
     whole = reshape(transpose(parts, (0, 3, 1, 4, 2, 5)), (batch, height * gaps[0], width * gaps[1], columns))
@@ -98,7 +99,7 @@ def _cycles(size: int, output: tuple[int, ...], channels: int, format_: weights.
     batch, height, width, columns = output
     tiles, positions = batch * math.ceil(height / size) * math.ceil(width / size), (size + 2) ** 2
     vectors = math.ceil(channels / VECTOR_LANES) + math.ceil(columns / VECTOR_LANES)
-    moving = positions * (channels / VECTOR_LANES * 2 if size == 1 else vectors * _TRANSFORM_CYCLES)
+    moving: float = positions * (channels / VECTOR_LANES * 2 if size == 1 else vectors * _TRANSFORM_CYCLES)
     return product_cycles(tiles, positions * channels * columns, format_) + tiles * moving
 
 
@@ -117,10 +118,14 @@ def _transform(size: int) -> Array:
     return np.asarray(np.einsum("iy,jx->jiyx", line, line).reshape(-1, 9))
 
 
+def _packed_positions(filters: Data, size: int, format_: weights.Format, threads: int) -> weights.Packed:
+    return weights.pack(mix_taps(_transform(size), filters.array(), threads), format_, threads, interleaved=True)
+
+
 def mix_taps(matrix: Array, filters: Array, threads: int) -> Array:
     """(rows, taps) times (*taps, channels, columns), as (rows, channels, columns)."""
-    matrix, count = np.require(matrix, FLOAT32, "CA"), matrix.shape[1]
-    taps = np.require(np.moveaxis(filters, (-1, -2), (0, 1)), FLOAT32, "CA")  # the order in which files hold them
+    matrix, count = np.require(matrix, FLOAT32, ["C", "A"]), matrix.shape[1]
+    taps = np.require(np.moveaxis(filters, (-1, -2), (0, 1)), FLOAT32, ["C", "A"])  # the order in which files hold them
     result = aligned_array((len(matrix), *taps.shape[:2]), FLOAT32)
     run_now(
         "Gemm",

@@ -55,8 +55,9 @@ class Recording:
 
     def between_segments(self) -> list[str]:
         """The operators that Python runs."""
-        programs, found = [self._runner.program] if isinstance(self._runner, ProgramRunner) else [], []
-        for program in programs:
+        programs = [self._runner.program] if isinstance(self._runner, ProgramRunner) else []
+        found = []
+        for program in programs:  # the list grows by the bodies of loops and branches
             for step in program.steps:
                 if isinstance(step, HostStep):
                     found.append(step.node.operator)

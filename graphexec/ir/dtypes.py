@@ -1,6 +1,6 @@
 """Element types, and the type of a tensor."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -8,8 +8,12 @@ from numpy.typing import DTypeLike, NDArray
 from graphexec.errors import DTypeError
 from graphexec.ir.size import Dim, Shape, product
 
+if TYPE_CHECKING:
+    from graphexec.ir.value import Value
+
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
+ArrayOrValue = TypeVar("ArrayOrValue", Array, "Value")
 
 BOOL: DType = np.dtype(np.bool_)
 INT8: DType = np.dtype(np.int8)
@@ -53,3 +57,8 @@ def is_integer(dtype: DType) -> bool:
 def is_narrow_float(dtype: DType) -> bool:
     """A float that is stored in under 32 bits, and computed on as float32."""
     return dtype.itemsize < 4 and is_float(dtype)
+
+
+def widen_float(x: ArrayOrValue) -> ArrayOrValue:
+    """A narrow float as float32, and anything else as it is."""
+    return x.astype(FLOAT32) if is_narrow_float(x.dtype) else x

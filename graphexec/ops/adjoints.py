@@ -91,7 +91,7 @@ def conv_transpose(
     of the taps, phases with equal shares are one convolution with more filters, and a view interleaves them.
     """
     rank = len(window)
-    if groups < 1 or any(min(slide[:3]) < 1 for slide in window):
+    if groups < 1 or any(min(slide.spacing) < 1 for slide in window):
         raise ArgumentError(f"conv_transpose: {window} in {groups} groups is out of range")
     fits = x.ndim == weights.ndim == rank + 2 and size.equal(x.shape[-1] % groups, 0)
     if not fits or not size.same_shape(weights.shape, (*(s.taps for s in window), weights.shape[-2], x.shape[-1])):

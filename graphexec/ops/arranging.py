@@ -1,4 +1,4 @@
-"""NumPy's functions that join, cut, repeat and mirror tensors."""
+"""NumPy's functions that join, cut, repeat and pad tensors."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim
 from graphexec.ops import resample
 from graphexec.ops.movement import concatenate, take
-from graphexec.ops.operands import Axes, Operand, axes_of, axis_of, integer, promote, sizes_of
+from graphexec.ops.operands import Axes, Operand, axis_of, integer, promote, sizes_of
 from graphexec.ops.views import broadcast_to, expand_dims, narrow, reshape, select, slice_axis
 
 
@@ -56,9 +56,11 @@ def split(x: Value, indices_or_sections: int | Sequence[Dim], axis: int = 0) -> 
 def tile(x: Value, reps: Dim | Sequence[Dim]) -> Value:
     counts = sizes_of(reps)
     counts, shape = (1,) * (x.ndim - len(counts)) + counts, (1,) * (len(counts) - x.ndim) + x.shape
-    spread = [(count, n) if count != 1 else (n,) for count, n in zip(counts, shape, strict=True)]
-    slots = reshape(x, [n for axes in spread for n in (1, axes[-1])[-len(axes) :]])
-    return reshape(broadcast_to(slots, [n for axes in spread for n in axes]), [size.product(axes) for axes in spread])
+    pairs = list(zip(counts, shape, strict=True))
+    # Each axis that is repeated gains one before it, along which it is broadcast.
+    slots = reshape(x, [length for count, n in pairs for length in ((n,) if count == 1 else (1, n))])
+    copies = broadcast_to(slots, [length for count, n in pairs for length in ((n,) if count == 1 else (count, n))])
+    return reshape(copies, [count * n for count, n in pairs])
 
 
 def repeat(x: Value, repeats: Dim | Sequence[int], axis: int | None = None) -> Value:
@@ -72,12 +74,6 @@ def repeat(x: Value, repeats: Dim | Sequence[int], axis: int | None = None) -> V
     if not size.equal(length, len(each)) or min(each, default=0) < 0:
         raise ShapeError(f"cannot repeat axis {axis} of shape {x.shape} by {repeats}")
     return take(x, np.repeat(np.arange(len(each)), each), axis)
-
-
-def flip(x: Value, axis: Axes = None) -> Value:
-    for a in axes_of(axis, x.ndim):
-        x = narrow(x, a, x.shape[a] - 1, x.shape[a], -1)
-    return x
 
 
 def roll(x: Value, shift: int | Sequence[int], axis: Axes = None) -> Value:

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from graphexec.errors import ArgumentError, DTypeError, ShapeError
 from graphexec.ir import size
-from graphexec.ir.dtypes import FLOAT32, TensorType, is_float, is_narrow_float
+from graphexec.ir.dtypes import TensorType, is_float, is_narrow_float, widen_float
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
 from graphexec.ir.size import Dim
 from graphexec.ops import reductions
 from graphexec.ops.formulas import rsqrt, sqrt
-from graphexec.ops.movement import pad_constant
+from graphexec.ops.movement import pad_axis
 from graphexec.ops.norms import LayerNorm
 from graphexec.ops.operands import Operand, as_value, axes_of, axis_of
 from graphexec.ops.views import View, broadcast_to, moveaxis, narrow, reshape
@@ -56,7 +56,7 @@ class GroupNorm(Op):
     def expand(self, x: Value) -> Value:
         planes = moveaxis(x, -1, 1)
         if isinstance(planes.op, View) or is_narrow_float(x.dtype):
-            wide = x.astype(FLOAT32) if is_narrow_float(x.dtype) else x
+            wide = widen_float(x)
             mean, inverse_deviation = x.graph.apply(GroupMoments(self.groups, self.epsilon), [wide])
             return ((wide - mean) * inverse_deviation).astype(x.dtype)
         # The channels lie first, so each group is a row.
@@ -91,7 +91,7 @@ def local_response_norm(
     for axis in chosen:
         length = x.shape[axis]
         back, on = (min(reach, length) if isinstance(length, int) else reach for reach in ((size - 1) // 2, size // 2))
-        padded = pad_constant(total, [(back, on) if a == axis else (0, 0) for a in range(x.ndim)])
+        padded = pad_axis(total, axis, back, on)
         terms = [narrow(padded, axis, start, length) for start in range(back + 1 + on)]
         total = functools.reduce(operator.add, [term * term for term in terms] if axis == chosen[0] else terms)
     base = k + alpha / size ** len(chosen) * total

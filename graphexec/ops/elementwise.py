@@ -14,7 +14,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphexec.errors import DTypeError
-from graphexec.ir.dtypes import BOOL, FLOAT32, Array, DType, TensorType, as_dtype, is_float, is_narrow_float
+from graphexec.ir.dtypes import (
+    BOOL,
+    FLOAT32,
+    Array,
+    DType,
+    TensorType,
+    as_dtype,
+    is_float,
+    widen_float,
+)
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
 from graphexec.ir.size import broadcast_shapes
@@ -106,13 +115,11 @@ class Elementwise(Op):
 
     def reference(self, *arrays: Array) -> Array:
         assert self.formula.numpy
-        widened = (array.astype(FLOAT32) if is_narrow_float(array.dtype) else array for array in arrays)
-        return np.asarray(self.formula.numpy(*widened)).astype(self.dtype, copy=False)
+        return np.asarray(self.formula.numpy(*map(widen_float, arrays))).astype(self.dtype, copy=False)
 
     def expand(self, *operands: Value) -> Value:
         assert self.formula.body
-        widened = (astype(x, FLOAT32) if is_narrow_float(x.dtype) else x for x in operands)
-        return astype(self.formula.body(*widened), self.dtype)
+        return astype(self.formula.body(*map(widen_float, operands)), self.dtype)
 
     def fold_sizes(self, *elements: Array) -> Array | None:
         narrows = self.formula is cast and self.dtype.itemsize < 4

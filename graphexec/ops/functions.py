@@ -10,7 +10,7 @@ from graphexec.ops.arithmetic import (
     all, any, ceil, clip, cumprod, cumsum, floor, greater, greater_equal, isfinite, isinf, log10, log2, logical_and,
     logical_not, logical_or, logical_xor, logsumexp, prod, reciprocal, round, square, std, sum, trunc, var,
 )
-from graphexec.ops.arranging import flatten, flip, pad, ravel, repeat, roll, split, stack, tile, unstack
+from graphexec.ops.arranging import flatten, pad, ravel, repeat, roll, split, stack, tile, unstack
 from graphexec.ops.channel_norms import group_norm, instance_norm, local_response_norm
 from graphexec.ops.counting import one_hot, ones_like, tril, triu, zeros_like
 from graphexec.ops.einsum import dot, einsum, outer
@@ -35,7 +35,7 @@ from graphexec.ops.scatter import gather, scatter, take_along_axis
 from graphexec.ops.sequences import gru, lstm, rnn
 from graphexec.ops.spatial import adaptive_avg_pool, adaptive_max_pool, avg_pool, conv, max_pool, of_rank
 from graphexec.ops.upsampling import channel_shuffle, conv_transpose, interpolate, pixel_shuffle
-from graphexec.ops.views import broadcast_to, expand_dims, moveaxis, reshape, squeeze, swapaxes, transpose
+from graphexec.ops.views import broadcast_to, expand_dims, flip, moveaxis, reshape, squeeze, swapaxes, transpose
 
 absolute, concat, mod, pow, true_divide = abs, concatenate, remainder, power, divide
 conv1d, conv2d, conv3d = of_rank(conv)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphexec.ir.dtypes import Array, DType, TensorType
-from graphexec.ir.graph import Graph, Value
+from graphexec.ir.graph import Graph, Node, Value
 from graphexec.ir.op import Op
 from graphexec.ir.size import broadcast_shapes
 from graphexec.ops.elementwise import Elementwise, Formula
@@ -65,12 +65,14 @@ def primitive_steps(formula: Formula, dtype: DType) -> tuple[tuple[Array, ...], 
     operands = [graph.add_input(str(index), TensorType(dtype, ())) for index in range(formula.arity)]
     graph.outputs["result"] = formula(*operands)
     while any(node.op.is_composite for node in graph.live_nodes()):
-        graph = graph.rebuild(
-            lambda new, _, op, inputs: [op.expand(*inputs)] if op.is_composite else new.apply(op, inputs)
-        )
+        graph = graph.rebuild(_expanded)
     values = [node.outputs[0] for node in graph.live_nodes()]
     constants = {value: value.data.array() for value in values if value.data}
     steps = {value: value.op for value in values if isinstance(value.op, Elementwise)}
     numbers = {value: number for number, value in enumerate([*graph.inputs.values(), *constants, *steps])}
     chain = tuple(Link(op, tuple(numbers[x] for x in value.node.inputs)) for value, op in steps.items())
     return tuple(constants.values()), chain
+
+
+def _expanded(graph: Graph, node: Node, op: Op, inputs: list[Value]) -> Sequence[Value]:
+    return [op.expand(*inputs)] if op.is_composite else graph.apply(op, inputs)

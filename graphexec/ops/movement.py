@@ -80,8 +80,7 @@ class Take(Op):
     axis: int
 
     def infer(self, x: Value, indices: Value) -> TensorType:
-        if indices.dtype.kind not in "iu":
-            raise DTypeError(f"take: expected integer indices, got {indices.dtype}")
+        require_integers("take", indices)
         return TensorType(x.dtype, (*x.shape[: self.axis], *indices.shape, *x.shape[self.axis + 1 :]))
 
     def reference(self, x: Array, indices: Array) -> Array:
@@ -95,6 +94,11 @@ class Take(Op):
 
 def out_of_range(index: int, length: int) -> OutOfRangeError:
     return OutOfRangeError(f"index {index} is out of range for an axis of size {length}")
+
+
+def require_integers(name: str, indices: Value) -> None:
+    if indices.dtype.kind not in "iu":
+        raise DTypeError(f"{name}: expected integer indices, got {indices.dtype}")
 
 
 def require_in_range(indices: Array, length: int) -> None:
@@ -121,6 +125,10 @@ def pad_constant(x: Value, widths: Sequence[tuple[Dim, Dim]], fill: Operand = 0)
     if len(widths) == x.ndim and all(pair == (0, 0) for pair in widths):
         return x
     return Pad(tuple(widths))(x, reshape(as_value(x.graph, fill, x.dtype), ()))
+
+
+def pad_axis(x: Value, axis: int, before: Dim, after: Dim, fill: Operand = 0) -> Value:
+    return pad_constant(x, [(before, after) if a == axis else (0, 0) for a in range(x.ndim)], fill)
 
 
 def take(x: Operand, indices: Operand, axis: int | None = None) -> Value:

@@ -7,18 +7,14 @@ import numpy as np
 
 from graphexec.errors import ShapeError
 from graphexec.ir import size
-from graphexec.ir.dtypes import FLOAT32, INT64, Array, TensorType, is_narrow_float
+from graphexec.ir.dtypes import INT64, Array, TensorType, widen_float
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
 from graphexec.ir.size import Dim
-from graphexec.ops.movement import pad_constant
+from graphexec.ops.movement import pad_axis
 from graphexec.ops.operands import axis_of
 from graphexec.ops.reductions import identity
-from graphexec.ops.views import moveaxis, narrow, reshape, squeeze
-
-
-def _widened(x: Array) -> Array:
-    return x.astype(FLOAT32) if is_narrow_float(x.dtype) else x
+from graphexec.ops.views import flip, moveaxis, narrow, reshape, squeeze
 
 
 @dataclass(frozen=True)
@@ -34,7 +30,7 @@ class ArgReduce(Op):
         return TensorType(INT64, (*x.shape[: self.axis], 1, *x.shape[self.axis + 1 :]))
 
     def reference(self, x: Array) -> Array:
-        return np.asarray((np.argmax if self.kind == "max" else np.argmin)(_widened(x), self.axis, keepdims=True))
+        return np.asarray((np.argmax if self.kind == "max" else np.argmin)(widen_float(x), self.axis, keepdims=True))
 
 
 @dataclass(frozen=True)
@@ -52,9 +48,9 @@ class TopK(Op):
 
     def reference(self, x: Array) -> tuple[Array, ...]:
         if self.largest:
-            order = x.shape[-1] - 1 - np.argsort(_widened(x)[..., ::-1], kind="stable")[..., ::-1]
+            order = x.shape[-1] - 1 - np.argsort(widen_float(x)[..., ::-1], kind="stable")[..., ::-1]
         else:
-            order = np.argsort(_widened(x), kind="stable")
+            order = np.argsort(widen_float(x), kind="stable")
         order = order[..., : size.sample(self.count)]
         return np.take_along_axis(x, order, -1), order
 
@@ -70,11 +66,7 @@ class Accumulate(Op):
         return x.type
 
     def reference(self, x: Array) -> Array:
-        return (np.cumsum if self.kind == "sum" else np.cumprod)(_widened(x), self.axis).astype(x.dtype, copy=False)
-
-
-def _reversed(x: Value, axis: int) -> Value:
-    return narrow(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+        return (np.cumsum if self.kind == "sum" else np.cumprod)(widen_float(x), self.axis).astype(x.dtype, copy=False)
 
 
 def arg_reduce(
@@ -84,7 +76,7 @@ def arg_reduce(
     if axis is None:
         return reshape(arg_reduce(kind, reshape(x, x.size), 0, last=last), (1,) * x.ndim * keepdims)
     op = ArgReduce(kind, axis_of(axis, x.ndim))
-    result = x.shape[axis] - 1 - op(_reversed(x, axis)) if last else op(x)
+    result = x.shape[axis] - 1 - op(flip(x, axis)) if last else op(x)
     return result if keepdims else squeeze(result, axis)
 
 
@@ -113,11 +105,11 @@ def argsort(x: Value, axis: int = -1, descending: bool = False) -> Value:
 def _accumulate(kind: Literal["sum", "prod"], x: Value, axis: int | None, exclusive: bool, reverse: bool) -> Value:
     x, axis = (reshape(x, x.size), 0) if axis is None else (x, axis_of(axis, x.ndim))
     if reverse:
-        return _reversed(_accumulate(kind, _reversed(x, axis), axis, exclusive, False), axis)
+        return flip(_accumulate(kind, flip(x, axis), axis, exclusive, False), axis)
     result = Accumulate(kind, axis)(x.astype(INT64) if x.dtype.kind == "b" else x)
     if not exclusive:
         return result
-    shifted = pad_constant(result, [(int(a == axis), 0) for a in range(x.ndim)], identity(kind, x.dtype))
+    shifted = pad_axis(result, axis, 1, 0, identity(kind, x.dtype))
     return narrow(shifted, axis, 0, x.shape[axis])
 
 

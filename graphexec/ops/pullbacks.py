@@ -13,18 +13,18 @@ from graphexec.ir.op import Op, as_tuple
 from graphexec.ir.size import Dim, Shape
 from graphexec.ops import reductions
 from graphexec.ops.adjoints import ConvWeightGradient, conv_transpose, pool_gradient
-from graphexec.ops.arranging import flatten, flip
+from graphexec.ops.arranging import flatten
 from graphexec.ops.counting import zeros_like
 from graphexec.ops.derivatives import DERIVATIVES, Gradients
 from graphexec.ops.elementwise import Elementwise, formula_of
 from graphexec.ops.formulas import equal, multiply, where
 from graphexec.ops.matmul import MatMul
-from graphexec.ops.movement import Concat, Pad, Take, iota, pad_constant
+from graphexec.ops.movement import Concat, Pad, Take, iota, pad_axis, pad_constant
 from graphexec.ops.norms import LayerNorm, RMSNorm, RowGradient, Softmax
 from graphexec.ops.ordering import Accumulate, TopK, cumprod, cumsum
 from graphexec.ops.reductions import Reduce
 from graphexec.ops.scatter import Scatter, TakeAlong, scatter, scatter_slices
-from graphexec.ops.views import Reshape, View, broadcast_to, expand_dims, narrow, reshape, transpose
+from graphexec.ops.views import Reshape, View, broadcast_to, expand_dims, flip, narrow, reshape, transpose
 from graphexec.ops.windows import Conv, Pool
 
 Rule = TypeVar("Rule", bound=Callable[..., Gradients])
@@ -60,10 +60,6 @@ def _summed_to(g: Value, shape: Shape) -> Value:
     return reshape(reductions.sum(g, axes, keepdims=True), shape)
 
 
-def _pad_axis(x: Value, axis: int, before: Dim, after: Dim) -> Value:
-    return pad_constant(x, [(before, after) if a == axis else (0, 0) for a in range(x.ndim)])
-
-
 @_rule(Elementwise)
 def _elementwise(op: Elementwise, g: Value, y: Value, *operands: Value) -> Gradients:
     return DERIVATIVES[op.formula](g, y, *operands)
@@ -87,11 +83,9 @@ def _view(op: View, g: Value, y: Value, x: Value) -> Gradients:
         if step < 0:
             g, start, step = flip(g, axis), start + (count - 1) * step, -step
         if step > 1:  # each element brings the gap that follows it, and the last gap may overhang
-            spaced = flatten(_pad_axis(expand_dims(g, axis + 1), axis + 1, 0, step - 1), axis, axis + 1)
-            g = narrow(
-                _pad_axis(spaced, axis, start, x.shape[axis] + step - start - count * step), axis, 0, x.shape[axis]
-            )
-            start = 0
+            spaced = flatten(pad_axis(expand_dims(g, axis + 1), axis + 1, 0, step - 1), axis, axis + 1)
+            padded = pad_axis(spaced, axis, start, x.shape[axis] + step - start - count * step)
+            g, start = narrow(padded, axis, 0, x.shape[axis]), 0
         widths.append((start, x.shape[axis] - start - g.shape[axis]))
     return pad_constant(g, widths)
 
@@ -138,7 +132,7 @@ def _scatter(op: Scatter, g: Value, y: Value, x: Value, indices: Value, updates:
         return g, None, read(g)
     if op.combine == "none":  # of the updates to one element, only the last counts
         numbers = reshape(iota(g.graph, indices.size), indices.shape)
-        last = scatter(broadcast_to(g.graph.constant(0, numbers.dtype), x.shape), op.axis, indices, numbers)
+        last = scatter(zeros_like(x, numbers.dtype), op.axis, indices, numbers)
         return scatter(g, op.axis, indices, 0), None, where(equal(read(last), numbers), read(g), 0)
     if op.combine == "mul":
         zeros = scatter(_indicator(x, 0), op.axis, indices, _indicator(updates, 0), "add")
@@ -180,9 +174,8 @@ def _accumulate(op: Accumulate, g: Value, y: Value, x: Value) -> Gradients:
     is_zero = _indicator(x, 0)
     first_zero = equal(is_zero * cumsum(is_zero, op.axis), 1)
     without = cumprod(where(first_zero, 1, x), op.axis)
-    return where(
-        first_zero, cumsum(g * without, op.axis, reverse=True), cumsum(g * y, op.axis, reverse=True) / _nonzero(x)
-    )
+    at_zero = cumsum(g * without, op.axis, reverse=True)
+    return where(first_zero, at_zero, cumsum(g * y, op.axis, reverse=True) / _nonzero(x))
 
 
 @_rule(MatMul)

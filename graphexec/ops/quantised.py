@@ -22,7 +22,7 @@ from graphexec.ir.dtypes import (
     as_dtype,
     is_float,
     is_integer,
-    is_narrow_float,
+    widen_float,
 )
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
@@ -87,9 +87,7 @@ class Quantize(Op):
 
     def expand(self, x: Value, scale: Value, zero_point: Value) -> Value:
         dtype = zero_point.dtype
-        if (
-            x.dtype == FLOAT32 and dtype in _BYTE_STEPS
-        ):  # the usual case has a formula, so that a chain does it in one go
+        if x.dtype == FLOAT32 and dtype in _BYTE_STEPS:  # the usual case, which a chain does as one formula
             parameters = (_spread(parameter, x, self.blocks) for parameter in (scale, zero_point.astype(FLOAT32)))
             return _BYTE_STEPS[dtype](x, *parameters).astype(dtype)
         exact = FLOAT64 if dtype.itemsize >= 4 or x.dtype == FLOAT64 else FLOAT32  # holds every value of dtype
@@ -120,9 +118,8 @@ class Dequantize(Op):
         exact = x.dtype if x.dtype.itemsize >= 4 else wide
         steps = x.astype(exact)
         if exact == scale.dtype == FLOAT32:
-            return from_steps(
-                steps, *(_spread(parameter, x, self.blocks) for parameter in (scale, zero_point.astype(exact)))
-            )
+            parameters = (_spread(parameter, x, self.blocks) for parameter in (scale, zero_point.astype(exact)))
+            return from_steps(steps, *parameters)
         if zero_point.scalar != 0:
             steps = steps - _spread(zero_point, x, self.blocks).astype(exact)
         return (steps.astype(wide) * _spread(scale, x, self.blocks).astype(wide)).astype(scale.dtype)
@@ -261,9 +258,8 @@ def quantize(
     The dtype defaults to the zero point's, and for a Python int to uint8.
     """
     x, scale = promote(x, scale, floating=True)
-    zero_point = as_value(
-        x.graph, zero_point, as_dtype(getattr(zero_point, "dtype", UINT8) if dtype is None else dtype)
-    )
+    stored = as_dtype(getattr(zero_point, "dtype", UINT8) if dtype is None else dtype)
+    zero_point = as_value(x.graph, zero_point, stored)
     blocks, parameters = _arranged(x, [scale, zero_point], axis, block_size)
     return Quantize(blocks, saturate)(x, *parameters)
 
@@ -321,6 +317,6 @@ def block_matmul(
     else:
         zero_points = reshape(zero_points, grid)
     op = BlockMatMul(bits, block_size, accuracy_level)
-    wide = FLOAT32 if is_narrow_float(require_one_dtype("block_matmul", x, scales)) else x.dtype
-    result = op(x.astype(wide), reshape(packed, (*grid, -1)), reshape(scales, grid).astype(wide), zero_points)
+    require_one_dtype("block_matmul", x, scales)
+    result = op(widen_float(x), reshape(packed, (*grid, -1)), widen_float(reshape(scales, grid)), zero_points)
     return result.astype(x.dtype)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from graphexec.errors import ArgumentError, ShapeError
 from graphexec.ir import size
-from graphexec.ir.dtypes import FLOAT32, INT64, TensorType, is_narrow_float
+from graphexec.ir.dtypes import INT64, TensorType, widen_float
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
 from graphexec.ops.formulas import maximum, minimum, sigmoid, tanh, where
@@ -116,9 +116,8 @@ class Recurrence(Op):
         (gate, activate, emit), sums = activations, _parts(gates + hidden @ weights, 4)
 
         def opening(index: int, cell: Value) -> Value:
-            return gate(
-                self._clipped(sums[index] if peepholes is None else sums[index] + _parts(peepholes, 3)[index] * cell)
-            )
+            total = sums[index] if peepholes is None else sums[index] + _parts(peepholes, 3)[index] * cell
+            return gate(self._clipped(total))
 
         admit = opening(0, cell)
         cell = (1 - admit if self.coupled else opening(2, cell)) * cell + admit * activate(self._clipped(sums[3]))
@@ -180,7 +179,6 @@ def recurrent(
         inputs = inputs + reshape(input_bias + hidden_bias, count * width)
     lengths = x.graph.constant(0, INT64) if lengths is None else lengths.astype(INT64)
     operands = [reshape(inputs, (steps, batch, count, width)), swapaxes(hidden_weights, 1, 2), lengths, inner, *initial]
-    widened = [operand.astype(FLOAT32) if is_narrow_float(operand.dtype) else operand for operand in operands]
-    results = x.graph.apply(Recurrence(cell, backwards, activations, clip, coupled), widened)
+    results = x.graph.apply(Recurrence(cell, backwards, activations, clip, coupled), [widen_float(v) for v in operands])
     history, *finals = (result.astype(x.dtype) for result in results)
     return swapaxes(history, 1, 2), *finals

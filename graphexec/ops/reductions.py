@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from graphexec.ir.dtypes import FLOAT32, FLOAT64, Array, DType, TensorType, is_float, is_narrow_float
+from graphexec.ir.dtypes import FLOAT64, Array, DType, TensorType, is_float, widen_float
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
 from graphexec.ops.operands import Axes, axes_of, promote
@@ -27,7 +27,7 @@ class Reduce(Op):
 
     def reference(self, x: Array) -> Array:
         if self.kind in ("max", "min"):
-            x = x.astype(FLOAT32) if is_narrow_float(x.dtype) else x
+            x = widen_float(x)
             function = np.max if self.kind == "max" else np.min
             return np.asarray(function(x, self.axes, keepdims=True, initial=identity(self.kind, x.dtype)))
         wide = x.astype(FLOAT64) if is_float(x.dtype) else x

@@ -76,11 +76,9 @@ def _trailed(table: Value, x: Value, axis: int) -> Value:
 
 def _counting(graph: Graph, count: Dim) -> Value:
     """0, 1, ... as a constant where it can be, so that the tables made of it are too."""
-    return (
-        graph.constant(np.arange(count))
-        if isinstance(count, int) and count <= _LONGEST_CONSTANT
-        else iota(graph, count)
-    )
+    if isinstance(count, int) and count <= _LONGEST_CONSTANT:
+        return graph.constant(np.arange(count))
+    return iota(graph, count)
 
 
 def _clamped(positions: Value, length: Dim) -> Value:

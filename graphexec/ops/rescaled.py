@@ -19,6 +19,11 @@ class Grid(NamedTuple):
     low: int
     high: int
 
+    @property
+    def coding(self) -> tuple[DType, float, int]:
+        """What a byte means, whatever the bounds."""
+        return self.dtype, self.scale, self.zero
+
     def encode(self, x: Value) -> Value:
         return clip(quantize(x, self.scale, self.zero, self.dtype), self.low, self.high)
 

@@ -5,13 +5,13 @@ from typing import Literal
 
 import numpy as np
 
-from graphexec.errors import ArgumentError, DTypeError, ShapeError
+from graphexec.errors import ArgumentError, ShapeError
 from graphexec.ir import size
 from graphexec.ir.dtypes import INT64, Array, TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
 from graphexec.ir.size import Shape
-from graphexec.ops.movement import Take, iota, require_in_range
+from graphexec.ops.movement import Take, iota, require_in_range, require_integers
 from graphexec.ops.operands import Operand, as_value, axis_of, graph_of, require_one_dtype
 from graphexec.ops.views import broadcast_to, expand_dims, reshape
 
@@ -19,13 +19,8 @@ Combine = Literal["none", "add", "mul", "max", "min"]
 _UFUNCS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
-def _require_integers(name: str, indices: Value) -> None:
-    if indices.dtype.kind not in "iu":
-        raise DTypeError(f"{name}: expected integer indices, got {indices.dtype}")
-
-
 def _require_within(name: str, x: Value, indices: Value, axis: int) -> None:
-    _require_integers(name, indices)
+    require_integers(name, indices)
     if indices.ndim != x.ndim or any(a != axis and size.less(n, indices.shape[a]) for a, n in enumerate(x.shape)):
         raise ShapeError(f"{name}: indices of shape {indices.shape} do not fit shape {x.shape} along axis {axis}")
 
@@ -82,7 +77,7 @@ class FlatIndex(Op):
     shape: Shape
 
     def infer(self, indices: Value) -> TensorType:
-        _require_integers("indexing", indices)
+        require_integers("indexing", indices)
         return TensorType(INT64, indices.shape[:-1])
 
     def reference(self, indices: Array) -> Array:
@@ -101,9 +96,8 @@ def take_along_axis(x: Operand, indices: Operand, axis: int = -1) -> Value:
         raise ShapeError(f"take_along_axis: indices of shape {indices.shape} do not fit shape {x.shape}")
     axis = axis_of(axis, x.ndim)
     common = size.broadcast_shapes(*((*v.shape[:axis], 1, *v.shape[axis + 1 :]) for v in (x, indices)))
-    return TakeAlong(axis)(
-        *(broadcast_to(v, (*common[:axis], v.shape[axis], *common[axis + 1 :])) for v in (x, indices))
-    )
+    x, indices = (broadcast_to(v, (*common[:axis], v.shape[axis], *common[axis + 1 :])) for v in (x, indices))
+    return TakeAlong(axis)(x, indices)
 
 
 def gather(x: Value, axis: int, indices: Operand) -> Value:

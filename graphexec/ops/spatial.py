@@ -58,7 +58,7 @@ def window_of(space: Shape, taps: PerAxis | Shape, stride: PerAxis, padding: Pad
     options = {"kernel_size": taps, "stride": stride, "dilation": dilation}
     columns = (map(_fixed, per_axis(name, option, len(space))) for name, option in options.items())
     slides = [Slide(*row) for row in zip(*columns, strict=True)]
-    if any(min(slide[:3]) < 1 for slide in slides):
+    if any(min(slide.spacing) < 1 for slide in slides):
         raise ArgumentError(f"kernel_size, stride and dilation must be positive, got {taps}, {stride} and {dilation}")
     if not isinstance(padding, str):
         widths = [sizes_of(per_axis("padding", width, 2)) for width in per_axis("padding", padding, len(space))]

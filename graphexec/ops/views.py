@@ -185,3 +185,9 @@ def select(x: Value, axis: int, position: Dim) -> Value:
     """One position of an axis, which disappears. The caller vouches that it exists."""
     walks = [Walk(a, n) for a, n in enumerate(x.shape) if a != axis]
     return view(x, walks, tuple(position if a == axis else 0 for a in range(x.ndim)))
+
+
+def flip(x: Value, axis: Axes = None) -> Value:
+    for a in axes_of(axis, x.ndim):
+        x = narrow(x, a, x.shape[a] - 1, x.shape[a], -1)
+    return x

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphexec.errors import ArgumentError, ShapeError
 from graphexec.ir import size
-from graphexec.ir.dtypes import FLOAT32, Array, TensorType, is_narrow_float
+from graphexec.ir.dtypes import Array, TensorType, widen_float
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
 from graphexec.ir.size import Dim, Shape
@@ -31,6 +31,11 @@ class Slide(NamedTuple):
     def extent(self) -> int:
         return (self.taps - 1) * self.dilation + 1
 
+    @property
+    def spacing(self) -> tuple[int, int, int]:
+        """All but the padding."""
+        return self.taps, self.stride, self.dilation
+
     def positions(self, length: Dim) -> Dim:
         return (length + self.before + self.after - self.extent) // self.stride + 1
 
@@ -44,7 +49,7 @@ def output_space(name: str, window: Window, x: Value) -> Shape:
         raise ShapeError(f"{name}: a window of {len(window)} axes needs an input of {len(window) + 2}, got {x.ndim}")
     for slide in window:
         is_vast = max(slide.extent, *map(size.sample, slide)) > _LONGEST_SLIDE
-        if is_vast or min(slide[:3]) < 1 or size.less(slide.before, 0) or size.less(slide.after, 0):
+        if is_vast or min(slide.spacing) < 1 or size.less(slide.before, 0) or size.less(slide.after, 0):
             raise ArgumentError(f"{name}: {slide} is out of range")
     space = tuple(slide.positions(length) for slide, length in zip(window, x.shape[1:], strict=False))
     if any(size.less(length, 0) for length in space):
@@ -84,12 +89,12 @@ class Conv(Op):
         return TensorType(require_one_dtype("convolution", x, weights), (x.shape[0], *space, filters))
 
     def reference(self, x: Array, weights: Array) -> Array:
-        dtype = FLOAT32 if is_narrow_float(x.dtype) else x.dtype
+        wide = widen_float(x)
         depth, filters = weights.shape[-2:]
-        total = np.zeros((), dtype)
-        for tap, pixels in taps(self.window, x.astype(dtype, copy=False), 0):
+        total = np.zeros((), wide.dtype)
+        for tap, pixels in taps(self.window, wide, 0):
             rows = pixels.reshape(math.prod(pixels.shape[:-1]), self.groups, depth).swapaxes(0, 1)
-            columns = weights[tap].astype(dtype).reshape(depth, self.groups, filters // self.groups).swapaxes(0, 1)
+            columns = widen_float(weights[tap]).reshape(depth, self.groups, filters // self.groups).swapaxes(0, 1)
             total = total + (rows @ columns).swapaxes(0, 1).reshape(*pixels.shape[:-1], filters)
         return total.astype(x.dtype, copy=False)
 
@@ -106,7 +111,7 @@ class Pool(Op):
         return TensorType(x.dtype, (x.shape[0], *output_space("pooling", self.window, x), x.shape[-1]))
 
     def reference(self, x: Array) -> Array:
-        wide = x.astype(FLOAT32) if is_narrow_float(x.dtype) else x
+        wide = widen_float(x)
         combine = np.maximum if self.kind == "max" else np.add
         result = combine.reduce([pixels for _, pixels in taps(self.window, wide, identity(self.kind, wide.dtype))])
         if self.kind == "mean":

@@ -85,9 +85,8 @@ class Definition:
         if not isinstance(given, Desc | tuple):
             value = self.graph.constant(_contents(name, given, dtype))
             return Tensor(name, value, Layout.parse(None, value.ndim), value.shape)
-        desc = self.inputs[name] = (
-            given if isinstance(given, Desc) else Desc(given, FLOAT32 if is_float(dtype) else dtype)
-        )
+        desc = given if isinstance(given, Desc) else Desc(given, FLOAT32 if is_float(dtype) else dtype)
+        self.inputs[name] = desc
         storage = self.graph.input(name, desc.layout.stored_shape(desc.shape), desc.dtype)
         shape = tuple(self.graph.scope.named(n) if isinstance(n, str) else n for n in desc.shape)
         return Tensor(name, storage, desc.layout, shape)
@@ -103,7 +102,9 @@ class Definition:
         self.dtype = first.dtype if dst is None else dst.dtype if isinstance(dst, Desc) else as_dtype(dst)
         self._layout = self._declared.layout if self._declared else first.layout
         whole = all(is_integer(source.dtype) for source in sources)
-        dtypes = [*(source.dtype for source in sources), *[self.dtype] * (whole or is_float(self.dtype))]
+        dtypes = [source.dtype for source in sources]
+        if whole or is_float(self.dtype):
+            dtypes.append(self.dtype)
         self.real = FLOAT64 if any(dtype.itemsize >= 4 and dtype != FLOAT32 for dtype in dtypes) else FLOAT32
         if pointwise:
             self._settle(size.broadcast_shapes(*(source.shape for source in sources)))
@@ -135,6 +136,10 @@ class Definition:
         if tensor.layout == self._layout and tensor.shape == self.shape:
             return tensor.storage
         return self._laid_out(tensor.logical())
+
+    def integers_or_real(self, tensor: Tensor) -> Value:
+        """Integers that stand for themselves as they are, and anything else as `read` gives it."""
+        return self.exact(tensor) if self.is_plain_integer(tensor) else self.read(tensor)
 
     def is_plain_integer(self, *tensors: Tensor) -> bool:
         """Whether all are integers that stand for themselves."""

@@ -36,7 +36,8 @@ def _along(d: Definition, name: str, given: Given, x: Value, axes: list[int]) ->
 
 def _store_affine(d: Definition, y: Value, scale: Given, shift: Given, axis: int, factor: Value | None = None) -> None:
     """y * factor * scale + shift, where the two small factors meet first."""
-    gain, offset = (_along(d, *named, y, [axis_of(axis, y.ndim)]) for named in [("scale", scale), ("shift", shift)])
+    axes = [axis_of(axis, y.ndim)]
+    gain, offset = _along(d, "scale", scale, y, axes), _along(d, "shift", shift, y, axes)
     if factors := [each for each in (factor, gain) if each is not None]:
         y = y * math.prod(factors[1:], start=factors[0])
     d.store(y if offset is None else y + offset, axis)

@@ -21,7 +21,7 @@ def reorder(src: Given, dst: Destination, **options: Unpack[Options]) -> Primiti
     d = Definition("reorder", options)
     source = d.tensor("src", src)
     d.destination(dst, source, pointwise=True)
-    d.store(d.exact(source) if d.is_plain_integer(source) else d.read(source))
+    d.store(d.integers_or_real(source))
     return create(d)
 
 
@@ -70,14 +70,14 @@ def binary(
     d = Definition("binary", options)
     sources = [d.tensor("src_0", src_0), d.tensor("src_1", src_1)]
     d.destination(dst, *sources, pointwise=True)
-    a, b = (
-        map(d.read, sources) if algorithm == "div" else _exactly_or_real(d, sources, algorithm in ("add", "sub", "mul"))
-    )
-    if algorithm != "select" and condition is not None:
+    grows = algorithm in ("add", "sub", "mul")
+    a, b = map(d.read, sources) if algorithm == "div" else _exactly_or_real(d, sources, grows)
+    if algorithm == "select":
+        d.store(where(d.operand("condition", condition), a, b))
+    elif condition is None:
+        d.store(look_up(BINARY, algorithm)(a, b))
+    else:
         raise ArgumentError('only "select" takes a condition')
-    d.store(
-        where(d.operand("condition", condition), a, b) if algorithm == "select" else look_up(BINARY, algorithm)(a, b)
-    )
     return create(d)
 
 

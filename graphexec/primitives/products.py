@@ -116,9 +116,8 @@ def _product(
         if zero_point is not None and zero_point.dtype != tensor.dtype:
             raise DTypeError(f'"{tensor.name}_zero_point": expected {tensor.dtype}, got {zero_point.dtype}')
     x, w = source.logical(), kernel.logical()
-    total = multiply(
-        x, w, *(d.graph.constant(0, v.dtype) if z is None else z for v, z in zip((x, w), zero_points, strict=True))
-    )
+    zeros = [d.graph.constant(0, v.dtype) if z is None else z for v, z in zip((x, w), zero_points, strict=True)]
+    total = multiply(x, w, *zeros)
     scales = [_per_filter(d, source, "scale", None), _per_filter(d, kernel, "scale", filters)]
     if given := [scale.astype(d.real) for scale in scales if scale is not None]:
         scale = given[0] * given[1] if len(given) == 2 else given[0]

@@ -24,7 +24,7 @@ def _unary(
     d = Definition(kind, options)
     source = d.tensor("src", src)
     d.destination(dst, source)
-    d.store(function(d.exact(source) if selects and d.is_plain_integer(source) else d.read(source)))
+    d.store(function(d.integers_or_real(source) if selects else d.read(source)))
     return create(d)
 
 
@@ -79,11 +79,10 @@ def shuffle(
     src: Given, dst: Destination = None, *, groups: int, axis: int = 1, **options: Unpack[Options]
 ) -> Primitive:
     """Deal the positions of `axis` from `groups` equal runs in turn."""
-
     d = Definition("shuffle", options)
     source = d.tensor("src", src)
     d.destination(dst, source)
-    x, order = d.exact(source) if d.is_plain_integer(source) else d.read(source), d.order_of(len(source.shape))
+    x, order = d.integers_or_real(source), d.order_of(len(source.shape))
     dealt = upsampling.channel_shuffle(transpose(x, order), groups, order.index(axis_of(axis, x.ndim)))
     d.store(transpose(dealt, np.argsort(order).tolist()))
     return create(d)

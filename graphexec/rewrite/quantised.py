@@ -126,9 +126,8 @@ def recognise_rescaling(op: Elementwise, result: Value, *operands: Value) -> Val
             is_split = formula_of(scale) is formulas.multiply and scale.node.inputs[0].ndim == 0
             x_scale, weights_scale = scale.node.inputs if is_split else (result.graph.constant(1, FLOAT32), scale)
             if weights_scale.size in (1, weights.shape[-1]):
-                return _rescaled(
-                    node.op, Coded(x, x_scale, _tidied(x_zero)), Coded(weights, weights_scale, _tidied(weights_zero))
-                )
+                left = Coded(x, x_scale, _tidied(x_zero))
+                return _rescaled(node.op, left, Coded(weights, weights_scale, _tidied(weights_zero)))
     return None
 
 
@@ -162,7 +161,7 @@ def requantise(op: Quantize, result: Value, x: Value, scale: Value, zero: Value)
         return None
     while formula_of(x) in _CLAMPS and (narrower := _clamped(grid, x)):
         grid, x = narrower, x.node.inputs[0]
-    if (found := _on_grid(x)) and found[1][:3] == grid[:3]:
+    if (found := _on_grid(x)) and found[1].coding == grid.coding:
         return _within(found[0], grid)
     if is_shared(x):
         return None
@@ -173,7 +172,7 @@ def requantise(op: Quantize, result: Value, x: Value, scale: Value, zero: Value)
 def _clamped(grid: Grid, clamp: Value) -> Grid | None:
     """Rounding keeps order, so a bound on the real numbers is a bound on the bytes."""
     bound = 0 if formula_of(clamp) is formulas.relu else clamp.node.inputs[1].scalar
-    if bound is None or bound != bound or clamp.node.inputs[0].shape != clamp.shape:
+    if bound is None or np.isnan(bound) or clamp.node.inputs[0].shape != clamp.shape:
         return None
     with np.errstate(over="ignore"):
         byte = int(np.clip(np.rint(np.float32(bound) / np.float32(grid.scale)) + grid.zero, grid.low, grid.high))
@@ -213,12 +212,9 @@ def _requantised_sum(x: Value, grid: Grid) -> Value | None:
         first, second = second, first
     (product, own), (residual, residual_grid) = first, second
     op = product.op
-    if not isinstance(op, Requantised) or op.sum or own[:3] != op.grid[:3] or product.shape != x.shape:
+    if not isinstance(op, Requantised) or op.sum or own.coding != op.grid.coding or product.shape != x.shape:
         return None
-    if (
-        product is residual
-        or is_shared(product)
-        or any(is_shared(term) and term.node.inputs[0] is product for term in x.node.inputs)
-    ):
+    is_read_as_floats = any(is_shared(term) and term.node.inputs[0] is product for term in x.node.inputs)
+    if product is residual or is_shared(product) or is_read_as_floats:
         return None
     return dataclasses.replace(op, sum=Sum(residual_grid, grid))(*product.node.inputs, residual)

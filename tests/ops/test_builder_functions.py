@@ -8,7 +8,7 @@ from graphexec.errors import Error
 from graphexec.ir.dtypes import TensorType
 from graphexec.ir.evaluate import evaluate
 from graphexec.ir.graph import Graph
-from graphexec.ops import arithmetic, arranging, counting, einsum
+from graphexec.ops import arithmetic, arranging, counting, einsum, views
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((3, 4, 6)).astype("float32")
@@ -68,7 +68,7 @@ CALLS = [
     (arranging, "repeat", (2, 1), {}),
     (arranging, "repeat", ([1, 0, 2], 0), {}),
     (arranging, "repeat", (2,), {}),
-    (arranging, "flip", ((0, 2),), {}),
+    (views, "flip", ((0, 2),), {}),
     (arranging, "roll", ((1, -7), (0, 2)), {}),
     (arranging, "roll", (5,), {}),
     (counting, "tril", (1,), {}),
