@@ -25,20 +25,42 @@ cdef struct Resample:
     Int tasks  # derived
 
 
-cdef void pick_line(const Table* t, const float* line, float* out, Int channels) noexcept nogil:
+cdef struct Picks:  # of a table's outputs
+    Int first
+    Int end
+
+
+cdef Picks middle_run(const Table* t) noexcept nogil:
+    """The outputs around the middle whose positions are consecutive. In a padded line, that is nearly all."""
+    cdef Picks run = Picks(t.outputs // 2, t.outputs // 2 + 1)
+    while run.first > 0 and t.positions[run.first - 1] + 1 == t.positions[run.first]:
+        run.first -= 1
+    while run.end < t.outputs and t.positions[run.end - 1] + 1 == t.positions[run.end]:
+        run.end += 1
+    return run
+
+
+cdef inline void pick_each(const Table* t, Picks part, const float* line, float* out, Int channels) noexcept nogil:
     cdef const Int* positions = t.positions
     cdef Int pixel
-    for pixel in range(t.outputs):
+    for pixel in range(part.first, part.end):
         if channels == 1:
             out[pixel] = line[positions[pixel]]
         else:
             copy_floats(out + pixel * channels, line + positions[pixel] * channels, channels)
 
 
+cdef void pick_line(const Table* t, Picks run, const float* line, float* out, Int channels) noexcept nogil:
+    pick_each(t, Picks(0, run.first), line, out, channels)
+    copy_floats(out + run.first * channels, line + t.positions[run.first] * channels, (run.end - run.first) * channels)
+    pick_each(t, Picks(run.end, t.outputs), line, out, channels)
+
+
 cdef void pick_lines(const Resample* r, Int index, Worker* worker) noexcept nogil:
     cdef Int lines = r.images * r.down.outputs, first = share(lines, index, r.tasks)
     cdef Int count = r.across.outputs * r.channels
     cdef Int line, source, previous = -1, image = first // r.down.outputs, y = first % r.down.outputs
+    cdef Picks run = middle_run(&r.across) if r.across.taps else Picks(0, 0)
     cdef float* out
     for line in range(first, share(lines, index + 1, r.tasks)):
         source, out = image * r.down.length + (r.down.positions[y] if r.down.taps else y), r.out + line * count
@@ -47,7 +69,7 @@ cdef void pick_lines(const Resample* r, Int index, Worker* worker) noexcept nogi
         elif source == previous and r.channels < LANES:
             copy_floats(out, out - count, count)
         else:
-            pick_line(&r.across, r.x + source * r.across.length * r.channels, out, r.channels)
+            pick_line(&r.across, run, r.x + source * r.across.length * r.channels, out, r.channels)
         previous, y = source, y + 1
         if y == r.down.outputs:
             image, y = image + 1, 0

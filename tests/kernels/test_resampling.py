@@ -9,7 +9,7 @@ from graphexec.ops.channel_norms import group_norm
 from graphexec.ops.norms import LayerNorm
 from graphexec.ops.resample import pad, resize
 from graphexec.ops.views import moveaxis
-from tests.kernels.harness import check, guarded, implementations, normal, reference
+from tests.kernels.harness import check, guarded, implementations, normal, reference, run
 
 FILTERS = [{"mode": "nearest"}, {"mode": "linear"}, {"mode": "cubic"}, {"mode": "linear", "antialias": True}]
 
@@ -28,6 +28,13 @@ def test_resize(sizes, channels, options):
 def test_pad(dtype):
     x = (normal(0, 3, 40, 50) * 20 + 100).astype(dtype)
     check(lambda x: (pad(x, [(0, 0), (2, 3), (60, 1)], "reflect"), pad(x, [(1, 1), (0, 0), (0, 0)], "wrap")), x)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
+@pytest.mark.parametrize("shape", [(2, 1, 1), (2, 37, 1), (2, 21, 3)])
+def test_pad_copies_the_middle(mode, shape):
+    x, widths = normal(0, *shape), [(1, 0), (2, 5), (0, 0)]
+    np.testing.assert_array_equal(run(lambda x: pad(x, widths, mode), x), np.pad(x, widths, mode))
 
 
 @pytest.mark.parametrize(
