@@ -4,32 +4,66 @@ from libc.stdint cimport int64_t
 import numpy as np
 
 
-def suppress(const float[:, ::1] boxes, const float[:, ::1] scores, int64_t most, float overlap, float lowest):
-    """Rows of (class, box): each class's best boxes that score above `lowest` and overlap no better one by more.
+cdef struct Limits:
+    int64_t most  # for each class
+    float overlap
+    float lowest
 
-    A box is (low y, low x, high y, high x). There is a row of scores for each class.
+
+def suppress(const float[:, :, ::1] boxes, const float[:, :, ::1] scores, bint centred, most, overlap, lowest):
+    """Rows of (image, class, box): each class's best boxes that score above `lowest` and overlap no better one by more.
+
+    boxes: (images, boxes, 4), each two opposite corners, or if `centred` a centre and a size
+    scores: (images, classes, boxes)
     """
-    if boxes.shape[0] != scores.shape[1] or boxes.shape[1] != 4:
+    cdef int64_t images = scores.shape[0], classes = scores.shape[1], count = scores.shape[2]
+    if boxes.shape[0] != images or boxes.shape[1] != count or boxes.shape[2] != 4:
         raise ValueError("expected a score and four coordinates for each box")
-    most = max(min(most, boxes.shape[0]), 0)
-    rows = np.empty((scores.shape[0] * most, 2), np.int64)
+    cdef Limits limits = Limits(max(min(most, count), 0), overlap, lowest)
+    rows = np.empty((images * classes * limits.most, 3), np.int64)
     cdef int64_t[:, ::1] kept = rows
-    cdef int64_t[::1] heap = np.empty(boxes.shape[0] + 1, np.int64)
-    cdef int64_t kind, box, earlier, first, waiting, count = 0
+    cdef int64_t[::1] order = np.empty(2 * count + 1, np.int64)
+    cdef float[:, ::1] corners = np.empty((count, 4), np.float32)
+    cdef int64_t image, kind, box, at, total = 0
+    cdef int64_t* chosen = &order[count + 1]
     with nogil:
-        for kind in range(scores.shape[0] if most else 0):
-            first, waiting = count, candidates(&heap[0], &scores[kind, 0], boxes.shape[0], lowest)
-            while waiting and count - first < most:
-                waiting -= 1
-                box, heap[0] = heap[0], heap[waiting]
-                sift_down(&heap[0], waiting, 0, &scores[kind, 0])
-                for earlier in range(first, count):
-                    if intersection_over_union(&boxes[box, 0], &boxes[kept[earlier, 1], 0]) > overlap:
-                        break
-                else:
-                    kept[count, 0], kept[count, 1] = kind, box
-                    count += 1
-    return rows[:count]
+        for image in range(images if limits.most else 0):
+            for box in range(count):
+                find_corners(&boxes[image, box, 0], centred, &corners[box, 0])
+            for kind in range(classes):
+                for at in range(choose(&corners[0, 0], &scores[image, kind, 0], count, limits, &order[0], chosen)):
+                    kept[total, 0], kept[total, 1], kept[total, 2] = image, kind, chosen[at]
+                    total += 1
+    return rows[:total]
+
+
+cdef inline void find_corners(const float* box, bint centred, float* corners) noexcept nogil:
+    """The low corner, then the high one."""
+    cdef int axis
+    cdef float a, b
+    for axis in range(2):
+        a, b = box[axis], box[axis + 2]
+        if centred:
+            a, b = a - b / 2, a + b / 2
+        corners[axis], corners[axis + 2] = min(a, b), max(a, b)
+
+
+cdef int64_t choose(
+    const float* corners, const float* scores, int64_t boxes, Limits limits, int64_t* heap, int64_t* chosen
+) noexcept nogil:
+    """List the boxes that one class keeps, and count them."""
+    cdef int64_t box, earlier, count = 0, waiting = candidates(heap, scores, boxes, limits.lowest)
+    while waiting and count < limits.most:
+        waiting -= 1
+        box, heap[0] = heap[0], heap[waiting]
+        sift_down(heap, waiting, 0, scores)
+        for earlier in range(count):
+            if intersection_over_union(corners + 4 * box, corners + 4 * chosen[earlier]) > limits.overlap:
+                break
+        else:
+            chosen[count] = box
+            count += 1
+    return count
 
 
 cdef int64_t candidates(int64_t* heap, const float* scores, int64_t boxes, float lowest) noexcept nogil:

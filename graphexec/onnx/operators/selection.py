@@ -39,17 +39,11 @@ def non_max_suppression(
     *,
     center_point_box: int = 0,
 ) -> Array:
-    first, second = boxes[..., :2], boxes[..., 2:]
-    if center_point_box:
-        first, second = first - second / 2, first + second / 2
-    corners = np.concatenate([np.minimum(first, second), np.maximum(first, second)], -1)
-    limits = (
+    return suppress(
+        np.ascontiguousarray(boxes, FLOAT32),
+        np.ascontiguousarray(scores, FLOAT32),
+        bool(center_point_box),
         0 if most is None else most.item(),
         0 if iou_threshold is None else iou_threshold.item(),
         -np.inf if score_threshold is None else score_threshold.item(),
     )
-    rows = [np.empty((0, 3), INT64)]
-    for batch, arrays in enumerate(zip(corners, scores, strict=True)):
-        kept = suppress(np.ascontiguousarray(arrays[0], FLOAT32), np.ascontiguousarray(arrays[1], FLOAT32), *limits)
-        rows.append(np.column_stack([np.full(len(kept), batch), kept]))
-    return np.concatenate(rows)
