@@ -15,6 +15,7 @@ from graphexec.model import Model, native_runner
 from graphexec.onnx.program import Program
 from graphexec.onnx.segments import MakeRunner
 from graphexec.onnx.source import OnnxSource
+from graphexec.onnx.switches import SwitchedRunner, Switches
 from graphexec.plan.lowering import Precision
 
 
@@ -28,6 +29,8 @@ class SegmentedModel(Model):
     def _new_runner(self, source: Source, outputs: tuple[str, ...]) -> Any:
         assert isinstance(source, OnnxSource)
         source.require_values(outputs)
+        if (switches := Switches(source)).are_the_only_cuts():
+            return SwitchedRunner(switches, outputs, self.device)
         return ProgramRunner(source, outputs, partial(native_runner, self.device))
 
 

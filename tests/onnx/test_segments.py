@@ -93,6 +93,31 @@ def test_nested_ifs_around_a_selection(flag, x):
     assert_like_onnxruntime(model, {"flag": np.array(flag), "x": x})
 
 
+SWITCHED = """(int64 rate, bool[1] negate, float[N] x) => (float[N] y) {
+    is_high = Greater(rate, limit)
+    a = If<then_branch = a () => (float[N] r) { r = Mul(x, x) },
+           else_branch = b () => (float[N] r) { f = Cast<to=1>(rate) r = Add(x, f) }>(is_high)
+    y = If<then_branch = c () => (float[N] r) { r = Neg(a) },
+           else_branch = d () => (float[N] r) { r = Identity(a) }>(negate) }"""
+
+
+def test_ifs_on_switches_take_a_plan_for_each_outcome(plans):
+    model, x = gx.load(parse(SWITCHED, limit=np.int64(100))), noise(5)
+    for rate in [*range(300), 7, 200]:
+        for negate in (False, True):
+            feeds = {"rate": np.array(rate) if rate % 3 else rate, "negate": np.array([negate]), "x": x}
+            np.testing.assert_array_equal(model.run(feeds)["y"], (x * x if rate > 100 else x + rate) * (1 - 2 * negate))
+    assert len(plans) == 1 + 4
+
+
+@pytest.mark.parametrize("rate", [np.array(1.0), np.array([1, 1]), "1", None])
+def test_a_known_setting_is_still_checked(rate):
+    model, feeds = gx.load(parse(SWITCHED, limit=np.int64(100))), {"negate": np.array([True]), "x": noise(5)}
+    model.run({**feeds, "rate": np.array(1)})
+    with pytest.raises(gx.Error, match='"rate"'):
+        model.run(feeds if rate is None else {**feeds, "rate": rate})
+
+
 def test_any_value_by_name_and_errors_in_the_users_terms():
     model = gx.load(parse(POWERS, **CONSTANTS))
     assert isinstance(model, SegmentedModel)
