@@ -3,13 +3,17 @@
 Steps depend on each other. If there are enough sequences and directions for the threads, a task takes some through
 all time. If not, each step is a wave of tasks that take some of the units, so a thread's weights stay in its cache.
 """
+from libc.math cimport rintf
 from libc.string cimport memcpy, memset
 
 from .kernel cimport LEAST_TASK_CYCLES, Int, Launch, Task, Worker, ceil_div, round_up, share, task_count
 from .panels cimport Panels, lay_out_weights, word_bytes, words_in
 from .product cimport Product, multiply, product_floats, scales_rows, tile_height
 from .scaling cimport Rows, plain_rows, scale_rows, scaled_floats, scaled_rows
-from .simd cimport LANES, copy_floats, fill_floats, larger, load_upto, madd, smaller, splat, store_upto, vf, zeros
+from .simd cimport (
+    LANES, copy_floats, fill_floats, lane_max, larger, load_upto, madd, round_even, smaller, splat, store_upto, vf,
+    zeros,
+)
 from .tile cimport PANEL
 from .vmath cimport exp, negative, tanh
 
@@ -35,6 +39,7 @@ cdef struct Recur:  # the operands are those of ops.recurrent.Recurrence, contig
     Int backwards  # a bit for each direction
     double clip
     Int coupled
+    Int quantised
     const float* inputs
     Panels weights  # a matrix for each direction and gate
     const Int* lengths
@@ -60,6 +65,7 @@ cdef struct Advance:  # one step of some sequences of one direction, for some of
     Int end_panel
     bint reverses  # successive steps sweep the weights in opposite orders, so that each starts on what is in cache
     float* sums  # the hidden state's share of the gates
+    float* rounded  # the hidden state, if it is quantised
     float* spare
 
 
@@ -81,9 +87,31 @@ cdef inline Int sums_stride(const Recur* r) noexcept nogil:
     return round_up(r.gates * r.weights.depth, LANES) | LANES
 
 
+cdef inline Int rounded_floats(const Recur* r) noexcept nogil:
+    return round_up(r.rows * r.weights.depth, LANES) if r.quantised else 0
+
+
+cdef void round_to_bytes(const float* x, float* out, Int count) noexcept nogil:
+    """Each number becomes the nearest of 256 even steps that span them all, and of which 0 is one."""
+    cdef Int at
+    cdef vf below = zeros(), above = zeros(), steps
+    for at from 0 <= at < count by LANES:
+        below = larger(below, negative(load_upto(x + at, count - at)))
+        above = larger(above, load_upto(x + at, count - at))
+    cdef float span = lane_max(below) + lane_max(above)
+    cdef float scale = span / <float>255 if span else 1, zero = rintf(lane_max(below) / scale)
+    for at from 0 <= at < count by LANES:
+        steps = round_even(load_upto(x + at, count - at) / splat(scale))
+        store_upto(out + at, smaller(splat(255 - zero), larger(splat(-zero), steps)) * splat(scale), count - at)
+
+
 cdef void project(const Recur* r, const Advance* a, const float* state, Int first_gate, Int end_gate) noexcept nogil:
     cdef const Panels* b = &r.weights
     cdef Int i, j, gate, panel
+    if r.quantised:
+        for i in range(a.rows):
+            round_to_bytes(state + i * b.depth, a.rounded + i * b.depth, b.depth)
+        state = a.rounded
     cdef Rows rows = plain_rows(b, state, a.rows, b.depth)
     cdef Product p
     if r.scaled:
@@ -220,7 +248,8 @@ cdef void recur_part(const Recur* r, Int index, Worker* worker) noexcept nogil:
     a.first_panel = share(r.weights.panels, part, r.unit_parts)
     a.end_panel = share(r.weights.panels, part + 1, r.unit_parts)
     a.sums = <float*>worker.scratch
-    a.spare = a.sums + r.rows * sums_stride(r)
+    a.rounded = a.sums + r.rows * sums_stride(r)
+    a.spare = a.rounded + rounded_floats(r)
     if r.unit_parts > 1:
         take_step(r, &a, chunk // (r.row_parts * r.directions))
     else:
@@ -259,7 +288,7 @@ cdef void prepare_recur(Recur* r, Launch* launch) noexcept nogil:
     if r.unit_parts > 1:
         launch.wave, launch.tasks = wholes * r.unit_parts, wholes * r.unit_parts * r.steps
     cdef Int spare = product_floats(b, r.rows) + (scaled_floats(b, r.rows) if r.scaled else 0)
-    launch.scratch = 4 * (r.rows * sums_stride(r) + spare)
+    launch.scratch = 4 * (r.rows * sums_stride(r) + rounded_floats(r) + spare)
 
 
 KERNELS = {"Recur": <size_t>prepare_recur}

@@ -58,6 +58,7 @@ def lower_recurrence(planner: CpuPlanner, op: Recurrence, call: Call) -> None:
         resets_first=op.cell == "gru" and not inner.ndim,
         clip=math.inf if op.clip is None else op.clip,
         coupled=op.coupled,
+        quantised=op.quantised,
         inputs=planner.dense(inputs),
         weights=_panels(planner, stack),
         lengths=planner.dense(lengths) if lengths.ndim else None,

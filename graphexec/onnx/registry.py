@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
-from graphexec.errors import ModelError, UnsupportedError
+from graphexec.errors import ModelError
 from graphexec.ir import size
 from graphexec.ir.dtypes import Array
 from graphexec.ir.graph import Value
@@ -27,6 +27,7 @@ from graphexec.onnx.document import Node
 Function = TypeVar("Function", bound=Callable[..., Any])
 Known: TypeAlias = Value  # one that must be known, but arrives as it is
 Subgraph: TypeAlias = Callable[..., list[Any]]  # from its inputs to its outputs
+Lacks: TypeAlias = Callable[[Node], Mapping[str, object]]  # whether a node uses each feature that we cannot honour
 CONTEXT = frozenset({"opset", "outputs", "node", "graph", "run_body"})
 
 
@@ -73,6 +74,7 @@ class Operator:
     convert: Callable[..., Any]
     on_host: bool = False  # not traced: it runs between segments, from arrays to arrays
     draws: bool = False  # its result differs from run to run
+    lacks: Lacks | None = None
 
     @cached_property
     def _signature(self) -> inspect.FullArgSpec:
@@ -88,10 +90,12 @@ class Operator:
     def _context(self) -> frozenset[str]:
         return CONTEXT.intersection(self._signature.kwonlyargs)
 
-    def unknown_attributes(self, node: Node) -> set[str]:
-        if self._signature.varkw:
-            return set()
-        return node.attributes.keys() - {*self._signature.args, *self._signature.kwonlyargs}
+    def unsupported(self, node: Node) -> set[str]:
+        """The attributes and features of the node that we cannot honour."""
+        names = {name for name, is_used in self.lacks(node).items() if is_used} if self.lacks else set()
+        if node.attributes and not self._signature.varkw:
+            names |= node.attributes.keys() - {*self._signature.args, *self._signature.kwonlyargs}
+        return names
 
     def check_attributes(self, node: Node) -> None:
         for name, value in node.attributes.items():
@@ -115,16 +119,19 @@ class Operator:
 OPERATORS: dict[str, Operator] = {}
 
 
-def operator(*names: str, on_host: bool = False, draws: bool = False) -> Callable[[Function], Function]:
+def operator(
+    *names: str, on_host: bool = False, draws: bool = False, lacks: Lacks | None = None
+) -> Callable[[Function], Function]:
     def register(convert: Function) -> Function:
-        OPERATORS.update(dict.fromkeys(names, Operator(convert, on_host, draws)))
+        OPERATORS.update(dict.fromkeys(names, Operator(convert, on_host, draws, lacks)))
         return convert
 
     return register
 
 
-def refuse(**features: object) -> None:
-    """Refuse the optional inputs and attributes of a node that we cannot honour, if it has them."""
-    for name, value in features.items():
-        if value is not None and not (isinstance(value, int | float) and value == 0):
-            raise UnsupportedError(f"{name} is not supported")
+def uses(*flags: str, **inputs: int) -> Lacks:
+    """For `lacks`: attributes that must be 0, and by position the inputs that must be left out."""
+    return lambda node: {
+        **{name: node.attributes.get(name) for name in flags},
+        **{name: any(node.inputs[position : position + 1]) for name, position in inputs.items()},
+    }

@@ -41,9 +41,9 @@ def _require_support(document: Document) -> None:
     for node in document.body.all_nodes():
         if node.operator not in OPERATORS:
             missing.add(node.operator)
-        elif node.attributes:
+        else:
             OPERATORS[node.operator].check_attributes(node)
-            missing |= {f"{node.operator} with {name}" for name in OPERATORS[node.operator].unknown_attributes(node)}
+            missing |= {f"{node.operator} with {name}" for name in OPERATORS[node.operator].unsupported(node)}
     if missing:
         raise UnsupportedError(
             f"the model uses operators that are not supported: {', '.join(map(repr, sorted(missing)))}"

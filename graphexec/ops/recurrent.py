@@ -9,7 +9,8 @@ from graphexec.ir import size
 from graphexec.ir.dtypes import INT64, TensorType, widen_float
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
-from graphexec.ops.formulas import maximum, minimum, sigmoid, tanh, where
+from graphexec.ops import reductions
+from graphexec.ops.formulas import maximum, minimum, rint, sigmoid, tanh, where
 from graphexec.ops.movement import concatenate
 from graphexec.ops.operands import require_one_dtype
 from graphexec.ops.views import broadcast_to, expand_dims, narrow, reshape, select, swapaxes
@@ -40,6 +41,14 @@ def _stack(parts: Sequence[Value], axis: int) -> Value:
     return concatenate([expand_dims(part, axis) for part in parts], axis)
 
 
+def _rounded_to_bytes(x: Value) -> Value:
+    """What `dynamic_quantize` keeps of each row."""
+    below, above = (maximum(reductions.max(side, -1, keepdims=True), 0) for side in (-x, x))
+    scale = where(below + above == 0, 1, (below + above) / 255)
+    zero_point = rint(below / scale)
+    return minimum(maximum(rint(x / scale), -zero_point), 255 - zero_point) * scale
+
+
 @dataclass(frozen=True)
 class Recurrence(Op):
     """Step a cell through time, in one or two directions. It gives the hidden states, then the final states.
@@ -59,6 +68,7 @@ class Recurrence(Op):
     activations: tuple[Activation, ...]  # the first direction's, then the second's
     clip: float | None = None  # bounds each gate before its activation
     coupled: bool = False  # an LSTM forgets as much as it takes in
+    quantised: bool = False  # each sequence's hidden state is rounded to bytes for its product with the weights
 
     def infer(
         self, inputs: Value, weights: Value, lengths: Value, inner: Value, *states: Value
@@ -93,15 +103,22 @@ class Recurrence(Op):
     def _clipped(self, gate: Value) -> Value:
         return gate if self.clip is None else minimum(maximum(gate, -self.clip), self.clip)
 
+    def _product(self, hidden: Value, weights: Value) -> Value:
+        return (_rounded_to_bytes(hidden) if self.quantised else hidden) @ weights
+
     def _rnn(self, gates: Value, weights: Value, _: None, hidden: Value, activate: Activation) -> list[Value]:
-        return [activate(self._clipped(gates + hidden @ weights))]
+        return [activate(self._clipped(gates + self._product(hidden, weights)))]
 
     def _gru(
         self, gates: Value, weights: Value, bias: Value | None, hidden: Value, gate: Activation, activate: Activation
     ) -> list[Value]:
         (*switches, candidate), (*switch_weights, candidate_weights) = _parts(gates, 3), _parts(weights, 3)
-        update, reset = (gate(self._clipped(x + hidden @ w)) for x, w in zip(switches, switch_weights, strict=True))
-        memory = (reset * hidden) @ candidate_weights if bias is None else reset * (hidden @ candidate_weights + bias)
+        pairs = zip(switches, switch_weights, strict=True)
+        update, reset = (gate(self._clipped(x + self._product(hidden, w))) for x, w in pairs)
+        if bias is None:
+            memory = self._product(reset * hidden, candidate_weights)
+        else:
+            memory = reset * (self._product(hidden, candidate_weights) + bias)
         return [(1 - update) * activate(self._clipped(candidate + memory)) + update * hidden]
 
     def _lstm(
@@ -113,7 +130,7 @@ class Recurrence(Op):
         cell: Value,
         *activations: Activation,
     ) -> list[Value]:
-        (gate, activate, emit), sums = activations, _parts(gates + hidden @ weights, 4)
+        (gate, activate, emit), sums = activations, _parts(gates + self._product(hidden, weights), 4)
 
         def opening(index: int, cell: Value) -> Value:
             total = sums[index] if peepholes is None else sums[index] + _parts(peepholes, 3)[index] * cell
@@ -139,6 +156,7 @@ def recurrent(
     clip: float | None = None,
     coupled: bool = False,
     linear_before_reset: bool = False,
+    quantised: bool = False,
 ) -> tuple[Value, ...]:
     """ONNX's RNN, GRU or LSTM, with its shapes and order of gates; `states` are the initial ones.
 
@@ -179,6 +197,7 @@ def recurrent(
         inputs = inputs + reshape(input_bias + hidden_bias, count * width)
     lengths = x.graph.constant(0, INT64) if lengths is None else lengths.astype(INT64)
     operands = [reshape(inputs, (steps, batch, count, width)), swapaxes(hidden_weights, 1, 2), lengths, inner, *initial]
-    results = x.graph.apply(Recurrence(cell, backwards, activations, clip, coupled), [widen_float(v) for v in operands])
+    op = Recurrence(cell, backwards, activations, clip, coupled, quantised)
+    results = x.graph.apply(op, [widen_float(operand) for operand in operands])
     history, *finals = (result.astype(x.dtype) for result in results)
     return swapaxes(history, 1, 2), *finals

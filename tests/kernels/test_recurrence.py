@@ -14,6 +14,7 @@ VARIANTS = [
     ("gru", {"linear_before_reset": True}),
     ("lstm", {}),
     ("lstm", {"coupled": True, "clip": 0.75}),
+    ("lstm", {"quantised": True}),
 ]
 
 

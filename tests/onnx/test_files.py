@@ -143,6 +143,13 @@ DOUBLING = [function(f"F{level}", f"c = local.F{level + 1}(a) b = local.F{level 
         (unary("y = local.F0(x)", functions=" ".join(CHAIN)), "nested more than"),
         (unary("y = local.F0(x)", functions=" ".join(DOUBLING)), "expand to more than"),
         (unary("a = Foo(x) b = local.Bar(a) y = Neg<odd=1>(b)"), "'Foo', 'Neg with odd', 'local.Bar'"),
+        (
+            unary("""a = com.microsoft.Attention<do_rotary=1>(x, x) b = com.microsoft.MatMulNBits(a, x, x, , x)
+                y = DequantizePacked<format="gguf:q6_k">(b)"""),
+            "Packed with the format gguf:q6_k', '.*Attention with do_rotary', '.*MatMulNBits with g_idx'",
+        ),
+        (unary("y = com.microsoft.MultiHeadAttention(x, , , , , , , , , x)"), "with cache_indirection'$"),
+        (unary("y = com.microsoft.RotaryEmbedding<scale=2.0, is_packed_batching=0>(x)"), ": '[\\w.]* with scale'$"),
         (misshapen(40, 51), "'w' holds 8000 bytes"),
         (misshapen(2**40, 2**10), "'w' holds 8000 bytes"),
         (misshapen(-40, -50), "impossible shape"),

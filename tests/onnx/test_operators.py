@@ -155,14 +155,13 @@ QUANTISED = [
     microsoft(
         "DynamicQuantizeLSTM",
         [
-            TOKENS,
+            TOKENS[0, :, None],  # how ONNX Runtime rounds a batch depends on its threads
             *(steps(1, n, 12, dtype=np.int8) for n in (32, 3)),
             *[None] * 5,
             *[f32(0.003), np.zeros(1, np.int8)] * 2,
         ],
         3,
         hidden_size=3,
-        atol=0.02,  # ONNX Runtime also quantises the activations
     ),
     microsoft(
         "MatMulNBits",

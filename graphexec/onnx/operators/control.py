@@ -10,7 +10,7 @@ import numpy as np
 
 from graphexec.ir.dtypes import INT64, Array
 from graphexec.onnx.document import Node
-from graphexec.onnx.registry import Subgraph, operator, refuse
+from graphexec.onnx.registry import Subgraph, operator
 
 _TRUE = np.array(True)
 
@@ -36,12 +36,11 @@ def loop(
     return *carried, *_stacked(rows, node, count + 1)
 
 
-@operator("Scan", on_host=True)
+@operator("Scan", on_host=True, lacks=lambda node: {"sequence_lens": node.opset <= 8 and any(node.inputs[:1])})
 def scan(*inputs: Any, opset: int, node: Node, directions: Sequence[int] = (), **attributes: Any) -> tuple[Array, ...]:
     if opset > 8:
         return _scan(inputs, node, **attributes)
-    lengths, *batches = inputs  # opset 8 scans each entry of a batch
-    refuse(sequence_lens=lengths)
+    batches = inputs[1:]  # opset 8 scans each entry of a batch
     entries = zip(*map(_slices, batches), strict=True)
     rows = [_scan(entry, node, scan_input_directions=directions, **attributes) for entry in entries]
     return tuple(np.stack(column) for column in zip(*rows, strict=True))

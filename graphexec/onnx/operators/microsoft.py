@@ -7,13 +7,12 @@ from typing import Any
 
 from graphexec.ir.dtypes import INT32
 from graphexec.ir.graph import Value
-from graphexec.onnx.document import Node
 from graphexec.onnx.operators.arithmetic import swish
 from graphexec.onnx.operators.linear import gemm, scaled
 from graphexec.onnx.operators.norms import layer_normalization, rms_normalization
 from graphexec.onnx.operators.recurrent import activation as activation_named
 from graphexec.onnx.operators.windows import conv
-from graphexec.onnx.registry import operator, refuse
+from graphexec.onnx.registry import operator
 from graphexec.ops import reductions
 from graphexec.ops.arithmetic import clip
 from graphexec.ops.formulas import gelu_erf, gelu_tanh
@@ -104,11 +103,10 @@ def skip_layer_normalization(
     return *layer_normalization(total, scale, shift, epsilon=epsilon, outputs=3), total
 
 
-@operator("com.microsoft.SkipSimplifiedLayerNormalization")
+@operator("com.microsoft.SkipSimplifiedLayerNormalization", lacks=lambda node: {"statistics": any(node.outputs[1:3])})
 def skip_rms_normalization(
-    x: Value, skip: Value, scale: Value, bias: Value | None = None, *, epsilon: float = 1e-12, node: Node
+    x: Value, skip: Value, scale: Value, bias: Value | None = None, *, epsilon: float = 1e-12
 ) -> tuple[Value | None, ...]:
-    refuse(statistics=any(node.outputs[1:3]))
     total = plus(x, bias, skip)
     return rms_normalization(total, scale, epsilon=epsilon), None, None, total
 

@@ -11,6 +11,7 @@ from graphexec.ir import size
 from graphexec.ir.dtypes import INT64
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim
+from graphexec.onnx.document import Node
 from graphexec.onnx.operators.attention import (
     after_past,
     attend,
@@ -23,7 +24,7 @@ from graphexec.onnx.operators.attention import (
 )
 from graphexec.onnx.operators.microsoft import plus
 from graphexec.onnx.operators.quantised import real
-from graphexec.onnx.registry import operator, refuse
+from graphexec.onnx.registry import operator, uses
 from graphexec.ops.arranging import split, stack, unstack
 from graphexec.ops.attention import repeat_heads
 from graphexec.ops.counting import tri
@@ -32,6 +33,8 @@ from graphexec.ops.movement import concatenate, iota, pad_constant, take
 from graphexec.ops.norms import softmax
 from graphexec.ops.scatter import scatter
 from graphexec.ops.views import broadcast_to, expand_dims, reshape, swapaxes
+
+_ROTARY_OR_SHARED_BUFFER = uses("do_rotary", "past_present_share_buffer")
 
 
 def _unpadded(mask: Value, batch: Dim, keys: Dim) -> Value:
@@ -67,7 +70,7 @@ def _attend_masked(
     return merge_heads(attend(q, k, v, biases, scale))
 
 
-@operator("com.microsoft.Attention")
+@operator("com.microsoft.Attention", lacks=_ROTARY_OR_SHARED_BUFFER)
 def attention(
     x: Value,
     weights: Value,
@@ -85,7 +88,6 @@ def attention(
     outputs: int,
     **options: Any,
 ) -> tuple[Value, ...]:
-    refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     parts = split(plus(x @ weights, bias), np.cumsum(qkv_hidden_sizes[:2]).tolist() if qkv_hidden_sizes else 3, -1)
     q, k, v = (split_heads(part, num_heads) for part in parts)
     k, v = (k, v) if past is None else (after_past(past[0], k), after_past(past[1], v))
@@ -93,7 +95,7 @@ def attention(
     return (y,) if outputs == 1 else (y, stack([k, v]))
 
 
-@operator("com.microsoft.QAttention")
+@operator("com.microsoft.QAttention", lacks=_ROTARY_OR_SHARED_BUFFER)
 def quantised_attention(
     x: Value,
     weights: Value,
@@ -112,7 +114,7 @@ def quantised_attention(
     return attention(*operands, bias, mask, past, outputs=outputs, **options)
 
 
-@operator("com.microsoft.MultiHeadAttention")
+@operator("com.microsoft.MultiHeadAttention", lacks=uses(past_sequence_length=8, cache_indirection=9))
 def multi_head_attention(
     q: Value,
     k: Value | None = None,
@@ -128,7 +130,6 @@ def multi_head_attention(
     num_heads: int,
     **options: Any,
 ) -> tuple[Value, ...]:
-    refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
     parts = [part for part in (q, k, v) if part is not None]
     if parts[-1].ndim == 5:  # packed as (batch, tokens, heads, 2 or 3, features)
         parts[-1:] = [merge_heads(swapaxes(part, 1, 2)) for part in unstack(parts[-1], 3)]
@@ -140,7 +141,11 @@ def multi_head_attention(
     return _attend_masked(q, k, v, mask, attention_bias, **options), k, v
 
 
-@operator("com.microsoft.RotaryEmbedding")
+def _packed_or_scaled(node: Node) -> dict[str, object]:
+    return {**uses("is_packed_batching")(node), "scale": node.attributes.get("scale", 1) != 1}
+
+
+@operator("com.microsoft.RotaryEmbedding", lacks=_packed_or_scaled)
 def rotary(
     x: Value,
     positions: Value,
@@ -152,7 +157,6 @@ def rotary(
     scale: float = 1,
     **options: Any,
 ) -> Value:
-    refuse(is_packed_batching=is_packed_batching, scale=scale != 1)
     if positions.ndim < 2:  # that of the first token
         positions = expand_dims(iota(x.graph, x.shape[-2]) + positions, 0)
     return rotary_embedding(x, cos, sin, positions, num_heads=num_heads or x.shape[-1] // (2 * cos.shape[1]), **options)
@@ -166,7 +170,7 @@ def _cached(past: Value | None, new: Value, places: Value, total: Dim) -> Value:
     return scatter(grown, 2, broadcast_to(expand_dims(places, (1, 3)), new.shape), new)
 
 
-@operator("com.microsoft.GroupQueryAttention")
+@operator("com.microsoft.GroupQueryAttention", lacks=uses("qk_output"))
 def group_query_attention(
     q: Value,
     k: Value | None,
@@ -191,7 +195,6 @@ def group_query_attention(
     smooth_softmax: int = 0,
     softcap: float = 0,
 ) -> tuple[Value, ...]:
-    refuse(qk_output=qk_output)
     if k is None or v is None:
         q, k, v = split(split_heads(q, num_heads + 2 * kv_num_heads), [num_heads, num_heads + kv_num_heads], 1)
     q, k, v = split_heads(q, num_heads), split_heads(k, kv_num_heads), split_heads(v, kv_num_heads)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from graphexec.errors import ShapeError
 from graphexec.ir.dtypes import FLOAT32, UINT8
 from graphexec.ir.graph import Value
 from graphexec.onnx.operators import arithmetic, norms, windows
@@ -12,7 +13,7 @@ from graphexec.onnx.operators.linear import gemm
 from graphexec.onnx.operators.microsoft import plus
 from graphexec.onnx.operators.quantised import or_zero, real
 from graphexec.onnx.operators.recurrent import layer
-from graphexec.onnx.registry import operator, refuse
+from graphexec.onnx.registry import operator, uses
 from graphexec.ops import formulas as f
 from graphexec.ops import quantised as q
 from graphexec.ops.movement import concatenate, take
@@ -115,15 +116,14 @@ def dynamic_quantize_matmul(
 
 @operator("com.microsoft.DynamicQuantizeLSTM")
 def dynamic_quantize_lstm(x: Value, *inputs: Any, **attributes: Any) -> tuple[Value, ...]:
-    """It computes in float32 on the dequantised weights, which is closer to the model that was quantised."""
+    """The input and the hidden states are rounded to bytes, as in ONNX Runtime. The products are taken in float32."""
 
     def weights(steps: Value, scale: Value, zero_point: Value) -> Value:
         scale, zero_point = (expand_dims(p, range(p.ndim, 3)) for p in (scale, zero_point))
         return (swapaxes(steps, 1, 2).astype(FLOAT32) - zero_point.astype(FLOAT32)) * scale
 
-    return layer(
-        "lstm", x, weights(inputs[0], *inputs[7:9]), weights(inputs[1], *inputs[9:]), *inputs[2:7], **attributes
-    )
+    matrices = weights(inputs[0], *inputs[7:9]), weights(inputs[1], *inputs[9:])
+    return layer("lstm", real(*q.dynamic_quantize(x)), *matrices, *inputs[2:7], quantised=True, **attributes)
 
 
 @operator("com.microsoft.GatherBlockQuantized")
@@ -141,7 +141,8 @@ def gather_block_quantized(
     gather_axis, quantize_axis = axis_of(gather_axis, table.ndim), axis_of(quantize_axis, table.ndim)
     is_packed, zeros = table.dtype == UINT8, or_zero(zero_points)
     if gather_axis == quantize_axis:
-        refuse(gathering_along_packed_blocks=is_packed)
+        if is_packed:
+            raise ShapeError("a packed table is gathered along one axis and quantised along another")
         return take(q.dequantize(table, scales, zeros, quantize_axis, block_size), indices, gather_axis)
     steps, scales = take(table, indices, gather_axis), take(scales, indices, gather_axis)
     zeros = 2 ** (bits - 1) * is_packed if zero_points is None else take(zero_points, indices, gather_axis)
@@ -153,7 +154,7 @@ def gather_block_quantized(
     )
 
 
-@operator("com.microsoft.MatMulNBits")
+@operator("com.microsoft.MatMulNBits", lacks=uses(g_idx=4))
 def matmul_n_bits(
     x: Value,
     packed: Value,
@@ -168,6 +169,5 @@ def matmul_n_bits(
     block_size: int,
     accuracy_level: int = 0,
 ) -> Value:
-    refuse(g_idx=groups)
     y = q.block_matmul(x, packed, scales, zero_points, bits=bits, block_size=block_size, accuracy_level=accuracy_level)
     return plus(y, bias)

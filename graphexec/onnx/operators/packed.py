@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graphexec.errors import UnsupportedError
 from graphexec.ir.dtypes import FLOAT16, FLOAT32, INT8, INT32
 from graphexec.ir.graph import Value
+from graphexec.onnx.document import Node
 from graphexec.onnx.registry import operator
 from graphexec.onnx.schema import dtype_of
 from graphexec.ops.formulas import right_shift
@@ -53,9 +53,12 @@ FORMATS: dict[str, tuple[int, Callable[[Value], Value]]] = {
 }
 
 
-@operator("DequantizePacked")
+def _other_format(node: Node) -> dict[str, bool]:
+    format = str(node.attributes.get("format"))
+    return {f"the format {format}": format not in FORMATS}
+
+
+@operator("DequantizePacked", lacks=_other_format)
 def dequantize_packed(x: Value, *, format: str, shape: list[int], output_dtype: int = 1) -> Value:
-    if format not in FORMATS:
-        raise UnsupportedError(f"the format {format!r} is not supported")
     width, decode = FORMATS[format]
     return reshape(decode(reshape(x, (x.size // width, width))), shape).astype(dtype_of(output_dtype))

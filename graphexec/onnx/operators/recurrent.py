@@ -58,6 +58,7 @@ def layer(
     input_forget: int = 0,
     layout: int = 0,
     linear_before_reset: int = 0,
+    quantised: bool = False,
 ) -> tuple[Value, ...]:
     def time_first(value: Value) -> Value:
         return swapaxes(value, 0, 1) if layout else value
@@ -79,6 +80,7 @@ def layer(
         clip=clip,
         coupled=bool(input_forget),
         linear_before_reset=bool(linear_before_reset),
+        quantised=quantised,
     )
     return moveaxis(history, 2, 0) if layout else history, *map(time_first, finals)
 
