@@ -25,7 +25,7 @@ emulate() {
 case $check in
 old-x86)
     emulate qemu-x86_64 "$(command -v python)" Nehalem portable
-    emulate qemu-x86_64 "$(command -v python)" Haswell avx2
+    READABLE_GUARDS=1 emulate qemu-x86_64 "$(command -v python)" Haswell avx2
     ;;
 clang)
     copy_sources

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from graphexec.model import Model
 
 DEVICE = "cpu"  # tests/opencl runs these tests again with another
 _libc = ctypes.CDLL(None)
+_GUARD_ACCESS = (
+    mmap.PROT_READ if os.environ.get("READABLE_GUARDS") else 0
+)  # QEMU reads the lanes that a mask leaves out
 
 
 def guarded(array):
@@ -19,7 +23,9 @@ def guarded(array):
     array = np.asarray(array)
     size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
-    assert _libc.mprotect(ctypes.c_void_p(memory.ctypes.data + size), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    assert (
+        _libc.mprotect(ctypes.c_void_p(memory.ctypes.data + size), ctypes.c_size_t(mmap.PAGESIZE), _GUARD_ACCESS) == 0
+    )
     copy = memory[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy

@@ -89,4 +89,4 @@ OP vi small_dot8(vi a, vi b, vi c) { return dot8(a, b, c); }
 
 /* Kernels specialise on constant arguments, which only works if `cdef inline` always inlines. */
 #undef CYTHON_INLINE
-#define CYTHON_INLINE inline __attribute__((always_inline))
+#define CYTHON_INLINE inline __attribute__((always_inline, unused))
