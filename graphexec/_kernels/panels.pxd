@@ -6,6 +6,7 @@ cpdef enum Storage:
     BFLOAT16  # the two narrow floats are used only where they lose nothing
     FLOAT16
     INT16
+    BFLOAT16_WORDS  # packed as FLOAT32, from words that hold two rows each. A is such words too, and depth counts them.
 
 cdef enum:
     # By Cauchy-Schwarz, two int16 vectors of this norm cannot overflow int32, even after rounding: 46340 ** 2 < 2 ** 31.

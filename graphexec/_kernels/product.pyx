@@ -2,7 +2,9 @@
 from libc.string cimport memset
 
 from .kernel cimport CACHE_LINE, Unrolled, ceil_div
-from .panels cimport BFLOAT16, FLOAT32, HEADER_BYTES, block_depth, read_block, widen_scaled_block, word_bytes, words_in
+from .panels cimport (
+    BFLOAT16, FLOAT32, HEADER_BYTES, Storage, block_depth, read_block, widen_scaled_block, word_bytes, words_in,
+)
 from .simd cimport LANES, lane_sums, load_upto, madd, store_upto, vf, zeros
 from .slices cimport has_matrix_unit, multiply_in_slices
 from .tile cimport BFLOATS, FLOATS, HALVES, PAIRED_FLOATS, PAIRED_SHORTS, SHORTS, Arithmetic, Tile, run_tiles
@@ -24,6 +26,8 @@ cdef inline Arithmetic aim_at_block(Tile* t, const Product* p, Int block, float*
     if b.storage == INT16:
         # The sums are the same either way. A few rows wait for memory, which comes faster when read in order.
         return PAIRED_SHORTS if b.paired and p.a.count > PLAIN_ROWS else SHORTS
+    if b.storage == Storage.BFLOAT16_WORDS:
+        return Arithmetic.BFLOAT_WORDS
     if b.storage == FLOAT32:
         return PAIRED_FLOATS if p.a.scales else FLOATS
     if p.a.scales:

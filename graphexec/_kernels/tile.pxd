@@ -17,13 +17,14 @@ cdef enum Arithmetic:
     FLOATS
     BFLOATS  # B is widened as it is loaded
     HALVES
+    BFLOAT_WORDS  # A and B both have two bfloat16 to a word
     PAIRED_FLOATS
     SHORTS
     PAIRED_SHORTS
 
 
 cdef struct Tile:
-    # A word is a float, or two int16. Scaled rows of A take turns, a CHUNK of words each, and have no stride.
+    # A word is a float, or two 16-bit numbers. Scaled rows of A take turns, a CHUNK of words each, and have no stride.
     const float* a
     Int a_stride
     const char* b

@@ -15,6 +15,9 @@ from .simd cimport (
     load_float16, load_upto, opaque, prefetch, prefetch_near, smaller, splat, store, store_upto, to_float, vf, zeros,
 )
 
+cdef extern from "bfloat16.h" nogil:
+    vf dot_bfloat16(vf a, vf b, vf c)
+
 cdef enum:
     WORD_BYTES = 4 * PANEL  # of B
 
@@ -26,6 +29,8 @@ cdef inline bint is_integer(Arithmetic arithmetic) noexcept nogil:
 
 
 cdef inline vf multiply_add(Arithmetic arithmetic, vf a, vf b, vf c) noexcept nogil:
+    if arithmetic == BFLOAT_WORDS:
+        return dot_bfloat16(a, b, c)
     return dot16(a, b, c) if is_integer(arithmetic) else accumulate(a, b, c)
 
 
@@ -63,7 +68,7 @@ cdef inline void accumulate_directly(Sums sums, const Tile* t, Int first, const 
     cdef int ways = min(PLAIN_ROWS // rows, 4)
     cdef Unrolled i, j, way
     cdef Int _, a_stride = t.a_stride, ahead_stride = t.ahead_stride
-    cdef Int b_stride = t.b_stride if arithmetic == FLOATS else 2 * PANEL
+    cdef Int b_stride = t.b_stride if arithmetic == FLOATS else WORD_BYTES if arithmetic == BFLOAT_WORDS else 2 * PANEL
     cdef const float* a = t.a + first * t.a_stride
     cdef const char* b = t.b
     for i in range(rows * ways):
@@ -267,6 +272,10 @@ cdef void halves_tile(const Tile* t, Int first, Int end) noexcept nogil:
     tiles_of_arithmetic(t, first, end, HALVES)
 
 
+cdef void bfloat_words_tile(const Tile* t, Int first, Int end) noexcept nogil:
+    tiles_of_arithmetic(t, first, end, BFLOAT_WORDS)
+
+
 cdef void paired_floats_tile(const Tile* t, Int first, Int end) noexcept nogil:
     tiles_of_arithmetic(t, first, end, PAIRED_FLOATS)
 
@@ -280,7 +289,9 @@ cdef void paired_shorts_tile(const Tile* t, Int first, Int end) noexcept nogil:
 
 
 ctypedef void (*TileFunction)(const Tile*, Int, Int) noexcept nogil
-cdef TileFunction[6] TILES = [floats_tile, bfloats_tile, halves_tile, paired_floats_tile, shorts_tile, paired_shorts_tile]
+cdef TileFunction[7] TILES = [
+    floats_tile, bfloats_tile, halves_tile, bfloat_words_tile, paired_floats_tile, shorts_tile, paired_shorts_tile
+]
 
 
 cdef void run_tiles(const Tile* tile, Arithmetic arithmetic, Int first, Int end) noexcept nogil:

@@ -6,7 +6,7 @@ from graphexec._kernels.frame import Program
 from graphexec._kernels.runner import Runner
 from graphexec.cpu import adjoints, block_matmul, channel_norms, ordering, quantised, recurrent, resample, scatter  # noqa: F401
 from graphexec.cpu import attention, matmul, movement, norms, reductions, windows  # noqa: F401  # these register lowerings
-from graphexec.cpu import bands, byte_winograd, draws, toom, winograd  # noqa: F401
+from graphexec.cpu import bands, bfloat16_matmul, byte_winograd, draws, toom, winograd  # noqa: F401
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.cpu.program import assemble
 from graphexec.cpu.threads import thread_count

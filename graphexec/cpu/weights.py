@@ -65,7 +65,7 @@ def packed(planner: CpuPlanner, weights: Value, wanted: Format | None = None) ->
     def make() -> Packed:
         result = pack(data.array(), format_, planner.threads)
         if result.format.storage != Storage.INT16:
-            data.keep_elsewhere(lambda: _unpack(result))
+            data.keep_elsewhere(lambda: unpack(result))
         return result
 
     return planner.resources.get((data, "panels", format_), make)
@@ -93,7 +93,7 @@ def pack(stack: Array, wanted: Format, threads: int, interleaved: bool = False) 
     return result
 
 
-def _unpack(weights: Packed) -> Array:
+def unpack(weights: Packed) -> Array:
     stack = np.empty(weights.shape, FLOAT32)
     _move(weights, stack, 1, unpacks=True)
     return stack

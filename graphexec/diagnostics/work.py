@@ -7,7 +7,7 @@ from graphexec.ir.graph import Node, Value
 from graphexec.ir.size import sample
 from graphexec.ops.attention import Attention
 from graphexec.ops.fused import Fused
-from graphexec.ops.matmul import MatMul
+from graphexec.ops.matmul import BFloat16MatMul, MatMul
 from graphexec.ops.movement import Take
 from graphexec.ops.quantised import BlockMatMul, IntegerConv, IntegerMatMul
 from graphexec.ops.views import View
@@ -22,7 +22,7 @@ def flops(step: Step) -> int:
 def _node_flops(node: Node) -> int:
     """0 for what is not a product, since memory sets its pace."""
     op, results = node.op.head if isinstance(node.op, Fused) else node.op, math.prod(_shape(node.outputs[0]))
-    if isinstance(op, MatMul | IntegerMatMul | BlockMatMul):
+    if isinstance(op, MatMul | BFloat16MatMul | IntegerMatMul | BlockMatMul):
         return 2 * results * _shape(node.inputs[0])[-1]
     if isinstance(op, Conv | IntegerConv):
         return 2 * results * math.prod(_shape(node.inputs[1])[:-1])

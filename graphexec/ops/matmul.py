@@ -33,6 +33,19 @@ class MatMul(Op):
         return np.asarray(np.matmul(a.astype(dtype, copy=False), b.astype(dtype, copy=False)), a.dtype)
 
 
+@dataclass(frozen=True)
+class BFloat16MatMul(Op):
+    """Rows of bfloat16 times a constant float32 matrix of even depth, whose values are all bfloat16's. Gives float32."""
+
+    takes_post_ops = True
+
+    def infer(self, a: Value, b: Value) -> TensorType:
+        return TensorType(FLOAT32, (*a.shape[:-1], b.shape[-1]))
+
+    def expand(self, a: Value, b: Value) -> Value:
+        return MatMul()(a.astype(FLOAT32), b)
+
+
 def matmul(a: Operand, b: Operand) -> Value:
     left, right = promote(a, b)
     if left.ndim == 1 and right.ndim:
