@@ -5,14 +5,32 @@ maths, casts, strided copies and transposes.
 """
 from .kernel cimport CACHE_LINE, Launch, Task, Worker, ceil_div, offset_of, round_up, share, task_count
 from .machine cimport l2_bytes
-from .simd cimport LANES, prefetch
+from .simd cimport LANES, prefetch_near
+
+cdef enum:
+    FETCHED_BLOCK = 512  # elements; this block and the next, of 8 streams or so, then fit L1
+    LINE_FLOATS = CACHE_LINE / 4
 
 
-cdef inline void fetch_next_block(const Matrix* block, Int rows, Int columns) noexcept nogil:
-    cdef Int line, size = rows * columns * block.column_stride
-    if 0 < block.column_stride <= 8 and (rows == 1 or rows * block.row_stride == size):
-        for line in range(ceil_div(size, CACHE_LINE)):
-            prefetch(block.data + size + line * CACHE_LINE)
+cdef inline Int list_next_blocks(const Matrix* blocks, Int count, Int rows, Int columns, Matrix* following) noexcept nogil:
+    """Of the blocks that lie in one piece, what follows each. Returns how many there are."""
+    cdef Int index, size, found = 0
+    for index in range(count):
+        size = rows * columns * blocks[index].column_stride
+        if 0 < blocks[index].column_stride <= 8 and (rows == 1 or rows * blocks[index].row_stride == size):
+            following[found] = Matrix(blocks[index].data + size, 0, blocks[index].column_stride)
+            found += 1
+    return found
+
+
+cdef inline Int fetch(const Matrix* blocks, Int count, Int element, Int end) noexcept nogil:
+    """A line of each in turn: memory serves many streams at once twice as fast as one after another, on Zen 5."""
+    cdef Int index
+    while element < end:
+        for index in range(count):
+            prefetch_near(blocks[index].data + element * blocks[index].column_stride)
+        element += LINE_FLOATS
+    return element
 
 
 cdef void run_chain(
@@ -21,9 +39,10 @@ cdef void run_chain(
     """Run on a rectangle of the result. `head` holds its 4-byte elements, `head_stride` to a row."""
     cdef char stack[TEMPORARY_BYTES + CACHE_LINE]
     cdef Matrix registers[MOST_REGISTERS]
+    cdef Matrix following[MOST_REGISTERS]
     cdef char* temporaries = <char*>round_up(<Int>&stack[0], CACHE_LINE)
     cdef Int padded = round_up(min(columns, chain.width), LANES), rows_done = 0, columns_done, inner, outer = 0
-    cdef Int index, height, width, fetched
+    cdef Int index, height, width, fetched = 0, fetching = 0, portion = 0
     cdef const Stream* stream
     cdef const Instruction* instruction
     cdef char* data
@@ -46,11 +65,12 @@ cdef void run_chain(
                 data = stream.data + inner * stream.row_stride + (column + columns_done) * stream.column_stride
                 data += offset_of(outer, chain.outer_rank, chain.outer_shape, stream.outer_strides)
                 registers[1 + index] = Matrix(data, stream.row_stride, stream.column_stride)
-            fetched = 0
+            if chain.fetches_ahead:
+                fetching = list_next_blocks(registers + 1, chain.stream_count, height, width, following)
+                fetched, portion = 0, ceil_div(height * width, chain.instruction_count)
             for index in range(chain.instruction_count):
-                while chain.fetches_ahead and fetched * chain.instruction_count < (index + 1) * chain.stream_count:
-                    fetched += 1
-                    fetch_next_block(registers + fetched, height, width)
+                if fetching:
+                    fetched = fetch(following, fetching, fetched, (index + 1) * portion)
                 instruction = chain.instructions + index
                 (<Operation>instruction.operation)(
                     registers + instruction.result, registers + instruction.a, registers + instruction.b,
@@ -84,9 +104,12 @@ cdef void prepare_map(Map* map, Launch* launch) noexcept nogil:
         moved += map.rows * map.columns * map.chain.streams[stream].column_stride
     # Short blocks of many streams defeat the hardware's prefetcher: a sum of 8 from memory ran 3 times slower on Zen 5.
     map.chain.fetches_ahead = map.chain.temporary_count and moved > 32 * l2_bytes
+    if map.chain.fetches_ahead:
+        map.chain.capacity = min(map.chain.capacity, <Int>FETCHED_BLOCK)
+        map.chain.width = min(map.chain.width, map.chain.capacity)
     if tasks:
         # Whole vectors of rows keep a transpose, whose blocks are narrow, in its fast path.
-        map.row_parts = min(tasks, ceil_div(map.rows, <Int>LANES if map.chain.width < map.chain.capacity // 8 else 1))
+        map.row_parts = min(tasks, ceil_div(map.rows, <Int>LANES if map.chain.width <= map.chain.capacity // 8 else 1))
         map.column_parts = min(tasks // map.row_parts, ceil_div(map.columns, CACHE_LINE))
         launch.task, launch.tasks = <Task>map_part, map.row_parts * map.column_parts
 

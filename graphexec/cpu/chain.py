@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from graphexec.plan.lowering import Declined, Planner
 from graphexec.plan.tensor import Tensor, merge_axes
 
 _BLOCK = 1024  # elements: enough to hide an instruction's dispatch, and few enough that temporaries stay in L1
-_WIDEST = 512  # columns of a block
+_WIDEST = 1024  # columns of a block
 _TRANSPOSING_WIDTH = 64  # leaves a block 16 rows, which is a whole vector of a transposed operand
 _CHEAP = frozenset({"add", "subtract", "multiply", "minimum", "maximum", "gather", "scatter", "cast", "where"})
 
@@ -60,8 +61,24 @@ class _Assembler:
     def apply(self, op: Elementwise, operands: list[_Variable]) -> _Variable:
         if op.formula is cast:
             return self.convert(operands[0], op.dtype)
+        if f"{op.name}_{operands[-1].dtype}" in OPERATIONS:
+            return self.run(f"{op.name}_{operands[-1].dtype}", op.dtype, *operands)
         wide = [self.convert(x, _computed_as(x.dtype)) for x in operands]
         return self.convert(self.run(f"{op.name}_{wide[-1].dtype}", _computed_as(op.dtype), *wide), op.dtype)
+
+    def join(self) -> None:
+        """Make one instruction of two, where an operation does both and nothing else reads what passes between."""
+        reads = Counter(x for _, _, operands in self.code for x in operands)
+        joined: dict[_Variable, tuple[str, _Variable, tuple[_Variable, ...]]] = {}
+        for operation, result, operands in self.code:
+            commutes = operation.startswith(("add_", "multiply_"))
+            for first, *others in (operands, operands[::-1]) if commutes else (operands,):
+                if first in joined and reads[first] == 1 and f"{joined[first][0]}_then_{operation}" in OPERATIONS:
+                    earlier, _, sources = joined.pop(first)
+                    operation, operands = f"{earlier}_then_{operation}", (*sources, *others)
+                    break
+            joined[result] = operation, result, operands
+        self.code = list(joined.values())
 
     def allocate(self, streams: int) -> tuple[list[dict[str, int]], int]:
         """The instructions over registers, and the number of temporaries. A temporary is free after its last use."""
@@ -118,6 +135,7 @@ def encode(
         move = "gather" if result in unread else "scatter"
         assembler.run(f"{move}_{target.dtype.itemsize}", target.dtype)
         assembler.code[-1] = (assembler.code[-1][0], destination, (result,))
+    assembler.join()
     instructions, temporaries = assembler.allocate(len(streams))
 
     itemsize = max(x.dtype.itemsize for _, x, _ in assembler.code)
@@ -182,4 +200,7 @@ def _block_axes_last(shape: Shape, strides: list[Shape]) -> list[int]:
     contiguous = [axis for axis in outer if any(operand[axis] == 1 and operand[columns] != 0 for operand in strides)]
     long_enough = [axis for axis in outer if sample(shape[axis] * shape[columns]) >= _BLOCK // 4]
     rows = (contiguous or long_enough or sorted(outer, key=lambda axis: sample(shape[axis])))[-1:]
-    return [*(axis for axis in outer if axis not in rows), *rows, columns]
+    # Blocks that share any operand's cache lines should follow each other.
+    others = [axis for axis in outer if axis not in rows]
+    others.sort(key=lambda axis: -min((abs(sample(each[axis])) for each in strides if each[axis] != 0), default=0))
+    return [*others, *rows, columns]

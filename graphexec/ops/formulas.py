@@ -92,12 +92,12 @@ def relu(x: Value) -> Value:
 
 @composite(ulps=1)
 def to_uint8_steps(x: Value, scale: Value, zero_point: Value) -> Value:
-    return minimum(maximum(rint(x / scale) + zero_point, 0), 255)
+    return minimum(255, maximum(0, rint(x / scale) + zero_point))  # a constant that comes first needs no test for NaN
 
 
 @composite(ulps=1)
 def to_int8_steps(x: Value, scale: Value, zero_point: Value) -> Value:
-    return minimum(maximum(rint(x / scale) + zero_point, -128), 127)
+    return minimum(127, maximum(-128, rint(x / scale) + zero_point))
 
 
 @composite(ulps=1)

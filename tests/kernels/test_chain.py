@@ -99,3 +99,11 @@ def test_take(axis, dtype):
 def test_take_reports_a_bad_index():
     with pytest.raises(IndexError, match="index -4 is out of range for an axis of size 3"):
         run(lambda x, indices: gx.take(x, indices, 0), normal(0, 3, 2), np.array([0, -4]))
+
+
+def test_joined_operations_round_as_they_would_apart():
+    def function(a, b, c):
+        shared = a * b
+        return c + a * c, (a - b) * c + a, c * (a + b), (shared + c) * shared, a * a + a * a
+
+    check(function, normal(0, 3, 700), normal(1, 3, 700), normal(2, 700))

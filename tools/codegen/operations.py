@@ -97,6 +97,8 @@ SCALAR = {
     "float32": ANY | REAL,
     "float64": ANY | REAL,
 }
+# Bytes are widened too, except for these, where that would cost many times the work itself.
+ON_BYTES = ANY | BITS | {name: WHOLE[name] for name in ("add", "subtract", "invert")}
 WIDENED = {"int8": "int32", "uint8": "int32", "int16": "int32", "uint16": "int32", "uint32": "int64"}
 
 PREAMBLE = """\
@@ -130,14 +132,15 @@ def _functions() -> Iterator[tuple[str, str]]:
         operands = "abc"[: formula.arity]
         if formula.body or name in VECTOR:
             yield f"{name}_float32", _vector_loop(dict.fromkeys(operands, "float32"), "float32", *_traced(formula))
-        for dtype, spellings in SCALAR.items():
+        for dtype, spellings in (SCALAR | {"int8": ON_BYTES, "uint8": ON_BYTES}).items():
             if name in spellings and not (dtype == "float32" and name in VECTOR):
                 dtypes = dict.fromkeys(operands, dtype) | ({"a": "bool"} if formula.signature == "select" else {})
-                spelling = spellings[name].format(U=f"u{dtype}_t")
+                spelling = spellings[name].format(U=f"u{dtype.removeprefix('u')}_t")
                 yield (
                     f"{name}_{dtype}",
                     _scalar_loop(dtypes, "bool" if formula.signature == "test" else dtype, spelling),
                 )
+    yield from _joined_functions()
     casts = [(a, b) for a in SCALAR for b in SCALAR if a != b]
     for origin, target in [*casts, *WIDENED.items(), *((wide, narrow) for narrow, wide in WIDENED.items())]:
         spelling = "a != 0" if "bool" in (origin, target) else "a"
@@ -152,6 +155,19 @@ def _functions() -> Iterator[tuple[str, str]]:
     copy_matrix(&result, &a, rows, columns, {size})"""
         yield f"gather_{size}", body.format("a_.column_stride")
         yield f"scatter_{size}", body.format(size)
+
+
+def _joined_functions() -> Iterator[tuple[str, str]]:
+    """Operations that often follow each other, as one. The two round as they would apart."""
+    floats = dict.fromkeys("abc", "float32")
+    for first, second in (("multiply", "add"), ("add", "multiply"), ("subtract", "multiply")):
+        passed = f"simd.in_register({VECTOR[first].format(a='a', b='b')})"
+        spelling = VECTOR[second].format(a=passed, b="c")
+        yield f"{first}_float32_then_{second}_float32", _vector_loop(floats, "float32", [], spelling)
+    for byte in ("uint8", "int8"):
+        quantise, dequantise = _traced(FORMULAS[f"to_{byte}_steps"]), _traced(FORMULAS["from_steps"])
+        yield f"to_{byte}_steps_float32_then_cast_float32_{byte}", _vector_loop(floats, byte, *quantise)
+        yield f"cast_{byte}_float32_then_from_steps_float32", _vector_loop(floats | {"a": byte}, "float32", *dequantise)
 
 
 def _traced(formula: Formula) -> tuple[list[tuple[str, str, str]], str]:
