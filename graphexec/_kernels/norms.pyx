@@ -2,9 +2,10 @@
 from libc.math cimport INFINITY, log1pf, sqrtf
 
 from .chain cimport PostOps, apply_tail, run_chain_in_place
-from .kernel cimport Int, Launch, Task, Worker, ceil_div, share, task_count
+from .kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, share, task_count
 from .simd cimport (
-    LANES, lane_max, lane_sum, larger, load, load_padded, load_upto, madd, round_down, splat, store_upto, vf, zeros,
+    LANES, lane_max, lane_sum, larger, load, load_first, load_padded, load_upto, madd, prefetch_near, round_down,
+    splat, store_upto, transpose, vf, zeros,
 )
 from .vmath cimport exp
 
@@ -17,6 +18,7 @@ cpdef enum Normalisation:
 cdef enum:
     WAYS = 4  # independent sums, to hide the latency of addition
     ROWS_TOGETHER = 4  # so that one row's reduction overlaps the next one's loop
+    LONG_ROW = 2048  # several such would push each other out of the cache between their passes
 
 
 cdef struct Norm:
@@ -118,11 +120,45 @@ cdef void normalise_rows(const Norm* n, Int first, Int rows) noexcept nogil:
             write_row(n.post, first + row, x + row * n.stride, count, shifts[row], 1 / spreads[row], 0)
 
 
+cdef void softmax_short_rows(const Norm* n, Int first, Int rows) noexcept nogil:
+    """Up to LANES rows that are each under a vector long, with a lane for each row."""
+    cdef PostOps post = n.post
+    cdef vf square[LANES]
+    cdef vf largest = splat(-INFINITY), total = zeros()
+    cdef Int count = n.columns
+    cdef Unrolled i
+    for i in range(LANES):
+        square[i] = load_first(n.x + (first + i) * n.stride, count) if i < rows else zeros()
+    transpose(square)
+    for i in range(LANES):
+        if i < count:
+            largest = larger(square[i], largest)
+    for i in range(LANES):
+        if i < count:
+            square[i] = exp(square[i] - largest)
+            total = total + square[i]
+    total = splat(1) / total
+    for i in range(LANES):
+        square[i] = square[i] * total
+    transpose(square)
+    for i in range(LANES):
+        if i < rows:
+            store_upto(post.out + (first + i) * post.out_stride, apply_tail(&post, square[i], first + i, 0, count), count)
+
+
+cdef inline Int rows_together(Int columns) noexcept nogil:
+    return 1 if columns > LONG_ROW else ROWS_TOGETHER
+
+
 cdef void normalise_part(const Norm* n, Int index, Worker* worker) noexcept nogil:
     cdef Int row = share(n.rows, index, n.tasks), end = share(n.rows, index + 1, n.tasks), rows
+    cdef bint by_lanes = n.kind == SOFTMAX and n.columns < LANES
     while row < end:
-        rows = min(end - row, <Int>ROWS_TOGETHER)
-        normalise_rows(n, row, rows)
+        rows = min(end - row, <Int>LANES if by_lanes else rows_together(n.columns))
+        if by_lanes:
+            softmax_short_rows(n, row, rows)
+        else:
+            normalise_rows(n, row, rows)
         run_chain_in_place(&n.post, row, rows, 0, n.columns)
         row += rows
 
@@ -173,11 +209,14 @@ cdef inline void sum_row(const NormGradient* n, Int row, RowTerms* terms) noexce
         terms.slope *= terms.factor * terms.factor / count
 
 
-cdef inline void write_gradient(const NormGradient* n, Int row, RowTerms terms) noexcept nogil:
+cdef inline void write_gradient(const NormGradient* n, Int row, RowTerms terms, Int ahead) noexcept nogil:
+    """This row is in the cache by now, so meanwhile it fetches the one that is so many `ahead`."""
     cdef Int i, at, count = n.columns
     cdef vf g, x
     for i in range(ceil_div(count, LANES)):
         at = i * LANES
+        prefetch_near(n.upstream + (row + ahead) * n.upstream_stride + at)
+        prefetch_near(n.known + (row + ahead) * n.known_stride + at)
         g, x = gained(n, row, at), load_upto(n.known + row * n.known_stride + at, count - at)
         if n.kind == SOFTMAX:
             g = x * (g - splat(terms.slope))
@@ -188,12 +227,13 @@ cdef inline void write_gradient(const NormGradient* n, Int row, RowTerms terms) 
         store_upto(n.out + row * count + at, g, count - at)
 
 
-cdef void differentiate_part(const NormGradient* shared, Int index, Worker* worker) noexcept nogil:
+cdef inline void differentiate_rows(const NormGradient* shared, Int index, Int kind) noexcept nogil:
     cdef NormGradient n = shared[0]  # a copy, which no store can alias
+    n.kind = kind
     cdef RowTerms terms[ROWS_TOGETHER]
     cdef Int first = share(n.rows, index, n.tasks), end = share(n.rows, index + 1, n.tasks), row, rows
     while first < end:
-        rows = min(end - first, <Int>ROWS_TOGETHER)
+        rows = min(end - first, rows_together(n.columns))
         for row in range(rows):
             terms[row].centre = 0
             if n.kind == LAYER:
@@ -201,8 +241,15 @@ cdef void differentiate_part(const NormGradient* shared, Int index, Worker* work
         for row in range(rows):
             sum_row(&n, first + row, terms + row)
         for row in range(rows):
-            write_gradient(&n, first + row, terms[row])
+            write_gradient(&n, first + row, terms[row], rows)
         first += rows
+
+
+cdef void differentiate_part(const NormGradient* n, Int index, Worker* worker) noexcept nogil:
+    if n.kind == SOFTMAX:  # as a constant, this drops two of the three sums
+        differentiate_rows(n, index, SOFTMAX)
+    else:
+        differentiate_rows(n, index, n.kind)
 
 
 cdef void prepare_norm_gradient(NormGradient* n, Launch* launch) noexcept nogil:

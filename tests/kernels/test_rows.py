@@ -92,3 +92,10 @@ def test_rotary(features):
         whole_numbers(2, 2, 1, 5, features),
     )
     check(lambda x, cos, sin: Rotary()(gx.swapaxes(x, 1, 2), cos, sin), x, cos, sin)
+
+
+@pytest.mark.parametrize("columns", [1, 2, 3, 5, 7, 15, 16])
+def test_softmax_of_short_rows(columns):
+    x = normal(0, 37, columns) * 9
+    x[3, 0], x[20, -1], x[21], x[22, 0] = np.nan, np.inf, -np.inf, -np.inf
+    check(lambda x, gain: gx.softmax(x) * gain + x, x, normal(1, columns), tolerance=1e-6)
