@@ -1,5 +1,5 @@
 """The gradients that no forward kernel gives: of a convolution's weights, and of max pooling's input."""
-from .kernel cimport Int, Launch, Task, Worker, ceil_div, offset_of, share, task_count
+from .kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, offset_of, share, task_count
 from .simd cimport (
     LANES, choose, fill_floats, in_register, is_at_most, is_equal, larger, load_upto, madd, splat, store_upto, vf, zeros
 )
@@ -8,6 +8,7 @@ from .window cimport Span, Window, inside
 cdef enum:
     ROWS = 6 + LANES / 16 * 3  # of a tile: 9, which divides the depth of any 3 by 3 window, if the registers allow
     PIXEL_BLOCK = 128  # a tile's columns of the gradient then take a third of L1
+    MOST_MIXED = 6
 
 
 cdef struct WeightGradient:
@@ -121,6 +122,55 @@ cdef void prepare_weight_gradient(WeightGradient* g, Launch* launch) noexcept no
     launch.scratch = depth * sizeof(Int)
 
 
+cdef struct MixLines:  # the transforms of Winograd's algorithm along one axis
+    Window window  # of up to MOST_MIXED lines, and one pixel wide
+    Int images
+    const float* x
+    const float* matrix  # (mixtures, lines)
+    Int mixtures
+    float* out  # (images, lines, pixels, mixtures, channels)
+    Int tasks  # derived
+
+
+cdef inline void mix_pixel(const MixLines* m, const float* top, Int first, Int end, float* out) noexcept nogil:
+    """The window's lines from `first` to `end` are inside the image."""
+    cdef Int channel, mixture, channels = m.window.channels, step = m.window.y.step, taps = m.window.y.taps
+    cdef vf lines[MOST_MIXED]
+    cdef vf total
+    cdef Unrolled i
+    for channel from 0 <= channel < channels by LANES:
+        for i in range(MOST_MIXED):
+            lines[i] = load_upto(top + i * step + channel, channels - channel) if first <= i < end else zeros()
+        for mixture in range(m.mixtures):
+            total = zeros()
+            for i in range(MOST_MIXED):
+                if i < taps:
+                    total = madd(splat(m.matrix[mixture * taps + i]), lines[i], total)
+            store_upto(out + mixture * channels + channel, total, channels - channel)
+
+
+cdef void mix_lines_part(const MixLines* shared, Int index, Worker* worker) noexcept nogil:
+    cdef MixLines m = shared[0]  # a copy, which no store can alias
+    cdef const Window* w = &m.window
+    cdef Int line, pixel, lines = m.images * w.y.positions
+    cdef const float* top
+    cdef Span y
+    for line in range(share(lines, index, m.tasks), share(lines, index + 1, m.tasks)):
+        y = inside(&w.y, line % w.y.positions)
+        top = m.x + line // w.y.positions * w.image_step + y.origin * w.y.step - w.x.before * w.x.step
+        for pixel in range(w.x.positions):
+            mix_pixel(
+                &m, top + pixel * w.x.step, y.first, y.end if 0 <= pixel - w.x.before < w.x.length else 0,
+                m.out + (line * w.x.positions + pixel) * m.mixtures * w.channels,
+            )
+
+
+cdef void prepare_mix_lines(MixLines* m, Launch* launch) noexcept nogil:
+    cdef Int cycles = 4 * m.window.x.positions * m.mixtures * ceil_div(m.window.channels, LANES)
+    launch.task = <Task>mix_lines_part
+    launch.tasks = m.tasks = task_count(launch, m.images * m.window.y.positions, cycles)
+
+
 cdef struct MaxGradient:
     Window window  # over contiguous images, which `out` is like
     Int images
@@ -190,12 +240,17 @@ cdef inline Int clear(float* out, Int start, Int end, Int step, Int count) noexc
 
 cdef void max_gradient_strip(const MaxGradient* g, Int image, Int first, Int end, Int* offsets) noexcept nogil:
     cdef const Window* w = &g.window
-    cdef Int start = image * w.image_step + first, count = end - first, pixel, plane, line, taps, cleared = 0
+    cdef Int start = image * w.image_step + first, count = end - first, pixel, plane, line, taps = 0, cleared = 0
     cdef Int result = image * w.z.positions * w.y.positions * w.x.positions * w.channels + first
+    cdef Int tap, step = w.x.stride * w.x.step, last_origin = w.x.length - (w.x.taps - 1) * w.x.dilation - 1
     for plane in range(w.z.positions):
         for line in range(w.y.positions):
             for pixel in range(w.x.positions):
-                taps = list_pixels(w, inside(&w.z, plane), inside(&w.y, line), inside(&w.x, pixel), offsets)
+                if pixel and w.x.stride <= pixel * w.x.stride - w.x.before <= last_origin:
+                    for tap in range(taps):  # neither this window nor the last meets the line's padding
+                        offsets[tap] += step
+                else:
+                    taps = list_pixels(w, inside(&w.z, plane), inside(&w.y, line), inside(&w.x, pixel), offsets)
                 if g.indices:
                     name_winners(g.x + start, offsets, taps, w.channels, g.indices + result, count)
                 elif taps:  # `out` is cleared only as windows reach it, so that it is in cache when they do
@@ -222,4 +277,8 @@ cdef void prepare_max_gradient(MaxGradient* g, Launch* launch) noexcept nogil:
         launch.scratch = 2 * taps_of(&g.window) * sizeof(Int)
 
 
-KERNELS = {"WeightGradient": <size_t>prepare_weight_gradient, "MaxGradient": <size_t>prepare_max_gradient}
+KERNELS = {
+    "WeightGradient": <size_t>prepare_weight_gradient,
+    "MixLines": <size_t>prepare_mix_lines,
+    "MaxGradient": <size_t>prepare_max_gradient,
+}

@@ -72,7 +72,7 @@ def lower_toom(planner: CpuPlanner, op: Conv, call: Call) -> None:
         f"toom {scheme.size} of {scheme.points} {evaluated.format}",
         **scheme._asdict(),
         evaluation=planner.constant(Data(_evaluation(scheme).astype(FLOAT32))),
-        interpolation=planner.constant(Data(_powers(scheme, scheme.size)[2::2].T.astype(FLOAT32))),
+        interpolation=planner.constant(Data(powers(scheme, scheme.size)[2::2].T.astype(FLOAT32))),
         window=window_fields(op.window, images, channels),
         images=images,
         batch=images.shape[0],
@@ -96,7 +96,7 @@ def _cycles(
     return batch * (multiplying + summing) * _PRICE_OF_ROUNDING[scheme.points]
 
 
-def _powers(scheme: Scheme, count: int) -> Array:
+def powers(scheme: Scheme, count: int) -> Array:
     """The first `count` powers of each point. Those of infinity pick a polynomial's leading coefficient."""
     roots = sorted({root**power for root in _ROOTS[scheme.points] for power in (1, -1)})
     return np.vstack([np.eye(count)[[0, -1]], np.vander(np.outer(roots, (1.0, -1.0)).ravel(), count, increasing=True)])
@@ -104,17 +104,17 @@ def _powers(scheme: Scheme, count: int) -> Array:
 
 def _evaluation(scheme: Scheme) -> Array:
     """A row for each pair. For -x, the odd terms of x are negated; 0 has only even terms, and infinity only odd."""
-    rows = np.linalg.inv(_powers(scheme, scheme.points)).T
+    rows = np.linalg.inv(powers(scheme, scheme.points)).T
     return np.vstack([rows[0] + rows[1], rows[2::2]])
 
 
 def _evaluated(filters: Array, scheme: Scheme, threads: int) -> Array:
     """(taps, channels, columns) to (points, pieces * channels, columns)."""
     taps, channels, columns = filters.shape
-    powers, matrix = _powers(scheme, scheme.taps), np.zeros((scheme.points, scheme.pieces, taps), FLOAT32)
+    terms, matrix = powers(scheme, scheme.taps), np.zeros((scheme.points, scheme.pieces, taps), FLOAT32)
     for tap in range(taps):
         piece = min(tap // scheme.size, scheme.pieces - 1)
-        matrix[:, piece, tap] = powers[:, tap - piece * scheme.size]
+        matrix[:, piece, tap] = terms[:, tap - piece * scheme.size]
     return mix_taps(matrix.reshape(-1, taps), filters, threads).reshape(
         scheme.points, scheme.pieces * channels, columns
     )

@@ -48,3 +48,12 @@ def test_an_upsampled_image_stays_channels_last():
         return moveaxis(moveaxis(upsampled, -1, 1) * 2, 1, -1)
 
     assert implementations(function, whole_numbers(0, 1, 5, 6, 3)).count("copy") == 1
+
+
+@pytest.mark.parametrize("padding", [(1, 1), (0, 0), (2, 0)])
+def test_wide_weight_gradients_by_winograd(padding):
+    window = (Slide(3, 1, 1, *padding),) * 2
+    x = whole_numbers(0, 2, 17, 22, 130)
+    gradient = whole_numbers(1, 2, 15 + sum(padding), 20 + sum(padding), 150)
+    assert "mix lines" in implementations(ConvWeightGradient(window), x, gradient)
+    check(ConvWeightGradient(window), x, gradient, tolerance=1e-5)
