@@ -5,8 +5,9 @@ import gc
 import os
 import re
 import threading
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol, Self, get_args
+from typing import Any, Protocol, Self, cast, get_args
 
 from graphexec import feeds as feeding
 from graphexec._kernels.runner import Runner
@@ -15,6 +16,7 @@ from graphexec.errors import ArgumentError, OutOfMemoryError, ShapeError
 from graphexec.ir.dtypes import Array, DType
 from graphexec.ir.graph import Graph
 from graphexec.ir.source import Source, TensorInfo, trace
+from graphexec.plan import verbose
 from graphexec.plan.lowering import Precision
 from graphexec.plan.resources import Resources
 
@@ -77,10 +79,14 @@ class _Front:
     def compile(self, shapes: Sequence[tuple[int, ...]]) -> Any:
         feeding.check_shapes(self._inputs, shapes)
         with self.compiling, _collecting_once():
+            start = time.perf_counter()
             try:
-                return self._device.compile(self._trace(shapes))
+                program = self._device.compile(self._trace(shapes))
             except MemoryError as error:
                 raise OutOfMemoryError(str(error) or "the model does not fit in memory") from None
+        if verbose.is_on():
+            verbose.say("plan", verbose.shapes_text(shapes), time.perf_counter() - start)
+        return program
 
     def _trace(self, shapes: Sequence[tuple[int, ...]]) -> Graph:
         try:
@@ -93,8 +99,9 @@ class _Front:
 
 def native_runner(device: Device, source: Source, outputs: tuple[str, ...]) -> Runner:
     dtypes = {info.name: info.dtype for info in source.inputs}
-    runner: Runner = device.runner(dtypes, outputs, _Front(source, device, outputs))
-    return runner
+    front = _Front(source, device, outputs)
+    runner: Any = device.runner(dtypes, outputs, front)
+    return cast(Runner, verbose.TellingRunner(runner, front, outputs) if verbose.is_on() else runner)
 
 
 def _distinct_names(outputs: Iterable[str]) -> tuple[str, ...]:

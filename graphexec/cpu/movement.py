@@ -7,11 +7,12 @@ from graphexec.ir.op import Sizes
 from graphexec.ir.size import product
 from graphexec.ops.elementwise import Elementwise, astype, cast
 from graphexec.ops.fused import Fused, Link
-from graphexec.ops.movement import Concat, Iota, Pad, Take
+from graphexec.ops.movement import Concat, Interleave, Iota, Pad, Take
 from graphexec.plan.lowering import Call
-from graphexec.plan.movement import lower_concat, lower_pad
+from graphexec.plan.movement import lower_concat, lower_interleave, lower_pad
 
 lowering(Concat)(lower_concat)
+lowering(Interleave)(lower_interleave)
 lowering(Pad)(lower_pad)
 
 
@@ -19,11 +20,11 @@ lowering(Pad)(lower_pad)
 def lower_elementwise(planner: CpuPlanner, op: Fused, call: Call) -> None:
     chains.check(op.chain, [operand.dtype for operand in call.operands])
     operands = [planner.tensor(operand) for operand in call.operands]
-    target = planner.result(call.outputs[0])
+    target = planner.placed_result(call.outputs[0])
     for operand in operands:
         is_only_view = all(other.buffer is not operand.buffer or other == operand for other in operands)
         if is_only_view and operand.buffer.home == "arena" and operand._replace(buffer=target.buffer) == target:
-            target.buffer.may_replace = operand.buffer
+            target.may_replace(operand)
             break
     chains.emit_map(planner, "elementwise", op.chain, operands, target)
 

@@ -24,9 +24,9 @@ def check(call: Call, in_place: bool) -> None:
 def encode(planner: CpuPlanner, call: Call, overwrites_residual: bool = False) -> dict[str, Any]:
     """The PostOps struct, with the node's result allocated."""
     (output,) = call.outputs
-    target = planner.result(output)
+    target, stride = planner.result_rows(output)
     operands = [planner.tensor(operand).broadcast_to(output.shape) for operand in call.operands]
-    post: dict[str, Any] = {"out": target, "out_stride": output.shape[-1], "low": -math.inf, "high": math.inf}
+    post: dict[str, Any] = {"out": target, "out_stride": stride, "low": -math.inf, "high": math.inf}
     running, taken, stages = 0, 0, _TAIL
     for link in call.chain:
         others = [source for source in link.sources if source != running]
@@ -51,7 +51,7 @@ def encode(planner: CpuPlanner, call: Call, overwrites_residual: bool = False) -
         readers = [*operands, *(planner.tensor(value) for value in call.inputs if not value.data)]
         readers += [operands[index] for index in used]  # a chain may run after the tail has stored its result
         if output.dtype == FLOAT32 and sum(tensor.buffer is buffer for tensor in readers) == 1:
-            target.buffer.may_replace = buffer
+            target.may_replace(post["residual"])
     return post
 
 

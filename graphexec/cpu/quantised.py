@@ -148,7 +148,7 @@ def rescaling(planner: CpuPlanner, op: Product, call: Call) -> dict[str, Any]:
         }
         own, *others = (planner.tensor(v).buffer for v in (value, *call.inputs[:7]) if v is value or not v.data)
         if residual.is_dense and residual.offset == 0 and own is residual.buffer and own not in others:
-            out["out"].buffer.may_replace = residual.buffer
+            out["out"].may_replace(residual)
     return scales | {"post": post, "bytes": out}
 
 
@@ -158,8 +158,8 @@ def _bias(planner: CpuPlanner, bias: Value, call: Call) -> dict[str, Any]:
 
 def _bytes_out(planner: CpuPlanner, grid: Grid, call: Call) -> dict[str, Any]:
     """The Requantise struct, with the node's result allocated."""
-    (output,) = call.outputs
-    return {"out": planner.result(output), "out_stride": output.shape[-1], "rounding": _rounding(grid)}
+    out, stride = planner.result_rows(call.outputs[0])
+    return {"out": out, "out_stride": stride, "rounding": _rounding(grid)}
 
 
 def _rounding(grid: Grid) -> dict[str, Any]:

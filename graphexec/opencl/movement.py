@@ -6,11 +6,12 @@ from graphexec.ir.op import Sizes
 from graphexec.ir.size import ceil_div
 from graphexec.opencl.planner import THREADS, OpenClPlanner, lowering
 from graphexec.ops.fused import Fused
-from graphexec.ops.movement import Concat, Iota, Pad
+from graphexec.ops.movement import Concat, Interleave, Iota, Pad
 from graphexec.plan.lowering import Call, Declined
-from graphexec.plan.movement import lower_concat, lower_pad
+from graphexec.plan.movement import lower_concat, lower_interleave, lower_pad
 
 lowering(Concat)(lower_concat)
+lowering(Interleave)(lower_interleave)
 lowering(Pad)(lower_pad)
 
 

@@ -5,6 +5,7 @@ Everything is channels-last, as in `windows`.
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,15 +16,15 @@ from graphexec.ir import size
 from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT64, Array, TensorType, is_narrow_float
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
-from graphexec.ir.size import Shape
+from graphexec.ir.size import Dim, Shape
 from graphexec.ops import reductions
 from graphexec.ops.formulas import where
 from graphexec.ops.matmul import matmul
-from graphexec.ops.movement import concatenate, full_like, iota, pad_constant
+from graphexec.ops.movement import Interleave, concatenate, full_like, iota, pad_constant
 from graphexec.ops.operands import require_one_dtype
 from graphexec.ops.resample import blend
 from graphexec.ops.scatter import scatter
-from graphexec.ops.views import Walk, broadcast_to, expand_dims, moveaxis, narrow, reshape, transpose, view
+from graphexec.ops.views import Walk, broadcast_to, expand_dims, moveaxis, narrow, reshape, select, transpose, view
 from graphexec.ops.windows import Conv, Pool, Slide, Window, output_space, taps
 
 _FEWEST_FILTERS_APART = 16  # with fewer, taps of zero cost less than convolutions too narrow to fill a vector
@@ -80,6 +81,14 @@ def _convolve_apart(x: Value, weights: Value, bias: Value | None, window: Window
     return concatenate([_convolve_apart(x, part, bias, slides, dict(others)) for part, slides in parts], 2 + 2 * axis)
 
 
+def _phase(phases: Value, pixel: Sequence[int], steps: Sequence[int], starts: Sequence[Dim], space: Shape) -> Value:
+    """From `_convolve`'s result, the pixels that are whole steps from one, once it is cropped to `starts` and `space`."""
+    for axis, (first, step, start, length) in enumerate(zip(pixel, steps, starts, space, strict=True), 1):
+        position, phase = (start + first) // step, (start + first) % step
+        phases = narrow(select(phases, axis + 1, phase), axis, position, size.ceil_div(length - first, step))
+    return reshape(phases, (*phases.shape[:-2], size.product(phases.shape[-2:])))
+
+
 def conv_transpose(
     x: Value, weights: Value, window: Window, groups: int = 1, bias: Value | None = None, space: Shape | None = None
 ) -> Value:
@@ -121,6 +130,10 @@ def conv_transpose(
         starts.append(slide.before - (phase.extent - 1 - before) * slide.stride)
 
     result = _convolve_apart(x, _by_phase(weights, tuple(dense), groups), bias, tuple(slides), full)
+    if full:  # the phases lie in several tensors, and each is copied straight to its pixels
+        steps = [slide.stride for slide in window]
+        parts = (_phase(result, pixel, steps, starts, space) for pixel in itertools.product(*map(range, steps)))
+        return Interleave((1, *steps, 1))(*parts)
     merged = (size.product(result.shape[axis : axis + 2]) for axis in range(1, 2 * rank, 2))
     result = reshape(result, (x.shape[0], *merged, filters))
     for axis, (start, length) in enumerate(zip(starts, space, strict=True), 1):

@@ -1,5 +1,7 @@
 """Ops that build a tensor from the elements of others, or from counting."""
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -13,7 +15,7 @@ from graphexec.ir.graph import Graph, Value
 from graphexec.ir.op import Op
 from graphexec.ir.size import Dim
 from graphexec.ops.operands import Operand, as_value, axis_of, graph_of, promote, require_one_dtype
-from graphexec.ops.views import broadcast_to, reshape, select
+from graphexec.ops.views import Walk, broadcast_to, expand_dims, reshape, select, transpose, view
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,28 @@ class Concat(Op):
     def inverse(self, shapes: Sequence[tuple[int, ...]], index: int) -> Callable[[Array], Array]:
         bounds = np.cumsum([shape[self.axis] for shape in shapes])
         return lambda result: np.split(result, bounds, self.axis)[index]
+
+
+@dataclass(frozen=True)
+class Interleave(Op):
+    """Undo slicing with these steps, one for each axis. There is a part for each start, in row-major order."""
+
+    steps: tuple[int, ...]
+
+    def infer(self, *parts: Value) -> TensorType:
+        shape = []
+        for axis, step in enumerate(self.steps):
+            apart = math.prod(self.steps[axis + 1 :])
+            shape.append(sum(part.shape[axis] for part in parts[: step * apart : apart]))
+        return TensorType(parts[0].dtype, tuple(shape))
+
+    def expand(self, *parts: Value) -> Value:
+        largest, axes = parts[0].shape, range(len(self.steps))
+        padded = [pad_constant(part, [(0, largest[axis] - part.shape[axis]) for axis in axes]) for part in parts]
+        stacked = reshape(concatenate([expand_dims(part, 0) for part in padded]), (*self.steps, *largest))
+        woven = transpose(stacked, [each for axis in axes for each in (len(axes) + axis, axis)])
+        whole = reshape(woven, [length * step for length, step in zip(largest, self.steps, strict=True)])
+        return view(whole, list(itertools.starmap(Walk, enumerate(self.infer(*parts).shape))))
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from graphexec.ir.size import Dim, resolve, sample
 from graphexec.ops.elementwise import Elementwise
 from graphexec.ops.fused import Chain, Fused, Link
 from graphexec.ops.views import Reshape, View, broadcast_to
+from graphexec.plan.places import places_in_concats
 from graphexec.plan.resources import Holdings, Resources
 from graphexec.plan.schedule import schedule
 from graphexec.plan.tensor import Buffer, Tensor
@@ -63,6 +64,11 @@ class Step:
     def origin(self) -> tuple[Origin, ...]:
         return tuple(origin for node in (*self.nested, self.node) for origin in node.origin)
 
+    @property
+    def summary(self) -> str:
+        """The kernel, with what is fused into it."""
+        return f"{self.implementation} ({self.node.op.name})"
+
 
 Lowering = TypeVar("Lowering", bound=Callable[..., None])
 
@@ -98,6 +104,7 @@ class Planner(ABC):
             value: Tensor.dense(Buffer(value.type.nbytes, "input", index), value.type)
             for index, value in enumerate(graph.inputs.values())
         }
+        self._places = places_in_concats(graph)
         self._copies: dict[Value, Tensor] = {}
         self._node: Node
         self._declined: list[str] = []
@@ -177,6 +184,20 @@ class Planner(ABC):
         """New memory for an output of the node."""
         self._tensors[value] = self.scratch(value.type, order)
         return self._tensors[value]
+
+    def placed_result(self, value: Value, suits: Callable[[Tensor], object] = lambda _: True) -> Tensor:
+        """As `result`, but where a Concat wants it if that layout `suits` the kernel, so that it needs no copy."""
+        if (place := self._places.get(value)) and suits(place):
+            self._tensors[value] = place
+            return place
+        return self.result(value)
+
+    def result_rows(self, value: Value) -> tuple[Tensor, Dim]:
+        """A `placed_result` that is a matrix of contiguous rows, and their stride."""
+        tensor = self.placed_result(value, lambda place: place.has_contiguous_rows and place.as_matrix())
+        matrix = tensor.as_matrix()
+        assert matrix
+        return tensor, matrix.shape[1] if tensor.is_dense else matrix.strides[0]
 
     def alias(self, value: Value, tensor: Tensor) -> None:
         """An output of the node is memory that exists already."""

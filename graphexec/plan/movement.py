@@ -1,7 +1,10 @@
 """Lowerings that need only a device's copy."""
 
+import itertools
+
 from graphexec.ir.size import Dim, Shape, product
-from graphexec.ops.movement import Concat, Pad
+from graphexec.ops.movement import Concat, Interleave, Pad
+from graphexec.ops.views import View, Walk
 from graphexec.plan.lowering import Call, Declined, Planner
 
 
@@ -17,11 +20,22 @@ def around(shape: Shape, axis: int) -> dict[str, Dim]:
 
 def lower_concat(planner: Planner, op: Concat, call: Call) -> None:
     require_plain_elements(call)
-    target = planner.result(call.outputs[0])
-    start: Dim = 0
-    for part in call.inputs:
-        planner.copy(planner.tensor(part), target.narrow(op.axis, start, part.shape[op.axis]))
-        start += part.shape[op.axis]
+    (output,), parts = call.outputs, list(map(planner.tensor, call.inputs))
+    lengths, joined = [part.shape[op.axis] for part in parts], parts[0]._replace(shape=output.shape)
+    if joined.split(op.axis, lengths) == parts:
+        planner.alias(output, joined)
+        return
+    for part, place in zip(parts, planner.placed_result(output).split(op.axis, lengths), strict=True):
+        if part != place:
+            planner.copy(part, place)
+
+
+def lower_interleave(planner: Planner, op: Interleave, call: Call) -> None:
+    require_plain_elements(call)
+    target = planner.placed_result(call.outputs[0])
+    for part, phase in zip(call.inputs, itertools.product(*map(range, op.steps)), strict=True):
+        walks = (Walk(axis, length, step) for axis, (length, step) in enumerate(zip(part.shape, op.steps, strict=True)))
+        planner.copy(planner.tensor(part), target.view(View(phase, tuple(walks))))
 
 
 def lower_pad(planner: Planner, op: Pad, call: Call) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -52,6 +53,11 @@ class Tensor(NamedTuple):
     def has_contiguous_rows(self) -> bool:
         return not self.shape or self.shape[-1] == 1 or self.strides[-1] == 1
 
+    def may_replace(self, other: Tensor) -> None:
+        """Note that the step which makes this can overwrite `other` as it reads. A part of a buffer never does."""
+        if self.buffer.nbytes == self.type.nbytes:
+            self.buffer.may_replace = other.buffer
+
     def view(self, op: View) -> Tensor:
         offset = self.offset + sum(start * stride for start, stride in zip(op.starts, self.strides, strict=True))
         strides = tuple(0 if walk.source is None else self.strides[walk.source] * walk.step for walk in op.walks)
@@ -60,6 +66,10 @@ class Tensor(NamedTuple):
     def narrow(self, axis: int, start: Dim, length: Dim) -> Tensor:
         shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
         return self._replace(shape=shape, offset=self.offset + start * self.strides[axis])
+
+    def split(self, axis: int, lengths: Sequence[Dim]) -> list[Tensor]:
+        starts = itertools.accumulate(lengths, initial=0)
+        return [self.narrow(axis, start, length) for start, length in zip(starts, lengths, strict=False)]
 
     def transpose(self, order: Sequence[int]) -> Tensor:
         return self._replace(shape=tuple(self.shape[a] for a in order), strides=tuple(self.strides[a] for a in order))

@@ -4,7 +4,7 @@ import functools
 import time
 import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from graphexec.cpu.aliasing import can_overwrite
 from graphexec.errors import ArgumentError, ShapeError
 from graphexec.ir.dtypes import Array
 from graphexec.model import Model
+from graphexec.plan import verbose
 from graphexec.plan.host import Host
 from graphexec.plan.resident import Resident
-from graphexec.primitives import verbose
 from graphexec.primitives.arguments import by_name, check_overlap, is_contiguous, storage_of
 from graphexec.primitives.backward import backward_of
 from graphexec.primitives.definition import PREVIOUS, Definition
@@ -45,19 +45,19 @@ class Primitive(Call):
             return Slot(name, places[name], desc, sizes, name in self.outputs)
 
         inputs, outputs = (tuple(map(slot, side, side.values())) for side in (definition.inputs, self.outputs))
-        execute = self._execute_and_log if logs else self._runner.execute
-        super().__init__(places, inputs, outputs, execute)
-        self._execute = execute
+        super().__init__(places, inputs, outputs, self._runner.execute)
+        if logs:
+            cast(verbose.TellingRunner, self._runner).title = repr(self)
         if not any(isinstance(n, str) for desc in self.inputs.values() for n in desc.shape):
             self._prepared({})
 
     def implementation(self, **sizes: int) -> str:
         """The kernels that a call runs, each with what is fused into it. Give any sizes that vary, by name."""
-        return _implementation(self._prepared(sizes)[0])
+        return ", ".join(step.summary for step in self._prepared(sizes)[0].steps)
 
     def declined(self, **sizes: int) -> list[str]:
         """Why each implementation that was tried first did not serve."""
-        return _declined(self._prepared(sizes)[0])
+        return list(dict.fromkeys(reason for step in self._prepared(sizes)[0].steps for reason in step.declined))
 
     def scratchpad_size(self, **sizes: int) -> int:
         """The bytes that a `scratchpad` argument must have."""
@@ -103,7 +103,7 @@ class Primitive(Call):
             into = []
         elif self._on_cpu:
             scratchpad = self._set_aside(inputs, into[0], scratchpad)
-        arrays = self._execute(inputs, into or None, scratchpad)
+        arrays = self._runner.execute(inputs, into or None, scratchpad)
         results = []
         for slot, array in zip(self.output_slots, arrays, strict=True):
             if slot.name in written and array is not written[slot.name]:
@@ -149,24 +149,9 @@ class Primitive(Call):
                 nbytes += inputs[index].nbytes
         return program.host, nbytes
 
-    def _execute_and_log(self, inputs: list[Array], into: list[Array] | None, scratchpad: Array | None) -> list[Array]:
-        plan, start = self._runner.prepare(inputs)[0].host, time.perf_counter()
-        outputs = self._runner.execute(inputs, into, scratchpad)
-        elapsed = f"{(time.perf_counter() - start) * 1e3:.4f} ms"
-        verbose.say("exec", self, _implementation(plan), elapsed, *(f"declined {reason}" for reason in _declined(plan)))
-        return outputs
-
 
 def _lies_densely(tensor: Any) -> bool:
     return isinstance(tensor, Resident) or (isinstance(tensor, np.ndarray) and is_contiguous(tensor))
-
-
-def _implementation(plan: Host) -> str:
-    return ", ".join(f"{step.implementation} ({step.node.op.name})" for step in plan.steps)
-
-
-def _declined(plan: Host) -> list[str]:
-    return list(dict.fromkeys(reason for step in plan.steps for reason in step.declined))
 
 
 _cached = functools.lru_cache(1024)(Primitive)
@@ -178,7 +163,7 @@ def create(definition: Definition) -> Primitive:
     primitive = (Primitive if definition.holds_large_constants else _cached)(definition, logs)
     if logs:
         outcome = "cache hit" if cache_info().hits > hits else "cache miss"
-        verbose.say("create", primitive, outcome, f"{(time.perf_counter() - start) * 1e3:.4f} ms")
+        verbose.say("create", primitive, time.perf_counter() - start, outcome)
     return primitive
 
 

@@ -1,5 +1,7 @@
 """Simplify views and reshapes, towards one form: a view of a reshape, with either left out where it does nothing."""
 
+import itertools
+
 import numpy as np
 
 from graphexec.ir import size
@@ -93,6 +95,19 @@ def reshape_before_view(op: Reshape, result: Value, x: Value) -> Value | None:
 @rules.on(Concat)
 def drop_empty_parts(op: Concat, result: Value, *parts: Value) -> Value | None:
     return concatenate(parts, op.axis) if len(parts) == 1 or any(part.shape[op.axis] == 0 for part in parts) else None
+
+
+@rules.on(Concat)
+def rejoin_halves(op: Concat, result: Value, *parts: Value) -> Value | None:
+    """Neighbours that a split made of one tensor are that tensor, which can then be written in place."""
+    for index, (first, second) in enumerate(itertools.pairwise(parts)):
+        if isinstance(first.op, View) and (whole := first.node.inputs[0]).ndim == result.ndim:
+            cut, rest = first.shape[op.axis], second.shape[op.axis]
+            if whole.shape[op.axis] != cut + rest:
+                continue
+            if first is narrow(whole, op.axis, 0, cut) and second is narrow(whole, op.axis, cut, rest):
+                return concatenate([*parts[:index], whole, *parts[index + 2 :]], op.axis)
+    return None
 
 
 @rules.on(Pad)

@@ -162,7 +162,9 @@ def test_verbose_tells_what_ran_and_what_declined(small_cache, monkeypatch, caps
     p = px.convolution((1, 2, 5), (3, 2, 2))
     p(whole(1, 2, 5), whole(3, 2, 2))
     assert px.convolution((1, 2, 5), (3, 2, 2)) is p
-    missed, executed, found = capsys.readouterr().err.splitlines()
+    planned, missed, executed, *steps, found = capsys.readouterr().err.splitlines()
+    assert (planned.split(" | ")[1], executed.split(" | ")[1:3]) == ("plan", ["exec", repr(p)])
+    assert ", ".join(step.split(" | ")[4] for step in steps) == p.implementation()
     assert ("cache miss" in missed, "cache hit" in found) == (True, True)
     assert p.declined()
-    assert all(part in executed for part in [p.implementation(), " ms", *p.declined()])
+    assert all(reason in "".join(steps) for reason in p.declined())

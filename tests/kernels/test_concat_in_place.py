@@ -1,0 +1,72 @@
+"""Producers write straight into their slice of a concatenation."""
+
+import numpy as np
+import pytest
+
+import graphexec as gx
+from tests.kernels.harness import check, implementations, whole_numbers
+
+
+def conv(x, filters, taps=3, **options):
+    weights = whole_numbers(filters + taps, filters, x.shape[1] // options.get("groups", 1), taps, taps, limit=1)
+    return gx.conv2d(x, weights, padding=taps // 2, **options)
+
+
+def dense_block(x):
+    features = [conv(x, 32, 1)]
+    for _ in range(3):
+        features.append(conv(gx.tanh(gx.concatenate(features, 1)), 16))
+    return gx.concatenate(features, 1)
+
+
+def nested(x):
+    x = conv(x, 32, 1)
+    for _ in range(3):
+        x = gx.concatenate([x, gx.tanh(conv(x, 24))], 1)
+    return x
+
+
+def split_and_extended(x):
+    x = conv(x, 48, 1)
+    first, second = x[:, :24], x[:, 24:]
+    return gx.concatenate([first, second, second + conv(second, 24)], 1)
+
+
+def pyramid(x):
+    x = conv(x, 20, 1)
+    pooled = gx.max_pool2d(x, 5, 1, 2)
+    return conv(gx.concatenate([x, pooled, conv(pooled, 20, groups=20), gx.sigmoid(pooled)], 1), 16, 1)
+
+
+@pytest.mark.parametrize("side", [1, 7, 40])
+@pytest.mark.parametrize("block", [dense_block, nested, split_and_extended, pyramid])
+def test_a_block_needs_no_copy(block, side):
+    def network(x):
+        return gx.transpose(block(gx.transpose(x, (0, 3, 1, 2)) / 8), (0, 2, 3, 1))
+
+    x = whole_numbers(0, 2, side, side, 16)
+    check(network, x, tolerance=1e-4)
+    assert side == 1 or "copy" not in implementations(network, x)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_part_may_be_repeated_shared_or_an_output(axis):
+    def function(x, w):
+        a, b = x @ w, gx.relu(x) + 1
+        residual = b * 2 + a
+        return (
+            a,
+            gx.concatenate([a, a, x, b], axis),
+            gx.concatenate([b, a, x @ w.T + residual], axis) + 1,
+            b.reshape(-1),
+        )
+
+    check(function, whole_numbers(0, 9, 32), whole_numbers(1, 32, 32))
+
+
+def test_neighbouring_slices_of_an_input_are_not_copied_to_be_joined():
+    def function(x):
+        return gx.concatenate([x[:, 2:5], x[:, 5:9]], 1) + np.float32(1)
+
+    check(function, whole_numbers(0, 4, 12))
+    assert implementations(function, whole_numbers(0, 4, 12)) == ["elementwise"]
