@@ -82,7 +82,7 @@ def _convolve_apart(x: Value, weights: Value, bias: Value | None, window: Window
 
 
 def _phase(phases: Value, pixel: Sequence[int], steps: Sequence[int], starts: Sequence[Dim], space: Shape) -> Value:
-    """From `_convolve`'s result, the pixels that are whole steps from one, once it is cropped to `starts` and `space`."""
+    """From `_convolve`'s result, the pixels that are whole steps from one after cropping to `starts` and `space`."""
     for axis, (first, step, start, length) in enumerate(zip(pixel, steps, starts, space, strict=True), 1):
         position, phase = (start + first) // step, (start + first) % step
         phases = narrow(select(phases, axis + 1, phase), axis, position, size.ceil_div(length - first, step))

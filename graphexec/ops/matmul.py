@@ -35,7 +35,7 @@ class MatMul(Op):
 
 @dataclass(frozen=True)
 class BFloat16MatMul(Op):
-    """Rows of bfloat16 times a constant float32 matrix of even depth, whose values are all bfloat16's. Gives float32."""
+    """Rows of bfloat16 times a constant float32 matrix of even depth, whose values fit bfloat16. Gives float32."""
 
     takes_post_ops = True
 

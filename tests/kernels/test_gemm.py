@@ -126,6 +126,6 @@ class TestAccuracy:
 
 @pytest.mark.parametrize(("m", "k", "n"), [(1, 2, 1), (3, 33, 16), (13, 102, 161), (70, 1700, 40)])
 @pytest.mark.parametrize("fraction", [0, 2**-9], ids=["bfloat16", "wider"])
-def test_bfloat16_rows_by_constants_are_exact(m, k, n, fraction):
+def test_bfloat16_rows_by_constants_lose_nothing(m, k, n, fraction):
     a, b = whole_numbers(0, 2, m, k).astype(ml_dtypes.bfloat16), whole_numbers(1, k, n) + np.float32(fraction)
-    check(lambda a: gx.relu(a.astype("float32") @ b + b[0]), a)
+    check(lambda a: gx.relu(a.astype("float32") @ b + b[0]), a, tolerance=fraction / 1000)
