@@ -9,11 +9,8 @@ import numpy as np
 import pytest
 
 import graphexec as gx
+from tests.arrays import ones
 from tests.builder.cases import CASES, differentiated, in_numpy
-
-
-def ones(*shape):
-    return np.ones(shape, "float32")
 
 
 @pytest.mark.parametrize("case", CASES)

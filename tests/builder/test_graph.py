@@ -5,11 +5,8 @@ import numpy as np
 import pytest
 
 import graphexec as gx
+from tests.arrays import ones
 from tests.builder.cases import differentiated, in_numpy
-
-
-def ones(*shape):
-    return np.ones(shape, "float32")
 
 
 def test_a_mistake_is_reported_at_once_with_both_shapes():

@@ -5,6 +5,7 @@ import pytest
 
 from graphexec.errors import OutOfRangeError
 from graphexec.ops import ordering, scatter
+from tests.arrays import indices
 from tests.kernels.harness import check, normal, run, whole_numbers
 
 
@@ -14,10 +15,6 @@ def awkward(*shape):
     for seed, special in enumerate([np.inf, -np.inf, np.nan], 1):
         x[normal(seed, *shape) > 3] = special
     return x
-
-
-def indices(length, *shape):
-    return np.random.default_rng(0).integers(-np.array(length), length, shape)
 
 
 @pytest.mark.parametrize("shape", [(0, 2, 3), (1, 1, 1), (9, 17, 1), (30, 700, 1), (2, 150, 5), (3, 40, 300)])

@@ -17,10 +17,6 @@ def parse(text, opset=21, functions="", **initializers):
     return model
 
 
-def noise(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
-
-
 def ints(*values):
     return np.array(values, np.int64)
 

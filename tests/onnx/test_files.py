@@ -11,7 +11,8 @@ from onnx import helper, numpy_helper
 
 import graphexec as gx
 from graphexec import errors
-from tests.onnx.models import ints, noise, one_node, parse, run
+from tests.arrays import noise
+from tests.onnx.models import ints, one_node, parse, run
 
 WEIGHTS, X = noise(40, 50), noise(2, 40)
 

@@ -5,7 +5,8 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from graphexec.onnx.operators.packed import FORMATS
-from tests.onnx.models import assert_like_onnxruntime, ints, noise, one_node, parse, run
+from tests.arrays import noise
+from tests.onnx.models import assert_like_onnxruntime, ints, one_node, parse, run
 
 IMAGE, TOKENS, WEIGHT, BIAS = noise(2, 4, 7, 9), noise(2, 5, 32), noise(32, seed=1), noise(32, seed=2)
 PADDING = np.array([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]], np.int32)

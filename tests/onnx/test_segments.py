@@ -8,7 +8,8 @@ import pytest
 
 import graphexec as gx
 from graphexec.onnx.segmented import SegmentedModel
-from tests.onnx.models import assert_like_onnxruntime, ints, noise, parse, run
+from tests.arrays import noise
+from tests.onnx.models import assert_like_onnxruntime, ints, parse, run
 
 POWERS = """(int64 n, float[N] x) => (float[N] y, float[?, ?] heads) {
     factor = Relu(x)

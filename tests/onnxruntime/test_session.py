@@ -14,7 +14,8 @@ import pytest
 import graphexec as gx
 import graphexec.onnxruntime as ort
 from graphexec.onnxruntime import errors
-from tests.onnx.models import noise, parse
+from tests.arrays import noise
+from tests.onnx.models import parse
 
 X, W = noise(2, 3), noise(3)
 TEXT = """(float[batch, 3] x, float[3] w) => (float[batch, ?] y, float total) {

@@ -11,10 +11,6 @@ from graphexec.ir.graph import Graph
 from graphexec.ir.op import as_tuple
 
 
-def normal(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype("float32")
-
-
 def run(function, *arrays, varying=(), samples=None):
     """The results of `function`, traced with the `varying` axes of its first operand as symbols, on `samples`."""
     graph = Graph()

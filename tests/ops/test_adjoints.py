@@ -6,7 +6,8 @@ import pytest
 from graphexec.ops import adjoints
 from graphexec.ops.views import moveaxis, transpose
 from graphexec.ops.windows import Conv, Pool, Slide
-from tests.ops.oracles import assert_close, normal, onnx_node, run
+from tests.arrays import noise
+from tests.ops.oracles import assert_close, onnx_node, run
 
 WINDOWS = [
     (Slide(16, 8, 1, 4, 4),),
@@ -18,16 +19,16 @@ WINDOWS = [
 
 
 def image(window, channels=4):
-    return normal(2, *(11, 8, 7)[: len(window)], channels).astype("float64")
+    return noise(2, *(11, 8, 7)[: len(window)], channels).astype("float64")
 
 
 @pytest.mark.parametrize(("channels", "groups"), [(4, 1), (4, 4), (8, 8), (40, 2)])
 @pytest.mark.parametrize("window", WINDOWS)
 def test_the_adjoints_of_convolution(window, channels, groups):
     x = image(window, channels)
-    weights = normal(*(slide.taps for slide in window), channels // groups, 8).astype("float64")
+    weights = noise(*(slide.taps for slide in window), channels // groups, 8).astype("float64")
     y = run(Conv(window, groups), x, weights)
-    gradient = normal(*y.shape).astype("float64")
+    gradient = noise(*y.shape).astype("float64")
     for_x = run(lambda g, w: adjoints.conv_transpose(g, w, window, groups, space=x.shape[1:-1]), gradient, weights)
     for_weights = run(adjoints.ConvWeightGradient(window, groups), x, gradient, varying=[0, 1])
     assert (for_x.shape, for_weights.shape) == (x.shape, weights.shape)
@@ -42,7 +43,7 @@ def test_conv_transpose_with_a_bias_and_output_padding(channels, filters, groups
             adjoints.conv_transpose(moveaxis(x, 1, -1), transpose(weights, (2, 3, 1, 0)), window, groups, bias), -1, 1
         )
 
-    operands = normal(2, channels, 5, 6), normal(channels, filters, 3, 2), normal(filters * groups)
+    operands = noise(2, channels, 5, 6), noise(channels, filters, 3, 2), noise(filters * groups)
     expected = onnx_node(
         "ConvTranspose", *operands, group=groups, strides=(2, 3), pads=(1, 0, 1, 0), output_padding=(1, 2)
     )
@@ -54,7 +55,7 @@ def test_conv_transpose_with_a_bias_and_output_padding(channels, filters, groups
 def test_the_adjoint_of_pooling(window, kind):
     x = image(window)
     y = run(Pool(kind, window), x)
-    gradient = normal(*y.shape).astype("float64")
+    gradient = noise(*y.shape).astype("float64")
     found = run(lambda *values: adjoints.pool_gradient(kind, window, *values), x, gradient, varying=[0, 1])
     assert found.shape == x.shape
     assert np.vdot(x, found) == pytest.approx(np.vdot(y, gradient))

@@ -3,9 +3,10 @@ import pytest
 
 from graphexec.errors import ShapeError
 from graphexec.ops.channel_norms import group_norm, instance_norm, local_response_norm
-from tests.ops.oracles import assert_close, normal, onnx_node, run
+from tests.arrays import noise
+from tests.ops.oracles import assert_close, onnx_node, run
 
-X, WEIGHT, BIAS = normal(2, 6, 4, 5), normal(6), normal(6, seed=1)
+X, WEIGHT, BIAS = noise(2, 6, 4, 5), noise(6), noise(6, seed=1)
 
 
 def test_group_norm_takes_channels_on_any_axis():

@@ -3,9 +3,10 @@ import pytest
 
 from graphexec.errors import ShapeError
 from graphexec.ops import ordering
-from tests.ops.oracles import assert_close, normal, onnx_node, run
+from tests.arrays import noise
+from tests.ops.oracles import assert_close, onnx_node, run
 
-TIED = normal(4, 9, 6).round()
+TIED = noise(4, 9, 6).round()
 
 
 @pytest.mark.parametrize("last", [False, True])

@@ -4,7 +4,8 @@ import pytest
 from graphexec.errors import ShapeError
 from graphexec.ops.formulas import relu, sigmoid, tanh
 from graphexec.ops.recurrent import CELLS, recurrent
-from tests.ops.oracles import assert_close, normal, onnx_node, run
+from tests.arrays import noise
+from tests.ops.oracles import assert_close, onnx_node, run
 
 VARIANTS = [
     ("rnn", {}, {}),
@@ -17,15 +18,15 @@ VARIANTS = [
 
 def weights(cell, directions):
     width = 5 * CELLS[cell].gates
-    return normal(directions, width, 2), normal(directions, width, 5) / 2, normal(directions, 2 * width)
+    return noise(directions, width, 2), noise(directions, width, 5) / 2, noise(directions, 2 * width)
 
 
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
 @pytest.mark.parametrize(("cell", "options", "attributes"), VARIANTS)
 def test_every_operand(cell, options, attributes, direction):
     count, kind = 1 + (direction == "bidirectional"), CELLS[cell]
-    extras = [normal(count, 3, 5), normal(count, 3, 5, seed=1), normal(count, 15)][: 3 if cell == "lstm" else 1]
-    operands = normal(4, 3, 2), *weights(cell, count), np.int32([4, 1, 3]), *extras
+    extras = [noise(count, 3, 5), noise(count, 3, 5, seed=1), noise(count, 15)][: 3 if cell == "lstm" else 1]
+    operands = noise(4, 3, 2), *weights(cell, count), np.int32([4, 1, 3]), *extras
 
     def function(*values):
         return recurrent(cell, *values[:5], values[5:7], *values[7:], direction=direction, **options)
@@ -36,7 +37,7 @@ def test_every_operand(cell, options, attributes, direction):
 
 
 def test_each_direction_has_its_own_activations():
-    operands, activations = (normal(4, 3, 2), *weights("gru", 2)[:2]), [sigmoid, relu, sigmoid, tanh]
+    operands, activations = (noise(4, 3, 2), *weights("gru", 2)[:2]), [sigmoid, relu, sigmoid, tanh]
     found = run(
         lambda *values: recurrent("gru", *values, direction="bidirectional", activations=activations), *operands
     )
@@ -45,8 +46,8 @@ def test_each_direction_has_its_own_activations():
 
 
 def test_no_steps_leave_the_state_alone():
-    state = normal(1, 3, 5)
-    operands = state, normal(0, 3, 2), *weights("rnn", 1)
+    state = noise(1, 3, 5)
+    operands = state, noise(0, 3, 2), *weights("rnn", 1)
     history, final = run(lambda state, *values: recurrent("rnn", *values, states=[state]), *operands)
     assert history.shape == (0, 1, 3, 5)
     assert_close(final, state)
@@ -54,4 +55,4 @@ def test_no_steps_leave_the_state_alone():
 
 def test_weights_of_another_cell_are_refused():
     with pytest.raises(ShapeError, match=r"input weights of shape \(1, 20, 2\), got \(1, 15, 2\)"):
-        run(lambda *values: recurrent("lstm", *values), normal(4, 3, 2), *weights("gru", 1))
+        run(lambda *values: recurrent("lstm", *values), noise(4, 3, 2), *weights("gru", 1))

@@ -3,9 +3,10 @@ import pytest
 
 from graphexec.errors import Error
 from graphexec.ops.resample import pad, resize
-from tests.ops.oracles import assert_close, normal, onnx_node, run
+from tests.arrays import noise
+from tests.ops.oracles import assert_close, onnx_node, run
 
-X = normal(1, 2, 8, 10)
+X = noise(1, 2, 8, 10)
 FILTERS = [{"mode": "nearest"}, {"mode": "linear"}, {"mode": "cubic"}, {"mode": "cubic", "exclude_outside": 1}]
 FILTERS += [{"mode": "linear", "antialias": 1}, {"mode": "cubic", "antialias": 1}]
 
@@ -25,7 +26,7 @@ def test_a_resize_holds_at_other_sizes(options):
     def function(x):
         return resize(x, (2, 3), (x.shape[2] // 2, 2 * x.shape[3]), **options)
 
-    other = normal(1, 2, 23, 3)
+    other = noise(1, 2, 23, 3)
     assert_close(run(function, other, varying=[2, 3], samples=[X]), run(function, other))
 
 

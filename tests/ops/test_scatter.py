@@ -3,14 +3,11 @@ import pytest
 
 from graphexec.errors import OutOfRangeError, ShapeError
 from graphexec.ops import scatter
-from tests.ops.oracles import assert_close, normal, onnx_node, run
+from tests.arrays import indices, noise
+from tests.ops.oracles import assert_close, onnx_node, run
 
-X = normal(4, 5, 6)
+X = noise(4, 5, 6)
 REDUCTIONS = ["none", "add", "mul", "max", "min"]
-
-
-def indices(length, *shape):
-    return np.random.default_rng(0).integers(-np.array(length), length, shape)
 
 
 @pytest.mark.parametrize("axis", [0, 1, -1])
@@ -28,7 +25,7 @@ def test_take_along_axis_broadcasts():
 @pytest.mark.parametrize("reduce", REDUCTIONS)
 @pytest.mark.parametrize("axis", [0, 2])
 def test_scatter(axis, reduce):
-    operands = X, indices(X.shape[axis], 4, 3, 5), normal(4, 3, 5)
+    operands = X, indices(X.shape[axis], 4, 3, 5), noise(4, 3, 5)
     found = run(lambda x, i, u: scatter.scatter(x, axis, i, u, reduce), *operands)
     assert_close(found, onnx_node("ScatterElements", *operands, axis=axis, reduction=reduce))
 
@@ -41,7 +38,7 @@ def test_gather_nd(batch_dims, where):
 
 @pytest.mark.parametrize("reduce", REDUCTIONS)
 def test_scatter_nd_takes_repeated_indices_in_order(reduce):
-    operands = X, indices([4, 5], 5, 6, 2), normal(5, 6, 6)
+    operands = X, indices([4, 5], 5, 6, 2), noise(5, 6, 6)
     found = run(lambda *values: scatter.scatter_nd(*values, reduce), *operands)
     assert_close(found, onnx_node("ScatterND", *operands, reduction=reduce, reference=True))
 

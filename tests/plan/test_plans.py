@@ -9,8 +9,9 @@ from graphexec.cpu import Cpu
 from graphexec.ir.evaluate import evaluate
 from graphexec.ir.size import substitute
 from graphexec.ops.views import View
+from tests.arrays import noise
 from tests.kernels.harness import guarded, poisoned
-from tests.onnx.models import ints, noise, parse
+from tests.onnx.models import ints, parse
 from tests.random_graphs import random_feeds, random_graph
 from tests.serving.models import encoder, tokens
 

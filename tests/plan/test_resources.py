@@ -8,7 +8,8 @@ import pytest
 
 import graphexec as gx
 from graphexec.cpu import weights
-from tests.onnx.models import noise, parse
+from tests.arrays import noise
+from tests.onnx.models import parse
 from tests.serving.models import LOADERS, encoder, tokens
 
 

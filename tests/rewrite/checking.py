@@ -13,10 +13,6 @@ from graphexec.rewrite import optimise
 from tests.random_graphs import random_feeds
 
 
-def noise(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
-
-
 def traced(function, *shapes, dtype="float32"):
     """A size that is a string varies, and has the sample value 3."""
     graph, names = Graph(), inspect.signature(function).parameters

@@ -8,7 +8,8 @@ from graphexec.ops.attention import Attention, repeat_heads
 from graphexec.ops.movement import concatenate
 from graphexec.ops.norms import softmax
 from graphexec.ops.views import broadcast_to, reshape, swapaxes
-from tests.rewrite.checking import nodes_of, noise, ops, optimised, steps
+from tests.arrays import noise
+from tests.rewrite.checking import nodes_of, ops, optimised, steps
 
 QUERIES, KEYS, MASK = ("batch", 4, "queries", 8), ("batch", 4, "keys", 8), ("batch", 1, "queries", "keys")
 LOWEST = float(np.finfo(np.float32).min)

@@ -12,7 +12,8 @@ from graphexec.ops.matmul import MatMul
 from graphexec.ops.norms import LayerNorm, softmax
 from graphexec.rewrite import declined_fusions, optimise
 from graphexec.rewrite.fusion import MOST_LINKS, MOST_OPERANDS
-from tests.rewrite.checking import nodes_of, noise, optimised, steps, traced
+from tests.arrays import noise
+from tests.rewrite.checking import nodes_of, optimised, steps, traced
 
 W, V, BIAS = noise(6, 6), noise(6, 6, seed=1), noise(6)
 ROWS = ("rows", 6)

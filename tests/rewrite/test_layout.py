@@ -9,7 +9,8 @@ from graphexec.ops.movement import concatenate, pad_constant
 from graphexec.ops.resample import resize
 from graphexec.ops.views import moveaxis, narrow, reshape
 from graphexec.ops.windows import Conv, Pool, Slide
-from tests.rewrite.checking import noise, ops, optimised, steps
+from tests.arrays import noise
+from tests.rewrite.checking import ops, optimised, steps
 
 IMAGE = ("batch", 4, "height", 5)
 WINDOW = (Slide(3, 1, 1, 1, 1),) * 2

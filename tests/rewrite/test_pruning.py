@@ -7,7 +7,8 @@ from graphexec.ops.attention import Attention
 from graphexec.ops.matmul import MatMul
 from graphexec.ops.norms import LayerNorm, softmax
 from graphexec.ops.views import reshape, select, swapaxes
-from tests.rewrite.checking import nodes_of, noise, optimised
+from tests.arrays import noise
+from tests.rewrite.checking import nodes_of, optimised
 
 TOKENS, MASK = ("batch", "tokens", 8), ("tokens", "tokens")
 

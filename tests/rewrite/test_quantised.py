@@ -8,7 +8,8 @@ from graphexec.ops import formulas, spatial
 from graphexec.ops.movement import pad_constant, take
 from graphexec.ops.quantised import dequantize, dynamic_quantize, integer_conv, integer_matmul, quantize
 from graphexec.ops.windows import Slide
-from tests.rewrite.checking import noise, ops, optimised, steps
+from tests.arrays import noise
+from tests.rewrite.checking import ops, optimised, steps
 
 
 def keeps_all(node):

@@ -9,7 +9,8 @@ from graphexec.ops import reductions
 from graphexec.ops.channel_norms import instance_norm
 from graphexec.ops.movement import concatenate
 from graphexec.ops.views import moveaxis, narrow, reshape, swapaxes
-from tests.rewrite.checking import noise, ops, optimised, steps
+from tests.arrays import noise
+from tests.rewrite.checking import ops, optimised, steps
 
 ROOT_2, SLOPE = math.sqrt(2), math.sqrt(2 / math.pi)
 WEIGHT, BIAS = noise(6), noise(6, seed=1)

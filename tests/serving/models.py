@@ -4,7 +4,8 @@ import numpy as np
 
 import graphexec as gx
 from graphexec import onnxruntime
-from tests.onnx.models import ints, noise, parse
+from tests.arrays import noise
+from tests.onnx.models import ints, parse
 
 
 class DropIn:

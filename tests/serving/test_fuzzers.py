@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import graphexec as gx
-from tests.onnx.models import ints, noise, parse
+from tests.arrays import noise
+from tests.onnx.models import ints, parse
 from tools.fuzz import files, graphs, operators
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import graphexec as gx
-from tests.onnx.models import ints, noise, parse
+from tests.arrays import noise
+from tests.onnx.models import ints, parse
 from tests.serving.models import assert_same, encoder, tokens
 
 

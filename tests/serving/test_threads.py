@@ -8,7 +8,8 @@ import pytest
 
 import graphexec as gx
 from graphexec.cpu import Cpu
-from tests.onnx.models import ints, noise, parse
+from tests.arrays import noise
+from tests.onnx.models import ints, parse
 from tests.serving.models import assert_same, encoder, tokens
 
 IMAGE = (2, 96, 13, 18)
