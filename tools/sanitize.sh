@@ -3,7 +3,7 @@
 #
 #   tools/sanitize.sh address                     the tests, under AddressSanitizer and UBSan
 #   tools/sanitize.sh thread                      the tests of the pool, under ThreadSanitizer
-#   tools/sanitize.sh address -m tools.fuzz files --memory 0
+#   tools/sanitize.sh address -m tools.fuzz files --memory 0      with no cap, a case may take all memory
 set -eu
 cd "$(dirname "$0")/.."
 

@@ -19,6 +19,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from graphexec.errors import ModelError
 from graphexec.ir import size
+from graphexec.ir.data import Data
 from graphexec.ir.dtypes import Array
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, Size
@@ -64,6 +65,7 @@ _ATTRIBUTE_TYPES = {
     **dict.fromkeys(("int", "bool", "Dim"), _one(int)),
     "float": _one(int, float),
     "str": _one(str),
+    "Data": _one(Data),
     **dict.fromkeys(("list[int]", "list[Dim]", "Sequence[int]", "Ints"), _many(int)),
     **dict.fromkeys(("list[float]", "Sequence[float]"), _many(int, float)),
 }

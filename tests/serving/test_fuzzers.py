@@ -8,6 +8,8 @@ from tests.arrays import noise
 from tests.onnx.models import ints, parse
 from tools.fuzz import files, graphs, operators
 
+pytestmark = pytest.mark.filterwarnings("ignore")
+
 
 @pytest.mark.parametrize("first", range(0, 200, 100))
 def test_random_models_agree_with_the_reference(first):
@@ -15,7 +17,6 @@ def test_random_models_agree_with_the_reference(first):
         graphs.check(seed)
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("fuzzer", [files, operators], ids=["files", "operators"])
 def test_damaged_models_give_a_result_or_an_error(fuzzer):
     assert 25 < sum(map(fuzzer.check, range(500))) < 475
@@ -26,6 +27,7 @@ def test_damaged_models_give_a_result_or_an_error(fuzzer):
     [
         ('y = Sum("")', r"\(Sum\): an input that it needs is left out"),
         ('y = LayerNormalization<epsilon="small">(x, x)', "'epsilon' is of the wrong type"),
+        ('y = Constant<value="text">()', "'value' is of the wrong type"),
         ("y = QuantizeLinear(x, one, yes)", "a zero point that is a number"),
         ("s = SplitToSequence(x)  y = Reshape(x, s)", "'s' is read as a tensor of numbers"),
         ("y = Expand(x, vast)", r"\(Expand\): a tensor of shape .* does not fit in memory"),
