@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from graphexec._kernels.panels import VECTOR_LANES, Storage
 from graphexec.cpu import weights
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.ir.dtypes import FLOAT32
@@ -23,6 +24,8 @@ def lower_attention(planner: CpuPlanner, op: Attention, call: Call) -> None:
     masks = [planner.with_rows(mask, keys).broadcast_to((*q.shape[:3], keys)) for mask in call.inputs[3:]]
     # The kernel turns these down where there are too few queries. Narrow heads repay neither.
     wide = weights.fastest_format(planner.precision, 384, 384)
+    if wide.storage == Storage.FLOAT32 and VECTOR_LANES < 16:  # on AVX2, pairs do not repay the scaling
+        wide = weights.Format()
     key_format = wide if sample(depth) >= 48 else weights.Format()
     value_format = wide if sample(v.shape[3]) >= 48 else weights.Format()
     if masks:  # without pair terms, a product can stop at the last key that the mask lets through
