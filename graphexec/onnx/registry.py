@@ -93,10 +93,12 @@ class Operator:
         return CONTEXT.intersection(self._signature.kwonlyargs)
 
     def unsupported(self, node: Node) -> set[str]:
-        """The attributes and features of the node that we cannot honour."""
+        """The attributes, inputs and features of the node that we cannot honour."""
         names = {name for name, is_used in self.lacks(node).items() if is_used} if self.lacks else set()
         if node.attributes and not self._signature.varkw:
             names |= node.attributes.keys() - {*self._signature.args, *self._signature.kwonlyargs}
+        if not self._signature.varargs and any(node.inputs[len(self._signature.args) :]):
+            names.add(f"more than {len(self._signature.args)} inputs")
         return names
 
     def check_attributes(self, node: Node) -> None:

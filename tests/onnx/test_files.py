@@ -151,6 +151,8 @@ DOUBLING = [function(f"F{level}", f"c = local.F{level + 1}(a) b = local.F{level 
         ),
         (unary("y = com.microsoft.MultiHeadAttention(x, , , , , , , , , x)"), "with cache_indirection'$"),
         (unary("y = com.microsoft.RotaryEmbedding<scale=2.0, is_packed_batching=0>(x)"), ": '[\\w.]* with scale'$"),
+        (unary("y, , , scores = com.microsoft.MultiHeadAttention(x)"), "with qk'$"),
+        (unary("y = Softmax(x, x, x)"), "Softmax with more than . inputs"),
         (misshapen(40, 51), "'w' holds 8000 bytes"),
         (misshapen(2**40, 2**10), "'w' holds 8000 bytes"),
         (misshapen(-40, -50), "impossible shape"),

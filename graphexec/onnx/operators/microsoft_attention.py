@@ -114,7 +114,11 @@ def quantised_attention(
     return attention(*operands, bias, mask, past, outputs=outputs, **options)
 
 
-@operator("com.microsoft.MultiHeadAttention", lacks=uses(past_sequence_length=8, cache_indirection=9))
+def _beam_search(node: Node) -> dict[str, object]:
+    return {**uses(past_sequence_length=8, cache_indirection=9)(node), "qk": any(node.outputs[3:])}
+
+
+@operator("com.microsoft.MultiHeadAttention", lacks=_beam_search)
 def multi_head_attention(
     q: Value,
     k: Value | None = None,

@@ -123,7 +123,8 @@ def dynamic_quantize_lstm(x: Value, *inputs: Any, **attributes: Any) -> tuple[Va
         return (swapaxes(steps, 1, 2).astype(FLOAT32) - zero_point.astype(FLOAT32)) * scale
 
     matrices = weights(inputs[0], *inputs[7:9]), weights(inputs[1], *inputs[9:])
-    return layer("lstm", real(*q.dynamic_quantize(x)), *matrices, *inputs[2:7], quantised=True, **attributes)
+    rounded, scale, zero_point = q.dynamic_quantize(x)
+    return layer("lstm", real(rounded, scale, zero_point), *matrices, *inputs[2:7], quantised=True, **attributes)
 
 
 @operator("com.microsoft.GatherBlockQuantized")
