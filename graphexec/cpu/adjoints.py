@@ -12,8 +12,7 @@ from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
 from graphexec.ir.size import Dim, ceil_div, product, sample
 from graphexec.ops import reductions
-from graphexec.ops.adjoints import ConvWeightGradient, MaxPoolGradient, MaxPoolIndices
-from graphexec.ops.movement import pad_constant
+from graphexec.ops.adjoints import ConvWeightGradient, MaxPoolGradient, MaxPoolIndices, pad_for
 from graphexec.ops.views import reshape, squeeze, swapaxes
 from graphexec.ops.windows import Slide, Window, output_space
 from graphexec.plan.lowering import Call, Declined
@@ -59,7 +58,7 @@ def lower_winograd_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: C
     """Winograd's algorithm down the columns: 4 lines by 3 taps take 6 products. Each is a group of a 1-D gradient."""
     call.require(FLOAT32)
     (x, gradient), (output,), (down, *across) = call.inputs, call.outputs, op.window
-    if op.groups != 1 or len(across) != 1 or down[:3] != (_TILE.taps, 1, 1):
+    if op.groups != 1 or len(across) != 1 or down.spacing != (_TILE.taps, 1, 1):
         raise Declined("not 3 taps down an image, with stride 1 and one group")
     (batch, height, width, filters), (_, taps, channels, _) = gradient.shape, output.shape
     tiles, products = ceil_div(height, _TILE.size), sample(taps * channels * filters)
@@ -99,7 +98,7 @@ def lower_mix_lines(planner: CpuPlanner, op: MixLines, call: Call) -> None:
 def lower_weight_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: Call) -> None:
     require_window(op.window, call)
     (x, gradient), (output,) = call.inputs, call.outputs
-    padded = pad_constant(x, [(0, 0), *((slide.before, slide.after) for slide in op.window), (0, 0)])
+    padded = pad_for(op.window, x)
     whole = ConvWeightGradient(tuple(slide._replace(before=0, after=0) for slide in op.window), op.groups)
     affordable = _MOST_PARTIAL_SUMS // max(sample(output.size), 1)
     segments = max(min(_MOST_SEGMENTS, sample(product(gradient.shape[:-1])) // _SHORTEST_SEGMENT, affordable), 1)

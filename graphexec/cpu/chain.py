@@ -1,19 +1,15 @@
-"""Compiles a chain of formulas to the instructions that _kernels/chain.pyx interprets."""
+"""Describes a chain of formulas to the kernels: its streams, its instructions and the size of its blocks."""
 
-from __future__ import annotations
-
-from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from graphexec._kernels.chain import MOST_REGISTERS, TEMPORARY_BYTES
-from graphexec._kernels.operations import OPERATIONS
+from graphexec.cpu.assembler import Assembler, Variable
 from graphexec.ir.data import Data
-from graphexec.ir.dtypes import FLOAT32, INT32, INT64, DType, is_float
+from graphexec.ir.dtypes import DType
 from graphexec.ir.size import Shape, product, sample
-from graphexec.ops.elementwise import Elementwise, cast
 from graphexec.ops.fused import Chain
 from graphexec.plan.lowering import Declined, Planner
 from graphexec.plan.tensor import Tensor, merge_axes
@@ -24,85 +20,9 @@ _TRANSPOSING_WIDTH = 64  # leaves a block 16 rows, which is a whole vector of a 
 _CHEAP = frozenset({"add", "subtract", "multiply", "minimum", "maximum", "gather", "scatter", "cast", "where"})
 
 
-class _Variable(NamedTuple):
-    home: str  # "head", "stream" or "temporary"
-    number: int
-    dtype: DType
-
-
-def _computed_as(dtype: DType) -> DType:
-    if dtype.itemsize < 4 and dtype.kind != "b":
-        return FLOAT32 if is_float(dtype) else INT32
-    return INT64 if dtype == np.uint32 else dtype
-
-
-class _Assembler:
-    """Instructions in which each result is a new temporary."""
-
-    def __init__(self) -> None:
-        self.code: list[tuple[str, _Variable, tuple[_Variable, ...]]] = []
-
-    def run(self, operation: str, dtype: DType, *operands: _Variable) -> _Variable:
-        if operation not in OPERATIONS:
-            raise Declined(f"no kernel for {operation}")
-        self.code.append((operation, _Variable("temporary", len(self.code), dtype), operands))
-        return self.code[-1][1]
-
-    def convert(self, x: _Variable, dtype: DType) -> _Variable:
-        if x.dtype == np.float64 and is_float(dtype) and dtype.itemsize < 4:
-            raise Declined(f"float64 to {dtype} would round twice")
-        if f"cast_{x.dtype}_{dtype}" in OPERATIONS:
-            return self.run(f"cast_{x.dtype}_{dtype}", dtype, x)
-        for stage in (_computed_as(x.dtype), _computed_as(dtype), dtype) if x.dtype != dtype else ():
-            if stage != x.dtype:
-                x = self.run(f"cast_{x.dtype}_{stage}", stage, x)
-        return x
-
-    def apply(self, op: Elementwise, operands: list[_Variable]) -> _Variable:
-        if op.formula is cast:
-            return self.convert(operands[0], op.dtype)
-        if f"{op.name}_{operands[-1].dtype}" in OPERATIONS:
-            return self.run(f"{op.name}_{operands[-1].dtype}", op.dtype, *operands)
-        wide = [self.convert(x, _computed_as(x.dtype)) for x in operands]
-        return self.convert(self.run(f"{op.name}_{wide[-1].dtype}", _computed_as(op.dtype), *wide), op.dtype)
-
-    def join(self) -> None:
-        """Make one instruction of two, where an operation does both and nothing else reads what passes between."""
-        reads = Counter(x for _, _, operands in self.code for x in operands)
-        joined: dict[_Variable, tuple[str, _Variable, tuple[_Variable, ...]]] = {}
-        for operation, result, operands in self.code:
-            commutes = operation.startswith(("add_", "multiply_"))
-            for first, *others in (operands, operands[::-1]) if commutes else (operands,):
-                if first in joined and reads[first] == 1 and f"{joined[first][0]}_then_{operation}" in OPERATIONS:
-                    earlier, _, sources = joined.pop(first)
-                    operation, operands = f"{earlier}_then_{operation}", (*sources, *others)
-                    break
-            joined[result] = operation, result, operands
-        self.code = list(joined.values())
-
-    def allocate(self, streams: int) -> tuple[list[dict[str, int]], int]:
-        """The instructions over registers, and the number of temporaries. A temporary is free after its last use."""
-        last_use = {x: index for index, (_, _, operands) in enumerate(self.code) for x in operands}
-        registers: dict[_Variable, int] = {}
-        free: list[int] = []
-        instructions, temporaries = [], 0
-
-        def register(x: _Variable) -> int:
-            return registers[x] if x.home == "temporary" else 0 if x.home == "head" else 1 + x.number
-
-        for index, (operation, result, operands) in enumerate(self.code):
-            if result.home == "temporary":
-                registers[result] = free.pop() if free else 1 + streams + temporaries
-                temporaries = max(temporaries, registers[result] - streams)
-            sources = dict(zip("abc", map(register, operands), strict=False))
-            instructions.append({"operation": OPERATIONS[operation], "result": register(result), **sources})
-            free += {registers[x] for x in operands if x.home == "temporary" and last_use[x] == index}
-        return instructions, temporaries
-
-
 def check(chain: Chain, sources: Sequence[DType]) -> None:
     """Decline unless every formula of `chain` has a kernel for its dtypes."""
-    assembler, variables = _Assembler(), [_Variable("head", 0, dtype) for dtype in sources]
+    assembler, variables = Assembler(), [Variable("head", 0, dtype) for dtype in sources]
     for link in chain:
         variables.append(assembler.apply(link.op, [variables[source] for source in link.sources]))
 
@@ -113,28 +33,25 @@ def encode(
     """The Chain struct. The target's last axis is the columns, and the operands have the target's shape."""
     streams = [*(_as_row(planner, operand) for operand in operands), target]
     columns = target.shape[-1]
-    assembler = _Assembler()
-    variables = [_Variable("stream", index, operand.dtype) for index, operand in enumerate(operands)]
-    unread = {
-        x for x in variables if streams[x.number] is operands[x.number] and not operands[x.number].has_contiguous_rows
-    }
-    variables = variables if head is None else [_Variable("head", 0, head), *variables]
+    assembler = Assembler()
+    variables = [Variable("stream", index, operand.dtype) for index, operand in enumerate(operands)]
+    pairs = zip(variables, streams, operands, strict=False)
+    strided = {x for x, stream, operand in pairs if stream is operand and not operand.has_contiguous_rows}
+    variables = variables if head is None else [Variable("head", 0, head), *variables]
 
-    def read(source: int) -> _Variable:
+    def read(source: int) -> Variable:
         x = variables[source]
-        if x in unread:
+        if x in strided:
             variables[source] = assembler.run(f"gather_{x.dtype.itemsize}", x.dtype, x)
         return variables[source]
 
     for link in chain:
         variables.append(assembler.apply(link.op, [read(source) for source in link.sources]))
-    result, destination = variables[-1], _Variable("stream", len(operands), target.dtype)
-    if assembler.code and assembler.code[-1][1] == result and target.has_contiguous_rows:
-        assembler.code[-1] = (assembler.code[-1][0], destination, assembler.code[-1][2])
-    else:
-        move = "gather" if result in unread else "scatter"
-        assembler.run(f"{move}_{target.dtype.itemsize}", target.dtype)
-        assembler.code[-1] = (assembler.code[-1][0], destination, (result,))
+    result, destination = variables[-1], Variable("stream", len(operands), target.dtype)
+    if not (assembler.code and assembler.code[-1].result == result and target.has_contiguous_rows):
+        move = "gather" if result in strided else "scatter"
+        assembler.run(f"{move}_{target.dtype.itemsize}", target.dtype, result)
+    assembler.redirect(destination)
     assembler.join()
     instructions, temporaries = assembler.allocate(len(streams))
 
@@ -145,8 +62,9 @@ def encode(
     shape, strides = merge_axes(target.shape[:-1], [stream.strides[:-1] for stream in streams])
     if not shape:
         shape, strides = (1,), [(0,) for _ in streams]
-    transposes = columns != 1 and any(operands[x.number].strides[-1] != 0 for x in unread)
+    transposes = columns != 1 and any(operands[x.number].strides[-1] != 0 for x in strided)
     has_rows = any(stream is not operand for stream, operand in zip(streams, operands, strict=False))
+    widest = _WIDEST if has_rows else capacity
     return {
         "outer_rank": len(shape) - 1,
         "outer_shape": list(shape[:-1]),
@@ -158,7 +76,7 @@ def encode(
         "temporary_count": temporaries,
         "itemsize": itemsize,
         "capacity": capacity,
-        "width": min(capacity, _TRANSPOSING_WIDTH if transposes else _WIDEST if has_rows else capacity),
+        "width": min(capacity, _TRANSPOSING_WIDTH if transposes else widest),
         "cycles": 2 * len(streams) + sum(1 if op.partition("_")[0] in _CHEAP else 12 for op, _, _ in assembler.code),
     }
 

@@ -115,6 +115,5 @@ def _evaluated(filters: Array, scheme: Scheme, threads: int) -> Array:
     for tap in range(taps):
         piece = min(tap // scheme.size, scheme.pieces - 1)
         matrix[:, piece, tap] = terms[:, tap - piece * scheme.size]
-    return mix_taps(matrix.reshape(-1, taps), filters, threads).reshape(
-        scheme.points, scheme.pieces * channels, columns
-    )
+    mixed = mix_taps(matrix.reshape(-1, taps), filters, threads)
+    return mixed.reshape(scheme.points, scheme.pieces * channels, columns)

@@ -13,7 +13,7 @@ import numpy as np
 
 from graphexec.errors import ArgumentError, ShapeError
 from graphexec.ir import size
-from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT64, Array, TensorType, is_narrow_float
+from graphexec.ir.dtypes import FLOAT64, INT64, Array, TensorType, widen_float
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
 from graphexec.ir.size import Dim, Shape
@@ -24,7 +24,18 @@ from graphexec.ops.movement import Interleave, concatenate, full_like, iota, pad
 from graphexec.ops.operands import require_one_dtype
 from graphexec.ops.resample import blend
 from graphexec.ops.scatter import scatter
-from graphexec.ops.views import Walk, broadcast_to, expand_dims, moveaxis, narrow, reshape, select, transpose, view
+from graphexec.ops.views import (
+    Walk,
+    broadcast_to,
+    expand_dims,
+    flip,
+    moveaxis,
+    narrow,
+    reshape,
+    select,
+    transpose,
+    view,
+)
 from graphexec.ops.windows import Conv, Pool, Slide, Window, output_space, taps
 
 _FEWEST_FILTERS_APART = 16  # with fewer, taps of zero cost less than convolutions too narrow to fill a vector
@@ -39,14 +50,12 @@ def _undilated(weights: Value, axis: int, slide: Slide) -> Value:
 
 def _by_phase(weights: Value, window: Window, groups: int) -> Value:
     """Weights as (*taps, channels / groups, groups, *phases, filters / groups). A short share starts with a zero."""
-    counts = [-(-slide.taps // slide.stride) for slide in window]
+    counts = [math.ceil(slide.taps / slide.stride) for slide in window]
     widths = [(0, count * slide.stride - slide.taps) for count, slide in zip(counts, window, strict=True)]
     split = [n for count, slide in zip(counts, window, strict=True) for n in (count, slide.stride)]
     (filters, channels), end = weights.shape[-2:], 2 * len(window)
     weights = reshape(pad_constant(weights, [*widths, (0, 0), (0, 0)]), (*split, filters, groups, channels // groups))
-    for axis, count in enumerate(counts):
-        weights = narrow(weights, 2 * axis, count - 1, count, -1)
-    return transpose(weights, [*range(0, end, 2), end + 2, end + 1, *range(1, end, 2), end])
+    return transpose(flip(weights, range(0, end, 2)), [*range(0, end, 2), end + 2, end + 1, *range(1, end, 2), end])
 
 
 def _convolve(x: Value, weights: Value, bias: Value | None, window: Window) -> Value:
@@ -122,7 +131,7 @@ def conv_transpose(
             weights, slide = _undilated(weights, axis, slide), slide._replace(taps=slide.extent, dilation=1)
         if slide.taps % slide.stride and size.sample(weights.shape[-2]) >= _FEWEST_FILTERS_APART:
             full[axis] = slide.taps % slide.stride
-        phase = Slide(-(-slide.taps // slide.stride), 1, slide.dilation)
+        phase = Slide(math.ceil(slide.taps / slide.stride), 1, slide.dilation)
         before = size.maximum(phase.extent - 1 - slide.before // slide.stride, int(axis in full and phase.taps > 1))
         after = size.maximum(size.ceil_div(slide.before + space[axis], slide.stride) - lengths[axis], 0)
         dense.append(slide)
@@ -141,10 +150,15 @@ def conv_transpose(
     return result
 
 
+def pad_for(window: Window, x: Value) -> Value:
+    """Images with the window's padding spelt out as zeros."""
+    return pad_constant(x, [(0, 0), *((slide.before, slide.after) for slide in window), (0, 0)])
+
+
 def patches(x: Value, window: Window) -> Value:
     """(batch, *positions, taps, channels): the pixels that each window meets, with zeros for padding."""
     space = output_space("patches", window, x)
-    padded = pad_constant(x, [(0, 0), *((slide.before, slide.after) for slide in window), (0, 0)])
+    padded = pad_for(window, x)
     walks = [Walk(axis, n, slide.stride) for axis, (n, slide) in enumerate(zip(space, window, strict=True), 1)]
     walks = [Walk(0, x.shape[0]), *walks, Walk(None, 1), Walk(x.ndim - 1, x.shape[-1])]
     corners = itertools.product(*(range(0, slide.extent, slide.dilation) for slide in window))
@@ -185,7 +199,7 @@ class MaxPoolIndices(Op):
         return TensorType(INT64, (x.shape[0], *output_space("pooling", self.window, x), x.shape[-1]))
 
     def reference(self, x: Array) -> Array:
-        x = x.astype(FLOAT32) if is_narrow_float(x.dtype) else x
+        x = widen_float(x)
         numbers = np.arange(math.prod(x.shape[1:-1])).reshape(1, *x.shape[1:-1], 1)
         best, winner = np.zeros((), x.dtype), np.array(-1)
         for (_, pixels), (_, number) in zip(taps(self.window, x, 0), taps(self.window, numbers, -1), strict=True):
@@ -200,11 +214,10 @@ def _flat_space(x: Value) -> Value:
 
 def max_unpool(values: Value, indices: Value, space: Shape) -> Value:
     """Zeros, with each value added at the pixel that `MaxPoolIndices` gives."""
-    zeros = broadcast_to(
-        values.graph.constant(0, values.dtype), (values.shape[0], size.product(space), values.shape[-1])
-    )
+    batch, *_, channels = values.shape
+    zeros = broadcast_to(values.graph.constant(0, values.dtype), (batch, size.product(space), channels))
     result = scatter(zeros, 1, _flat_space(indices), _flat_space(values), "add")
-    return reshape(result, (values.shape[0], *space, values.shape[-1]))
+    return reshape(result, (batch, *space, channels))
 
 
 @dataclass(frozen=True)
@@ -233,7 +246,8 @@ def pool_gradient(kind: Literal["max", "sum", "mean"], window: Window, x: Value,
     for axis, slide in enumerate(window, 1):
         length = x.shape[axis]
         padded = expand_dims(iota(x.graph, length), 1) + slide.before
-        windows = padded // slide.stride - np.arange(-(-slide.extent // slide.stride))  # those that may hold a pixel
+        # The windows that may hold each pixel.
+        windows = padded // slide.stride - np.arange(math.ceil(slide.extent / slide.stride))
         offsets = padded - windows * slide.stride
         holds = (offsets < slide.extent) & (offsets % slide.dilation == 0)
         share = (holds & (windows >= 0) & (windows < gradient.shape[axis])).astype(FLOAT64)

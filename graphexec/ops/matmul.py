@@ -6,7 +6,7 @@ import numpy as np
 
 from graphexec.errors import ShapeError
 from graphexec.ir import size
-from graphexec.ir.dtypes import FLOAT32, Array, TensorType, is_narrow_float
+from graphexec.ir.dtypes import FLOAT32, Array, TensorType, widen_float
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
 from graphexec.ops.operands import Operand, promote, require_one_dtype
@@ -29,8 +29,7 @@ class MatMul(Op):
         return TensorType(require_one_dtype("matmul", a, b), (*batch, a.shape[-2], b.shape[-1]))
 
     def reference(self, a: Array, b: Array) -> Array:
-        dtype = FLOAT32 if is_narrow_float(a.dtype) else a.dtype
-        return np.asarray(np.matmul(a.astype(dtype, copy=False), b.astype(dtype, copy=False)), a.dtype)
+        return np.asarray(widen_float(a) @ widen_float(b), a.dtype)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,106 @@
+"""Turns formulas into the instructions that _kernels/chain.pyx interprets, and gives them registers."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from graphexec._kernels.operations import OPERATIONS
+from graphexec.ir.dtypes import FLOAT32, INT32, INT64, DType, is_float
+from graphexec.ops.elementwise import Elementwise, cast
+from graphexec.plan.lowering import Declined
+
+
+class Variable(NamedTuple):
+    home: str  # "head", "stream" or "temporary"
+    number: int
+    dtype: DType
+
+
+class Instruction(NamedTuple):
+    operation: str
+    result: Variable
+    operands: tuple[Variable, ...]
+
+
+def _computed_as(dtype: DType) -> DType:
+    if dtype.itemsize < 4 and dtype.kind != "b":
+        return FLOAT32 if is_float(dtype) else INT32
+    return INT64 if dtype == np.uint32 else dtype
+
+
+class Assembler:
+    """Instructions in which each result is a new temporary."""
+
+    def __init__(self) -> None:
+        self.code: list[Instruction] = []
+
+    def run(self, operation: str, dtype: DType, *operands: Variable) -> Variable:
+        if operation not in OPERATIONS:
+            raise Declined(f"no kernel for {operation}")
+        result = Variable("temporary", len(self.code), dtype)
+        self.code.append(Instruction(operation, result, operands))
+        return result
+
+    def redirect(self, destination: Variable) -> None:
+        """Have the last instruction write to `destination`."""
+        self.code[-1] = self.code[-1]._replace(result=destination)
+
+    def convert(self, x: Variable, dtype: DType) -> Variable:
+        if x.dtype == dtype:
+            return x
+        if x.dtype == np.float64 and is_float(dtype) and dtype.itemsize < 4:
+            raise Declined(f"float64 to {dtype} would round twice")
+        if f"cast_{x.dtype}_{dtype}" in OPERATIONS:
+            return self.run(f"cast_{x.dtype}_{dtype}", dtype, x)
+        for stage in (_computed_as(x.dtype), _computed_as(dtype), dtype):
+            if stage != x.dtype:
+                x = self.run(f"cast_{x.dtype}_{stage}", stage, x)
+        return x
+
+    def apply(self, op: Elementwise, operands: list[Variable]) -> Variable:
+        if op.formula is cast:
+            return self.convert(operands[0], op.dtype)
+        if f"{op.name}_{operands[-1].dtype}" in OPERATIONS:
+            return self.run(f"{op.name}_{operands[-1].dtype}", op.dtype, *operands)
+        wide = [self.convert(x, _computed_as(x.dtype)) for x in operands]
+        return self.convert(self.run(f"{op.name}_{wide[-1].dtype}", _computed_as(op.dtype), *wide), op.dtype)
+
+    def join(self) -> None:
+        """Make one instruction of two, where an operation does both and nothing else reads what passes between."""
+        reads = Counter(x for _, _, operands in self.code for x in operands)
+        joined: dict[Variable, Instruction] = {}
+        for operation, result, operands in self.code:
+            commutes = operation.startswith(("add_", "multiply_"))
+            for first, *others in (operands, operands[::-1]) if commutes else (operands,):
+                if (
+                    first in joined
+                    and reads[first] == 1
+                    and f"{joined[first].operation}_then_{operation}" in OPERATIONS
+                ):
+                    earlier, _, sources = joined.pop(first)
+                    operation, operands = f"{earlier}_then_{operation}", (*sources, *others)
+                    break
+            joined[result] = Instruction(operation, result, operands)
+        self.code = list(joined.values())
+
+    def allocate(self, streams: int) -> tuple[list[dict[str, int]], int]:
+        """The instructions over registers, and the number of temporaries. A temporary is free after its last use."""
+        last_use = {x: index for index, (_, _, operands) in enumerate(self.code) for x in operands}
+        registers: dict[Variable, int] = {}
+        free: list[int] = []
+        instructions, temporaries = [], 0
+
+        def register(x: Variable) -> int:
+            if x.home == "temporary":
+                return registers[x]
+            return 0 if x.home == "head" else 1 + x.number
+
+        for index, (operation, result, operands) in enumerate(self.code):
+            if result.home == "temporary":
+                registers[result] = free.pop() if free else 1 + streams + temporaries
+                temporaries = max(temporaries, registers[result] - streams)
+            sources = dict(zip("abc", map(register, operands), strict=False))
+            instructions.append({"operation": OPERATIONS[operation], "result": register(result), **sources})
+            free += {registers[x] for x in operands if x.home == "temporary" and last_use[x] == index}
+        return instructions, temporaries

@@ -1,0 +1,49 @@
+"""The CPU as a device: from a traced graph to a program that the native executor runs."""
+
+from typing import Any
+
+from graphexec._kernels.frame import Program
+from graphexec._kernels.runner import Runner
+from graphexec.cpu import bands, quantised
+from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.cpu.program import assemble
+from graphexec.cpu.threads import thread_count
+from graphexec.cpu.weight_memory import side_by_side
+from graphexec.ir.dtypes import FLOAT32, DType
+from graphexec.ir.graph import Graph, Node
+from graphexec.ops.elementwise import Elementwise
+from graphexec.plan.lowering import Precision
+from graphexec.plan.resources import Resources
+from graphexec.plan.tape import TapeWriter
+from graphexec.rewrite import optimise
+
+
+def has_kernel(node: Node) -> bool:
+    """Whether a composite op is better left whole."""
+    if isinstance(node.op, Elementwise):
+        return node.op.dtype == FLOAT32
+    if isinstance(node.op, quantised.OPS):
+        return True
+    return bool(lowering.of(node.op)) and node.outputs[0].dtype == FLOAT32
+
+
+class Cpu:
+    """One model's use of the CPU. `rewrites` and `reuse` can be turned off to find a fault."""
+
+    def __init__(self, precision: Precision, threads: int | None, rewrites: bool = True, reuse: bool = True) -> None:
+        self.precision, self.threads = precision, thread_count(threads)
+        self.rewrites, self.reuse = rewrites, reuse
+        self.resources = Resources()
+
+    def runner(self, inputs: dict[str, DType], outputs: tuple[str, ...], front: Any) -> Runner:
+        return Runner(tuple(inputs), tuple(inputs.values()), outputs, front, self.threads)
+
+    def compile(self, traced: Graph) -> Program:
+        graph = optimise(traced, has_kernel) if self.rewrites else traced.rebuild()
+        planner = CpuPlanner(graph, self.resources, self.precision, self.threads)
+        with side_by_side():
+            planner.plan()
+        tape = TapeWriter([value.shape for value in traced.inputs.values()], graph.scope.guards)
+        steps = bands.nest(planner.steps, self.threads)
+        outputs = [value.type for value in graph.outputs.values()]
+        return assemble(steps, tape, len(graph.inputs), outputs, self.reuse)
