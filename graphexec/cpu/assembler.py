@@ -73,13 +73,10 @@ class Assembler:
         for operation, result, operands in self.code:
             commutes = operation.startswith(("add_", "multiply_"))
             for first, *others in (operands, operands[::-1]) if commutes else (operands,):
-                if (
-                    first in joined
-                    and reads[first] == 1
-                    and f"{joined[first].operation}_then_{operation}" in OPERATIONS
-                ):
-                    earlier, _, sources = joined.pop(first)
-                    operation, operands = f"{earlier}_then_{operation}", (*sources, *others)
+                if first not in joined or reads[first] != 1:
+                    continue
+                if (both := f"{joined[first].operation}_then_{operation}") in OPERATIONS:
+                    operation, operands = both, (*joined.pop(first).operands, *others)
                     break
             joined[result] = Instruction(operation, result, operands)
         self.code = list(joined.values())

@@ -53,7 +53,8 @@ def fastest_format(precision: Precision, depth: int, columns: int) -> Format:
     """Scaling a row of A costs about as much as multiplying it by 20 columns, so small products stay plain."""
     if precision == "fast" and depth >= 32 and columns >= 24 and depth * columns >= 3072 and VECTOR_LANES > 4:
         return Format(Storage.INT16, PAIRS)
-    return Format(paired=PAIRS and depth >= 48 and columns >= 64 and depth * columns >= (96 * 96 if depth >= 96 else 64 * 320))
+    fewest_paired = 96 * 96 if depth >= 96 else 64 * 320
+    return Format(paired=PAIRS and depth >= 48 and columns >= 64 and depth * columns >= fewest_paired)
 
 
 def packed(planner: CpuPlanner, weights: Value, wanted: Format | None = None) -> Packed:
