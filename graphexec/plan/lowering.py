@@ -222,13 +222,19 @@ class Planner(ABC):
         if isinstance(op, View):
             self.alias(node.outputs[0], self.tensor(node.inputs[0]).view(op))
         elif isinstance(op, Reshape):
-            shape = op.shape
-            reshaped = self.laid_out(node.inputs[0], lambda tensor: tensor.reshape(shape)).reshape(shape)
-            assert reshaped
-            self.alias(node.outputs[0], reshaped)
+            self.alias(node.outputs[0], self._reshaped(node.inputs[0], node.outputs[0]))
         elif not self._try_lowerings(op.head or op if isinstance(op, Fused) else op, call):
             self._fall_back(node, call)
         self._node, self._declined, self.graph.origin = outer
+
+    def _reshaped(self, x: Value, result: Value) -> Tensor:
+        """Where strides cannot express it, the copy goes straight to any Concat that wants it."""
+        if reshaped := self.tensor(x).reshape(result.shape):
+            return reshaped
+        if (place := self._places.get(result)) and (target := place.reshape(x.shape)):
+            self.copy(self.tensor(x), target)
+            return place
+        return Tensor.dense(self.laid_out(x, lambda _: False).buffer, result.type)
 
     def _try_lowerings(self, op: Op, call: Call) -> bool:
         for lowering in self.lowerings.of(op, bool(call.chain)):

@@ -70,3 +70,13 @@ def test_neighbouring_slices_of_an_input_are_not_copied_to_be_joined():
 
     check(function, whole_numbers(0, 4, 12))
     assert implementations(function, whole_numbers(0, 4, 12)) == ["elementwise"]
+
+
+def test_an_upsampled_image_is_copied_once():
+    def network(x, skip):
+        larger = gx.conv_transpose(gx.transpose(x, (0, 3, 1, 2)), whole_numbers(0, 8, 16, 2, 2), stride=2)
+        return gx.concatenate([gx.transpose(larger, (0, 2, 3, 1)), gx.relu(skip)], -1)
+
+    arrays = whole_numbers(1, 2, 3, 5, 8), whole_numbers(2, 2, 6, 10, 16)
+    check(network, *arrays)
+    assert implementations(network, *arrays).count("copy") == 1
