@@ -12,7 +12,9 @@ cdef enum:
     LINE_FLOATS = CACHE_LINE / 4
 
 
-cdef inline Int list_next_blocks(const Matrix* blocks, Int count, Int rows, Int columns, Matrix* following) noexcept nogil:
+cdef inline Int list_next_blocks(
+    const Matrix* blocks, Int count, Int rows, Int columns, Matrix* following
+) noexcept nogil:
     """Of the blocks that lie in one piece, what follows each. Returns how many there are."""
     cdef Int index, size, found = 0
     for index in range(count):

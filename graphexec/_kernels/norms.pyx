@@ -143,7 +143,8 @@ cdef void softmax_short_rows(const Norm* n, Int first, Int rows) noexcept nogil:
     transpose(square)
     for i in range(LANES):
         if i < rows:
-            store_upto(post.out + (first + i) * post.out_stride, apply_tail(&post, square[i], first + i, 0, count), count)
+            square[i] = apply_tail(&post, square[i], first + i, 0, count)
+            store_upto(post.out + (first + i) * post.out_stride, square[i], count)
 
 
 cdef inline Int rows_together(Int columns) noexcept nogil:
@@ -217,6 +218,7 @@ cdef inline void write_gradient(const NormGradient* n, Int row, RowTerms terms, 
         at = i * LANES
         prefetch_near(n.upstream + (row + ahead) * n.upstream_stride + at)
         prefetch_near(n.known + (row + ahead) * n.known_stride + at)
+        prefetch_near(n.out + (row + ahead) * count + at)
         g, x = gained(n, row, at), load_upto(n.known + row * n.known_stride + at, count - at)
         if n.kind == SOFTMAX:
             g = x * (g - splat(terms.slope))
