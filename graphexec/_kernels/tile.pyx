@@ -57,8 +57,8 @@ cdef inline void add_word(
     for i in range(rows):
         row = splat(a[i * a_stride])
         for j in range(vectors):
-            if is_integer(arithmetic):
-                sums[first + i][j] = dot16(row, columns[j], sums[first + i][j])
+            if is_integer(arithmetic) or arithmetic == BFLOAT_WORDS:
+                sums[first + i][j] = multiply_add(arithmetic, row, columns[j], sums[first + i][j])
             else:
                 sums[first + i][j] = accumulate_splat(row, columns[j], sums[first + i][j])
 
