@@ -80,29 +80,10 @@ cdef void copy_elements(Element* unused, Matrix target, Matrix source, Int rows,
                 (<Element*>corner(&target, row, column).data)[0] = (<Element*>corner(&source, row, column).data)[0]
 
 
-cdef inline void copy_runs(Matrix target, Matrix source, Int rows, Int size) noexcept nogil:
-    """With `size` a small constant, each row is a move or two."""
-    cdef Int row
-    for row in range(rows):
-        memcpy(corner(&target, row, 0).data, corner(&source, row, 0).data, size)
-
-
-cdef inline bint copy_short_rows(Matrix target, Matrix source, Int rows, Int size) noexcept nogil:
-    """Copy contiguous rows and return True, if they have one of the usual few bytes."""
-    cdef Unrolled words
-    for words in range(2, 5):
-        if size == 4 * words:
-            copy_runs(target, source, rows, 4 * words)
-            return True
-    return False
-
-
 cdef void copy_matrix(const Matrix* target, const Matrix* source, Int rows, Int columns, Int itemsize) noexcept nogil:
     cdef Matrix to = target[0], origin = source[0]
     cdef Int row
     if columns == 0:
-        return
-    if to.column_stride == origin.column_stride == itemsize and copy_short_rows(to, origin, rows, columns * itemsize):
         return
     if itemsize == 4 and to.column_stride == 4 and origin.column_stride == 4:
         for row in range(rows):

@@ -118,7 +118,4 @@ def _block_axes_last(shape: Shape, strides: list[Shape]) -> list[int]:
     contiguous = [axis for axis in outer if any(operand[axis] == 1 and operand[columns] != 0 for operand in strides)]
     long_enough = [axis for axis in outer if sample(shape[axis] * shape[columns]) >= _BLOCK // 4]
     rows = (contiguous or long_enough or sorted(outer, key=lambda axis: sample(shape[axis])))[-1:]
-    # Blocks that share any operand's cache lines should follow each other.
-    others = [axis for axis in outer if axis not in rows]
-    others.sort(key=lambda axis: -min((abs(sample(each[axis])) for each in strides if each[axis] != 0), default=0))
-    return [*others, *rows, columns]
+    return [*(axis for axis in outer if axis not in rows), *rows, columns]
