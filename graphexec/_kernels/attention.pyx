@@ -126,14 +126,17 @@ cdef bint pack_head(const Attention* a, Workspace* w, const QueryBlock* block) n
     cdef Int panel, index, start
     cdef Panels values
     for panel in range(w.keys.panels):
-        if not pack_panel(&w.keys, panel, w.keys.data + panel * a.key_panel_bytes, block.k, 1, a.k.token_stride, w.spare):
+        if not pack_panel(
+            &w.keys, panel, w.keys.data + panel * a.key_panel_bytes, block.k, 1, a.k.token_stride, w.spare
+        ):
             return False
     for index in range(ceil_div(w.keys.columns, KEY_BLOCK)):
         start = index * KEY_BLOCK
         values = value_block(&w.values, min(w.keys.columns - start, <Int>KEY_BLOCK))
         for panel in range(values.panels):
             if not pack_panel(
-                &values, panel, value_panel(a, w, start, panel), block.v + start * a.v.token_stride, a.v.token_stride, 1,
+                &values, panel, value_panel(a, w, start, panel), block.v + start * a.v.token_stride, a.v.token_stride,
+                1,
                 w.spare,
             ):
                 return False
@@ -167,7 +170,9 @@ cdef inline Rows rows_for(const Panels* b, float* memory, const float* source, I
     return rows
 
 
-cdef void score(const Attention* a, const Workspace* w, const QueryBlock* block, const Rows* q, Int start, Int keys) noexcept nogil:
+cdef void score(
+    const Attention* a, const Workspace* w, const QueryBlock* block, const Rows* q, Int start, Int keys
+) noexcept nogil:
     cdef Product p
     cdef Int panel
     if not a.packs:
@@ -243,7 +248,9 @@ cdef inline void fetch_rows(const Attention* a, const QueryBlock* block, Int fir
             fetch(block.v + a.v.head_stride + key * a.v.token_stride, a.values.columns)
 
 
-cdef void weigh(const Attention* a, const Workspace* w, QueryBlock* block, Int first, Int start, Int keys) noexcept nogil:
+cdef void weigh(
+    const Attention* a, const Workspace* w, QueryBlock* block, Int first, Int start, Int keys
+) noexcept nogil:
     """Turn up to LANES rows of scores into weights relative to the largest so far, and fade earlier sums to match."""
     cdef vf lanes[LANES]
     cdef float numbers[LANES]
@@ -253,7 +260,9 @@ cdef void weigh(const Attention* a, const Workspace* w, QueryBlock* block, Int f
     for row in range(LANES):
         lanes[row] = zeros()
     for row in range(rows):
-        lanes[row] = add_mask(scores + row * SCORE_STRIDE, block.masks[first + row] + start if a.mask.data else NULL, keys)
+        lanes[row] = add_mask(
+            scores + row * SCORE_STRIDE, block.masks[first + row] + start if a.mask.data else NULL, keys
+        )
     cdef vf earlier = load(block.peaks + first), peaks = larger(lane_maxima(lanes), earlier)
     store(block.peaks + first, peaks)
     peaks = choose(is_less(splat(-INFINITY), peaks), peaks, zeros())
@@ -271,9 +280,13 @@ cdef void weigh(const Attention* a, const Workspace* w, QueryBlock* block, Int f
             scale_row(sums, sums, splat(numbers[row]), a.values.columns)
 
 
-cdef void add_values(const Attention* a, const Workspace* w, const QueryBlock* block, Int start, Int keys) noexcept nogil:
+cdef void add_values(
+    const Attention* a, const Workspace* w, const QueryBlock* block, Int start, Int keys
+) noexcept nogil:
     cdef Panels values = value_block(&w.values, keys)
-    cdef Rows weights = rows_for(&values, w.scaled + scaled_floats(&a.keys, QUERY_BLOCK), w.scores, block.rows, SCORE_STRIDE)
+    cdef Rows weights = rows_for(
+        &values, w.scaled + scaled_floats(&a.keys, QUERY_BLOCK), w.scores, block.rows, SCORE_STRIDE
+    )
     cdef PostOps earlier
     cdef Product p
     cdef Int panel
@@ -332,7 +345,9 @@ cdef void attend(const Attention* a, Int unit, Worker* worker) noexcept nogil:
         if visible == 0 or (a.nan_to_zero and not block.totals[row] > 0):
             fill_floats(block.outs[row], zeros(), a.values.columns)
         else:
-            scale_row(block.outs[row], w.sums + row * padded(a.values.columns), splat(1 / block.totals[row]), a.values.columns)
+            scale_row(
+                block.outs[row], w.sums + row * padded(a.values.columns), splat(1 / block.totals[row]), a.values.columns
+            )
 
 
 cdef void attend_part(const Attention* a, Int index, Worker* worker) noexcept nogil:
@@ -352,7 +367,8 @@ cdef void prepare_attention(Attention* a, Launch* launch) noexcept nogil:
     cdef Int rows = a.group * a.queries
     cdef Workspace sizing
     a.values.depth = min(a.keys.columns, <Int>KEY_BLOCK)
-    if rows < (2 if a.keys.storage == INT16 or a.values.storage == INT16 else 8) * QUERY_BLOCK:  # too few to repay the scaling of the keys and values
+    # Too few to repay the scaling of the keys and values.
+    if rows < (2 if a.keys.storage == INT16 or a.values.storage == INT16 else 8) * QUERY_BLOCK:
         make_plain(&a.keys)
         make_plain(&a.values)
     a.keys.sliced, a.values.sliced = can_slice(&a.keys), can_slice(&a.values)
@@ -361,7 +377,9 @@ cdef void prepare_attention(Attention* a, Launch* launch) noexcept nogil:
     a.packs = rows > PLAIN_ROWS or a.values.columns % LANES != 0 or a.v.token_stride == 0
     a.key_panel_bytes, a.value_panel_bytes = panel_room(a.keys), panel_room(a.values)
     a.query_blocks = ceil_div(rows, QUERY_BLOCK)
-    cdef Int cycles = (min(rows, <Int>QUERY_BLOCK) + 8) * (a.keys.columns + LANES) * (a.keys.depth + a.values.columns) // (2 * LANES)
+    cdef Int cycles = (
+        (min(rows, <Int>QUERY_BLOCK) + 8) * (a.keys.columns + LANES) * (a.keys.depth + a.values.columns) // (2 * LANES)
+    )
     launch.tasks = a.tasks = task_count(launch, a.batch * a.key_heads * a.query_blocks, cycles)
     launch.task, launch.flushes, launch.scratch = <Task>attend_part, True, arrange(a, NULL, &sizing)
 

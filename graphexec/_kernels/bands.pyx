@@ -73,7 +73,8 @@ cdef void run_lines(const Bands* arguments, Int index, Worker* worker) noexcept 
     cdef Bands b = arguments[0]
     cdef Band* before = <Band*>worker.scratch
     cdef Band* after = before + 1
-    cdef Int width = b.middle.window.x.positions, channels = b.middle.window.channels, height = tile_height(b.after.scaled)
+    cdef Int width = b.middle.window.x.positions, channels = b.middle.window.channels
+    cdef Int height = tile_height(b.after.scaled)
     cdef Int line = share(b.middle.lines, index, b.tasks), end_line = share(b.middle.lines, index + 1, b.tasks)
     cdef Int row, end, stop
     if worker.holds < 0:  # otherwise the bands carry on, if this task follows the worker's last

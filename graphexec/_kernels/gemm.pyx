@@ -52,7 +52,9 @@ cdef Rows ready_rows(const Gemm* g, const Piece* piece, Worker* worker) noexcept
 cdef void multiply_few_rows_by_transpose(const Gemm* g, const Product* p, const float* b) noexcept nogil:
     cdef Int row, j, count
     cdef float* sums
-    multiply_by_transpose(p.a.data, p.a.stride, p.a.count, b, g.unpacked_b.column_stride, p.columns, g.b.depth, p.spare, PANEL)
+    multiply_by_transpose(
+        p.a.data, p.a.stride, p.a.count, b, g.unpacked_b.column_stride, p.columns, g.b.depth, p.spare, PANEL
+    )
     for row in range(p.a.count):
         for j in range(ceil_div(p.columns, LANES)):
             sums, count = p.spare + row * PANEL + j * LANES, p.columns - j * LANES

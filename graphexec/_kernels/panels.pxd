@@ -9,7 +9,7 @@ cpdef enum Storage:
     BFLOAT16_WORDS  # packed as FLOAT32, from words that hold two rows each. A is such words too, and depth counts them.
 
 cdef enum:
-    # By Cauchy-Schwarz, two int16 vectors of this norm cannot overflow int32, even after rounding: 46340 ** 2 < 2 ** 31.
+    # By Cauchy-Schwarz, two int16 vectors of this norm cannot overflow int32, even once rounded: 46340 ** 2 < 2 ** 31.
     SHORT_NORM = 46300
     SHORT_PEAK = 16383  # so that the pair trick's sums fit int16
     HEADER_BYTES = 2 * PANEL * 4

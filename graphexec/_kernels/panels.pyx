@@ -154,7 +154,8 @@ cdef bint pack_panel(
         depth = block_depth(b, block)
         floats = Matrix(<char*>(<float*>target if as_is else spare), 4 * PANEL, 4)
         original = Matrix(
-            <char*>(source + block * b.block * row_stride + panel * PANEL * column_stride), 4 * row_stride, 4 * column_stride
+            <char*>(source + block * b.block * row_stride + panel * PANEL * column_stride), 4 * row_stride,
+            4 * column_stride
         )
         if columns < PANEL:
             memset(floats.data, 0, depth * PANEL * 4)

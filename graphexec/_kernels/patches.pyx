@@ -36,7 +36,9 @@ cdef inline void gather_line(const Window* w, const Pixel* line, Span x, Pixel* 
             copy_run(target + tap * channels, line + tap * step, channels)
 
 
-cdef inline void copy_roughly(Pixel* target, Int stride, const Pixel* source, Int step, Int count, Int size) noexcept nogil:
+cdef inline void copy_roughly(
+    Pixel* target, Int stride, const Pixel* source, Int step, Int count, Int size
+) noexcept nogil:
     cdef Int i
     for i in range(count):
         memcpy(target + i * stride, source + i * step, size)

@@ -30,7 +30,8 @@ cdef struct Product:  # some rows of A times one panel of B
 cdef bint can_slice(const Panels* b) noexcept nogil
 cdef void multiply(const Product* product) noexcept nogil
 cdef void multiply_by_transpose(
-    const float* a, Int a_stride, Int rows, const float* b, Int b_stride, Int columns, Int depth, float* out, Int out_stride
+    const float* a, Int a_stride, Int rows, const float* b, Int b_stride, Int columns, Int depth, float* out,
+    Int out_stride
 ) noexcept nogil
 
 

@@ -84,7 +84,8 @@ cdef void multiply(const Product* p) noexcept nogil:
 
 
 cdef void multiply_by_transpose(
-    const float* a, Int a_stride, Int rows, const float* b, Int b_stride, Int columns, Int depth, float* out, Int out_stride
+    const float* a, Int a_stride, Int rows, const float* b, Int b_stride, Int columns, Int depth, float* out,
+    Int out_stride
 ) noexcept nogil:
     """Dot products with a B whose columns are contiguous, for so few rows that packing B would not pay."""
     cdef vf totals[LANES]

@@ -52,7 +52,9 @@ cdef inline vf combine(Combination combination, vf a, vf b) noexcept nogil:
     return maximum(a, b) if combination == MAXIMUM else minimum(a, b)
 
 
-cdef inline void sweep(Combination combination, vf* totals, const float* x, Int steps, Int stride, Int width) noexcept nogil:
+cdef inline void sweep(
+    Combination combination, vf* totals, const float* x, Int steps, Int stride, Int width
+) noexcept nogil:
     """Combine `steps` rows of `width` floats, at most WAYS vectors, into `totals`."""
     cdef vf run[WAYS]
     cdef Int way, _
@@ -62,7 +64,9 @@ cdef inline void sweep(Combination combination, vf* totals, const float* x, Int 
         for _ in range(min(steps, <Int>RUN)):
             for way in range(WAYS):
                 if way * LANES < width:
-                    run[way] = combine(combination, run[way], load_padded(x + way * LANES, width - way * LANES, identity(combination)))
+                    run[way] = combine(
+                        combination, run[way], load_padded(x + way * LANES, width - way * LANES, identity(combination))
+                    )
             x += stride
         for way in range(WAYS):
             totals[way] = combine(combination, totals[way], run[way])
@@ -102,11 +106,15 @@ cdef void reduce_wholes(const Reduce* r, const Whole* x, Int length, Int width, 
     cdef Int column, step, combination = r.combination
     cdef Whole total, element
     for column in range(width):
-        total = 0 if combination == SUM else 1 if combination == PRODUCT else lowest if combination == MAXIMUM else highest
+        total = (
+            0 if combination == SUM else 1 if combination == PRODUCT else lowest if combination == MAXIMUM else highest
+        )
         for step in range(length):
             element = x[step * r.inner + column]
             if combination == SUM or combination == PRODUCT:
-                total = <Whole>(<uint64_t>total + <uint64_t>element if combination == SUM else <uint64_t>total * <uint64_t>element)
+                total = <Whole>(
+                    <uint64_t>total + <uint64_t>element if combination == SUM else <uint64_t>total * <uint64_t>element
+                )
             else:
                 total = max(total, element) if combination == MAXIMUM else min(total, element)
         out[column] = total
@@ -130,7 +138,9 @@ cdef void reduce_part(const Reduce* r, Int index, Worker* worker) noexcept nogil
         elif r.combination == MAXIMUM:
             reduce_floats(MAXIMUM, r, <const float*>r.x + source, length, width, <float*>r.out + target)
         else:
-            reduce_floats(<Combination>r.combination, r, <const float*>r.x + source, length, width, <float*>r.out + target)
+            reduce_floats(
+                <Combination>r.combination, r, <const float*>r.x + source, length, width, <float*>r.out + target
+            )
 
 
 cdef void prepare_reduce(Reduce* r, Launch* launch) noexcept nogil:

@@ -15,7 +15,9 @@ cdef struct Rows:  # of A, as the tile reads them
 
 
 cdef Rows scaled_rows(const Panels* b, float* memory, Int capacity) noexcept nogil
-cdef void scale_rows(const Rows* rows, const Panels* b, Int first, Int count, const float* source, Int stride) noexcept nogil
+cdef void scale_rows(
+    const Rows* rows, const Panels* b, Int first, Int count, const float* source, Int stride
+) noexcept nogil
 
 
 cdef inline Rows plain_rows(const Panels* b, const float* data, Int count, Int stride) noexcept nogil:

@@ -132,7 +132,9 @@ cdef inline void scale_group(Group group, float* scales, float* terms, bint shor
         products[row] = write_row(g, row, splat(factors[row]), shorts, balanced)
     for row in range(g.count, LANES):
         products[row] = zeros()
-    store(terms, from_bits(subtract32(splat_int(0), lane_totals(products))) if shorts else zeros() - lane_sums(products))
+    store(
+        terms, from_bits(subtract32(splat_int(0), lane_totals(products))) if shorts else zeros() - lane_sums(products)
+    )
     if any_lane(is_less(scale, zeros())):
         leave_plain(g, scales, SCALED_ROWS)
 
@@ -193,7 +195,9 @@ cdef void slice_shorts(Group group, float* scales, bint balanced) noexcept nogil
     leave_plain(g, scales, LANES)
 
 
-cdef void scale_rows(const Rows* rows, const Panels* b, Int first, Int count, const float* source, Int stride) noexcept nogil:
+cdef void scale_rows(
+    const Rows* rows, const Panels* b, Int first, Int count, const float* source, Int stride
+) noexcept nogil:
     """Fill `count` rows from `first`, a multiple of LANES."""
     cdef Int group, block, row, entry
     cdef Group g

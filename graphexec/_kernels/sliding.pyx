@@ -50,7 +50,9 @@ cdef inline vf load_pixel(Gathering gathering, Reader reader, const char* pixel,
 cdef inline vf take_in(Gathering gathering, vf total, vf x, vf weight) noexcept nogil:
     if gathering == LARGEST_BYTES:
         return larger(total, x)
-    return madd(x, weight, total) if is_weighted(gathering) else maximum(total, x) if gathering == LARGEST else total + x
+    return (
+        madd(x, weight, total) if is_weighted(gathering) else maximum(total, x) if gathering == LARGEST else total + x
+    )
 
 
 cdef inline void sweep_line(
@@ -120,7 +122,9 @@ cdef inline vf nothing(Gathering gathering) noexcept nogil:
     return splat(-INFINITY if gathering == LARGEST or gathering == LARGEST_BYTES else 0)
 
 
-cdef inline const char* line_under(Gathering gathering, const Sliding* s, const Stretch* at, Int z, Int y, Int channel) noexcept nogil:
+cdef inline const char* line_under(
+    Gathering gathering, const Sliding* s, const Stretch* at, Int z, Int y, Int channel
+) noexcept nogil:
     cdef const Window* w = &s.window
     cdef Int offset = (at.z.origin + z * w.z.dilation) * w.z.step + (at.y.origin + y * w.y.dilation) * w.y.step
     return at.image + (offset + channel) * pixel_bytes(gathering)
@@ -130,7 +134,9 @@ cdef inline const float* weights_of(const Sliding* s, Int z, Int y, Int channel)
     return s.weights + (z * s.window.y.taps + y) * s.window.x.taps * s.window.channels + channel
 
 
-cdef inline void slide(Gathering gathering, const Sliding* s, const Stretch* at, Int first, Int channel, Int count) noexcept nogil:
+cdef inline void slide(
+    Gathering gathering, const Sliding* s, const Stretch* at, Int first, Int channel, Int count
+) noexcept nogil:
     """Any window, on PIXELS outputs and one vector of channels."""
     cdef const Window* w = &s.window
     cdef vf totals[PIXELS]
@@ -142,7 +148,8 @@ cdef inline void slide(Gathering gathering, const Sliding* s, const Stretch* at,
     for z in range(at.z.first, at.z.end):
         for y in range(at.y.first, at.y.end):
             sweep_line(
-                gathering, totals, w, at.reader, line_under(gathering, s, at, z, y, channel), weights_of(s, z, y, channel),
+                gathering, totals, w, at.reader, line_under(gathering, s, at, z, y, channel),
+                weights_of(s, z, y, channel),
                 origin, count,
             )
     cdef Ending ending = ending_of(gathering, s, at.row + first, channel, count)
@@ -211,7 +218,9 @@ cdef inline void walk(
                     part = column[0] * kernel[0][n * stride + phase] if is_weighted(gathering) else column[0]
                     for line in range(1, held):
                         part = take_in(gathering, part, column[line], kernel[line][n * stride + phase])
-                    totals[n] = totals[n] + part if is_weighted(gathering) else take_in(gathering, totals[n], part, part)
+                    totals[n] = (
+                        totals[n] + part if is_weighted(gathering) else take_in(gathering, totals[n], part, part)
+                    )
                 for any_line in range(0 if held else lines):
                     pixel = in_register(load_pixel(gathering, reader, top + x * step + any_line * down, LANES))
                     for n in range(ceil_div(taps - phase, stride)):
@@ -241,7 +250,9 @@ cdef inline Int walk_channels(
     return channel
 
 
-cdef inline Int walk_weighted(Gathering gathering, const Sliding* s, const Stretch* at, Int channel, Int end) noexcept nogil:
+cdef inline Int walk_weighted(
+    Gathering gathering, const Sliding* s, const Stretch* at, Int channel, Int end
+) noexcept nogil:
     cdef Int taps = s.window.x.taps, stride = s.window.x.stride
     if taps == 3 and stride == 1:
         return walk_channels(gathering, s, at, channel, end, 3, 1)
@@ -303,7 +314,9 @@ cdef void slide_part(const Sliding* s, Int index, Worker* worker) noexcept nogil
 cdef void prepare_sliding(Sliding* s, Launch* launch) noexcept nogil:
     cdef const Window* w = &s.window
     cdef Int vectors = ceil_div(w.channels, LANES), stretches = s.lines * ceil_div(w.x.positions, PIXELS)
-    cdef Int tasks = task_count(launch, stretches * vectors, min(w.x.positions, <Int>PIXELS) * (4 + w.x.taps * w.y.taps * w.z.taps // 2))
+    cdef Int tasks = task_count(
+        launch, stretches * vectors, min(w.x.positions, <Int>PIXELS) * (4 + w.x.taps * w.y.taps * w.z.taps // 2)
+    )
     if tasks:
         if s.lines * w.x.positions < launch.threads * ROWS_TO_HIDE_FETCHING and vectors >= tasks:
             s.parts = 1  # the product before this was split by columns too

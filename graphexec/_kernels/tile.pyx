@@ -63,7 +63,9 @@ cdef inline void add_word(
                 sums[first + i][j] = accumulate_splat(row, columns[j], sums[first + i][j])
 
 
-cdef inline void accumulate_directly(Sums sums, const Tile* t, Int first, const char* ahead, Arithmetic arithmetic, int rows, int vectors) noexcept nogil:
+cdef inline void accumulate_directly(
+    Sums sums, const Tile* t, Int first, const char* ahead, Arithmetic arithmetic, int rows, int vectors
+) noexcept nogil:
     # A low tile has too few sums to hide their latency, so successive words go to different sets of them.
     cdef int ways = min(PLAIN_ROWS // rows, 4)
     cdef Unrolled i, j, way
@@ -114,7 +116,9 @@ cdef inline void add_pair(
         add_word(sums, arithmetic, rows, vectors, a + 2 * LANES, CHUNK, b + 2 * LANES * WORD_BYTES, 0)
 
 
-cdef inline void accumulate_scaled(Sums sums, const Tile* t, Int first, const char* ahead, Arithmetic arithmetic, int rows, int vectors) noexcept nogil:
+cdef inline void accumulate_scaled(
+    Sums sums, const Tile* t, Int first, const char* ahead, Arithmetic arithmetic, int rows, int vectors
+) noexcept nogil:
     cdef Unrolled i, j
     cdef Int words = t.words, step = t.ahead_stride
     cdef const float* a = t.a + first * t.a_stride
@@ -127,7 +131,9 @@ cdef inline void accumulate_scaled(Sums sums, const Tile* t, Int first, const ch
             sums[i][j] = zeros()
             if arithmetic != SHORTS:
                 row, column = splat(t.a_terms[first + i]), load(t.b_scales + PANEL + j * LANES)
-                sums[i][j] = row + column if arithmetic == PAIRED_FLOATS else from_bits(add32(as_bits(row), as_bits(column)))
+                sums[i][j] = (
+                    row + column if arithmetic == PAIRED_FLOATS else from_bits(add32(as_bits(row), as_bits(column)))
+                )
     while arithmetic != SHORTS and words >= CHUNK:
         end = <const float*>opaque(a + LANES)
         # A chunk's first step touches all its cache lines at once, too fast for the hardware's prefetcher.
@@ -159,7 +165,9 @@ cdef inline void accumulate_scaled(Sums sums, const Tile* t, Int first, const ch
         a, words = a + (SCALED_ROWS - 1) * CHUNK, words - CHUNK
 
 
-cdef inline void finish(Sums sums, const Tile* t, Int first, Arithmetic arithmetic, int rows, int vectors) noexcept nogil:
+cdef inline void finish(
+    Sums sums, const Tile* t, Int first, Arithmetic arithmetic, int rows, int vectors
+) noexcept nogil:
     cdef Int counts[VECTORS]
     cdef Int out_stride = t.out_stride
     cdef float* out = t.out + first * out_stride
@@ -209,7 +217,9 @@ cdef inline Int full_height(Arithmetic arithmetic) noexcept nogil:
     return PLAIN_ROWS if arithmetic < PAIRED_FLOATS else SCALED_ROWS
 
 
-cdef inline void fixed_tiles(const Tile* t, Int first, Int end, Arithmetic arithmetic, int rows, int vectors) noexcept nogil:
+cdef inline void fixed_tiles(
+    const Tile* t, Int first, Int end, Arithmetic arithmetic, int rows, int vectors
+) noexcept nogil:
     cdef Sums sums, results
     cdef Unrolled i, j
     cdef const char* ahead = t.ahead + first // full_height(arithmetic) * t.words * t.ahead_stride

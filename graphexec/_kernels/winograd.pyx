@@ -172,7 +172,9 @@ cdef void convolve_directly(const Winograd* w, Corner at, Int column, Int count,
 cdef inline Rows rows_at(const Winograd* w, float* scratch, Int position, Int count) noexcept nogil:
     if not w.scaled:
         return plain_rows(&w.b, scratch + position * w.staged_floats, count, w.stride)
-    cdef Rows rows = scaled_rows(&w.b, scratch + w.positions * w.staged_floats + position * w.scaled_floats, w.split.chunk_rows)
+    cdef Rows rows = scaled_rows(
+        &w.b, scratch + w.positions * w.staged_floats + position * w.scaled_floats, w.split.chunk_rows
+    )
     rows.count = count
     return rows
 
@@ -194,7 +196,9 @@ cdef void transform_chunk(const Winograd* w, const Piece* piece, float* scratch)
             scale_rows(&rows, &w.b, first, count, scratch + position * w.staged_floats, w.stride)
 
 
-cdef void finish_panel(const Winograd* w, const Piece* piece, Int panel, const float* products, float* spare) noexcept nogil:
+cdef void finish_panel(
+    const Winograd* w, const Piece* piece, Int panel, const float* products, float* spare
+) noexcept nogil:
     cdef Int tile, j, column, count
     cdef Corner at
     cdef bint finite
