@@ -12,7 +12,7 @@ from .tile cimport BFLOATS, FLOATS, HALVES, PAIRED_FLOATS, PAIRED_SHORTS, SHORTS
 
 cdef bint can_slice(const Panels* b) noexcept nogil:
     """Float32 weights would need six products. That wins on a Xeon's core only while its other thread is idle."""
-    return has_matrix_unit and b.storage != FLOAT32 and not b.paired
+    return has_matrix_unit and b.storage in (BFLOAT16, Storage.FLOAT16, INT16) and not b.paired
 
 
 cdef inline Arithmetic aim_at_block(Tile* t, const Product* p, Int block, float* widened) noexcept nogil:
