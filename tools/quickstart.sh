@@ -4,5 +4,4 @@ set -eu
 cd "$(dirname "$0")/.."
 
 tools/install.sh
-mkdir -p build
-.venv/bin/python examples/stripes.py build/stripes.onnx
+.venv/bin/python examples/stripes.py stripes.onnx

@@ -10,6 +10,7 @@ from graphexec.ops.fused import Fused
 from graphexec.ops.matmul import BFloat16MatMul, MatMul
 from graphexec.ops.movement import Take
 from graphexec.ops.quantised import BlockMatMul, IntegerConv, IntegerMatMul
+from graphexec.ops.rescaled import Requantised, Rescaled
 from graphexec.ops.views import View
 from graphexec.ops.windows import Conv
 from graphexec.plan.lowering import Step
@@ -22,6 +23,7 @@ def flops(step: Step) -> int:
 def _node_flops(node: Node) -> int:
     """0 for what is not a product, since memory sets its pace."""
     op, results = node.op.head if isinstance(node.op, Fused) else node.op, math.prod(_shape(node.outputs[0]))
+    op = op.product if isinstance(op, Rescaled | Requantised) else op
     if isinstance(op, MatMul | BFloat16MatMul | IntegerMatMul | BlockMatMul):
         return 2 * results * _shape(node.inputs[0])[-1]
     if isinstance(op, Conv | IntegerConv):
