@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import io
+import math
 import mmap
 import os
 from collections import ChainMap
 from collections.abc import Iterable, MutableMapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -15,11 +16,13 @@ import numpy as np
 from graphexec.errors import ArgumentError, Error, FileError, ModelError, OutOfMemoryError, UnsupportedError
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT32, INT64, Array
+from graphexec.ir.graph import HIGHEST_RANK
 from graphexec.ir.source import TensorInfo
 from graphexec.onnx import schema, wire
 from graphexec.onnx.document import Body, Declared, Document, Node
-from graphexec.onnx.tensors import TensorReader
+from graphexec.onnx.tensors import TensorReader, reading_bytes, reading_file
 from graphexec.onnx.wire import Message
+from graphexec.quotas import allowed_cores
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -43,7 +46,7 @@ def read_document(model: ModelLike) -> Document:
         if not isinstance(model, bytes | bytearray | memoryview) and not hasattr(model, "SerializeToString"):
             raise ArgumentError(f"expected a path, bytes or a ModelProto, got {type(model).__name__}")
         contents = model.SerializeToString() if hasattr(model, "SerializeToString") else bytes(model)
-        return _document(_parse("the data", contents), TensorReader(io.BytesIO(contents), None))
+        return _document(_parse("the data", contents), TensorReader(reading_bytes(contents), None))
     except Error:
         raise
     except OSError as error:
@@ -54,7 +57,7 @@ def read_document(model: ModelLike) -> Document:
 
 def read_function(contents: bytes, inputs: list[str], attributes: dict[str, Any], opset: int) -> Body:
     """A FunctionProto as a body of its own, called with `inputs`."""
-    reader, nodes = _Reader(TensorReader(io.BytesIO(contents), None), {}), list[Node]()
+    reader, nodes = _Reader(TensorReader(reading_bytes(contents), None), {}), list[Node]()
     reader.unique(inputs)
     function = wire.parse(contents, schema.FUNCTION)
     function["outputs"] = [name if name in _defined(function) else "" for name in function["outputs"]]  # or unasked
@@ -70,7 +73,7 @@ def _read_file(path: Path) -> Document:
             raise ModelError(f"{str(path)!r} is not an ONNX model: it is empty")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as buffer:
             message = _parse(repr(str(path)), buffer)
-        return _document(message, TensorReader(file, path))
+        return _document(message, TensorReader(reading_file(file), path))
 
 
 def _parse(label: str, buffer: wire.Buffer) -> Message:
@@ -195,6 +198,7 @@ class _Reader:
         inputs = [name for info in graph.get("inputs", []) if (name := info.get("name", "")) not in constants]
         own = self.unique([*inputs, *constants, *_defined(graph)])
         scope = outer._replace(names=ChainMap(own, outer.names), depth=outer.depth + 1)
+        self._read_large_together(constants.values())
         nodes = [
             Node(name, "", "Constant", 1, [], [scope.names[name]], {"value": self._tensor(tensor)})
             for name, tensor in constants.items()
@@ -250,6 +254,12 @@ class _Reader:
             return self.body(message["graph"], scope)
         tensor = message.get("tensor") or message.get("sparse_tensor")
         return self._tensor(tensor) if tensor else _EMPTY_ATTRIBUTES.get(message.get("type", 0))
+
+    def _read_large_together(self, tensors: Iterable[Message]) -> None:
+        """Most of a read is the kernel finding fresh pages, which each core can do for itself."""
+        if large := [tensor for tensor in tensors if math.prod(tensor.get("dims", ())[:HIGHEST_RANK]) >= 1 << 18]:
+            with ThreadPoolExecutor(min(allowed_cores(), 4)) as pool:
+                list(pool.map(self._tensor, large))
 
     def _tensor(self, message: Message) -> Data:
         if id(message) not in self._data:

@@ -1,8 +1,10 @@
 """Tensors of a model, each read from its file straight into an aligned array of its own."""
 
 import math
+import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
+from typing import BinaryIO
 
 import numpy as np
 
@@ -12,17 +14,27 @@ from graphexec.ir.graph import HIGHEST_RANK
 from graphexec.onnx.schema import ELEMENT_TYPES, dtype_of
 from graphexec.onnx.wire import Message, Span
 
+ReadAt = Callable[[memoryview, int], int]  # fills the start of a buffer from an offset, and says how much
 
-class File(Protocol):
-    def seek(self, offset: int, whence: int = 0, /) -> int: ...
 
-    def readinto(self, buffer: memoryview, /) -> int: ...
+def reading_file(file: BinaryIO) -> ReadAt:
+    return lambda buffer, offset: os.preadv(file.fileno(), [buffer], offset)
+
+
+def reading_bytes(contents: bytes) -> ReadAt:
+    def read_at(buffer: memoryview, offset: int) -> int:
+        buffer[:] = memoryview(contents)[offset : offset + len(buffer)]
+        return len(buffer)
+
+    return read_at
 
 
 class TensorReader:
-    def __init__(self, file: File, path: Path | None) -> None:
-        """`file` holds the model. External data lies beside `path`."""
-        self._file, self._path = file, path
+    """Any number of threads may use it at once."""
+
+    def __init__(self, read_at: ReadAt, path: Path | None) -> None:
+        """External data lies beside `path`."""
+        self._read_at, self._path = read_at, path
 
     def dense(self, tensor: Message) -> Array:
         label, code = f"tensor {tensor.get('name', '')!r}", tensor.get("data_type", 0)
@@ -38,7 +50,7 @@ class TensorReader:
             elements = stored if bits == 6 else _fitted(label, stored, nbytes, bits, count)
         else:
             spans = [tensor["raw"]] if "raw" in tensor else tensor.get("floats", [])
-            stored = self._external(label, tensor, nbytes) if tensor.get("is_external") else _read(self._file, spans)
+            stored = self._external(label, tensor, nbytes) if tensor.get("is_external") else _read(self._read_at, spans)
             elements = _fitted(label, stored, nbytes, bits, count)
         elements = elements != 0 if dtype.kind == "b" else elements.view(dtype)
         if elements.size != count:
@@ -64,7 +76,7 @@ class TensorReader:
         with path.open("rb", buffering=0) as file:
             if file.seek(0, 2) < int(offset) + int(length):
                 raise ModelError(f"the external data {str(path)!r} is too short for {label}")
-            return _read(file, [Span(int(offset), int(length))])
+            return _read(reading_file(file), [Span(int(offset), int(length))])
 
     def _locate(self, label: str, location: str) -> Path:
         """A model may read only from its own folder, or from the one that it is a link into."""
@@ -91,15 +103,14 @@ def _shape(label: str, tensor: Message) -> tuple[int, ...]:
     return shape
 
 
-def _read(file: File, spans: list[Span]) -> Array:
+def _read(read_at: ReadAt, spans: list[Span]) -> Array:
     stored = np.empty(sum(span.length for span in spans), UINT8)
     rest = stored.data
     for start, length in spans:
-        file.seek(start)
         while length:  # one read gives at most 2 GB
-            if not (count := file.readinto(rest[:length])):
+            if not (count := read_at(rest[:length], start)):
                 raise FileError("the file was cut short while it was being read")
-            rest, length = rest[count:], length - count
+            rest, start, length = rest[count:], start + count, length - count
     return stored
 
 
