@@ -92,7 +92,7 @@ def image_decoder(encoded: Array, *, pixel_format: str = "RGB") -> Array:
     formats = ["BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP"]
     try:
         image = Image.open(io.BytesIO(encoded.tobytes()), formats=formats)
-        pixels = np.atleast_3d(image.convert({"RGB": "RGB", "BGR": "RGB", "Grayscale": "L"}[pixel_format]))
+        pixels = np.atleast_3d(np.asarray(image.convert({"RGB": "RGB", "BGR": "RGB", "Grayscale": "L"}[pixel_format])))
     except (OSError, Image.DecompressionBombError) as error:
         raise ArgumentError(f"cannot decode the image: {error}") from None
     return pixels[..., ::-1] if pixel_format == "BGR" else pixels
