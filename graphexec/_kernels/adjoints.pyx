@@ -1,5 +1,5 @@
 """The gradients that no forward kernel gives: of a convolution's weights, and of max pooling's input."""
-from .kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, offset_of, share, task_count
+from .kernel cimport Int, Launch, Task, Worker, ceil_div, offset_of, share, task_count
 from .simd cimport (
     LANES, choose, fill_floats, in_register, is_at_most, is_equal, larger, load_upto, madd, splat, store_upto, vf, zeros
 )
@@ -8,7 +8,6 @@ from .window cimport Span, Window, inside
 cdef enum:
     ROWS = 6 + LANES / 16 * 3  # of a tile: 9, which divides the depth of any 3 by 3 window, if the registers allow
     PIXEL_BLOCK = 128  # a tile's columns of the gradient then take a third of L1
-    MOST_MIXED = 6
 
 
 cdef struct WeightGradient:
@@ -122,55 +121,6 @@ cdef void prepare_weight_gradient(WeightGradient* g, Launch* launch) noexcept no
     launch.scratch = depth * sizeof(Int)
 
 
-cdef struct MixLines:  # the transforms of Winograd's algorithm along one axis
-    Window window  # of up to MOST_MIXED lines, and one pixel wide
-    Int images
-    const float* x
-    const float* matrix  # (mixtures, lines)
-    Int mixtures
-    float* out  # (images, lines, pixels, mixtures, channels)
-    Int tasks  # derived
-
-
-cdef inline void mix_pixel(const MixLines* m, const float* top, Int first, Int end, float* out) noexcept nogil:
-    """The window's lines from `first` to `end` are inside the image."""
-    cdef Int channel, mixture, channels = m.window.channels, step = m.window.y.step, taps = m.window.y.taps
-    cdef vf lines[MOST_MIXED]
-    cdef vf total
-    cdef Unrolled i
-    for channel from 0 <= channel < channels by LANES:
-        for i in range(MOST_MIXED):
-            lines[i] = load_upto(top + i * step + channel, channels - channel) if first <= i < end else zeros()
-        for mixture in range(m.mixtures):
-            total = zeros()
-            for i in range(MOST_MIXED):
-                if i < taps:
-                    total = madd(splat(m.matrix[mixture * taps + i]), lines[i], total)
-            store_upto(out + mixture * channels + channel, total, channels - channel)
-
-
-cdef void mix_lines_part(const MixLines* shared, Int index, Worker* worker) noexcept nogil:
-    cdef MixLines m = shared[0]  # a copy, which no store can alias
-    cdef const Window* w = &m.window
-    cdef Int line, pixel, lines = m.images * w.y.positions
-    cdef const float* top
-    cdef Span y
-    for line in range(share(lines, index, m.tasks), share(lines, index + 1, m.tasks)):
-        y = inside(&w.y, line % w.y.positions)
-        top = m.x + line // w.y.positions * w.image_step + y.origin * w.y.step - w.x.before * w.x.step
-        for pixel in range(w.x.positions):
-            mix_pixel(
-                &m, top + pixel * w.x.step, y.first, y.end if 0 <= pixel - w.x.before < w.x.length else 0,
-                m.out + (line * w.x.positions + pixel) * m.mixtures * w.channels,
-            )
-
-
-cdef void prepare_mix_lines(MixLines* m, Launch* launch) noexcept nogil:
-    cdef Int cycles = 4 * m.window.x.positions * m.mixtures * ceil_div(m.window.channels, LANES)
-    launch.task = <Task>mix_lines_part
-    launch.tasks = m.tasks = task_count(launch, m.images * m.window.y.positions, cycles)
-
-
 cdef struct MaxGradient:
     Window window  # over contiguous images, which `out` is like
     Int images
@@ -279,6 +229,5 @@ cdef void prepare_max_gradient(MaxGradient* g, Launch* launch) noexcept nogil:
 
 KERNELS = {
     "WeightGradient": <size_t>prepare_weight_gradient,
-    "MixLines": <size_t>prepare_mix_lines,
     "MaxGradient": <size_t>prepare_max_gradient,
 }

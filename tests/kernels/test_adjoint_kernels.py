@@ -51,9 +51,9 @@ def test_an_upsampled_image_stays_channels_last():
 
 
 @pytest.mark.parametrize("padding", [(1, 1), (0, 0), (2, 0)])
-def test_wide_weight_gradients_by_winograd(padding):
+def test_an_infinite_pixel_spoils_only_the_weight_gradients_that_it_feeds(padding):
     window = (Slide(3, 1, 1, *padding),) * 2
     x = whole_numbers(0, 2, 17, 22, 130)
     gradient = whole_numbers(1, 2, 15 + sum(padding), 20 + sum(padding), 150)
-    assert "mix lines" in implementations(ConvWeightGradient(window), x, gradient)
-    check(ConvWeightGradient(window), x, gradient, tolerance=1e-5)
+    x[0, 0, 5, 3] = np.inf
+    check(ConvWeightGradient(window), x, gradient)
