@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from graphexec.ir import size
+from graphexec.ir.dtypes import widen_float
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim
 from graphexec.onnx.document import Node
 from graphexec.onnx.operators.expanded import expand
-from graphexec.onnx.operators.norms import widened
 from graphexec.onnx.registry import Subgraph, operator
 from graphexec.onnx.schema import dtype_of
 from graphexec.ops.arranging import stack
@@ -37,7 +37,7 @@ def after_past(past: Value | None, new: Value) -> Value:
 
 
 def bias_keeping(kept: Value, like: Value, penalty: float = -np.inf) -> Value:
-    return where(kept, like.graph.constant(0, widened(like).dtype), penalty)
+    return where(kept, like.graph.constant(0, widen_float(like).dtype), penalty)
 
 
 def scale_for(q: Value, scale: float | None) -> float:
@@ -45,8 +45,8 @@ def scale_for(q: Value, scale: float | None) -> float:
 
 
 def attend(q: Value, k: Value, v: Value, biases: list[Value], scale: float | None, nan_to_zero: bool = False) -> Value:
-    mask = [sum(map(widened, biases[1:]), widened(biases[0]))] if biases else []
-    return Attention(scale_for(q, scale), nan_to_zero)(*map(widened, (q, k, v)), *mask).astype(q.dtype)
+    mask = [sum(map(widen_float, biases[1:]), widen_float(biases[0]))] if biases else []
+    return Attention(scale_for(q, scale), nan_to_zero)(*map(widen_float, (q, k, v)), *mask).astype(q.dtype)
 
 
 @operator("Attention")
@@ -91,8 +91,8 @@ def flex_attention(
     prob_mod: Subgraph | None = None,
     softmax_precision: int = 0,
 ) -> Value:
-    dtype = dtype_of(softmax_precision) if softmax_precision else widened(q).dtype
-    scores = (widened(q) @ swapaxes(repeat_heads(k, q.shape[1]), 2, 3) * scale_for(q, scale)).astype(dtype)
+    dtype = dtype_of(softmax_precision) if softmax_precision else widen_float(q).dtype
+    scores = (widen_float(q) @ swapaxes(repeat_heads(k, q.shape[1]), 2, 3) * scale_for(q, scale)).astype(dtype)
     weights = softmax(score_mod(scores)[0] if score_mod else scores)
     return ((prob_mod(weights)[0] if prob_mod else weights) @ repeat_heads(v, q.shape[1])).astype(q.dtype)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from graphexec.ir import size
-from graphexec.ir.dtypes import FLOAT32, is_narrow_float
+from graphexec.ir.dtypes import widen_float
 from graphexec.ir.graph import Value
 from graphexec.onnx.operators.shapes import flatten
 from graphexec.onnx.registry import fixed, operator
@@ -18,14 +18,10 @@ from graphexec.ops.operands import axis_of
 from graphexec.ops.views import reshape
 
 
-def widened(x: Value) -> Value:
-    return x.astype(FLOAT32) if is_narrow_float(x.dtype) else x
-
-
 def _softmax(op: Softmax, x: Value, axis: int | None, opset: int) -> Value:
     if opset >= 13 or axis in (-1, x.ndim - 1):
-        return along(op, widened(x), -1 if axis is None else axis).astype(x.dtype)
-    return reshape(op(flatten(widened(x), axis=1 if axis is None else axis)), x.shape).astype(x.dtype)
+        return along(op, widen_float(x), -1 if axis is None else axis).astype(x.dtype)
+    return reshape(op(flatten(widen_float(x), axis=1 if axis is None else axis)), x.shape).astype(x.dtype)
 
 
 @operator("Softmax")
@@ -40,7 +36,9 @@ def log_softmax(x: Value, *, axis: int | None = None, opset: int) -> Value:
 
 def _over_trailing_axes(op: RowOp, x: Value, axis: int) -> Value:
     axis = axis_of(axis, x.ndim)
-    return reshape(op(reshape(widened(x), (*x.shape[:axis], size.product(x.shape[axis:])))), x.shape).astype(x.dtype)
+    return reshape(op(reshape(widen_float(x), (*x.shape[:axis], size.product(x.shape[axis:])))), x.shape).astype(
+        x.dtype
+    )
 
 
 @operator("LayerNormalization")
@@ -59,8 +57,8 @@ def layer_normalization(
     if outputs == 1:
         return (y,)
     axes = range(axis_of(axis, x.ndim), x.ndim)
-    mean = reductions.mean(widened(x), axes, keepdims=True)
-    variance = arithmetic.var(widened(x), axes, keepdims=True)
+    mean = reductions.mean(widen_float(x), axes, keepdims=True)
+    variance = arithmetic.var(widen_float(x), axes, keepdims=True)
     return y, mean.astype(dtype_of(stash_type)), rsqrt(variance + epsilon).astype(dtype_of(stash_type))
 
 
@@ -86,8 +84,8 @@ def batch_normalization(
 ) -> tuple[Value, ...]:
     if x.ndim == 1 or not spatial:  # each element of a sample has statistics of its own
         return ((x - mean) * (scale * rsqrt(variance + epsilon)) + bias,)
-    wide, training = widened(x), bool(training_mode) or outputs > 1
-    y = layers.batch_norm(wide, mean, widened(variance), scale, bias, training, eps=epsilon).astype(x.dtype)
+    wide, training = widen_float(x), bool(training_mode) or outputs > 1
+    y = layers.batch_norm(wide, mean, widen_float(variance), scale, bias, training, eps=epsilon).astype(x.dtype)
     if not training:
         return (y,)
     axes = (0, *range(2, x.ndim))
@@ -97,7 +95,7 @@ def batch_normalization(
 
 @operator("InstanceNormalization")
 def instance_normalization(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
-    return channel_norms.instance_norm(widened(x), scale, bias, epsilon).astype(x.dtype)
+    return channel_norms.instance_norm(widen_float(x), scale, bias, epsilon).astype(x.dtype)
 
 
 @operator("GroupNormalization")
@@ -106,13 +104,13 @@ def group_normalization(
 ) -> Value:
     if opset < 21:  # they were for each group
         scale, bias = (repeat(parameter, x.shape[1] // num_groups) for parameter in (scale, bias))
-    return channel_norms.group_norm(widened(x), num_groups, scale, bias, epsilon).astype(x.dtype)
+    return channel_norms.group_norm(widen_float(x), num_groups, scale, bias, epsilon).astype(x.dtype)
 
 
 @operator("LRN")
 def lrn(x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Value:
     span = min(size, 2 * fixed(x.shape[1]) + 1)  # a wider window meets no more channels
-    return channel_norms.local_response_norm(widened(x), span, alpha * span / size, beta, bias).astype(x.dtype)
+    return channel_norms.local_response_norm(widen_float(x), span, alpha * span / size, beta, bias).astype(x.dtype)
 
 
 def p_norm(total: Callable[[Value], Value], x: Value, p: float) -> Value:
@@ -122,5 +120,5 @@ def p_norm(total: Callable[[Value], Value], x: Value, p: float) -> Value:
 
 @operator("LpNormalization")
 def lp_normalization(x: Value, *, axis: int = -1, p: int = 2) -> Value:
-    norm = p_norm(lambda powers: reductions.sum(powers, axis, keepdims=True), widened(x), p)
+    norm = p_norm(lambda powers: reductions.sum(powers, axis, keepdims=True), widen_float(x), p)
     return where(norm == 0, 0, x / norm).astype(x.dtype)

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from graphexec.ir import size
-from graphexec.ir.dtypes import FLOAT64, is_float
+from graphexec.ir.dtypes import FLOAT64, is_float, widen_float
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim
-from graphexec.onnx.operators.norms import widened
 from graphexec.onnx.operators.shapes import flatten
 from graphexec.onnx.registry import operator
 from graphexec.ops import formulas as f
@@ -22,7 +21,7 @@ Axes = tuple[int, ...]
 
 
 def _real(x: Value) -> Value:
-    return widened(x) if is_float(x.dtype) else x.astype(FLOAT64)
+    return widen_float(x) if is_float(x.dtype) else x.astype(FLOAT64)
 
 
 def _sum(x: Value, axes: Axes) -> Value:
@@ -44,7 +43,7 @@ _REDUCTIONS: dict[str, Callable[[Value, Axes], Value]] = {
     "ReduceMin": lambda x, axes: reductions.min(x, axes, keepdims=True),
     "ReduceL1": lambda x, axes: _sum(f.abs(x), axes),
     "ReduceL2": lambda x, axes: f.sqrt(_sum(_real(x) * _real(x), axes)),
-    "ReduceSumSquare": lambda x, axes: _sum(widened(x) * widened(x), axes),
+    "ReduceSumSquare": lambda x, axes: _sum(widen_float(x) * widen_float(x), axes),
     "ReduceLogSum": lambda x, axes: f.log(_sum(_real(x), axes)),
     "ReduceLogSumExp": lambda x, axes: logsumexp(_real(x), axes, keepdims=True),
 }

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from graphexec.ir import size
-from graphexec.ir.dtypes import INT64
+from graphexec.ir.dtypes import INT64, widen_float
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim
 from graphexec.onnx.operators.indexing import along
-from graphexec.onnx.operators.norms import widened
 from graphexec.onnx.operators.windows import conv_window
 from graphexec.onnx.registry import operator
 from graphexec.ops import formulas as f
@@ -121,13 +120,13 @@ def grid_sample(
 
     taps, mode = [], mode.removeprefix("bi")
     for axis, length in enumerate(space_of(x)):
-        share = (widened(grid)[..., -1 - axis] + 1) / 2
+        share = (widen_float(grid)[..., -1 - axis] + 1) / 2
         coordinate = share * (length - 1) if align_corners else share * length - 0.5
         if mode == "cubic":
             taps.append([(moved_inside(position, length), weight) for position, weight in _taps(coordinate, mode)])
         else:
             taps.append(_taps(moved_inside(coordinate, length), mode))
-    pixels = channels_last(x).astype(widened(x).dtype if x.dtype.kind not in "iub" else taps[0][0][0].dtype)
+    pixels = channels_last(x).astype(widen_float(x).dtype if x.dtype.kind not in "iub" else taps[0][0][0].dtype)
     return channels_first(_sample(pixels, taps)).astype(x.dtype)
 
 

@@ -6,9 +6,8 @@ import numpy as np
 
 from graphexec.errors import ShapeError
 from graphexec.ir import size
-from graphexec.ir.dtypes import INT64, Array
+from graphexec.ir.dtypes import INT64, Array, widen_float
 from graphexec.ir.graph import Value
-from graphexec.onnx.operators.norms import widened
 from graphexec.onnx.registry import operator
 from graphexec.onnx.schema import dtype_of
 from graphexec.ops.views import reshape
@@ -37,7 +36,7 @@ def dft(
 @operator("STFT")
 def stft(x: Value, step: int, window: Value | None = None, length: int | None = None, *, onesided: int = 1) -> Value:
     """A convolution with the transform's matrix."""
-    signal = reshape(widened(x), (*x.shape[:2], x.shape[2] if x.ndim > 2 else 1))
+    signal = reshape(widen_float(x), (*x.shape[:2], x.shape[2] if x.ndim > 2 else 1))
     taps = length or size.specialise(signal.shape[1] if window is None else window.size)
     if size.less(signal.shape[1], taps):
         raise ShapeError(f"a frame of {taps} does not fit in a signal of shape {x.shape}")
@@ -49,7 +48,7 @@ def stft(x: Value, step: int, window: Value | None = None, length: int | None = 
         * np.array([[1], [1j]])[: size.specialise(signal.shape[2])]
     )
     weights = x.graph.constant(waves.view(np.float64), signal.dtype)
-    weights = weights if window is None else weights * reshape(widened(window), (taps, 1, 1))
+    weights = weights if window is None else weights * reshape(widen_float(window), (taps, 1, 1))
     frames = Conv((Slide(taps, step),))(signal, weights)
     return reshape(frames, (*frames.shape[:2], bins, 2)).astype(x.dtype)
 

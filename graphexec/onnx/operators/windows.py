@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from graphexec.ir import size
+from graphexec.ir.dtypes import widen_float
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, Shape
-from graphexec.onnx.operators.norms import p_norm, widened
+from graphexec.onnx.operators.norms import p_norm
 from graphexec.onnx.registry import operator
 from graphexec.ops import adjoints, reductions, spatial
 from graphexec.ops.movement import iota, take
@@ -123,7 +124,7 @@ def average_pool(x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **
 
 @operator("LpPool")
 def lp_pool(x: Value, *, p: float = 2, **geometry: Any) -> Value:
-    return channels_first(p_norm(Pool("sum", _pool_window(x, **geometry)), channels_last(widened(x)), p)).astype(
+    return channels_first(p_norm(Pool("sum", _pool_window(x, **geometry)), channels_last(widen_float(x)), p)).astype(
         x.dtype
     )
 
@@ -140,4 +141,6 @@ def global_max_pool(x: Value) -> Value:
 
 @operator("GlobalLpPool")
 def global_lp_pool(x: Value, *, p: float = 2) -> Value:
-    return p_norm(lambda powers: reductions.sum(powers, range(2, x.ndim), keepdims=True), widened(x), p).astype(x.dtype)
+    return p_norm(lambda powers: reductions.sum(powers, range(2, x.ndim), keepdims=True), widen_float(x), p).astype(
+        x.dtype
+    )
