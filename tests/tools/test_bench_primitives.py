@@ -3,15 +3,15 @@
 import pytest
 
 pytest.importorskip("torch")
-from tools import bench_primitives as bench
+from tools.contests import check, memory_bound, products
 
 
-@pytest.mark.parametrize("case", [*bench.on_images((1, 16, 4, 4))], ids=lambda case: case[0])
+@pytest.mark.parametrize("case", [*memory_bound.on_images((1, 16, 4, 4))], ids=lambda case: case[0])
 def test_small_cases_agree(case):
-    bench.check(case[1]())
+    check(case[1]())
 
 
 def test_a_list_of_shapes(tmp_path):
     (path := tmp_path / "shapes.txt").write_text('# a comment\nmatmul\t2x3x4:2x4x5_n"small"\tsource\tdst=2x3x5\n')
-    ((name, make),) = bench.listed_cases(path, 1)
+    ((name, make),) = products.listed_cases(path, 1)
     assert (name, make().ours().shape) == ("matmul small", (2, 3, 5))

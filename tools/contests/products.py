@@ -1,0 +1,135 @@
+"""Convolutions, matrix products and recurrences, and lists of benchdnn problems."""
+
+import functools
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import torch
+from torch.nn import functional as F
+
+from graphexec import primitives as px
+from tools.contests import Case, Contest, Shape, backward, contest, normal
+
+
+def convolution(src: Shape, wei: Shape, groups: int, stride: Shape, dilation: Shape, padding: Shape) -> Contest:
+    x, w, b = normal(*src, channels_last=True), normal(*wei), normal(wei[0])
+    theirs = [lambda x: getattr(F, f"conv{len(stride)}d")(x, w, b, stride, padding, dilation, groups).relu_()]
+    if len(stride) > 1:
+        options = padding, stride, dilation, groups
+        packed = torch.ops.mkldnn._reorder_convolution_weight(w, *options, src)
+        theirs.append(lambda x: torch.ops.mkldnn._convolution_pointwise(x, packed, b, *options, "relu", [], ""))
+    geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    return contest(lambda x: px.convolution(x, w, b, **geometry, post_ops=[px.Eltwise("relu")]), theirs, x)
+
+
+def inner_product(rows: int, depth: int, outputs: int) -> Contest:
+    w, b = normal(outputs, depth), normal(outputs)
+    packed = torch.ops.mkldnn._reorder_linear_weight(w, rows)
+    theirs = [
+        lambda x: F.gelu(F.linear(x, w, b)),
+        lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, b, "gelu", [], "none"),
+    ]
+    return contest(lambda x: px.inner_product(x, w, b, post_ops=[px.Eltwise("gelu_erf")]), theirs, normal(rows, depth))
+
+
+def integer_inner_product(rows: int, depth: int, outputs: int) -> Contest:
+    x, w = (
+        torch.randint(128, (rows, depth), dtype=torch.uint8),
+        torch.randint(-64, 64, (outputs, depth), dtype=torch.int8),
+    )
+    scales, zeros, b = normal(outputs).abs(), torch.zeros(outputs, dtype=torch.int64), normal(outputs)
+    packed = torch.ops.onednn.qlinear_prepack(w, [rows, depth])
+
+    def theirs(x: torch.Tensor) -> Any:
+        return torch.ops.onednn.qlinear_pointwise(
+            x, 0.5, 3, packed, scales, zeros, b, 1.0, 0, torch.float32, "relu", [], ""
+        )
+
+    options = {"scales": {"src": 0.5, "weights": scales}, "zero_points": {"src": 3}, "post_ops": [px.Eltwise("relu")]}
+    return contest(lambda x: px.inner_product(x, w, b, "float32", **options), [theirs], x)
+
+
+def bfloat16_inner_product(rows: int, depth: int, outputs: int) -> Contest:
+    """On small whole numbers, so that both sides round the same sums."""
+    x, w = (torch.randint(-4, 5, shape).bfloat16() for shape in [(rows, depth), (outputs, depth)])
+    ours, weights = (tensor.float().numpy().astype(ml_dtypes.bfloat16) for tensor in (x, w))
+    packed = torch.ops.mkldnn._reorder_linear_weight(w, rows)
+    theirs = functools.partial(torch.ops.mkldnn._linear_pointwise, x, packed, None, "none", [], "")
+    return Contest(functools.partial(px.inner_product(px.Desc.of(ours), weights), ours), [theirs])
+
+
+def matmul(a: Shape, b: Shape) -> Contest:
+    return contest(px.matmul, [torch.matmul], normal(*a), normal(*b))
+
+
+def recurrent(cell: str, steps: int, batch: int, units: int) -> Contest:
+    layer, order = (
+        getattr(torch.nn, cell.upper())(units, units),
+        {"rnn": [0], "gru": [1, 0, 2], "lstm": [0, 3, 1, 2]}[cell],
+    )
+    w, r, *biases = (
+        p.unflatten(0, (-1, units))[order].flatten(0, 1)[None] for p in layer.requires_grad_(False).parameters()
+    )
+    options = {"bias": torch.cat(biases, 1), "linear_before_reset": cell == "gru"}
+    return contest(lambda x: px.rnn(cell, x, w, r, **options), [layer], normal(steps, batch, units))
+
+
+def on_filters(shape: Shape) -> Iterator[Case]:
+    """Convolution backwards."""
+    x, w = normal(*shape, channels_last=True), normal(shape[1], shape[1], 3, 3, channels_last=True)
+    create, gradients = functools.partial(px.convolution, padding=1), torch.ops.aten.convolution_backward
+    for place, name in enumerate(["src", "weights"]):
+
+        def theirs(g: Any, x: Any, w: Any, place: int = place) -> Any:
+            return gradients(g, x, w, None, [1, 1], [1, 1], [1, 1], False, [0, 0], 1, [place == 0, place == 1, False])[
+                place
+            ]
+
+        yield f"convolution backward, {name} {shape}", functools.partial(backward, create, name, theirs, x, w)
+    yield (
+        f"deconvolution {shape}",
+        lambda: contest(
+            lambda x: px.deconvolution(x, w, stride=2, padding=1), [lambda x: F.conv_transpose2d(x, w, None, 2, 1)], x
+        ),
+    )
+
+
+def cases() -> Iterator[Case]:
+    P = functools.partial
+    for shape in [(1, 16, 8, 8), (8, 64, 28, 28)]:
+        yield from on_filters(shape)
+        yield f"convolution {shape}", P(convolution, shape, (shape[1], shape[1], 3, 3), 1, [1, 1], [1, 1], [1, 1])
+    for m, k, n in [(1, 32, 32), (128, 768, 3072)]:
+        yield f"inner_product {m, k, n}", P(inner_product, m, k, n)
+        yield f"inner_product int8 {m, k, n}", P(integer_inner_product, m, k, n)
+        yield f"inner_product bfloat16 {m, k, n}", P(bfloat16_inner_product, m, k, n)
+        yield f"matmul {m, k, n}", P(matmul, (m, k), (k, n))
+    for cell in ("rnn", "gru", "lstm"):
+        for sizes in [(4, 1, 16), (50, 16, 256)]:
+            yield f"recurrent {cell} {sizes}", P(recurrent, cell, *sizes)
+
+
+def listed_cases(path: Path, most_images: int) -> Iterator[Case]:
+    """Lines of driver, benchdnn descriptor, source and expansion, separated by tabs."""
+
+    def sizes(text: str) -> list[int]:
+        return [int(size) for size in text.split("x")]
+
+    for line in path.read_text().splitlines():
+        if not line or line.startswith("#"):
+            continue
+        driver, descriptor, _, expansion = line.split("\t")
+        given = {key: sizes(value) for key, value in re.findall(r"(\w+)=([\dx]+)\b(?![.e])", expansion)}
+        name = f"{driver} {descriptor.split(chr(34))[1] if chr(34) in descriptor else descriptor}"
+        if driver == "conv":
+            src = [min(given["src"][0], most_images), *given["src"][1:]]
+            geometry = given["groups"][0], given["stride"], given["dilation"], given["pad_begin"]
+            yield name, functools.partial(convolution, src, given["wei"], *geometry)
+        elif driver == "ip":
+            yield name, functools.partial(inner_product, given["src"][0], math.prod(given["src"][1:]), given["wei"][0])
+        else:
+            yield name, functools.partial(matmul, *map(sizes, re.findall(r"\d+(?:x\d+)+", descriptor)[:2]))
