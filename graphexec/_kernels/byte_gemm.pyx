@@ -35,6 +35,7 @@ cdef struct ByteGemm:
     # Derived:
     Split split
     Int panels
+    Int panel_bytes
     Int gathered_stride  # 0 if A's rows are read where they lie
     Int sums_at  # offsets in scratch
     Int spare_at
@@ -88,7 +89,8 @@ cdef void byte_gemm_piece(const ByteGemm* g, Int index, Worker* worker) noexcept
     ready_byte_rows(g, &piece, worker, &p)
     p.a_zero, p.words = unsigned_zero(&g.coding), byte_words(g.depth)
     for panel in range(piece.first_panel, piece.end_panel):
-        p.panel = <const PanelHeader*>(g.b + (first + panel) * byte_panel_bytes(g.depth))
+        p.panel = <const PanelHeader*>(g.b + (first + panel) * g.panel_bytes)
+        p.ahead = <const char*>p.panel + g.panel_bytes
         column = panel * PANEL + (piece.matrix * g.columns if g.side_by_side else 0)
         p.columns = min(g.columns - panel * PANEL, <Int>PANEL)
         prepare_tail(&tail, &g.rescaling, row, column, p.columns)
@@ -102,13 +104,13 @@ cdef void byte_gemm_piece(const ByteGemm* g, Int index, Worker* worker) noexcept
 
 cdef Int most_byte_rows(const ByteGemm* g) noexcept nogil:
     """If B stays in L2, short chunks keep A and the result in L1. If not, each chunk must read B again."""
-    if g.panels * byte_panel_bytes(g.depth) <= l2_bytes // 4:
+    if g.panels * g.panel_bytes <= l2_bytes // 4:
         return min(max(l1_bytes // 2 // max(g.depth, 1), 48), 128)
     return min(max(l2_bytes // 2 // max(g.depth, 1), 64), 256)
 
 
 cdef void prepare_byte_gemm(ByteGemm* g, Launch* launch) noexcept nogil:
-    g.panels = ceil_div(g.columns, PANEL)
+    g.panels, g.panel_bytes = ceil_div(g.columns, PANEL), byte_panel_bytes(g.depth)
     cdef Int cycles = 4 + byte_words(g.depth) * (1 + PANEL // (4 * max(g.rows, 1)))
     # Weights are fetched ahead, but rows that another core wrote are waited for, so rows count for extra.
     g.split = split_product(launch, g.matrices, g.rows, g.panels, 1, most_byte_rows(g), 8.0 / PANEL, cycles)

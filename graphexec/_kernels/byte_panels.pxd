@@ -13,5 +13,12 @@ cdef inline Int byte_words(Int depth) noexcept nogil:
     return ceil_div(depth, 4)
 
 
-cdef inline Int byte_panel_bytes(Int depth) noexcept nogil:
-    return sizeof(PanelHeader) + 4 * PANEL * byte_words(depth)
+cdef inline int32_t* order_of(const PanelHeader* panel, Int words, Int vector) noexcept nogil:
+    """Without HAS_BYTE_DOTS, a panel ends with an order for each vector of its columns.
+
+    That is the index of every word, couples first, and then how many of them are in couples.
+    """
+    return <int32_t*>(panel + 1) + PANEL * words + vector * (words + 1)
+
+
+cdef Int byte_panel_bytes(Int depth) noexcept nogil

@@ -12,6 +12,7 @@ cdef struct ByteProduct:  # some rows of A times one panel of B
     Int a_zero
     const int32_t* a_sums  # of each row; NULL if B has no zero points
     const PanelHeader* panel
+    const char* ahead  # the next panel
     Int words
     Int columns
 

@@ -9,13 +9,16 @@ Zero points cost nothing in the loop, since
 
 and the last two terms are made once for each column and row.
 """
+from .byte_panels cimport order_of
 from .byte_tail cimport (
     BYTES, BYTES_WITH_RESIDUAL, INTEGERS, REALS, REALS_WITH_RESIDUAL, Ending, finish_vector, move_down,
 )
-from .kernel cimport CACHE_LINE, ceil_div, round_up
+from .kernel cimport CACHE_LINE, Unrolled, ceil_div, round_up
 from .matrix_unit cimport HAS_MATRIX_UNIT, SIDE, add_bytes, load_sums, matrices_begin, store_sums
-from .simd cimport LANES, dot8, multiply32, prefetch, splat_int, subtract32, vi
-from .tile cimport PANEL, PLAIN_ROWS, VECTORS
+from .simd cimport (
+    HAS_BYTE_DOTS, LANES, add16, add_shorts, byte_pairs, dot8, multiply32, prefetch, splat_int, subtract32, vi,
+)
+from .tile cimport PANEL, PLAIN_ROWS, REGISTERS, VECTORS
 
 
 cdef extern from "simd.h":
@@ -50,19 +53,23 @@ cdef inline void finish_each(Tail* tail, Ending ending, const vi* sums, Int rows
 
 
 cdef void finish_rows(Tail* tail, const vi* sums, Int rows, Int columns) noexcept nogil:
-    if tail.ending == BYTES:
-        finish_each(tail, BYTES, sums, rows, columns)
-    elif tail.ending == BYTES_WITH_RESIDUAL:
-        finish_each(tail, BYTES_WITH_RESIDUAL, sums, rows, columns)
+    if tail.ending == BYTES and columns == PANEL:
+        finish_each(tail, BYTES, sums, rows, PANEL)
+    elif tail.ending == BYTES_WITH_RESIDUAL and columns == PANEL:
+        finish_each(tail, BYTES_WITH_RESIDUAL, sums, rows, PANEL)
     else:
         finish_each(tail, tail.ending, sums, rows, columns)
+
+
+cdef inline vi word_of(const uint8_t* row, Int word) noexcept nogil:
+    return splat_int((<const int32_t*>row)[word])
 
 
 cdef inline void add_word(Sums sums, const uint8_t* a, Int a_stride, const vi* b, int rows, int vectors) noexcept nogil:
     cdef vi word
     cdef int i, j
     for i in range(rows):
-        word = splat_int((<const int32_t*>(a + i * a_stride))[0])
+        word = word_of(a + i * a_stride, 0)
         for j in range(vectors):
             sums[i][j] = dot8(word, b[j], sums[i][j])
 
@@ -121,25 +128,65 @@ cdef inline void run_tiles(
     progress[0], tail.out, tail.residual = at, own.out, own.residual
 
 
-cdef inline void plain_tile_of_width(
-    const ByteProduct* p, Tail* tail, Progress* at, Int rows, int vectors
-) noexcept nogil:
-    if rows == 8:
-        run_tiles(p, tail, at, 1, INTEGERS, 8, vectors)
-    elif rows == 7:
-        run_tiles(p, tail, at, 1, INTEGERS, 7, vectors)
-    elif rows == 6:
-        run_tiles(p, tail, at, 1, INTEGERS, 6, vectors)
-    elif rows == 5:
-        run_tiles(p, tail, at, 1, INTEGERS, 5, vectors)
-    elif rows == 4:
-        run_tiles(p, tail, at, 1, INTEGERS, 4, vectors)
-    elif rows == 3:
-        run_tiles(p, tail, at, 1, INTEGERS, 3, vectors)
-    elif rows == 2:
-        run_tiles(p, tail, at, 1, INTEGERS, 2, vectors)
+cdef inline void coupled_vector(const ByteProduct* p, Progress* at, int rows, Int j) noexcept nogil:
+    """One vector of a tile's columns, whose words are taken in their order."""
+    cdef const int32_t* order = order_of(p.panel, p.words, j)
+    cdef const int32_t* words = order
+    cdef const uint8_t* a = p.a + at.row * p.a_stride
+    cdef const vi* b = <const vi*>(p.panel + 1) + j
+    cdef const char* ahead = at.ahead
+    cdef vi sums[BYTE_ROWS]
+    cdef vi first, second
+    cdef Unrolled i
+    for i in range(rows):
+        sums[i] = multiply32(splat_int(-p.a_zero), (<const vi*>p.panel.sums)[j])
+    while words < order + order[p.words]:
+        prefetch(ahead)
+        for i in range(rows):
+            first = byte_pairs(word_of(a + i * p.a_stride, words[0]), b[<Int>words[0] * VECTORS])
+            second = byte_pairs(word_of(a + i * p.a_stride, words[1]), b[<Int>words[1] * VECTORS])
+            sums[i] = add_shorts(add16(first, second), sums[i])
+        words, ahead = words + 2, ahead + at.ahead_stride
+    while words < order + p.words:
+        prefetch(ahead)
+        for i in range(rows):
+            sums[i] = dot8(word_of(a + i * p.a_stride, words[0]), b[<Int>words[0] * VECTORS], sums[i])
+        words, ahead = words + 1, ahead + at.ahead_stride // 2
+    for i in range(rows):
+        at.sums[i * VECTORS + j] = sums[i]
+    at.ahead = ahead
+
+
+cdef inline void plain_tile(const ByteProduct* p, Tail* tail, Progress* at, int rows) noexcept nogil:
+    cdef Int j
+    if not HAS_BYTE_DOTS:
+        for j in range(ceil_div(p.columns, LANES)):
+            coupled_vector(p, at, rows, j)
+        subtract_row_terms(p, at.row, rows, at.sums)
+        at.row, at.waiting = at.row + rows, rows
+    elif p.columns > LANES:
+        run_tiles(p, tail, at, 1, INTEGERS, rows, VECTORS)
     else:
-        run_tiles(p, tail, at, 1, INTEGERS, 1, vectors)
+        run_tiles(p, tail, at, 1, INTEGERS, rows, 1)
+
+
+cdef inline void plain_tile_of_height(const ByteProduct* p, Tail* tail, Progress* at, Int rows) noexcept nogil:
+    if rows == 8:
+        plain_tile(p, tail, at, 8)
+    elif rows == 7:
+        plain_tile(p, tail, at, 7)
+    elif rows == 6:
+        plain_tile(p, tail, at, 6)
+    elif rows == 5:
+        plain_tile(p, tail, at, 5)
+    elif rows == 4:
+        plain_tile(p, tail, at, 4)
+    elif rows == 3:
+        plain_tile(p, tail, at, 3)
+    elif rows == 2:
+        plain_tile(p, tail, at, 2)
+    else:
+        plain_tile(p, tail, at, 1)
 
 
 cdef void plain_tiles(const ByteProduct* p, Tail* tail, Progress* at, Int tiles, Int rows) noexcept nogil:
@@ -148,10 +195,7 @@ cdef void plain_tiles(const ByteProduct* p, Tail* tail, Progress* at, Int tiles,
     for _ in range(tiles):
         if at.waiting:
             finish_rows(tail, at.sums, at.waiting, p.columns)
-        if p.columns > LANES:
-            plain_tile_of_width(p, tail, at, rows, VECTORS)
-        else:
-            plain_tile_of_width(p, tail, at, rows, 1)
+        plain_tile_of_height(p, tail, at, rows)
 
 
 cdef inline void tall_tiles(
@@ -164,8 +208,8 @@ cdef inline void tall_tiles(
 
 
 cdef void tiles_of_height(const ByteProduct* p, Tail* tail, Progress* at, Int tiles, Int rows) noexcept nogil:
-    # Where bytes are widened, there are neither pipes nor registers to spare for a tail.
-    if p.columns < PANEL or rows < BYTE_ROWS - 1 or tail.ending == INTEGERS or <int>BYTE_ROWS < <int>PLAIN_ROWS:
+    cdef bint has_room = HAS_BYTE_DOTS and REGISTERS > 16 and <int>BYTE_ROWS == <int>PLAIN_ROWS  # for a tail
+    if not has_room or p.columns < PANEL or rows < BYTE_ROWS - 1 or tail.ending == INTEGERS:
         plain_tiles(p, tail, at, tiles, rows)
     elif tail.ending == BYTES:
         tall_tiles(p, tail, at, tiles, BYTES, rows)
@@ -183,7 +227,7 @@ cdef void multiply_on_matrix_unit(const ByteProduct* p, Tail* tail) noexcept nog
     cdef vi last_words[SIDE * VECTORS]
     cdef vi start[VECTORS]
     cdef const vi* words = <const vi*>(p.panel + 1)
-    cdef const char* ahead = <const char*>(words + p.words * VECTORS)
+    cdef const char* ahead = p.ahead
     cdef vi* waiting = sums
     cdef const vi* b
     cdef Int step, i, word, top, rows, some, row = 0, left = 0, steps = ceil_div(p.words, SIDE)
@@ -223,8 +267,7 @@ cdef void multiply_bytes(const ByteProduct* p, Tail* tail) noexcept nogil:
         return
     at.row, at.sums, at.waiting = 0, sums, 0
     # Weights arrive from memory, so the tiles on one panel share the fetching of the next.
-    at.ahead = <const char*>(p.panel + 1) + 4 * PANEL * p.words
-    at.ahead_stride = min(ceil_div(4 * PANEL, tiles), <Int>CACHE_LINE)
+    at.ahead, at.ahead_stride = p.ahead, min(ceil_div(4 * PANEL, tiles), <Int>CACHE_LINE)
     if taller:
         tiles_of_height(p, tail, &at, taller, height + 1)
     tiles_of_height(p, tail, &at, tiles - taller, height)

@@ -7,6 +7,7 @@ from .kernel cimport Int, Unrolled
 cdef extern from "simd.h" nogil:
     enum:
         LANES
+        HAS_BYTE_DOTS  # whether dot8 has an instruction, or must widen its bytes
 
     # Declared as scalars so that + - * / on vf, and & | ^ on vi, pass straight to the compiler's vector types.
     ctypedef float vf
@@ -74,6 +75,8 @@ cdef extern from "simd.h" nogil:
     vi multiply32(vi, vi)
     vi dot8(vi a, vi b, vi c)  # c + the four products of a's uint8 and b's int8 in each lane, modulo 2**32
     vi small_dot8(vi a, vi b, vi c)  # likewise, and sometimes faster, if a's bytes are under 128
+    vi byte_pairs(vi a, vi b)  # the two products of a's uint8 and b's int8 in each int16; their sum must fit
+    vi add_shorts(vi x, vi c)  # c + the two int16 in each lane
 
     vi load_halves(const uint16_t*)  # widened with zeros
     void store_low_halves(uint16_t*, vi)

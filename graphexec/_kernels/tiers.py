@@ -24,7 +24,7 @@ class Tier(NamedTuple):
 _AVX2 = ("avx2", "fma", "f16c", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512dq", "avx512bw", "avx512vl")
 _AMX = (*_AVX512, "avx512vnni", "amx-tile", "amx-int8", "amx-bf16")
-_BYTE_DOTS = ("byte_tile", "block_gemm")
+_BYTE_DOTS = ("byte_panels", "byte_tile", "block_gemm")
 
 # Slowest first.
 TIERS = (

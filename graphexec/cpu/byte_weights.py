@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from graphexec._kernels.byte_panels import HEADER_WORDS
-from graphexec._kernels.panels import PANEL_COLUMNS
+from graphexec._kernels.byte_panels import HAS_ORDERS, HEADER_WORDS
+from graphexec._kernels.panels import PANEL_COLUMNS, VECTOR_LANES
 from graphexec.cpu.matmul import batch_fields
 from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.program import borrowed, run_now
@@ -24,7 +24,9 @@ def packed(planner: CpuPlanner, columns: Value, zeros: Value) -> Tensor:
     There is one zero point, one for each column, or one for each column of each matrix.
     """
     *batch, count, depth = columns.shape
-    shape = (product(batch), ceil_div(count, PANEL_COLUMNS), HEADER_WORDS + ceil_div(depth, 4), PANEL_COLUMNS, 4)
+    words = ceil_div(depth, 4)
+    orders = ceil_div(1 + words, VECTOR_LANES) if HAS_ORDERS else 0
+    shape = (product(batch), ceil_div(count, PANEL_COLUMNS), HEADER_WORDS + words + orders, PANEL_COLUMNS, 4)
     fields = {"depth": depth, "columns": count, "flip": _flip(columns.dtype), **batch_fields(tuple(batch))}
     fields |= {"zero_stride": zeros.size != 1, "groups": 1 if zeros.size in (1, count) else shape[0]}
 

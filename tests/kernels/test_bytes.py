@@ -39,6 +39,20 @@ def test_extreme_products_do_not_saturate(a, b):
     assert (run(lambda x: integer_matmul(x, x.graph.constant(w)), x) == 1030 * a * b).all()
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("weights", [(32,), (32, 32, 32, 33), (64, 64, 0, 0, 0), (65, 64, 0, 0), (127, -128, 1, 0, 0)])
+def test_weights_at_the_limit_of_int16_sums(sign, weights):
+    x, w = np.full((9, 400), 255, U8), np.clip(sign * np.resize(weights, (19, 400)).T, -128, 127).astype(I8)
+    np.testing.assert_array_equal(run(lambda x: integer_matmul(x, x.graph.constant(w)), x), x.astype(int) @ w)
+
+
+@pytest.mark.parametrize("deviation", [10, 25, 35, 45])
+def test_small_and_large_weights_mix(deviation):
+    x = np.maximum(random_bytes(0, U8, 11, 1501), random_bytes(1, U8, 11, 1501) // 64 * 85)
+    w = np.clip(deviation * normal(2, 1501, 40), -128, 127).astype(I8)
+    np.testing.assert_array_equal(run(lambda x: integer_matmul(x, x.graph.constant(w)), x), x.astype(int) @ w)
+
+
 @pytest.mark.parametrize(("a_type", "b_type"), PAIRS)
 @pytest.mark.parametrize(("m", "k", "n"), [(1, 1, 1), (3, 7, 17), (13, 64, 32), (70, 130, 81), (0, 4, 4), (4, 0, 4)])
 def test_integer_matmul(a_type, b_type, m, k, n):

@@ -52,15 +52,12 @@ OP void store_low_bytes(uint8_t *p, vi x) {
     _mm_storel_epi64((__m128i *)p, _mm256_castsi256_si128(_mm256_permutevar8x32_epi32((__m256i)halves, (__m256i)(vi){0, 4})));
 }
 OP void copy_few_bytes(void *to, const void *from, int64_t n) { memcpy(to, from, n); }
+OP vi pair_products(vi a, vi b) { return (vi)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
+#define HAS_BYTE_PAIRS
+OP vi byte_pairs(vi a, vi b) { return (vi)_mm256_maddubs_epi16((__m256i)a, (__m256i)b); }
 #ifdef __AVXVNNI__
 #define HAS_DOT8
 OP vi dot8(vi a, vi b, vi c) { __asm__("%{vex%} vpdpbusd %2,%1,%0" : "+x"(c) : "x"(a), "x"(b)); return c; }
-#else
-OP vi pair_products(vi a, vi b) { return (vi)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
-#define HAS_SMALL_DOT8
-OP vi small_dot8(vi a, vi b, vi c) {
-    return c + pair_products((vi)_mm256_maddubs_epi16((__m256i)a, (__m256i)b), splat_int(0x10001));
-}
 #endif
 
 OP vi load_halves(const uint16_t *p) { return (vi)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)p)); }

@@ -49,15 +49,12 @@ OP void copy_few_bytes(void *to, const void *from, int64_t n) {
     __mmask64 first = _bzhi_u64(-1, n);
     _mm512_mask_storeu_epi8(to, first, _mm512_maskz_loadu_epi8(first, from));
 }
+OP vi pair_products(vi a, vi b) { return (vi)_mm512_madd_epi16((__m512i)a, (__m512i)b); }
+#define HAS_BYTE_PAIRS
+OP vi byte_pairs(vi a, vi b) { return (vi)_mm512_maddubs_epi16((__m512i)a, (__m512i)b); }
 #ifdef __AVX512VNNI__
 #define HAS_DOT8
 OP vi dot8(vi a, vi b, vi c) { __asm__("vpdpbusd %2,%1,%0" : "+v"(c) : "v"(a), "v"(b)); return c; }
-#else
-OP vi pair_products(vi a, vi b) { return (vi)_mm512_madd_epi16((__m512i)a, (__m512i)b); }
-#define HAS_SMALL_DOT8
-OP vi small_dot8(vi a, vi b, vi c) {
-    return c + pair_products((vi)_mm512_maddubs_epi16((__m512i)a, (__m512i)b), splat_int(0x10001));
-}
 #endif
 
 OP vi load_halves(const uint16_t *p) { return (vi)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)p)); }

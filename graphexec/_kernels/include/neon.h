@@ -63,9 +63,8 @@ OP vi pair_products(vi a, vi b) {
     return vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
 }
 #ifdef __ARM_FEATURE_DOTPROD
-#define HAS_SMALL_DOT8
 #define HAS_SIGNED_DOT8
-OP vi small_dot8(vi a, vi b, vi c) { return vdotq_s32(c, (int8x16_t)b, (int8x16_t)a); }
+OP vi signed_dot8(vi a, vi b, vi c) { return vdotq_s32(c, (int8x16_t)b, (int8x16_t)a); }
 #endif
 #ifdef __ARM_FEATURE_MATMUL_INT8
 #define HAS_DOT8

@@ -37,6 +37,7 @@ enum { HAS_MATRIX_UNIT = 0 };
 
 enum { PANEL = VECTORS * LANES, CHUNK = 3 * LANES };
 typedef int16_t vshort __attribute__((vector_size(LANES * 4)));
+typedef uint16_t vunsigned_short __attribute__((vector_size(LANES * 4)));
 typedef uint32_t vunsigned __attribute__((vector_size(LANES * 4)));
 typedef uint16_t vhalves __attribute__((vector_size(LANES * 2)));
 
@@ -65,26 +66,32 @@ OP vi shift_left16(vi x, int bits) { return (vi)((vshort)x << bits); }
 OP vi load_first_bytes(const uint8_t *p, int64_t n) { uint8_t some[LANES] = {0}; memcpy(some, p, n); return load_bytes(some); }
 OP void store_first_bytes(uint8_t *p, vi x, int64_t n) { uint8_t all[LANES]; store_low_bytes(all, x); memcpy(p, all, n); }
 #endif
+OP vshort even_uint8(vi x) { return (vshort)((vunsigned_short)x & 255); }
+OP vshort odd_uint8(vi x) { return (vshort)((vunsigned_short)x >> 8); }
+OP vshort even_int8(vi x) { return (vshort)((vunsigned_short)x << 8) >> 8; }
+OP vshort odd_int8(vi x) { return (vshort)x >> 8; }
+#ifndef HAS_BYTE_PAIRS
+OP vi byte_pairs(vi a, vi b) { return (vi)(even_uint8(a) * even_int8(b) + odd_uint8(a) * odd_int8(b)); }
+#endif
+OP vi add_shorts(vi x, vi c) { return add32(c, pair_products(x, splat_int(0x10001))); }
 #ifdef HAS_DOT8
-enum { BYTE_ROWS = PLAIN_ROWS };
+enum { BYTE_ROWS = PLAIN_ROWS, HAS_BYTE_DOTS = 1 };
+OP vi small_dot8(vi a, vi b, vi c) { return dot8(a, b, c); }
 #elif defined(HAS_SIGNED_DOT8)
 /* Flipping a's top bits takes 128 from each byte. The rows of a tile share the sum that puts it back. */
-enum { BYTE_ROWS = SCALED_ROWS };
+enum { BYTE_ROWS = 4, HAS_BYTE_DOTS = 1 };
 OP vi dot8(vi a, vi b, vi c) {
     vi tops = splat_int(0x80808080);
-    return subtract32(small_dot8(a ^ tops, b, c), small_dot8(tops, b, splat_int(0)));
+    return subtract32(signed_dot8(a ^ tops, b, c), signed_dot8(tops, b, splat_int(0)));
 }
+OP vi small_dot8(vi a, vi b, vi c) { return signed_dot8(a, b, c); }
 #else
-/* x86's own byte multiply-add saturates, so even and odd bytes are widened to int16. That takes more registers. */
-enum { BYTE_ROWS = SCALED_ROWS };
-typedef uint16_t vunsigned_short __attribute__((vector_size(LANES * 4)));
+enum { BYTE_ROWS = 8, HAS_BYTE_DOTS = 0 };
 OP vi dot8(vi a, vi b, vi c) {
-    vi even = pair_products((vi)((vunsigned_short)a & 255), (vi)((vshort)((vunsigned_short)b << 8) >> 8));
-    return add32(add32(c, even), pair_products((vi)((vunsigned_short)a >> 8), (vi)((vshort)b >> 8)));
+    vi even = pair_products((vi)even_uint8(a), (vi)even_int8(b));
+    return add32(add32(c, even), pair_products((vi)odd_uint8(a), (vi)odd_int8(b)));
 }
-#endif
-#ifndef HAS_SMALL_DOT8
-OP vi small_dot8(vi a, vi b, vi c) { return dot8(a, b, c); }
+OP vi small_dot8(vi a, vi b, vi c) { return add_shorts(byte_pairs(a, b), c); }
 #endif
 
 /* Kernels specialise on constant arguments, which only works if `cdef inline` always inlines. */
