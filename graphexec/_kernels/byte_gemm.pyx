@@ -1,18 +1,21 @@
 """Matmul and convolution on bytes."""
 from libc.stdint cimport int32_t, uint8_t, uint32_t
 
-from .byte_panels cimport PanelHeader, byte_panel_bytes, byte_words
+from .byte_panels cimport PanelHeader, PlainBytes, byte_panel_bytes, byte_words, pack_byte_panel, plain_column
 from .byte_tail cimport Rescaling, Tail, prepare_tail
-from .byte_tile cimport ByteProduct, multiply_bytes
+from .byte_tile cimport ByteProduct, multiply_by_columns, multiply_bytes
 from .chain cimport Chain, run_chain
-from .copy cimport Matrix, copy_matrix
 from .kernel cimport CACHE_LINE, Int, Launch, Task, Worker, ceil_div, offset_of, round_up
 from .machine cimport l1_bytes, l2_bytes
 from .patches cimport OVERRUN, gather_byte_patches
 from .requantise cimport Coding, unsigned_zero
+from .simd cimport LANES, copy_bytes, splat_int, vi
 from .split cimport Piece, Split, piece_of, split_product
 from .tile cimport PANEL
 from .window cimport Window
+
+cdef enum:
+    FEW_ROWS = 6  # up to here, B is read where it lies rather than packed first
 
 
 cdef struct ByteGemm:
@@ -24,7 +27,8 @@ cdef struct ByteGemm:
     Int a_stride
     const Window* window  # if A's rows are the patches of images
     Coding coding
-    const char* b  # from PackBytes
+    const char* b  # from PackBytes, or NULL if B is known only at run time
+    PlainBytes plain_b
     Int* b_batch_strides  # in matrices
     Int b_has_zeros
     Int batch_rank
@@ -38,19 +42,22 @@ cdef struct ByteGemm:
     Int panel_bytes
     Int gathered_stride  # 0 if A's rows are read where they lie
     Int sums_at  # offsets in scratch
+    Int panel_at
     Int spare_at
 
 
 cdef void gather_byte_rows(const ByteGemm* g, const uint8_t* a, const Piece* piece, uint8_t* target) noexcept nogil:
-    cdef Matrix source = Matrix(<char*>(a + piece.row * g.a_stride), g.a_stride, 1)
-    cdef Matrix rowwise = Matrix(<char*>target, g.gathered_stride, 1)
-    cdef Int i
+    cdef Int row, i, stride = g.gathered_stride
+    cdef vi* vectors
     if g.window:
-        gather_byte_patches(g.window, a, piece.row, piece.rows, target, g.gathered_stride, g.coding.zero[0])
+        gather_byte_patches(g.window, a, piece.row, piece.rows, target, stride, g.coding.zero[0])
     else:
-        copy_matrix(&rowwise, &source, piece.rows, g.depth, 1)
-    for i in range(piece.rows * g.gathered_stride if g.coding.flip else 0):
-        target[i] ^= 128
+        for row in range(piece.rows):
+            copy_bytes(<char*>target + row * stride, <const char*>a + (piece.row + row) * g.a_stride, g.depth)
+    for row in range(piece.rows if g.coding.flip else 0):
+        vectors = <vi*>(target + row * stride)
+        for i in range(ceil_div(g.depth, 4 * LANES)):
+            vectors[i] = vectors[i] ^ splat_int(-0x7f7f7f80)
 
 
 cdef void sum_rows(const ByteProduct* p, Int depth, int32_t* sums) noexcept nogil:
@@ -77,9 +84,25 @@ cdef void ready_byte_rows(const ByteGemm* g, const Piece* piece, Worker* worker,
             sum_rows(p, g.depth, sums)
 
 
+cdef void multiply_by_panel(
+    const ByteGemm* g, Int matrix, Int panel, Worker* worker, ByteProduct* p, Tail* tail
+) noexcept nogil:
+    if g.b:
+        p.panel = <const PanelHeader*>(g.b + (matrix * g.panels + panel) * g.panel_bytes)
+        p.ahead = <const char*>p.panel + g.panel_bytes
+    elif p.rows <= FEW_ROWS and g.plain_b.row_stride == 1 and g.depth % 4 == 0:
+        multiply_by_columns(p[0], &g.plain_b, matrix, panel * PANEL, tail)
+        return
+    else:
+        pack_byte_panel(&g.plain_b, matrix, panel * PANEL, p.rows, <PanelHeader*>(worker.scratch + g.panel_at))
+        p.panel = <const PanelHeader*>(worker.scratch + g.panel_at)
+        p.ahead = <const char*>plain_column(&g.plain_b, matrix, (panel + 1) * PANEL)
+    multiply_bytes(p, tail)
+
+
 cdef void byte_gemm_piece(const ByteGemm* g, Int index, Worker* worker) noexcept nogil:
     cdef Piece piece = piece_of(&g.split, index, g.rows, g.panels)
-    cdef Int panel, first = offset_of(piece.matrix, g.batch_rank, g.batch_shape, g.b_batch_strides) * g.panels
+    cdef Int panel, matrix = offset_of(piece.matrix, g.batch_rank, g.batch_shape, g.b_batch_strides)
     cdef Int column, row = piece.row + (0 if g.side_by_side else piece.matrix * g.rows)
     cdef const Chain* chain = g.rescaling.post.chain
     cdef const char* head
@@ -89,22 +112,20 @@ cdef void byte_gemm_piece(const ByteGemm* g, Int index, Worker* worker) noexcept
     ready_byte_rows(g, &piece, worker, &p)
     p.a_zero, p.words = unsigned_zero(&g.coding), byte_words(g.depth)
     for panel in range(piece.first_panel, piece.end_panel):
-        p.panel = <const PanelHeader*>(g.b + (first + panel) * g.panel_bytes)
-        p.ahead = <const char*>p.panel + g.panel_bytes
         column = panel * PANEL + (piece.matrix * g.columns if g.side_by_side else 0)
         p.columns = min(g.columns - panel * PANEL, <Int>PANEL)
         prepare_tail(&tail, &g.rescaling, row, column, p.columns)
         if chain and not g.rescaling.post.in_place:
             tail.out, tail.out_stride = worker.scratch + g.spare_at, 4 * PANEL
         head, head_stride = tail.out, tail.out_stride // 4
-        multiply_bytes(&p, &tail)
+        multiply_by_panel(g, matrix, panel, worker, &p, &tail)
         if chain:
             run_chain(chain, head, head_stride, row, p.rows, column, p.columns)
 
 
 cdef Int most_byte_rows(const ByteGemm* g) noexcept nogil:
-    """If B stays in L2, short chunks keep A and the result in L1. If not, each chunk must read B again."""
-    if g.panels * g.panel_bytes <= l2_bytes // 4:
+    """If B stays in L2, short chunks keep A and the result in L1. If not, each chunk must read or pack B again."""
+    if g.plain_b.matrices == 0 and g.panels * g.panel_bytes <= l2_bytes // 4:
         return min(max(l1_bytes // 2 // max(g.depth, 1), 48), 128)
     return min(max(l2_bytes // 2 // max(g.depth, 1), 64), 256)
 
@@ -112,12 +133,16 @@ cdef Int most_byte_rows(const ByteGemm* g) noexcept nogil:
 cdef void prepare_byte_gemm(ByteGemm* g, Launch* launch) noexcept nogil:
     g.panels, g.panel_bytes = ceil_div(g.columns, PANEL), byte_panel_bytes(g.depth)
     cdef Int cycles = 4 + byte_words(g.depth) * (1 + PANEL // (4 * max(g.rows, 1)))
+    cdef Int most_rows = most_byte_rows(g), multiple = 1
+    if g.plain_b.matrices and g.rows and g.panels >= 4 * launch.threads:  # every chunk packs B, so have the fewest
+        multiple = ceil_div(g.rows, ceil_div(g.rows, most_rows))
     # Weights are fetched ahead, but rows that another core wrote are waited for, so rows count for extra.
-    g.split = split_product(launch, g.matrices, g.rows, g.panels, 1, most_byte_rows(g), 8.0 / PANEL, cycles)
+    g.split = split_product(launch, g.matrices, g.rows, g.panels, multiple, most_rows, 8.0 / PANEL, cycles)
     if g.window or g.coding.flip or g.depth % 4:
         g.gathered_stride = round_up(g.depth + OVERRUN, CACHE_LINE) | CACHE_LINE
     g.sums_at = g.gathered_stride * g.split.chunk_rows
-    g.spare_at = g.sums_at + round_up(4 * g.split.chunk_rows, CACHE_LINE)
+    g.panel_at = g.sums_at + round_up(4 * g.split.chunk_rows, CACHE_LINE)
+    g.spare_at = g.panel_at + (g.panel_bytes if g.plain_b.matrices else 0)
     launch.task, launch.scratch = <Task>byte_gemm_piece, g.spare_at + 4 * PANEL * g.split.chunk_rows
 
 

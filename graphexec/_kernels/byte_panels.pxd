@@ -1,12 +1,32 @@
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, uint8_t
 
-from .kernel cimport Int, ceil_div
+from .kernel cimport Int, ceil_div, offset_of
 from .tile cimport PANEL
+
+
+cdef struct PlainBytes:  # a stack of matrices, as they lie
+    const uint8_t* data
+    Int batch_rank
+    Int* batch_shape
+    Int* batch_strides
+    Int matrices
+    Int row_stride
+    Int column_stride
+    Int depth
+    Int columns
+    Int flip  # 128 for uint8, else 0
+    const uint8_t* zeros
+    Int zero_stride  # 1 if each column of each group has its own, else 0
+    Int groups  # 1 if the matrices share their zero points
 
 
 cdef struct PanelHeader:  # then come the words: four int8 of one column, for each column in turn
     int32_t sums[PANEL]  # of each column, less its zero points
     int32_t zeros[PANEL]
+
+
+cdef inline const uint8_t* plain_column(const PlainBytes* p, Int matrix, Int column) noexcept nogil:
+    return p.data + offset_of(matrix, p.batch_rank, p.batch_shape, p.batch_strides) + column * p.column_stride
 
 
 cdef inline Int byte_words(Int depth) noexcept nogil:
@@ -22,3 +42,5 @@ cdef inline int32_t* order_of(const PanelHeader* panel, Int words, Int vector) n
 
 
 cdef Int byte_panel_bytes(Int depth) noexcept nogil
+cdef void note_zeros(const PlainBytes* p, Int matrix, Int column, PanelHeader* header) noexcept nogil
+cdef void pack_byte_panel(const PlainBytes* p, Int matrix, Int column, Int rows, PanelHeader* header) noexcept nogil

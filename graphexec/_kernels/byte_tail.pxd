@@ -3,7 +3,9 @@ from libc.stdint cimport uint8_t
 
 from .chain cimport PostOps
 from .kernel cimport Int
-from .requantise cimport Reader, Requantise, Rounder, clamp_steps, load_steps, reader_of, rounder_of, store_steps
+from .requantise cimport (
+    Reader, Requantise, Rounder, clamp_steps, first_rounder, load_steps, reader_of, rounder_of, store_steps,
+)
 from .simd cimport (
     LANES, from_bits, larger, load_upto, madd, round_even, smaller, splat, store_upto, to_float, vf, vi, zeros,
 )
@@ -52,7 +54,7 @@ cdef inline void aim_at_reals(Tail* tail, const Rescaling* r, Int row, Int colum
 
 cdef inline void aim_at_bytes(Tail* tail, const Requantise* r, Int row, Int column) noexcept nogil:
     cdef int j
-    tail.ending, tail.rounder = BYTES_WITH_RESIDUAL if r.residual else BYTES, rounder_of(&r.rounding)
+    tail.ending, tail.rounder = BYTES_WITH_RESIDUAL if r.residual else BYTES, first_rounder(r)
     tail.out, tail.out_stride = <char*>r.out + row * r.out_stride + column, r.out_stride
     tail.residual, tail.residual_stride = <const char*>r.residual + row * r.residual_stride + column, r.residual_stride
     for j in range(VECTORS):

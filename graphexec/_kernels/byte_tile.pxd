@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t, uint8_t
 
-from .byte_panels cimport PanelHeader
+from .byte_panels cimport PanelHeader, PlainBytes
 from .byte_tail cimport Tail
 from .kernel cimport Int
 
@@ -18,3 +18,4 @@ cdef struct ByteProduct:  # some rows of A times one panel of B
 
 
 cdef void multiply_bytes(const ByteProduct* product, Tail* tail) noexcept nogil
+cdef void multiply_by_columns(ByteProduct p, const PlainBytes* b, Int matrix, Int column, Tail* tail) noexcept nogil

@@ -9,14 +9,15 @@ Zero points cost nothing in the loop, since
 
 and the last two terms are made once for each column and row.
 """
-from .byte_panels cimport order_of
+from .byte_panels cimport note_zeros, order_of, plain_column
 from .byte_tail cimport (
     BYTES, BYTES_WITH_RESIDUAL, INTEGERS, REALS, REALS_WITH_RESIDUAL, Ending, finish_vector, move_down,
 )
 from .kernel cimport CACHE_LINE, Unrolled, ceil_div, round_up
 from .matrix_unit cimport HAS_MATRIX_UNIT, SIDE, add_bytes, load_sums, matrices_begin, store_sums
 from .simd cimport (
-    HAS_BYTE_DOTS, LANES, add16, add_shorts, byte_pairs, dot8, multiply32, prefetch, splat_int, subtract32, vi,
+    HAS_BYTE_DOTS, LANES, add16, add_shorts, as_bits, byte_pairs, dot8, from_bits, lane_totals, load_padded,
+    load_upto, multiply32, prefetch, splat_int, subtract32, vf, vi,
 )
 from .tile cimport PANEL, PLAIN_ROWS, REGISTERS, VECTORS
 
@@ -24,6 +25,9 @@ from .tile cimport PANEL, PLAIN_ROWS, REGISTERS, VECTORS
 cdef extern from "simd.h":
     enum:
         BYTE_ROWS
+
+cdef enum:
+    COLUMNS = 4  # of an unpacked B, at once
 
 ctypedef vi Sums[BYTE_ROWS][VECTORS]
 
@@ -272,6 +276,51 @@ cdef void multiply_bytes(const ByteProduct* p, Tail* tail) noexcept nogil:
         tiles_of_height(p, tail, &at, taller, height + 1)
     tiles_of_height(p, tail, &at, tiles - taller, height)
     finish_rows(tail, sums, at.waiting, p.columns)
+
+
+cdef inline void dot_columns(
+    const ByteProduct* p, Int row, const PlainBytes* b, const uint8_t* first, Int count, vf* results
+) noexcept nogil:
+    """A row, less its zero point, times up to COLUMNS contiguous columns. Each result is a vector to be summed."""
+    cdef vi flip = splat_int(<unsigned>b.flip * 0x01010101), zero = splat_int(<unsigned>p.a_zero * 0x01010101), x, w
+    cdef const float* a = <const float*>(p.a + row * p.a_stride)
+    cdef const uint8_t* column
+    cdef vi sums[COLUMNS]
+    cdef vi terms[COLUMNS]
+    cdef Int word = 0
+    cdef Unrolled i
+    for i in range(COLUMNS):
+        sums[i] = terms[i] = splat_int(0)
+    while word < p.words:
+        x, column = as_bits(load_padded(a + word, p.words - word, from_bits(zero))), first + 4 * word
+        for i in range(COLUMNS):
+            w = as_bits(load_upto(<const float*>column, p.words - word)) ^ flip
+            sums[i], terms[i] = dot8(x, w, sums[i]), dot8(zero, w, terms[i])
+            column += b.column_stride if i + 1 < count else 0
+        word += LANES
+    for i in range(COLUMNS):
+        results[i] = from_bits(subtract32(sums[i], terms[i]))
+
+
+cdef void multiply_by_columns(ByteProduct p, const PlainBytes* b, Int matrix, Int column, Tail* tail) noexcept nogil:
+    """For so few rows that packing would not pay. B's columns are contiguous, and whole words."""
+    cdef const uint8_t* first = plain_column(b, matrix, column)
+    cdef vi header[2 * VECTORS]
+    cdef vi sums[VECTORS]
+    cdef vf parts[PANEL]
+    cdef Int row, j, at
+    for j in range(VECTORS):
+        header[j] = splat_int(0)  # dot_columns sees to the columns' sums
+    note_zeros(b, matrix, column, <PanelHeader*>header)
+    p.panel = <const PanelHeader*>header
+    for row in range(p.rows):
+        for j in range(PANEL // COLUMNS):
+            at = min(j * COLUMNS, p.columns - 1)
+            dot_columns(&p, row, b, first + at * b.column_stride, p.columns - at, &parts[j * COLUMNS])
+        for j in range(VECTORS):
+            sums[j] = subtract32(lane_totals(&parts[j * LANES]), multiply32(splat_int(p.a_zero), header[j]))
+        subtract_row_terms(&p, row, 1, sums)
+        finish_rows(tail, sums, 1, p.columns)
 
 
 # On one core. Where bytes are widened, int16 products are slower in proportion.

@@ -29,6 +29,7 @@ cdef struct Requantise:
     uint8_t* out  # NULL if the result is not bytes
     Int out_stride
     Rounding rounding
+    const float* ends  # two more bounds, as real numbers in either order; or NULL
     # With a residual, the rounded result is added to it and the sum is rounded in turn.
     const uint8_t* residual
     Int residual_stride
@@ -63,6 +64,16 @@ cdef inline Rounder rounder_of(const Rounding* rounding) noexcept nogil:
     cdef Rounder rounder
     rounder.low, rounder.high = splat(<float>rounding.low), splat(<float>rounding.high)
     rounder.zero = splat_int(rounding.zero)
+    return rounder
+
+
+cdef inline Rounder first_rounder(const Requantise* r) noexcept nogil:
+    cdef Rounder rounder = rounder_of(&r.rounding)
+    cdef vf one, other
+    if r.ends:
+        one = clamp_steps(rounder, splat(r.ends[0] / <float>r.rounding.scale))
+        other = clamp_steps(rounder, splat(r.ends[1] / <float>r.rounding.scale))
+        rounder.low, rounder.high = smaller(one, other), larger(one, other)
     return rounder
 
 

@@ -4,7 +4,7 @@ from libc.stdint cimport uint8_t, uint64_t
 
 from .chain cimport PostOps, run_chain_in_place
 from .kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, share, task_count
-from .requantise cimport Reader, Rounder, load_steps, reader_of, rounder_of, store_steps
+from .requantise cimport Reader, Rounder, first_rounder, load_steps, reader_of, store_steps
 from .simd cimport LANES, in_register, larger, load, load_upto, madd, smaller, splat, store_upto, vf, zeros
 from .split cimport ROWS_TO_HIDE_FETCHING
 from .vmath cimport maximum
@@ -101,7 +101,7 @@ cdef inline Ending ending_of(Gathering gathering, const Sliding* s, Int row, Int
     e.residual_stride, e.stride = post.residual_stride, post.out_stride
     e.out, e.bytes = post.out + row * post.out_stride + channel, NULL
     if gathering >= WEIGHTED_BYTES:
-        e.rounder = rounder_of(&s.bytes.rounding)
+        e.rounder = first_rounder(&s.bytes)
         if s.bytes.out:
             e.bytes, e.stride = s.bytes.out + row * s.bytes.out_stride + channel, s.bytes.out_stride
     return e

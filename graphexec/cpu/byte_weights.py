@@ -1,7 +1,6 @@
-"""Packs matrices of bytes for the byte tile: constants once, and others in a step of each run."""
+"""Matrices of bytes for the byte tile: constants are packed once, and others by the product that reads them."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,37 +17,36 @@ from graphexec.ir.size import Shape, ceil_div, product, sample
 from graphexec.plan.tensor import Tensor
 
 
-def packed(planner: CpuPlanner, columns: Value, zeros: Value) -> Tensor:
-    """Panels for matrices that are given by their columns, as (..., columns, depth).
+def fields(planner: CpuPlanner, columns: Value, zeros: Value) -> dict[str, Any]:
+    """ByteGemm's B, from matrices that are given by their columns, as (..., columns, depth).
 
     There is one zero point, one for each column, or one for each column of each matrix.
     """
     *batch, count, depth = columns.shape
-    words = ceil_div(depth, 4)
-    orders = ceil_div(1 + words, VECTOR_LANES) if HAS_ORDERS else 0
-    shape = (product(batch), ceil_div(count, PANEL_COLUMNS), HEADER_WORDS + words + orders, PANEL_COLUMNS, 4)
-    fields = {"depth": depth, "columns": count, "flip": _flip(columns.dtype), **batch_fields(tuple(batch))}
-    fields |= {"zero_stride": zeros.size != 1, "groups": 1 if zeros.size in (1, count) else shape[0]}
+    common = {"depth": depth, "columns": count, "flip": _flip(columns.dtype), **batch_fields(tuple(batch))}
+    common |= {"zero_stride": zeros.size != 1, "groups": 1 if zeros.size in (1, count) else product(batch)}
 
-    def pack(run: Callable[..., None], plain: Tensor, strides: Shape, **others: Any) -> None:
+    def plain_bytes(data: Tensor, strides: Shape, zeros: Tensor) -> dict[str, Any]:
         layout = {"batch_strides": list(strides[:-2]), "column_stride": strides[-2], "row_stride": strides[-1]}
-        run(plain=plain, **layout, **fields, **others)
+        return {"data": data, "zeros": zeros, **layout, **common}
 
     data, zero_data = columns.data, zeros.data
     if not (data and zero_data):
-        plain, panels = planner.tensor(columns), planner.scratch(TensorType(INT8, shape))
-        emit = functools.partial(planner.emit, "PackBytes", "pack bytes")
-        pack(emit, plain, plain.strides, zeros=planner.dense(zeros), packed=panels)
-        return panels
+        plain = planner.tensor(columns)
+        return {"plain_b": plain_bytes(plain, plain.strides, planner.dense(zeros))}
+    words = ceil_div(depth, 4)
+    orders = ceil_div(1 + words, VECTOR_LANES) if HAS_ORDERS else 0
+    shape = (product(batch), ceil_div(count, PANEL_COLUMNS), HEADER_WORDS + words + orders, PANEL_COLUMNS, 4)
 
-    def make() -> Array:
+    def pack() -> Array:
         array, memory = data.array(), weight_array(tuple(map(sample, shape)), INT8)
-        run = functools.partial(run_now, "PackBytes", planner.threads)
-        pack(run, borrowed(array), array.strides, zeros=borrowed(zero_data.array().copy()), packed=borrowed(memory))
+        plain = plain_bytes(borrowed(array), array.strides, borrowed(zero_data.array().copy()))
+        run_now("PackBytes", planner.threads, plain=plain, packed=borrowed(memory))
         data.keep_elsewhere(functools.partial(_unpack, memory, data.shape, data.dtype))
         return memory
 
-    return planner.resource(planner.resources.get((data, zero_data, "byte panels"), make), TensorType(INT8, shape))
+    panels = planner.resources.get((data, zero_data, "byte panels"), pack)
+    return {"b": planner.resource(panels, TensorType(INT8, shape))}
 
 
 def has_zero_points(zeros: Value) -> bool:

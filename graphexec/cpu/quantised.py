@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import numpy as np
+
+from graphexec._kernels.panels import VECTOR_LANES
 from graphexec._kernels.ranges import MOST_PARTS, PART_FLOATS
 from graphexec._kernels.sliding import Gathering
 from graphexec.cpu import byte_weights, post_ops
@@ -11,9 +14,10 @@ from graphexec.cpu.windows import window_fields, with_contiguous_channels
 from graphexec.ir.dtypes import FLOAT32, INT8, UINT8, TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.size import product
+from graphexec.ops.formulas import where
 from graphexec.ops.quantised import DynamicQuantize, IntegerConv, IntegerMatMul, LookUp, limits
 from graphexec.ops.rescaled import Grid, Requantised, Rescaled
-from graphexec.ops.views import broadcast_to, moveaxis, reshape
+from graphexec.ops.views import broadcast_to, expand_dims, moveaxis, reshape
 from graphexec.ops.windows import Conv, Pool, Window
 from graphexec.plan.lowering import Call, Declined
 from graphexec.plan.products import is_pointwise, merge_rows
@@ -25,7 +29,7 @@ OPS = Product | DynamicQuantize | LookUp  # composites that have kernels though 
 @lowering(Rescaled, Requantised, post_ops=True)
 def lower_depthwise_bytes(planner: CpuPlanner, op: Rescaled | Requantised, call: Call) -> None:
     x, weights, x_zero, weights_zero, x_scale, weights_scale = call.inputs[:6]
-    if not isinstance(op.product, IntegerConv) or weights.shape[-2:] != (1, op.product.groups):
+    if not (isinstance(op.product, IntegerConv) and _is_depthwise(op.product, weights)):
         raise Declined("not one filter for each channel")
     if isinstance(op, Requantised) and op.sum:
         raise Declined("a residual is added")
@@ -33,12 +37,16 @@ def lower_depthwise_bytes(planner: CpuPlanner, op: Rescaled | Requantised, call:
     scale = x_scale * weights_scale
     if isinstance(op, Requantised):
         scale, bias = scale / op.grid.scale, call.inputs[6] / op.grid.scale
-        ending = {"post": _bias(planner, bias, call), "bytes": _bytes_out(planner, op.grid, call)}
+        ending = {"post": _bias(planner, bias, call), "bytes": _requantise(planner, op, call)}
     else:
         ending = {"post": post_ops.encode(planner, call)}
     taps = planner.dense((weights.astype(FLOAT32) - weights_zero.astype(FLOAT32)) * scale)
     fields = _sliding_fields(planner, op.product.window, x, x_zero, call)
     planner.emit("Sliding", "depthwise bytes", gathering=Gathering.WEIGHTED_BYTES, weights=taps, **fields, **ending)
+
+
+def _is_depthwise(op: IntegerMatMul | IntegerConv, weights: Value) -> bool:
+    return isinstance(op, IntegerConv) and weights.shape[-2:] == (1, op.groups)
 
 
 @lowering(Pool)
@@ -70,7 +78,8 @@ def lower_byte_gemm(planner: CpuPlanner, op: Product, call: Call) -> None:
         raise Declined(f"no kernel for {x.dtype} and {weights.dtype}")
     if x_zero.size != 1 or weights_zero.size not in (1, *weights_zero.shape[-1:]):
         raise Declined("zero points vary along more than the columns")
-    post_ops.check(call, in_place=False)
+    # A depthwise convolution is faster by its own kernel, even if its post-ops must then be a step of their own.
+    post_ops.check(call, in_place=isinstance(op, Rescaled) and _is_depthwise(integer, weights))
     if isinstance(integer, IntegerMatMul):
         operands = _matrices(planner, x, weights, weights_zero, call)
     elif is_pointwise(Conv(integer.window, integer.groups)):
@@ -98,7 +107,7 @@ def _matrices(planner: CpuPlanner, x: Value, weights: Value, zeros: Value, call:
         "a": a,
         "a_batch_strides": list(a_strides[:-1]),
         "a_stride": a_strides[-1],
-        "b": byte_weights.packed(planner, weights.mT, zeros),
+        **byte_weights.fields(planner, weights.mT, zeros),
         "b_batch_strides": list(b_strides[:-1]),
         **batch_fields(shape[:-1]),
     }
@@ -108,7 +117,8 @@ def _patches(
     planner: CpuPlanner, op: IntegerConv, x: Value, weights: Value, zeros: Value, call: Call
 ) -> dict[str, Any]:
     images = with_contiguous_channels(planner, op.window, x)
-    channels, depth, columns = weights.shape[-2], product(weights.shape[:-1]), weights.shape[-1] // op.groups
+    weights, groups = _wider_groups(weights, zeros, op.groups)
+    channels, depth, columns = weights.shape[-2], product(weights.shape[:-1]), weights.shape[-1] // groups
     return {
         "rows": product(call.outputs[0].shape[:-1]),
         "depth": depth,
@@ -116,11 +126,25 @@ def _patches(
         "a": images,
         "a_batch_strides": [channels],
         "window": window_fields(op.window, images, channels),
-        "b": byte_weights.packed(planner, reshape(moveaxis(weights, -1, 0), (op.groups, columns, depth)), zeros),
+        **byte_weights.fields(planner, reshape(moveaxis(weights, -1, 0), (groups, columns, depth)), zeros),
         "b_batch_strides": [1],
         "side_by_side": True,
-        **batch_fields((op.groups,)),
+        **batch_fields((groups,)),
     }
+
+
+def _wider_groups(weights: Value, zeros: Value, groups: int) -> tuple[Value, int]:
+    """Neighbouring groups join until their filters fill a vector. Each has zeros for the channels of the others."""
+    *taps, channels, filters = weights.shape
+    if groups == 1 or not isinstance(filters, int) or filters == 0:
+        return weights, groups
+    width = filters // groups
+    joined = max(count for count in range(1, max(VECTOR_LANES // width, 1) + 1) if groups % count == 0)
+    if joined == 1:
+        return weights, groups
+    is_own = np.arange(filters) // width % joined == np.arange(joined)[:, None, None]
+    padded = where(is_own, expand_dims(weights, -3), zeros)
+    return reshape(padded, (*taps, joined * channels, filters)), groups // joined
 
 
 def rescaling(planner: CpuPlanner, op: Product, call: Call) -> dict[str, Any]:
@@ -135,9 +159,9 @@ def rescaling(planner: CpuPlanner, op: Product, call: Call) -> dict[str, Any]:
     }
     if isinstance(op, Rescaled):
         return scales | {"post": post_ops.encode(planner, call, overwrites_residual=True)}
-    post, out = _bias(planner, call.inputs[6], call), _bytes_out(planner, op.grid, call)
+    post, out = _bias(planner, call.inputs[6], call), _requantise(planner, op, call)
     if op.sum:
-        value, grid = call.inputs[7], op.sum.residual
+        value, grid = call.inputs[8], op.sum.residual
         residual = planner.rows(broadcast_to(value, call.outputs[0].shape))
         out |= {
             "residual": residual,
@@ -146,7 +170,7 @@ def rescaling(planner: CpuPlanner, op: Product, call: Call) -> dict[str, Any]:
             "residual_scale": grid.scale,
             "sum_rounding": _rounding(op.sum.result),
         }
-        own, *others = (planner.tensor(v).buffer for v in (value, *call.inputs[:7]) if v is value or not v.data)
+        own, *others = (planner.tensor(v).buffer for v in (value, *call.inputs[:8]) if v is value or not v.data)
         if residual.is_dense and residual.offset == 0 and own is residual.buffer and own not in others:
             out["out"].may_replace(residual)
     return scales | {"post": post, "bytes": out}
@@ -154,6 +178,10 @@ def rescaling(planner: CpuPlanner, op: Product, call: Call) -> dict[str, Any]:
 
 def _bias(planner: CpuPlanner, bias: Value, call: Call) -> dict[str, Any]:
     return {} if bias.scalar == 0 else {"bias": planner.dense(broadcast_to(bias, call.outputs[0].shape[-1:]))}
+
+
+def _requantise(planner: CpuPlanner, op: Requantised, call: Call) -> dict[str, Any]:
+    return _bytes_out(planner, op.grid, call) | {"ends": planner.dense(call.inputs[7])}
 
 
 def _bytes_out(planner: CpuPlanner, grid: Grid, call: Call) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from graphexec.ir.dtypes import FLOAT32, DType, TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
+from graphexec.ops import reductions
 from graphexec.ops.arithmetic import clip
 from graphexec.ops.quantised import IntegerConv, IntegerMatMul, dequantize, quantize
 
@@ -58,9 +59,10 @@ class Sum(NamedTuple):
 
 @dataclass(frozen=True)
 class Requantised(Op):
-    """`Rescaled` on the first six inputs, plus a bias for each column, rounded to `grid`.
+    """`Rescaled` on the first six inputs, plus a bias for each column, held between two ends, and rounded to `grid`.
 
-    With a `sum`, the last input is a residual, which broadcasts. It is added, and the total rounded in turn.
+    The ends are a vector, in either order. With a `sum`, the last input is a residual, which broadcasts. It is added,
+    and the total rounded in turn.
     """
 
     product: IntegerMatMul | IntegerConv
@@ -75,7 +77,9 @@ class Requantised(Op):
         return TensorType((self.sum.result if self.sum else self.grid).dtype, self.product.infer(*inputs[:4]).shape)
 
     def expand(self, *inputs: Value) -> Value:
-        result = self.grid.encode(Rescaled(self.product)(*inputs[:6]) + inputs[6])
+        bias, ends = inputs[6:8]
+        real = Rescaled(self.product)(*inputs[:6]) + bias
+        result = self.grid.encode(clip(real, reductions.min(ends), reductions.max(ends)))
         if self.sum is None:
             return result
-        return self.sum.result.encode(self.grid.decode(result) + self.sum.residual.decode(inputs[7]))
+        return self.sum.result.encode(self.grid.decode(result) + self.sum.residual.decode(inputs[8]))

@@ -17,7 +17,7 @@ from graphexec.ir.size import Shape
 from graphexec.ops.arithmetic import clip
 from graphexec.ops.formulas import rint, where
 from graphexec.ops.operands import integer
-from graphexec.ops.quantised import Quantize, limits
+from graphexec.ops.quantised import Quantize, limits, quantize
 from graphexec.ops.views import broadcast_to, narrow, reshape
 from graphexec.primitives.layouts import Layout
 from graphexec.primitives.memory import Desc, Memory, as_array, zeros
@@ -303,6 +303,8 @@ def _saturated(value: Value, dtype: DType) -> Value:
     """Integers are rounded to the nearest and clamped. Floats overflow."""
     if not is_integer(dtype) or np.can_cast(value.dtype, dtype):
         return value.astype(dtype)
+    if dtype in (INT8, UINT8) and value.dtype == FLOAT32:
+        return quantize(value, 1.0, dtype=dtype)
     lowest, highest = limits(dtype)
     if is_float(value.dtype):
         rounded = rint(value).astype(FLOAT64 if dtype.itemsize >= 4 else value.dtype)  # which can hold the limits

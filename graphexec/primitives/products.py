@@ -10,9 +10,10 @@ from graphexec.ir.graph import Value
 from graphexec.ops import spatial, upsampling
 from graphexec.ops.arranging import flatten
 from graphexec.ops.matmul import MatMul
-from graphexec.ops.quantised import IntegerMatMul, integer_conv
+from graphexec.ops.operands import integer
+from graphexec.ops.quantised import Blocks, Dequantize, IntegerMatMul, integer_conv
 from graphexec.ops.spatial import Padding, PerAxis, channels_first, channels_last, filters_last, per_channel
-from graphexec.ops.views import reshape, transpose
+from graphexec.ops.views import broadcast_to, reshape, transpose
 from graphexec.primitives.definition import Definition, Destination, Given, Options, Tensor, broadcasting
 from graphexec.primitives.primitive import Primitive, create
 
@@ -20,7 +21,13 @@ Multiply = Callable[..., Value]  # of the source and the weights; for bytes, of 
 
 
 def inner_product(
-    src: Given, weights: Given, bias: Given = None, dst: Destination = None, **options: Unpack[Options]
+    src: Given,
+    weights: Given,
+    bias: Given = None,
+    dst: Destination = None,
+    *,
+    group_size: int = 0,
+    **options: Unpack[Options],
 ) -> Primitive:
     """src is (batch, channels, *space), weights are (outputs, channels, *space), and dst is (batch, outputs)."""
     d = Definition("inner_product", options)
@@ -33,11 +40,17 @@ def inner_product(
         rows, columns = flatten(transpose(x, order), 1), flatten(transpose(w, order), 1).T
         return IntegerMatMul()(rows, columns, *zero_points) if zero_points else rows @ columns
 
-    return _product(d, source, kernel, bias, dst, multiply, filters=0, channels=1)
+    return _product(d, source, kernel, bias, dst, multiply, filters=0, channels=1, group_size=group_size)
 
 
 def matmul(
-    src: Given, weights: Given, bias: Given = None, dst: Destination = None, **options: Unpack[Options]
+    src: Given,
+    weights: Given,
+    bias: Given = None,
+    dst: Destination = None,
+    *,
+    group_size: int = 0,
+    **options: Unpack[Options],
 ) -> Primitive:
     """(..., M, K) times (..., K, N). The leading axes and the bias broadcast."""
     d = Definition("matmul", options)
@@ -45,7 +58,8 @@ def matmul(
     def multiply(x: Value, w: Value, *zero_points: Value) -> Value:
         return IntegerMatMul()(x, w, *zero_points) if zero_points else MatMul()(x, w)
 
-    return _product(d, d.tensor("src", src), d.tensor("weights", weights), bias, dst, multiply, filters=-1, channels=-1)
+    source, kernel = d.tensor("src", src), d.tensor("weights", weights)
+    return _product(d, source, kernel, bias, dst, multiply, filters=-1, channels=-1, group_size=group_size)
 
 
 def convolution(
@@ -105,24 +119,41 @@ def _product(
     multiply: Multiply,
     filters: int,
     channels: int,
+    group_size: int = 0,
 ) -> Primitive:
     """`filters` is the axis of the weights that becomes axis `channels` of the result."""
     d.destination(dst, source, kernel)
     offset = d.optional("bias", bias, exact=True)
+    if group_size:
+        return _biased(d, multiply(d.read(source), _by_groups(d, kernel, filters, group_size)), offset, channels)
     if not {source.dtype, kernel.dtype} <= {INT8, UINT8}:
         return _biased(d, multiply(d.read(source), d.read(kernel, filters)), offset, channels)
-    zero_points = [_per_filter(d, source, "zero_point", None), _per_filter(d, kernel, "zero_point", filters)]
-    for tensor, zero_point in zip((source, kernel), zero_points, strict=True):
-        if zero_point is not None and zero_point.dtype != tensor.dtype:
-            raise DTypeError(f'"{tensor.name}_zero_point": expected {tensor.dtype}, got {zero_point.dtype}')
-    x, w = source.logical(), kernel.logical()
-    zeros = [d.graph.constant(0, v.dtype) if z is None else z for v, z in zip((x, w), zero_points, strict=True)]
-    total = multiply(x, w, *zeros)
+    source_zero = _zero_point(source, _per_filter(d, source, "zero_point", None))
+    kernel_zero = _zero_point(kernel, _per_filter(d, kernel, "zero_point", filters))
+    total = multiply(source.logical(), kernel.logical(), source_zero, kernel_zero)
     scales = [_per_filter(d, source, "scale", None), _per_filter(d, kernel, "scale", filters)]
     if given := [scale.astype(d.real) for scale in scales if scale is not None]:
         scale = given[0] * given[1] if len(given) == 2 else given[0]
         total = total.astype(d.real) * (scale if channels == -1 else per_channel(scale, total.astype(d.real)))
     return _biased(d, total, offset, channels)
+
+
+def _by_groups(d: Definition, kernel: Tensor, filters: int, length: int) -> Value:
+    """Weights as floats, where each `length` of them along the summed axis share a scale and a zero point."""
+    axis, length = len(kernel.shape) - 2 if filters else 1, integer(length)
+    if len(kernel.shape) < 2 or length < 0 or not size.equal(kernel.shape[axis] % length, 0):
+        raise ShapeError(f"{d.kind}: group_size {length} does not divide the depth of weights of shape {kernel.shape}")
+    grid = kernel._replace(shape=tuple(n // length if a == axis else n for a, n in enumerate(kernel.shape)))
+    scale, zero = d.parameter(grid, "scale", filters), _zero_point(kernel, d.parameter(grid, "zero_point", filters))
+    scale = d.graph.constant(1, d.real) if scale is None else scale.astype(d.real)
+    zero = broadcast_to(zero, grid.shape) if zero.ndim else zero
+    return Dequantize(Blocks(axis, length))(kernel.logical(), broadcast_to(scale, grid.shape), zero)
+
+
+def _zero_point(tensor: Tensor, given: Value | None) -> Value:
+    if given is not None and given.dtype != tensor.dtype:
+        raise DTypeError(f'"{tensor.name}_zero_point": expected {tensor.dtype}, got {given.dtype}')
+    return tensor.storage.graph.constant(0, tensor.dtype) if given is None else given
 
 
 def _per_filter(d: Definition, tensor: Tensor, kind: str, axis: int | None) -> Value | None:

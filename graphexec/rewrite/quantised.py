@@ -11,7 +11,7 @@ import numpy as np
 
 from graphexec.ir import size
 from graphexec.ir.dtypes import FLOAT32, INT8, UINT8
-from graphexec.ir.graph import Graph, Value
+from graphexec.ir.graph import Graph, Node, Value
 from graphexec.ir.op import Op
 from graphexec.ops import formulas
 from graphexec.ops.elementwise import Elementwise, cast, formula_of
@@ -36,6 +36,7 @@ from graphexec.rewrite.shapes import axis_order, inverse_order, reshape_operand,
 rules = Rules()
 
 _CLAMPS = (formulas.relu, formulas.maximum, formulas.minimum)
+_SCALINGS = (formulas.multiply, formulas.divide)
 _DEEPEST = 2**31 // 255**2  # products whose sum surely fits int32
 
 
@@ -192,14 +193,35 @@ def _within(x: Value, grid: Grid) -> Value:
 
 
 def _requantised_product(x: Value, grid: Grid) -> Value | None:
-    zero = x.graph.constant(0, FLOAT32)
-    terms = x.node.inputs if formula_of(x) is formulas.add else (x, zero)
+    x, links = _before_scalars(x)
+    terms = x.node.inputs if formula_of(x) is formulas.add else (x, x.graph.constant(0, FLOAT32))
     for product, bias in (terms, terms[::-1]):
         if not isinstance(product.op, Rescaled) or product.shape != x.shape or is_shared(product):
             continue
-        if (row := _per_column(bias)) is not None:
-            return Requantised(product.op.product, grid)(*product.node.inputs, row)
+        if (row := _per_column(bias)) is None:
+            continue
+        *operands, x_scale, weights_scale = product.node.inputs
+        ends = x.graph.constant(np.array(limits(FLOAT32), FLOAT32))
+        for link in links:
+            numbers = link.inputs[1:]
+            ends = link.op(ends, *numbers)
+            row = row if formula_of(link.outputs[0]) in _CLAMPS else link.op(row, *numbers)
+            x_scale = link.op(x_scale, *numbers) if formula_of(link.outputs[0]) in _SCALINGS else x_scale
+        return Requantised(product.op.product, grid)(*operands, x_scale, weights_scale, row, ends)
     return None
+
+
+def _before_scalars(x: Value) -> tuple[Value, list[Node]]:
+    """What `x` was before it was scaled, shifted and clamped by single numbers, and those steps in order."""
+    links: list[Node] = []
+    while formula_of(x) in (formulas.add, *_SCALINGS, *_CLAMPS):
+        source, *numbers = x.node.inputs
+        divides_by_zero = formula_of(x) is formulas.divide and numbers[0].scalar == 0
+        if any(number.ndim for number in numbers) or is_shared(source) or divides_by_zero:
+            break
+        links.append(x.node)
+        x = source
+    return x, links[::-1]
 
 
 def _requantised_sum(x: Value, grid: Grid) -> Value | None:

@@ -54,13 +54,18 @@ def test_small_and_large_weights_mix(deviation):
 
 
 @pytest.mark.parametrize(("a_type", "b_type"), PAIRS)
-@pytest.mark.parametrize(("m", "k", "n"), [(1, 1, 1), (3, 7, 17), (13, 64, 32), (70, 130, 81), (0, 4, 4), (4, 0, 4)])
+@pytest.mark.parametrize(
+    ("m", "k", "n"),
+    [(1, 1, 1), (3, 7, 17), (2, 140, 53), (13, 64, 32), (70, 130, 81), (300, 9, 300), (0, 4, 4), (4, 0, 4)],
+)
 def test_integer_matmul(a_type, b_type, m, k, n):
     a, b, zeros = random_bytes(0, a_type, m, k), random_bytes(1, b_type, k, n), random_bytes(2, b_type, n)
     expected = (a.astype(np.int64) - zero_of(a_type)) @ (b.astype(np.int64) - zeros)
     np.testing.assert_array_equal(run(integer_matmul, a, b, np.array(zero_of(a_type)), zeros), expected)
     constant = run(lambda a: integer_matmul(a, a.graph.constant(b), zero_of(a_type), zeros), a)
     np.testing.assert_array_equal(constant, expected)
+    by_columns = run(lambda a, b, z: integer_matmul(a, b.T, zero_of(a_type), z), a, b.T.copy(), zeros)
+    np.testing.assert_array_equal(by_columns, expected)
 
 
 @pytest.mark.parametrize("rows", range(1, 18))
@@ -90,6 +95,7 @@ CONVOLUTIONS = {  # channels, filters, taps, stride, groups
     "strided pointwise": (16, 64, 1, 2, 1),
     "dense": (70, 40, 3, 1, 1),
     "grouped": (12, 48, 3, 1, 4),
+    "narrow groups": (24, 24, 3, 1, 12),
     "depthwise": (37, 37, 3, 1, 37),
     "strided depthwise": (37, 37, 3, 2, 37),
     "wide depthwise": (20, 20, 5, 1, 20),
@@ -130,6 +136,18 @@ def test_a_residual_block_stays_bytes(dtype, channels):
     x = random_bytes(0, dtype, 1, 13, 20, channels)
     check(channels_last, x)
     assert implementations(channels_last, x) == ["max pool bytes", "convolution bytes", "gemm bytes"]
+
+
+@pytest.mark.parametrize("factor", [0.5, -2])
+def test_numbers_that_scale_shift_and_clamp_join_the_product(factor):
+    def layer(x, factor, bound):
+        real = dequantize(x, 0.25, 3) @ weights_of(x, I8, 24, 40, axis=1) + np.arange(40, dtype=np.float32)
+        return quantize(formulas.minimum(formulas.relu(real + 3) * factor + 2.5, bound), 0.5, zero_of(U8))
+
+    inputs = random_bytes(0, U8, 9, 24), np.array(factor, np.float32), np.array(1.25, np.float32)
+    check(layer, *inputs)
+    check(layer, *inputs[:2], np.array(20, np.float32))
+    assert implementations(layer, *inputs)[-1] == "gemm bytes"
 
 
 @pytest.mark.parametrize("dtype", [U8, I8])

@@ -43,6 +43,34 @@ def test_bytes_accumulate_exactly_in_32_bits():
     assert px.inner_product(Desc.of(x), Desc.of(w), bias, "int32")(x, w)[0].tolist() == [-32417385, -32417383, -(2**31)]
 
 
+@pytest.mark.parametrize(("dst", "zero"), [("uint8", 7), ("uint8", 128), ("int8", -3)])
+@pytest.mark.parametrize("scale", [4.0, ()])
+@pytest.mark.parametrize("groups", [1, 12])
+def test_a_byte_result_rounds_after_its_zero_point_is_added(dst, zero, scale, groups):
+    x, w, bias = whole(2, 12, 5, 5, dtype="int8"), whole(12, 12 // groups, 1, 1, dtype="int8"), whole(12)
+    options = {"scales": {"src": 2.0, "dst": scale}, "zero_points": {"dst": zero}}
+    p = px.convolution(Desc.of(x), w, bias, dst, groups=groups, post_ops=[px.Eltwise("clip", -10, 34)], **options)
+    sums = np.einsum("nchw,oc->nohw", x + 0.0, w[:, :, 0, 0] * (1 if groups == 1 else np.eye(12)))
+    exact = np.clip(2 * sums + bias[:, None, None], -10, 34) / (scale or -4) + zero
+    np.testing.assert_array_equal(p(x) if scale else p(x, dst_scale=-4.0), stored(exact, dst))
+    assert ("depthwise bytes" in p.implementation()) == (groups > 1)
+    assert "+Quantize" in p.implementation()
+
+
+@pytest.mark.parametrize(("src", "weights"), [("float32", "int8"), ("uint8", "uint8"), ("float32", "int4")])
+def test_scales_in_groups_along_the_summed_axis(src, weights):
+    x, w = whole(3, 64, dtype=src, low=0), whole(64, 21, dtype=as_dtype(weights), low=0)
+    scales, zeros = 2.0 ** whole(4, 21), whole(4, 21, dtype=w.dtype, low=0)
+    exact = x @ ((w.astype(float) - zeros.astype(float).repeat(16, 0)) * scales.repeat(16, 0))
+    for create, arranged in [(px.matmul, np.asarray), (px.inner_product, np.transpose)]:
+        options = {"dst": "float32", "group_size": 16, "zero_points": {"weights": arranged(zeros)}}
+        constant = create(Desc.of(x), arranged(w), scales={"weights": arranged(scales)}, **options)
+        np.testing.assert_allclose(constant(x), exact, atol=1e-5 * abs(exact).max())
+        assert "blocks" in constant.implementation()
+        varying = create(Desc.of(x), arranged(w), scales={"weights": arranged(scales).shape}, **options)
+        np.testing.assert_allclose(varying(x, arranged(scales)), exact, atol=1e-5 * abs(exact).max())
+
+
 @pytest.mark.parametrize("layout", ["nchw", "nhwc", "nChw8c"])
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 def test_convolution_and_inner_product_in_any_layout(layout, dtype):
@@ -111,6 +139,7 @@ def test_select_and_comparisons_as_post_ops():
         ({"post_ops": ["relu"]}, "expected a post-op"),
         ({"scales": {"bias": 2}}, 'no scale for "bias"'),
         ({"scales": {"weights": (5,)}}, "does not broadcast"),
+        ({"group_size": 2}, "group_size 2 does not divide"),
         ({"postops": []}, "no option 'postops'"),
         ({"dst": Desc((2, 5))}, r"the result has shape \(2, 4\)"),
     ],
