@@ -5,6 +5,7 @@ where the kernels alone would cut them, so the results are the same to the bit.
 """
 from libc.string cimport memmove
 
+from .direct cimport Direct, convolve_rows, prepare_direct
 from .gemm cimport Gemm, multiply_rows, prepare_gemm
 from .kernel cimport CACHE_LINE, Int, Launch, Task, Worker, ceil_div, round_up, share, task_count
 from .machine cimport l2_bytes
@@ -20,6 +21,7 @@ cdef enum:
 
 cdef struct Bands:
     Gemm before  # either product may be left out
+    Direct stem  # in place of `before`
     Sliding middle
     Gemm after
     # Derived:
@@ -58,13 +60,20 @@ cdef inline Int extent(const Axis* axis) noexcept nogil:
     return (axis.taps - 1) * axis.dilation + 1
 
 
+cdef inline Int rows_before(const Bands* b) noexcept nogil:
+    return b.stem.rows or b.before.rows
+
+
 cdef void slide(Bands* b, Band* band, Int line, Int end_line, char* scratch) noexcept nogil:
-    cdef Int height = tile_height(b.before.scaled), end
-    if b.before.matrices:
-        end = min(round_up(input_row(b, end_line - 1, extent(&b.middle.window.y)), height), b.before.rows)
-        b.before.post.out = make_room(band, input_row(b, line, 0), end, height)
+    cdef Int height = b.stem.split.multiple if b.stem.rows else tile_height(b.before.scaled)
+    cdef Int end = min(round_up(input_row(b, end_line - 1, extent(&b.middle.window.y)), height), rows_before(b))
+    if rows_before(b):
+        b.before.post.out = b.stem.post.out = make_room(band, input_row(b, line, 0), end, height)
         b.middle.images = <char*>b.before.post.out
-        multiply_rows(&b.before, band.end, end, scratch)
+        if b.stem.rows:
+            convolve_rows(&b.stem, band.end, end, scratch)
+        else:
+            multiply_rows(&b.before, band.end, end, scratch)
         band.end = max(band.end, end)
     slide_lines(&b.middle, line, end_line)
 
@@ -99,13 +108,17 @@ cdef void run_lines(const Bands* arguments, Int index, Worker* worker) noexcept 
         row = stop
 
 
-cdef Int prepare_nested(Gemm* g) noexcept nogil:
-    """Returns the scratch that it needs."""
-    cdef Launch alone
-    alone.threads, alone.scratch = 1, 0
-    if g.matrices:
-        prepare_gemm(g, &alone)
-    return alone.scratch
+cdef Int prepare_nested(Bands* b) noexcept nogil:
+    """Returns the scratch that the products need."""
+    cdef Launch before, after
+    before.threads, before.scratch, after.threads, after.scratch = 1, 0, 1, 0
+    if b.stem.rows:
+        prepare_direct(&b.stem, &before)
+    if b.before.matrices:
+        prepare_gemm(&b.before, &before)
+    if b.after.matrices:
+        prepare_gemm(&b.after, &after)
+    return max(before.scratch, after.scratch)
 
 
 cdef void prepare_bands(Bands* b, Launch* launch) noexcept nogil:
@@ -117,17 +130,17 @@ cdef void prepare_bands(Bands* b, Launch* launch) noexcept nogil:
     # Rounding to tiles and lines adds to what is needed at once. Any more room makes the moves rarer.
     cdef Int lines = b.lines_at_once + ceil_div(LANES + 8, width) + 2, roomy = l2_bytes // (16 * channels)
     cdef Int input_lines = lines * max(y.stride, ceil_div(y.length, y.positions)) + extent(y)
-    if b.before.matrices:
+    if rows_before(b):
         b.capacity_before = max(input_lines * b.middle.window.x.length + 4 * LANES, roomy)
     if b.after.matrices:
         b.capacity_after = lines * width
-    cdef Int depth = b.before.b.depth + b.after.b.columns + y.taps * b.middle.window.x.taps
+    cdef Int depth = b.before.b.depth + b.stem.b.depth + b.after.b.columns + y.taps * b.middle.window.x.taps
     launch.tasks = b.tasks = min(
         task_count(launch, b.middle.lines, width * channels * depth // (2 * LANES)),
         max(b.middle.lines // (LEAST_LINES * launch.threads), 1) * launch.threads,
     )
     launch.scratch = 4 * CACHE_LINE + 4 * channels * (b.capacity_before + b.capacity_after)
-    launch.scratch += max(prepare_nested(&b.before), prepare_nested(&b.after))
+    launch.scratch += prepare_nested(b)
     launch.task, launch.flushes = <Task>run_lines, True
 
 

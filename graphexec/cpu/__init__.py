@@ -1,7 +1,6 @@
 """The CPU, and its lowerings by family. Importing a family registers it."""
 
 from graphexec.cpu import (  # noqa: F401
-    adjoints,
     attention,
     bfloat16_matmul,
     block_matmul,
@@ -18,6 +17,7 @@ from graphexec.cpu import (  # noqa: F401
     resample,
     scatter,
     toom,
+    weight_gradient,
     windows,
     winograd,
 )

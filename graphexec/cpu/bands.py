@@ -13,6 +13,7 @@ from graphexec.plan.tensor import Buffer
 _LARGEST_WEIGHTS = L2_BYTES // 4  # they must stay in L2 from band to band
 _SMALLEST_PASSED = L2_BYTES // 8
 _LEAST_LINES = 4  # for each thread, which computes again the lines that overlap its neighbours'
+_FIRST_STAGES = {"Gemm": "before", "Direct": "stem", "Sliding": "middle"}
 
 
 def nest(steps: list[Step], threads: int) -> list[Step]:
@@ -30,11 +31,11 @@ def _stages(step: Step) -> dict[str, Any]:
     """A step's arguments as those of `Bands`."""
     if step.kernel == "Bands":
         return step.arguments
-    return {"middle" if step.kernel == "Sliding" else "before": step.arguments}
+    return {_FIRST_STAGES[step.kernel]: step.arguments}
 
 
 def _is_small_product(step: Step) -> bool:
-    if step.kernel != "Gemm" or step.arguments["matrices"] != 1:
+    if step.kernel not in ("Gemm", "Direct") or step.arguments.get("matrices", 1) != 1:
         return False
     weights = step.arguments["b"].get("data")
     return weights is not None and sample(weights.buffer.nbytes) <= _LARGEST_WEIGHTS
@@ -62,9 +63,9 @@ def _feeds(first: Step, second: Step, uses: Counter[Buffer], threads: int) -> bo
 
 def _joined(first: Step, second: Step) -> Step:
     stages = dict(_stages(first))
-    producer = "middle" if "middle" in stages else "before"
+    producer = "middle" if "middle" in stages else _FIRST_STAGES[first.kernel]
     stages[producer] = stages[producer] | {"post": _left_in_place(stages[producer]["post"])}
-    if producer == "before":
+    if producer != "middle":
         stages["middle"] = second.arguments | {"images": None}
     else:
         stages["after"] = second.arguments | {"a": second.arguments["a"] | {"data": None}}

@@ -1,7 +1,6 @@
 """Recurrent layers."""
 
 import math
-from typing import Any
 
 from graphexec._kernels.recurrence import Cell
 from graphexec.cpu import weights
@@ -30,13 +29,6 @@ def _cell_of(op: Recurrence, probe: Value) -> int:
     raise Declined("unusual activations")
 
 
-def _panels(planner: CpuPlanner, stack: Value) -> dict[str, Any]:
-    """The Panels struct. Weights that are not constant are packed once in each run."""
-    if stack.data and stack.data.size:
-        return weights.packed(planner, stack).panels
-    return weights.packed_each_run(planner, stack)
-
-
 @lowering(Recurrence)
 def lower_recurrence(planner: CpuPlanner, op: Recurrence, call: Call) -> None:
     inputs, stack, lengths, inner, *states = call.inputs
@@ -60,7 +52,7 @@ def lower_recurrence(planner: CpuPlanner, op: Recurrence, call: Call) -> None:
         coupled=op.coupled,
         quantised=op.quantised,
         inputs=planner.dense(inputs),
-        weights=_panels(planner, stack),
+        weights=weights.panels_of(planner, stack),
         lengths=planner.dense(lengths) if lengths.ndim else None,
         inner=planner.dense(inner) if inner.ndim else None,
         other_hidden=planner.scratch(states[0].type),

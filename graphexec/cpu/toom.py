@@ -20,7 +20,7 @@ from graphexec.plan.lowering import Call, Declined
 # With 0 and infinity, a tile is evaluated at plus and minus each of these and its reciprocal. A search found them to
 # round least: about 2, 4 and 10 times as much as a plain sum of as many terms.
 _ROOTS = {6: (1.5625,), 8: (1, 2), 10: (1.25, 2.375)}
-_PRICE_OF_ROUNDING = {6: 1.1, 8: 1.2, 10: 1.3}  # by how much each must be the faster
+PRICE_OF_ROUNDING = {1: 1, 6: 1.1, 8: 1.2, 10: 1.3}  # by how much each must be the faster
 _LARGEST_DILATION = 32  # a task takes a multiple of it in tiles
 
 
@@ -35,10 +35,13 @@ class Scheme(NamedTuple):
         return self.points - self.size + 1
 
 
+def whole_schemes(taps: int) -> list[Scheme]:
+    return [Scheme(points, points - taps + 1, 1) for points in _ROOTS if taps < points]
+
+
 def _schemes(taps: int) -> list[Scheme]:
-    whole = [Scheme(points, points - taps + 1, 1) for points in _ROOTS if taps < points]
     halves = [Scheme(points, points // 2, math.ceil((taps - 1) / (points // 2))) for points in _ROOTS]
-    return whole + halves
+    return whole_schemes(taps) + halves
 
 
 @lowering(Conv, post_ops=True, first=True)
@@ -93,7 +96,7 @@ def _cycles(
     multiplying = product_cycles(max(tiles, 8), scheme.points * scheme.pieces * channels * _padded(columns), format_)
     sums = (scheme.points + 2 * scheme.pieces) * _padded(channels) + scheme.size * _padded(columns)
     summing: float = tiles * scheme.points * sums / VECTOR_LANES / 3
-    return batch * (multiplying + summing) * _PRICE_OF_ROUNDING[scheme.points]
+    return batch * (multiplying + summing) * PRICE_OF_ROUNDING[scheme.points]
 
 
 def powers(scheme: Scheme, count: int) -> Array:

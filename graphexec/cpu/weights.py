@@ -25,6 +25,7 @@ _STRIDES = ("matrix_stride", "row_stride", "column_stride")
 class Format(NamedTuple):
     storage: int = Storage.FLOAT32
     paired: bool = False
+    narrows: bool = True  # whether floats may be stored in 16 bits, where that loses nothing
 
     @property
     def fields(self) -> dict[str, Any]:
@@ -82,6 +83,11 @@ def packed_each_run(planner: CpuPlanner, stack: Value, interleaved: bool = False
     return panels
 
 
+def panels_of(planner: CpuPlanner, stack: Value, wanted: Format | None = None) -> dict[str, Any]:
+    """The Panels struct, whether or not the stack is constant."""
+    return packed(planner, stack, wanted).panels if stack.data and stack.data.size else packed_each_run(planner, stack)
+
+
 def pack(stack: Array, wanted: Format, threads: int, interleaved: bool = False) -> Packed:
     stack = np.require(stack, FLOAT32, "A")
     for format_ in _candidates(stack, wanted):
@@ -107,7 +113,7 @@ def _move(weights: Packed, stack: Array, threads: int, **options: Any) -> None:
 
 def _candidates(stack: Array, wanted: Format) -> Iterator[Format]:
     """Formats from the best to the one that always works. Models trained in half precision fit it exactly."""
-    if wanted.storage == Storage.FLOAT32 and stack.size >= _SMALLEST_NARROWED:
+    if wanted.narrows and wanted.storage == Storage.FLOAT32 and stack.size >= _SMALLEST_NARROWED:
         corner = np.ascontiguousarray(stack[0, :32, :32])
         if not (corner.view(np.uint32) & 0xFFFF).any():
             yield wanted._replace(storage=Storage.BFLOAT16)

@@ -14,13 +14,14 @@ from graphexec.ir.dtypes import BOOL, FLOAT64, INT32, INT64, TensorType, is_floa
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op, as_tuple
 from graphexec.ops import formulas as f
-from graphexec.ops.adjoints import MaxPoolIndices, patches
+from graphexec.ops.conv_adjoints import patches
 from graphexec.ops.counting import ones_like
 from graphexec.ops.elementwise import Elementwise, Formula, cast
 from graphexec.ops.matmul import MatMul
 from graphexec.ops.movement import Concat, Iota, Pad, Take, iota, pad_constant
 from graphexec.ops.norms import LayerNorm, Softmax
 from graphexec.ops.ordering import Accumulate, ArgReduce, TopK, argmax, cumsum
+from graphexec.ops.pool_adjoints import MaxPoolIndices
 from graphexec.ops.recurrent import CELLS, Recurrence
 from graphexec.ops.reductions import Reduce, identity
 from graphexec.ops.scatter import Scatter, TakeAlong, take_along_axis

@@ -12,8 +12,8 @@ from graphexec.ir.graph import Node, Value
 from graphexec.ir.op import Op, as_tuple
 from graphexec.ir.size import Dim, Shape
 from graphexec.ops import reductions
-from graphexec.ops.adjoints import ConvWeightGradient, conv_transpose, pool_gradient
 from graphexec.ops.arranging import flatten
+from graphexec.ops.conv_adjoints import ConvWeightGradient, conv_transpose
 from graphexec.ops.counting import zeros_like
 from graphexec.ops.derivatives import DERIVATIVES, Gradients
 from graphexec.ops.elementwise import Elementwise, formula_of
@@ -22,6 +22,7 @@ from graphexec.ops.matmul import MatMul
 from graphexec.ops.movement import Concat, Pad, Take, iota, pad_axis, pad_constant
 from graphexec.ops.norms import LayerNorm, RMSNorm, RowGradient, Softmax
 from graphexec.ops.ordering import Accumulate, TopK, cumprod, cumsum
+from graphexec.ops.pool_adjoints import pool_gradient
 from graphexec.ops.reductions import Reduce
 from graphexec.ops.scatter import Scatter, TakeAlong, scatter, scatter_slices
 from graphexec.ops.views import Reshape, View, broadcast_to, expand_dims, flip, narrow, reshape, transpose

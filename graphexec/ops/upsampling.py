@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from graphexec.errors import ArgumentError, ShapeError
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, equal
-from graphexec.ops import adjoints
+from graphexec.ops import conv_adjoints
 from graphexec.ops.operands import Operand, axis_of, promote
 from graphexec.ops.resample import resize
 from graphexec.ops.spatial import (
@@ -50,7 +50,7 @@ def conv_transpose(
     slides = window_of(space, weight.shape[2:], stride, padding, dilation)
     extras = per_axis("output_padding", output_padding, len(space))
     window = tuple(slide._replace(after=slide.after - extra) for slide, extra in zip(slides, extras, strict=True))
-    result = channels_first(adjoints.conv_transpose(channels_last(x), filters_last(weight), window, groups))
+    result = channels_first(conv_adjoints.conv_transpose(channels_last(x), filters_last(weight), window, groups))
     return result if bias is None else result + per_channel(bias, result)
 
 

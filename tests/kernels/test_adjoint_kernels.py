@@ -3,16 +3,19 @@
 import numpy as np
 import pytest
 
-from graphexec.ops.adjoints import ConvWeightGradient, MaxPoolIndices, conv_transpose, pool_gradient
+from graphexec.ops.conv_adjoints import ConvWeightGradient, conv_transpose
+from graphexec.ops.pool_adjoints import MaxPoolIndices, pool_gradient
 from graphexec.ops.views import moveaxis
 from graphexec.ops.windows import Slide
-from tests.kernels.harness import check, implementations, whole_numbers
+from tests.kernels.harness import check, implementations, normal, run, whole_numbers
 
 WINDOWS = [
     (Slide(2, 3, 1, 2, 0),),
     (Slide(3, 2, 1, 1, 1), Slide(3, 1, 2, 2, 0)),
     (Slide(2, 2), Slide(3, 1, 1, 1, 1), Slide(2, 3, 2, 1, 2)),
 ]
+DENSE = [(0, 2, 3, 1), (1, 1, 1, 1), (50, 3, 19, 1), (7, 150, 10, 1), (1, 70, 200, 1), (3, 20, 3, 1)]
+GROUPED = [(2, 12, 9, 3), (2, 28, 21, 7), (2, 10, 20, 10), (2, 32, 32, 2), (3, 21, 21, 21), (2, 140, 140, 140)]
 
 
 def image_and_gradient(window, batch, channels, filters):
@@ -22,10 +25,7 @@ def image_and_gradient(window, batch, channels, filters):
 
 
 @pytest.mark.parametrize("window", WINDOWS)
-@pytest.mark.parametrize(
-    ("batch", "channels", "filters", "groups"),
-    [(0, 2, 3, 1), (1, 1, 1, 1), (50, 3, 19, 1), (2, 12, 9, 3), (7, 150, 10, 1), (3, 21, 21, 21), (2, 140, 140, 140)],
-)
+@pytest.mark.parametrize(("batch", "channels", "filters", "groups"), DENSE + GROUPED)
 def test_convolution(window, batch, channels, filters, groups):
     x, gradient = image_and_gradient(window, batch, channels, filters)
     weights = whole_numbers(2, *(slide.taps for slide in window), channels // groups, filters)
@@ -51,9 +51,34 @@ def test_an_upsampled_image_stays_channels_last():
 
 
 @pytest.mark.parametrize("padding", [(1, 1), (0, 0), (2, 0)])
-def test_an_infinite_pixel_spoils_only_the_weight_gradients_that_it_feeds(padding):
-    window = (Slide(3, 1, 1, *padding),) * 2
+@pytest.mark.parametrize(("stride", "tolerance"), [(1, 1e-5), (2, 0)])
+def test_an_infinite_pixel_spoils_only_the_weight_gradients_that_it_feeds(padding, stride, tolerance):
+    window = (Slide(3, stride, 1, *padding),) * 2
     x = whole_numbers(0, 2, 17, 22, 130)
-    gradient = whole_numbers(1, 2, 15 + sum(padding), 20 + sum(padding), 150)
-    x[0, 0, 5, 3] = np.inf
-    check(ConvWeightGradient(window), x, gradient)
+    gradient = whole_numbers(1, 2, window[0].positions(17), window[1].positions(22), 150)
+    x[0, 0, 5, 3], gradient[1, 0, 0, 140] = np.inf, np.nan
+    assert ("tile values" in implementations(ConvWeightGradient(window), x, gradient)) == (stride == 1)
+    check(ConvWeightGradient(window), x, gradient, tolerance=tolerance)
+
+
+@pytest.mark.parametrize(("taps", "groups"), [((3, 3), 1), ((5, 5), 2), ((1, 7), 1), ((7, 1), 1), ((2, 4), 1)])
+def test_weight_gradients_by_toom(taps, groups):
+    gradient_of = ConvWeightGradient(tuple(Slide(n, 1, 1, n // 2, (n - 1) // 2) for n in taps), groups)
+    x, gradient = normal(0, 3, 19, 22, 74), normal(1, 3, 19, 22, 90)
+    assert "tile values" in implementations(gradient_of, x, gradient)
+    check(gradient_of, x, gradient, tolerance=1e-5)
+    np.testing.assert_array_equal(*(run(gradient_of, x, gradient, threads=n) for n in (1, 5)))
+
+
+def test_a_few_filters_trade_places_with_the_channels():
+    window = Slide(3, 1, 2, 1, 4), Slide(4, 1, 1, 0, 2)
+    check(ConvWeightGradient(window), *image_and_gradient(window, 2, 40, 3))
+
+
+def test_a_transposed_depthwise_convolution_is_one_step():
+    def function(x, weights, bias):
+        return conv_transpose(x, weights, (Slide(3, 2, 1, 1, -1), Slide(5, 3, 2, 4, 1)), 37, bias)
+
+    operands = whole_numbers(0, 2, 4, 5, 37), whole_numbers(1, 3, 5, 1, 37), whole_numbers(2, 37)
+    assert implementations(function, *operands) == ["depthwise transpose"]
+    check(function, *operands)

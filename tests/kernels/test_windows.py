@@ -21,13 +21,32 @@ WINDOWS = [
 
 
 @pytest.mark.parametrize(("space", "window"), WINDOWS)
-@pytest.mark.parametrize(("channels", "filters", "groups"), [(3, 17, 1), (35, 130, 1), (12, 18, 3), (37, 37, 37)])
+@pytest.mark.parametrize(
+    ("channels", "filters", "groups"),
+    [(3, 17, 1), (35, 130, 1), (12, 18, 3), (37, 37, 37), (20, 6, 1), (36, 32, 2), (14, 28, 7)],
+)
 def test_convolution_of_whole_numbers(space, window, channels, filters, groups):
     x, bias = whole_numbers(0, 2, *space, channels), whole_numbers(1, filters)
     w = whole_numbers(2, *(slide.taps for slide in window), channels // groups, filters)
     conv = Conv(window, groups)
     check(lambda x, w: gx.relu(conv(x, w) + bias), x, w)
     check(lambda x: abs(conv(x, x.graph.constant(w)) + bias), x, tolerance=2e-6)  # Winograd's fractions round
+
+
+def test_an_infinite_pixel_stays_in_its_group_among_those_that_share_a_vector():
+    x, w = whole_numbers(0, 2, 6, 7, 20), whole_numbers(1, 3, 3, 2, 20)
+    x[0, 2, 3, 5] = np.inf
+    check(lambda x: Conv(WINDOWS[0][1], 10)(x, x.graph.constant(w)), x)
+
+
+def test_a_direct_convolution_with_wide_weights_that_fit_half_precision():
+    x, w = whole_numbers(0, 1, 9, 9, 90), whole_numbers(1, 3, 3, 90, 45)
+
+    def function(x):
+        return Conv(WINDOWS[1][1])(x, x.graph.constant(w)).astype("float16")
+
+    assert implementations(function, x) == ["direct convolution"]
+    check(function, x)
 
 
 @pytest.mark.parametrize(("space", "window"), WINDOWS)

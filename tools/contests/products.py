@@ -78,24 +78,24 @@ def recurrent(cell: str, steps: int, batch: int, units: int) -> Contest:
     return contest(lambda x: px.rnn(cell, x, w, r, **options), [layer], normal(steps, batch, units))
 
 
-def on_filters(shape: Shape) -> Iterator[Case]:
-    """Convolution backwards."""
-    x, w = normal(*shape, channels_last=True), normal(shape[1], shape[1], 3, 3, channels_last=True)
-    create, gradients = functools.partial(px.convolution, padding=1), torch.ops.aten.convolution_backward
+def on_filters(shape: Shape, taps: int = 3, stride: int = 1, groups: int = 1) -> Iterator[Case]:
+    """Convolution backwards, with as many filters as channels."""
+    x, w = normal(*shape, channels_last=True), normal(shape[1], shape[1] // groups, taps, taps, channels_last=True)
+    create = functools.partial(px.convolution, stride=stride, padding=taps // 2, groups=groups)
+    geometry = [stride] * 2, [taps // 2] * 2, [1, 1], False, [0, 0], groups
     for place, name in enumerate(["src", "weights"]):
 
         def theirs(g: Any, x: Any, w: Any, place: int = place) -> Any:
-            return gradients(g, x, w, None, [1, 1], [1, 1], [1, 1], False, [0, 0], 1, [place == 0, place == 1, False])[
-                place
-            ]
+            return torch.ops.aten.convolution_backward(g, x, w, None, *geometry, [place == 0, place == 1, False])[place]
 
-        yield f"convolution backward, {name} {shape}", functools.partial(backward, create, name, theirs, x, w)
-    yield (
-        f"deconvolution {shape}",
-        lambda: contest(
-            lambda x: px.deconvolution(x, w, stride=2, padding=1), [lambda x: F.conv_transpose2d(x, w, None, 2, 1)], x
-        ),
-    )
+        label = f"convolution backward, {name} {shape} k{taps} s{stride} g{groups}"
+        yield label, functools.partial(backward, create, name, theirs, x, w)
+
+
+def deconvolution(shape: Shape) -> Contest:
+    x, w = normal(*shape, channels_last=True), normal(shape[1], shape[1], 3, 3, channels_last=True)
+    theirs = [lambda x: F.conv_transpose2d(x, w, None, 2, 1)]
+    return contest(lambda x: px.deconvolution(x, w, stride=2, padding=1), theirs, x)
 
 
 def cases() -> Iterator[Case]:
@@ -103,6 +103,11 @@ def cases() -> Iterator[Case]:
     for shape in [(1, 16, 8, 8), (8, 64, 28, 28)]:
         yield from on_filters(shape)
         yield f"convolution {shape}", P(convolution, shape, (shape[1], shape[1], 3, 3), 1, [1, 1], [1, 1], [1, 1])
+        yield f"deconvolution {shape}", P(deconvolution, shape)
+    for taps, stride, groups in [(1, 1, 1), (5, 1, 1), (3, 2, 1), (3, 1, 32), (3, 2, 128)]:
+        yield from on_filters((4, 128, 28, 28), taps, stride, groups)
+    yield "convolution in groups of 4", P(convolution, (4, 128, 28, 28), (128, 4, 3, 3), 32, [1, 1], [1, 1], [1, 1])
+    yield "convolution of 3 channels", P(convolution, (1, 3, 224, 224), (32, 3, 3, 3), 1, [2, 2], [1, 1], [1, 1])
     for m, k, n in [(1, 32, 32), (128, 768, 3072)]:
         yield f"inner_product {m, k, n}", P(inner_product, m, k, n)
         yield f"inner_product int8 {m, k, n}", P(integer_inner_product, m, k, n)

@@ -14,7 +14,7 @@ from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, Shape
 from graphexec.onnx.operators.norms import p_norm
 from graphexec.onnx.registry import operator
-from graphexec.ops import adjoints, reductions, spatial
+from graphexec.ops import conv_adjoints, pool_adjoints, reductions, spatial
 from graphexec.ops.movement import iota, take
 from graphexec.ops.scatter import scatter
 from graphexec.ops.spatial import channels_first, channels_last, filters_last, space_of
@@ -80,7 +80,9 @@ def conv_transpose(
             before = size.maximum(total // 2 if auto_pad == "SAME_UPPER" else total - total // 2, 0)
             slide = slide._replace(before=before, after=total - before)
         window.append(slide._replace(after=slide.after - extras[axis]))
-    return channels_first(adjoints.conv_transpose(channels_last(x), filters_last(weights), tuple(window), group, bias))
+    return channels_first(
+        conv_adjoints.conv_transpose(channels_last(x), filters_last(weights), tuple(window), group, bias)
+    )
 
 
 @operator("Col2Im")
@@ -91,7 +93,7 @@ def col2im(columns: Value, image_shape: list[Dim], block_shape: list[int], **geo
     positions = [slide.positions(length) for slide, length in zip(window, space, strict=True)]
     blocks = channels_last(reshape(columns, (batch * channels, taps, *positions)))
     placements = columns.graph.constant(np.eye(taps).reshape(*block_shape, 1, taps), columns.dtype)
-    return reshape(adjoints.conv_transpose(blocks, placements, window, space=space), (batch, channels, *space))
+    return reshape(conv_adjoints.conv_transpose(blocks, placements, window, space=space), (batch, channels, *space))
 
 
 @operator("MaxPool")
@@ -100,7 +102,7 @@ def max_pool(x: Value, *, storage_order: int = 0, outputs: int = 1, **geometry: 
     y = channels_first(Pool("max", window)(channels_last(x)))
     if outputs == 1:
         return (y,)
-    pixels, area = channels_first(adjoints.MaxPoolIndices(window)(channels_last(x))), size.product(space)
+    pixels, area = channels_first(pool_adjoints.MaxPoolIndices(window)(channels_last(x))), size.product(space)
     if storage_order:
         pixels = take(reshape(iota(x.graph, area), space[::-1]).T, pixels)
     planes = reshape(iota(x.graph, x.shape[0] * x.shape[1]), (*x.shape[:2], *[1] * len(space)))

@@ -1,0 +1,23 @@
+from .chain cimport PostOps
+from .kernel cimport Int, Launch
+from .panels cimport Panels
+from .runs cimport Groups
+from .split cimport Split
+from .window cimport Window
+
+
+cdef struct Direct:
+    Window window
+    const float* images
+    Int rows  # pixels of the result
+    Groups groups
+    Panels b  # plain float32, with a matrix for each bundle of groups
+    Int in_pairs  # whether each of its rows holds two channels, by turns
+    PostOps post
+    # Derived:
+    Split split
+    Int spare_at  # bytes into scratch, for results that a chain will store
+
+
+cdef void prepare_direct(Direct* d, Launch* launch) noexcept nogil
+cdef void convolve_rows(const Direct* d, Int first, Int end, char* scratch) noexcept nogil

@@ -1,0 +1,205 @@
+"""Convolution that reads pixels where they lie. With few filters, gathering patches would not repay itself."""
+from .chain cimport PostOps, run_chain
+from .kernel cimport Task, Unrolled, Worker, round_up
+from .panels cimport lay_out_weights
+from .runs cimport (
+    BROADCAST, IN_PAIRS, LANEWISE, PERMUTED, Reading, Runs, bundle_count, first_channels, groups_in, lane_numbers,
+    list_runs, permute, read_channel, reading_of, runs_bytes, runs_in,
+)
+from .simd cimport (
+    LANES, accumulate, add32, choose, first_lanes, in_register, larger, load, load_upto, opaque, prefetch,
+    prefetch_near, smaller, splat, splat_int, store_upto, vf, vi, zeros,
+)
+from .split cimport Piece, piece_of, split_product
+from .tile cimport PANEL, VECTORS
+from .tile cimport PLAIN_ROWS as ROWS
+
+cdef enum:
+    CHUNK_ROWS = 128
+    GROUPED_CHUNK_ROWS = 48  # a group's channels lie far apart, and so fall into few of the caches' sets
+
+
+cdef struct Strip:  # one panel of filters on the pixels of one task
+    const Runs* runs
+    const PostOps* post
+    vi firsts  # the lanes at which groups begin, or pairs
+    Int first_channel
+    Int channels  # of the bundle
+    const float* weights
+    Int row
+    Int rows
+    Int column
+    Int columns
+    float* out  # at its corner
+    Int out_stride
+
+
+cdef inline void finish(const Strip* s, vf* sums, Int first, Int column, Int count) noexcept nogil:
+    """The tail of one vector of a tile's columns, a stage at a time."""
+    cdef const PostOps* post = s.post
+    cdef Int row = s.row + first, rows = s.rows - first, stride = s.out_stride
+    cdef float* out = s.out + first * stride + column
+    cdef Unrolled i
+    column += s.column
+    if post.scale:
+        for i in range(ROWS):
+            sums[i] = sums[i] * load_upto(post.scale + column, count)
+    if post.bias:
+        for i in range(ROWS):
+            sums[i] = sums[i] + load_upto(post.bias + column, count)
+    if post.residual:
+        for i in range(ROWS):
+            if i < rows:
+                sums[i] = sums[i] + load_upto(post.residual + (row + i) * post.residual_stride + column, count)
+    if post.clamps:
+        for i in range(ROWS):
+            sums[i] = smaller(splat(<float>post.high), larger(splat(<float>post.low), sums[i]))
+    for i in range(ROWS):
+        if i < rows:
+            store_upto(out + i * stride, sums[i], count)
+
+
+cdef inline bint is_padding(const Runs* runs, const float** starts) noexcept nogil:
+    cdef Int i
+    for i in range(ROWS):
+        if starts[i] != runs.padding:
+            return False
+    return True
+
+
+cdef inline vf add_pairs(const Strip* s, vf x) noexcept nogil:
+    """Each half of the result has their sums."""
+    return permute(x, s.firsts) + permute(x, add32(s.firsts, splat_int(1)))
+
+
+cdef inline void convolve_tile(
+    const Strip* s, Int first, Reading reading, int vectors
+) noexcept nogil:
+    cdef vf sums[ROWS][VECTORS]
+    cdef vf results[ROWS]
+    cdef vf filters[VECTORS]
+    cdef vf x
+    cdef const float* pixels[ROWS]
+    cdef const float** starts = s.runs.starts + first
+    cdef const float* weights = s.weights
+    cdef Int _, k, length = 1 if reading == LANEWISE else s.runs.length >> (reading == IN_PAIRS)
+    cdef Unrolled i, j
+    for i in range(ROWS):
+        for j in range(vectors):
+            sums[i][j] = zeros()
+            prefetch_near(s.out + (first + i) * s.out_stride + j * LANES)
+    for _ in range(s.runs.count):
+        for i in range(ROWS):
+            pixels[i] = starts[i] + s.first_channel
+            if vectors == 1 or reading == IN_PAIRS:
+                prefetch(pixels[i] + s.channels)  # the next bundle's
+        if reading <= IN_PAIRS and starts[0] == starts[ROWS - 1] and is_padding(s.runs, starts):
+            weights += length * PANEL
+        else:
+            for k in range(length):
+                for j in range(vectors):
+                    filters[j] = in_register(load(weights + j * LANES))
+                for i in range(ROWS):
+                    x = read_channel(reading, pixels[i], k, s.firsts, s.channels)
+                    for j in range(vectors):
+                        sums[i][j] = accumulate(x, filters[j], sums[i][j])
+                weights += PANEL
+        starts += s.runs.stride
+    if reading == IN_PAIRS:
+        for i in range(ROWS):
+            sums[i][0] = choose(first_lanes(LANES // 2), add_pairs(s, sums[i][0]), add_pairs(s, sums[i][vectors - 1]))
+        vectors = 1
+    for j in range(vectors):  # nothing of the tail may move up into the loops
+        for i in range(ROWS):
+            results[i] = in_register(sums[i][j])
+        s = <const Strip*>opaque(s)
+        finish(s, results, first, j * LANES, LANES if j < vectors - 1 else s.columns - j * LANES)
+
+
+cdef inline void convolve_tiles(const Strip* s, Reading reading, int vectors) noexcept nogil:
+    cdef Int first
+    for first from 0 <= first < s.rows by ROWS:
+        convolve_tile(s, first, reading, vectors)
+
+
+cdef void convolve_strip(const Direct* d, const Strip* s) noexcept nogil:
+    if reading_of(&d.groups) == LANEWISE:
+        convolve_tiles(s, LANEWISE, 1)
+    elif reading_of(&d.groups) == PERMUTED:
+        convolve_tiles(s, PERMUTED, 1)
+    elif d.in_pairs and s.columns > LANES // 2:
+        convolve_tiles(s, IN_PAIRS, 2)
+    elif d.in_pairs:
+        convolve_tiles(s, IN_PAIRS, 1)
+    elif s.columns > (VECTORS - 1) * LANES:
+        convolve_tiles(s, BROADCAST, VECTORS)
+    elif s.columns > LANES:  # a tile has two or three vectors
+        convolve_tiles(s, BROADCAST, 2)
+    else:
+        convolve_tiles(s, BROADCAST, 1)
+
+
+cdef inline Int column_of(const Direct* d, Int panel) noexcept nogil:
+    return panel // d.b.panels * d.groups.bundled * d.groups.filters + panel % d.b.panels * PANEL
+
+
+cdef inline Int spare_stride(const Direct* d) noexcept nogil:
+    return round_up(d.groups.count * d.groups.filters, LANES) | LANES
+
+
+cdef void convolve_piece(const Direct* d, const Piece* piece, char* scratch, bint is_listed) noexcept nogil:
+    cdef const Groups* groups = &d.groups
+    cdef Runs runs = runs_in(&d.window, groups, d.split.chunk_rows, scratch)
+    cdef Int panel, bundle, column, run, row, first = column_of(d, piece.first_panel)
+    cdef float* out = d.post.out + piece.row * d.post.out_stride + first
+    cdef Strip s
+    if not is_listed:
+        list_runs(&runs, &d.window, d.images, piece.row, piece.rows)
+        for row in range(piece.rows, round_up(piece.rows, ROWS)):
+            for run in range(runs.count):
+                runs.starts[run * runs.stride + row] = runs.padding
+    s.runs, s.post, s.row, s.rows = &runs, &d.post, piece.row, piece.rows
+    s.firsts = lane_numbers(1, 2, LANES // 2) if d.in_pairs else first_channels(groups)
+    s.out_stride = d.post.out_stride
+    if d.post.chain and not d.post.in_place:
+        out, s.out_stride = <float*>(scratch + d.spare_at), spare_stride(d)
+    for panel in range(piece.first_panel, piece.end_panel):
+        bundle, column = panel // d.b.panels, panel % d.b.panels * PANEL
+        s.first_channel = bundle * groups.bundled * groups.channels
+        s.channels = groups_in(groups, bundle) * groups.channels
+        s.weights = <const float*>(d.b.data + panel * d.b.panel_bytes)
+        s.column = column_of(d, panel)
+        s.out = out + s.column - first
+        s.columns = min(groups_in(groups, bundle) * groups.filters - column, <Int>PANEL)
+        convolve_strip(d, &s)
+    if d.post.chain:
+        run_chain(d.post.chain, out, s.out_stride, piece.row, piece.rows, first, s.column + s.columns - first)
+
+
+cdef void direct_piece(const Direct* d, Int index, Worker* worker) noexcept nogil:
+    cdef Piece piece = piece_of(&d.split, index, d.rows, bundle_count(&d.groups) * d.b.panels)
+    convolve_piece(d, &piece, worker.scratch, worker.holds == piece.chunk)
+    worker.holds = piece.chunk
+
+
+cdef void convolve_rows(const Direct* d, Int first, Int end, char* scratch) noexcept nogil:
+    """For a kernel that nests this one."""
+    cdef Piece piece
+    while first < end:
+        piece = Piece(0, 0, first, min(end - first, d.split.chunk_rows), 0, bundle_count(&d.groups) * d.b.panels)
+        convolve_piece(d, &piece, scratch, False)
+        first += d.split.chunk_rows
+
+
+cdef void prepare_direct(Direct* d, Launch* launch) noexcept nogil:
+    lay_out_weights(&d.b)
+    cdef Int panels = bundle_count(&d.groups) * d.b.panels
+    cdef Int most_rows = CHUNK_ROWS if d.groups.count == 1 else GROUPED_CHUNK_ROWS
+    d.split = split_product(launch, 1, d.rows, panels, ROWS, most_rows, 2.0 / PANEL, 4 + d.b.depth)
+    launch.task, launch.flushes = <Task>direct_piece, True
+    launch.scratch = d.spare_at = runs_bytes(&d.window, &d.groups, d.split.chunk_rows)
+    if d.post.chain and not d.post.in_place:
+        launch.scratch += 4 * d.split.chunk_rows * spare_stride(d)
+
+
+KERNELS = {"Direct": <size_t>prepare_direct}
