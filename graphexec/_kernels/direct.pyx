@@ -3,8 +3,8 @@ from .chain cimport PostOps, run_chain
 from .kernel cimport Task, Unrolled, Worker, round_up
 from .panels cimport lay_out_weights
 from .runs cimport (
-    BROADCAST, IN_PAIRS, LANEWISE, PERMUTED, Reading, Runs, bundle_count, first_channels, groups_in, lane_numbers,
-    list_runs, permute, read_channel, reading_of, runs_bytes, runs_in,
+    BROADCAST, IN_PAIRS, PERMUTED, Reading, Runs, bundle_count, first_channels, groups_in, lane_numbers, list_runs,
+    permute, read_channel, runs_bytes, runs_in,
 )
 from .simd cimport (
     LANES, accumulate, add32, choose, first_lanes, in_register, larger, load, load_upto, opaque, prefetch,
@@ -67,9 +67,11 @@ cdef inline bint is_padding(const Runs* runs, const float** starts) noexcept nog
     return True
 
 
-cdef inline vf add_pairs(const Strip* s, vf x) noexcept nogil:
-    """Each half of the result has their sums."""
-    return permute(x, s.firsts) + permute(x, add32(s.firsts, splat_int(1)))
+cdef inline vf add_pairs(const Strip* s, vf low, vf high) noexcept nogil:
+    cdef vi evens = s.firsts, odds = add32(evens, splat_int(1))
+    return choose(
+        first_lanes(LANES // 2), permute(low, evens) + permute(low, odds), permute(high, evens) + permute(high, odds)
+    )
 
 
 cdef inline void convolve_tile(
@@ -82,7 +84,7 @@ cdef inline void convolve_tile(
     cdef const float* pixels[ROWS]
     cdef const float** starts = s.runs.starts + first
     cdef const float* weights = s.weights
-    cdef Int _, k, length = 1 if reading == LANEWISE else s.runs.length >> (reading == IN_PAIRS)
+    cdef Int _, k, length = s.runs.length // 2 if reading == IN_PAIRS else s.runs.length
     cdef Unrolled i, j
     for i in range(ROWS):
         for j in range(vectors):
@@ -91,9 +93,9 @@ cdef inline void convolve_tile(
     for _ in range(s.runs.count):
         for i in range(ROWS):
             pixels[i] = starts[i] + s.first_channel
-            if vectors == 1 or reading == IN_PAIRS:
+            if reading != BROADCAST:
                 prefetch(pixels[i] + s.channels)  # the next bundle's
-        if reading <= IN_PAIRS and starts[0] == starts[ROWS - 1] and is_padding(s.runs, starts):
+        if reading != PERMUTED and starts[0] == starts[ROWS - 1] and is_padding(s.runs, starts):
             weights += length * PANEL
         else:
             for k in range(length):
@@ -107,8 +109,9 @@ cdef inline void convolve_tile(
         starts += s.runs.stride
     if reading == IN_PAIRS:
         for i in range(ROWS):
-            sums[i][0] = choose(first_lanes(LANES // 2), add_pairs(s, sums[i][0]), add_pairs(s, sums[i][vectors - 1]))
-        vectors = 1
+            for j in range((vectors + 1) // 2):
+                sums[i][j] = add_pairs(s, sums[i][2 * j], sums[i][min(2 * j + 1, vectors - 1)])
+        vectors = (vectors + 1) // 2
     for j in range(vectors):  # nothing of the tail may move up into the loops
         for i in range(ROWS):
             results[i] = in_register(sums[i][j])
@@ -122,25 +125,30 @@ cdef inline void convolve_tiles(const Strip* s, Reading reading, int vectors) no
         convolve_tile(s, first, reading, vectors)
 
 
-cdef void convolve_strip(const Direct* d, const Strip* s) noexcept nogil:
-    if reading_of(&d.groups) == LANEWISE:
-        convolve_tiles(s, LANEWISE, 1)
-    elif reading_of(&d.groups) == PERMUTED:
-        convolve_tiles(s, PERMUTED, 1)
-    elif d.in_pairs and s.columns > LANES // 2:
-        convolve_tiles(s, IN_PAIRS, 2)
-    elif d.in_pairs:
-        convolve_tiles(s, IN_PAIRS, 1)
-    elif s.columns > (VECTORS - 1) * LANES:
-        convolve_tiles(s, BROADCAST, VECTORS)
-    elif s.columns > LANES:  # a tile has two or three vectors
-        convolve_tiles(s, BROADCAST, 2)
+cdef inline void convolve_lanes(const Strip* s, Reading reading, Int lanes) noexcept nogil:
+    if lanes > (VECTORS - 1) * LANES:
+        convolve_tiles(s, reading, VECTORS)
+    elif lanes > LANES:  # a tile has two or three vectors
+        convolve_tiles(s, reading, 2)
     else:
-        convolve_tiles(s, BROADCAST, 1)
+        convolve_tiles(s, reading, 1)
+
+
+cdef void convolve_strip(const Direct* d, const Strip* s) noexcept nogil:
+    if d.groups.bundled > 1:
+        convolve_tiles(s, PERMUTED, 1)
+    elif d.in_pairs:
+        convolve_lanes(s, IN_PAIRS, 2 * s.columns)
+    else:
+        convolve_lanes(s, BROADCAST, s.columns)
+
+
+cdef inline Int panel_filters(const Direct* d) noexcept nogil:
+    return PANEL // 2 if d.in_pairs else PANEL
 
 
 cdef inline Int column_of(const Direct* d, Int panel) noexcept nogil:
-    return panel // d.b.panels * d.groups.bundled * d.groups.filters + panel % d.b.panels * PANEL
+    return panel // d.b.panels * d.groups.bundled * d.groups.filters + panel % d.b.panels * panel_filters(d)
 
 
 cdef inline Int spare_stride(const Direct* d) noexcept nogil:
@@ -164,13 +172,13 @@ cdef void convolve_piece(const Direct* d, const Piece* piece, char* scratch, bin
     if d.post.chain and not d.post.in_place:
         out, s.out_stride = <float*>(scratch + d.spare_at), spare_stride(d)
     for panel in range(piece.first_panel, piece.end_panel):
-        bundle, column = panel // d.b.panels, panel % d.b.panels * PANEL
+        bundle, column = panel // d.b.panels, panel % d.b.panels * panel_filters(d)
         s.first_channel = bundle * groups.bundled * groups.channels
         s.channels = groups_in(groups, bundle) * groups.channels
         s.weights = <const float*>(d.b.data + panel * d.b.panel_bytes)
         s.column = column_of(d, panel)
         s.out = out + s.column - first
-        s.columns = min(groups_in(groups, bundle) * groups.filters - column, <Int>PANEL)
+        s.columns = min(groups_in(groups, bundle) * groups.filters - column, panel_filters(d))
         convolve_strip(d, &s)
     if d.post.chain:
         run_chain(d.post.chain, out, s.out_stride, piece.row, piece.rows, first, s.column + s.columns - first)

@@ -44,10 +44,6 @@ cdef inline Int run_stride(Int pixels) noexcept nogil:
     return round_up(pixels + AT_ONCE, AT_ONCE) | AT_ONCE
 
 
-cdef inline Reading reading_of(const Groups* groups) noexcept nogil:
-    return BROADCAST if groups.bundled == 1 else LANEWISE if groups.channels == groups.filters == 1 else PERMUTED
-
-
 cdef inline Int bundle_count(const Groups* groups) noexcept nogil:
     return ceil_div(groups.count, groups.bundled)
 

@@ -6,7 +6,7 @@ pixels where they lie. The sum is long, so it is cut into segments.
 from .kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, share, task_count
 from .runs cimport (
     BROADCAST, LANEWISE, PERMUTED, Groups, Reading, Runs, bundle_count, first_channels, groups_in, list_runs,
-    read_channel, reading_of, run_stride, runs_bytes, runs_in,
+    read_channel, run_stride, runs_bytes, runs_in,
 )
 from .simd cimport (
     LANES, accumulate, any_lane, in_register, is_unequal, load, load_upto, madd, opaque, prefetch, store, store_upto,
@@ -130,12 +130,11 @@ cdef inline TileRows rows_of(const WeightGradient* g, Int tile) noexcept nogil:
 
 cdef float* add_block(const WeightGradient* g, PixelBlock b, const GradientPart* part, float* kept) noexcept nogil:
     """Until the last block, sums are `kept` apart from other threads'. Returns the next panel's."""
-    cdef Reading reading = reading_of(&g.groups)
     cdef Int tile
     for tile in range(part.first_tile, part.end_tile):
-        if reading == LANEWISE:
+        if g.groups.bundled > 1 and g.groups.channels == g.groups.filters == 1:
             add_rows(&b, rows_of(g, tile), kept, LANEWISE, 1)
-        elif reading == PERMUTED:
+        elif g.groups.bundled > 1:
             add_rows(&b, rows_of(g, tile), kept, PERMUTED, 1)
         elif b.columns > LANES:
             add_rows(&b, rows_of(g, tile), kept, BROADCAST, 2)

@@ -158,11 +158,12 @@ def lower_direct(planner: CpuPlanner, op: Conv, call: Call) -> None:
     bundles = math.ceil(op.groups / groups["bundled"])
     spare = (bundles * groups["bundled"] - op.groups) * groups["filters"]
     stack = filter_stack(pad_axis(filters, filters.ndim - 1, 0, spare), bundles)
-    # A tile of one vector waits for its loads, and may be half empty. Two channels at a time make it twice as wide.
-    in_pairs = groups["bundled"] == 1 and groups["filters"] <= VECTOR_LANES and groups["channels"] % 2 == 0
+    columns = groups["filters"]
+    # Two channels at a time fill a vector that would be half empty, and spare a tile of one vector half its loads.
+    is_narrow = columns <= VECTOR_LANES or 0 < columns % VECTOR_LANES <= VECTOR_LANES // 2
+    in_pairs = is_narrow and groups["bundled"] == 1 and groups["channels"] % 2 == 0
     if in_pairs:
-        pairs = swapaxes(reshape(stack, (bundles, -1, 2, groups["filters"])), 2, 3)
-        stack = reshape(pairs, (bundles, -1, 2 * groups["filters"]))
+        stack = reshape(swapaxes(reshape(stack, (bundles, -1, 2, columns)), 2, 3), (bundles, -1, 2 * columns))
     planner.emit(
         "Direct",
         "direct convolution",

@@ -23,7 +23,7 @@ WINDOWS = [
 @pytest.mark.parametrize(("space", "window"), WINDOWS)
 @pytest.mark.parametrize(
     ("channels", "filters", "groups"),
-    [(3, 17, 1), (35, 130, 1), (12, 18, 3), (37, 37, 37), (20, 6, 1), (36, 32, 2), (14, 28, 7)],
+    [(3, 17, 1), (35, 130, 1), (12, 18, 3), (37, 37, 37), (20, 6, 1), (6, 38, 1), (36, 32, 2), (14, 28, 7)],
 )
 def test_convolution_of_whole_numbers(space, window, channels, filters, groups):
     x, bias = whole_numbers(0, 2, *space, channels), whole_numbers(1, filters)
