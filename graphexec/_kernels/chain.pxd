@@ -2,11 +2,6 @@ from .copy cimport Matrix
 from .kernel cimport Int
 from .simd cimport larger, load_upto, smaller, splat, vf
 
-# One formula over a block. Only the copies take columns that are not contiguous.
-ctypedef void (*Operation)(
-    const Matrix* result, const Matrix* a, const Matrix* b, const Matrix* c, Int rows, Int columns
-) noexcept nogil
-
 cpdef enum:
     TEMPORARY_BYTES = 32 << 10  # of the stack, and about L1's size
     MOST_REGISTERS = 256
@@ -19,12 +14,24 @@ cdef struct Stream:  # an operand or the result, in memory; strides are in bytes
     Int column_stride
 
 
-cdef struct Instruction:  # registers count through the head's block, the streams, then the temporaries
+cdef struct Operand:
+    Int place  # among the registers: the head's block, the streams, then the temporaries
+    Int itemsize  # 0 if each row repeats one float32
+    Int is_bfloat16
+
+
+cdef struct Instruction:
     void* operation
-    Int result
-    Int a
-    Int b
-    Int c
+    Operand result
+    Operand a
+    Operand b
+    Operand c
+    Int has_narrow_floats
+    Int as_one_row  # its operands' rows lie end to end
+
+
+# One formula over a block. Only the copies take columns that are not contiguous.
+ctypedef void (*Operation)(const Matrix* registers, const Instruction*, Int rows, Int columns) noexcept nogil
 
 
 cdef struct Chain:
@@ -41,6 +48,7 @@ cdef struct Chain:
     Int capacity  # of a temporary, in elements
     Int width  # the most columns of a block
     Int cycles  # for a vector, roughly
+    Int packs_rows  # which are so short that temporaries hold them end to end
     Int fetches_ahead  # derived
 
 

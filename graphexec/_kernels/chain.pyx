@@ -43,8 +43,9 @@ cdef void run_chain(
     cdef Matrix registers[MOST_REGISTERS]
     cdef Matrix following[MOST_REGISTERS]
     cdef char* temporaries = <char*>round_up(<Int>&stack[0], CACHE_LINE)
-    cdef Int padded = round_up(min(columns, chain.width), LANES), rows_done = 0, columns_done, inner, outer = 0
-    cdef Int index, height, width, fetched = 0, fetching = 0, portion = 0
+    cdef Int padded = columns if chain.packs_rows else round_up(min(columns, chain.width), LANES)
+    cdef Int index, height, width, columns_left, inner = row, outer = 0, rows_done = 0
+    cdef Int fetched = 0, fetching = 0, portion = 0
     cdef const Stream* stream
     cdef const Instruction* instruction
     cdef char* data
@@ -52,21 +53,20 @@ cdef void run_chain(
         return
     for index in range(chain.temporary_count):
         data = temporaries + index * chain.capacity * chain.itemsize
-        registers[1 + chain.stream_count + index] = Matrix(data, padded * chain.itemsize, 0)
+        registers[1 + chain.stream_count + index] = Matrix(data, 0 if chain.packs_rows else padded * chain.itemsize, 0)
+    if chain.outer_rank:
+        outer, inner = row // chain.period, row % chain.period
+    cdef Int tallest = chain.capacity // padded
     while rows_done < rows:
-        inner = row + rows_done
-        if chain.outer_rank:
-            outer, inner = inner // chain.period, inner % chain.period
-        height = min(rows - rows_done, chain.period - inner, chain.capacity // padded)
-        columns_done = 0
-        while columns_done < columns:
-            width = min(columns - columns_done, chain.width)
-            registers[0] = Matrix(<char*>head + 4 * (rows_done * head_stride + columns_done), 4 * head_stride, 4)
-            for index in range(chain.stream_count):
-                stream = chain.streams + index
-                data = stream.data + inner * stream.row_stride + (column + columns_done) * stream.column_stride
-                data += offset_of(outer, chain.outer_rank, chain.outer_shape, stream.outer_strides)
-                registers[1 + index] = Matrix(data, stream.row_stride, stream.column_stride)
+        height, columns_left = min(rows - rows_done, chain.period - inner, tallest), columns
+        registers[0] = Matrix(<char*>head + 4 * rows_done * head_stride, 4 * head_stride, 4)
+        for index in range(chain.stream_count):
+            stream = chain.streams + index
+            data = stream.data + inner * stream.row_stride + column * stream.column_stride
+            data += offset_of(outer, chain.outer_rank, chain.outer_shape, stream.outer_strides)
+            registers[1 + index] = Matrix(data, stream.row_stride, stream.column_stride)
+        while True:
+            width = min(columns_left, chain.width)
             if chain.fetches_ahead:
                 fetching = list_next_blocks(registers + 1, chain.stream_count, height, width, following)
                 fetched, portion = 0, ceil_div(height * width, chain.instruction_count)
@@ -74,12 +74,18 @@ cdef void run_chain(
                 if fetching:
                     fetched = fetch(following, fetching, fetched, (index + 1) * portion)
                 instruction = chain.instructions + index
-                (<Operation>instruction.operation)(
-                    registers + instruction.result, registers + instruction.a, registers + instruction.b,
-                    registers + instruction.c, height, width,
-                )
-            columns_done += width
-        rows_done += height
+                if instruction.as_one_row:
+                    (<Operation>instruction.operation)(registers, instruction, 1, height * width)
+                else:
+                    (<Operation>instruction.operation)(registers, instruction, height, width)
+            columns_left -= width
+            if not columns_left:
+                break
+            for index in range(1 + chain.stream_count):
+                registers[index].data += width * registers[index].column_stride
+        rows_done, inner = rows_done + height, inner + height
+        if inner == chain.period:
+            outer, inner = outer + 1, 0
 
 
 cdef struct Map:

@@ -2,8 +2,11 @@
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from .kernel cimport Unrolled, ceil_div
-from .simd cimport LANES, copy_floats, fill_floats, load_upto, splat, store_upto, transpose, vf, zeros
+from .kernel cimport Unrolled
+from .simd cimport (
+    LANES, as_bits, copy_bytes, copy_few_bytes, fill_floats, from_bits, load_bytes_upto, load_halves, load_upto,
+    splat_int, store_bytes_upto, store_low_halves, store_upto, transpose, vf, zeros,
+)
 
 ctypedef fused Element:
     uint8_t
@@ -12,93 +15,174 @@ ctypedef fused Element:
     uint64_t
 
 
-cdef inline void transpose_square(Matrix target, Matrix source, Int rows, Int columns) noexcept nogil:
-    """At most LANES by LANES words, whose columns are contiguous in `source` and rows in `target`."""
-    cdef vf square[LANES]
-    cdef Unrolled i
-    for i in range(LANES):
-        square[i] = load_upto(<float*>(source.data + i * source.column_stride), rows) if i < columns else zeros()
-    transpose(square)
-    for i in range(LANES):
-        if i < rows:
-            store_upto(<float*>(target.data + i * target.row_stride), square[i], columns)
-
-
-cdef inline Matrix corner(const Matrix* matrix, Int row, Int column) noexcept nogil:
+cdef inline Matrix corner(Matrix matrix, Int row, Int column) noexcept nogil:
     cdef char* data = matrix.data + row * matrix.row_stride + column * matrix.column_stride
     return Matrix(data, matrix.row_stride, matrix.column_stride)
 
 
-cdef inline void interleave(Element* target, const Element* source, Int stride, Int rows, Int columns) noexcept nogil:
-    """With `columns` a small constant, the compiler makes this a few shuffles."""
+cdef inline vf load_lanes(const char* source, Int count, Int itemsize) noexcept nogil:
+    """The bits of one element in each lane."""
+    cdef uint16_t some[LANES]
+    if itemsize == 2 and count < LANES:
+        copy_few_bytes(some, source, 2 * count)
+        source = <char*>some
+    if itemsize == 4:
+        return load_upto(<float*>source, count)
+    return from_bits(load_halves(<uint16_t*>source) if itemsize == 2 else load_bytes_upto(<uint8_t*>source, count))
+
+
+cdef inline void store_lanes(char* target, vf x, Int count, Int itemsize) noexcept nogil:
+    cdef uint16_t some[LANES]
+    if itemsize == 4:
+        store_upto(<float*>target, x, count)
+    elif itemsize == 1:
+        store_bytes_upto(<uint8_t*>target, as_bits(x), count)
+    elif count >= LANES:
+        store_low_halves(<uint16_t*>target, as_bits(x))
+    else:
+        store_low_halves(some, as_bits(x))
+        copy_few_bytes(target, some, 2 * count)
+
+
+cdef inline void transpose_square(Matrix target, Matrix source, Int rows, Int columns, Int itemsize) noexcept nogil:
+    """At most LANES by LANES elements, whose columns are contiguous in `source` and rows in `target`."""
+    cdef vf square[LANES]
+    cdef Unrolled i
+    for i in range(LANES):
+        square[i] = load_lanes(source.data + i * source.column_stride, rows, itemsize) if i < columns else zeros()
+    transpose(square)
+    for i in range(LANES):
+        if i < rows:
+            store_lanes(target.data + i * target.row_stride, square[i], columns, itemsize)
+
+
+cdef inline void interleave(
+    Element* woven, Element* planes, Int stride, Int length, Int count, bint backwards
+) noexcept nogil:
+    """With `count` a small constant, the compiler makes this a few shuffles."""
+    cdef Int at, plane
+    for at in range(length):
+        for plane in range(count):
+            if backwards:
+                planes[plane * stride + at] = woven[at * count + plane]
+            else:
+                woven[at * count + plane] = planes[plane * stride + at]
+
+
+cdef inline void interleave_few(
+    Element* woven, Element* planes, Int stride, Int length, Int count, bint backwards
+) noexcept nogil:
+    stride //= <Int>sizeof(Element)
+    if count == 2:
+        interleave(woven, planes, stride, length, 2, backwards)
+    elif count == 3:
+        interleave(woven, planes, stride, length, 3, backwards)
+    elif count == 4 or backwards:
+        interleave(woven, planes, stride, length, 4, backwards)
+    else:
+        interleave(woven, planes, stride, length, 8, backwards)
+
+
+cdef void transpose_squares(
+    Element* unused, const Matrix* to, const Matrix* origin, Int rows, Int columns
+) noexcept nogil:
+    cdef Matrix target = to[0], source = origin[0], into, block
     cdef Int row, column
+    for column from 0 <= column < columns by LANES:
+        for row from 0 <= row < rows by LANES:
+            into, block = corner(target, row, column), corner(source, row, column)
+            if rows - row >= LANES and columns - column >= LANES:
+                transpose_square(into, block, LANES, LANES, sizeof(Element))
+            else:
+                transpose_square(into, block, rows - row, columns - column, sizeof(Element))
+
+
+cdef void weave(Element* to, const Matrix* source, Int rows, Int columns) noexcept nogil:
+    interleave_few(to, <Element*>source.data, source.column_stride, rows, columns, False)
+
+
+cdef void unweave(Element* origin, const Matrix* target, Int rows, Int columns) noexcept nogil:
+    interleave_few(origin, <Element*>target.data, target.row_stride, columns, rows, True)
+
+
+cdef inline void copy_ends(Matrix target, Matrix source, Int rows, Int size, Int end) noexcept nogil:
+    """Each row is one move of `end` bytes from its start, and one to its end."""
+    cdef Int row
+    for row in range(rows):
+        memcpy(corner(target, row, 0).data, corner(source, row, 0).data, end)
+        memcpy(corner(target, row, 0).data + size - end, corner(source, row, 0).data + size - end, end)
+
+
+cdef void copy_rows(const Matrix* to, const Matrix* origin, Int rows, Int size) noexcept nogil:
+    cdef Matrix target = to[0], source = origin[0]
+    cdef Int row
+    if size > 32 or size == 1:
+        for row in range(rows):
+            copy_bytes(corner(target, row, 0).data, corner(source, row, 0).data, size)
+    elif size >= 16:
+        copy_ends(target, source, rows, size, 16)
+    elif size >= 8:
+        copy_ends(target, source, rows, size, 8)
+    elif size >= 4:
+        copy_ends(target, source, rows, size, 4)
+    else:
+        copy_ends(target, source, rows, size, 2)
+
+
+cdef void copy_singly(Element* unused, const Matrix* to, const Matrix* origin, Int rows, Int columns) noexcept nogil:
+    cdef Matrix target = to[0], source = origin[0]
+    cdef Int row, column
+    if columns < min(rows, 8):  # the inner loop should be the long one
+        target = Matrix(target.data, target.column_stride, target.row_stride)
+        source = Matrix(source.data, source.column_stride, source.row_stride)
+        rows, columns = columns, rows
     for row in range(rows):
         for column in range(columns):
-            target[row * columns + column] = source[column * stride + row]
+            (<Element*>corner(target, row, column).data)[0] = (<Element*>corner(source, row, column).data)[0]
 
 
-cdef inline bint interleave_planes(Element* data, Matrix target, Matrix source, Int rows, Int columns) noexcept nogil:
-    """Copy to `data`, the target's, and return True, if this is a transpose of a few planes."""
-    cdef Int stride = source.column_stride // <Int>sizeof(Element)
-    cdef bint transposes = target.column_stride == source.row_stride == sizeof(Element)
-    if not (transposes and 2 <= columns <= 4 and target.row_stride == columns * target.column_stride):
-        return False
-    if columns == 2:
-        interleave(data, <Element*>source.data, stride, rows, 2)
-    elif columns == 3:
-        interleave(data, <Element*>source.data, stride, rows, 3)
-    else:
-        interleave(data, <Element*>source.data, stride, rows, 4)
-    return True
-
-
-cdef void transpose_words(const Matrix* target, const Matrix* source, Int rows, Int columns) noexcept nogil:
-    cdef Int i, j, row, column
-    if interleave_planes(<uint32_t*>target.data, target[0], source[0], rows, columns):
-        return
-    for j in range(ceil_div(columns, LANES)):
-        for i in range(ceil_div(rows, LANES)):
-            row, column = i * LANES, j * LANES
-            if rows - row >= LANES and columns - column >= LANES:
-                transpose_square(corner(target, row, column), corner(source, row, column), LANES, LANES)
-            else:
-                transpose_square(corner(target, row, column), corner(source, row, column), rows - row, columns - column)
-
-
-cdef void copy_elements(Element* unused, Matrix target, Matrix source, Int rows, Int columns) noexcept nogil:
-    cdef Int row, column
+cdef void fill_rows(Element* row, Int stride, const Matrix* origin, Int rows, Int columns) noexcept nogil:
+    cdef Matrix source = origin[0]
+    cdef Int index, column
     cdef Element element
-    for row in range(rows):
-        if target.column_stride == sizeof(Element) and source.column_stride == sizeof(Element):
-            memcpy(corner(&target, row, 0).data, corner(&source, row, 0).data, columns * sizeof(Element))
-        elif target.column_stride == sizeof(Element) and source.column_stride == 0:
-            element = (<Element*>corner(&source, row, 0).data)[0]
-            for column in range(columns):
-                (<Element*>corner(&target, row, 0).data)[column] = element
+    for index in range(rows):
+        element = (<Element*>corner(source, index, 0).data)[0]
+        if Element is uint32_t:
+            fill_floats(<float*>row, from_bits(splat_int(element)), columns)
         else:
             for column in range(columns):
-                (<Element*>corner(&target, row, column).data)[0] = (<Element*>corner(&source, row, column).data)[0]
+                row[column] = element
+        row = <Element*>(<char*>row + stride)
+
+
+cdef inline void copy_elements(
+    Element* to, const Matrix* target, const Matrix* source, Int rows, Int columns
+) noexcept nogil:
+    """`to` is the target's data."""
+    cdef Int size = sizeof(Element)
+    cdef bint transposes = target.column_stride == source.row_stride == size and rows > 1 and size < 8
+    if target.column_stride == size and source.column_stride == 0 and (size == 4 or columns >= LANES):
+        fill_rows(to, target.row_stride, source, rows, columns)
+    elif not transposes or rows * columns <= LANES:
+        copy_singly(to, target, source, rows, columns)
+    elif target.row_stride == columns * size and (2 <= columns <= 4 or columns == 8 < LANES):
+        weave(to, source, rows, columns)
+    elif source.column_stride == rows * size and rows <= 4:
+        unweave(<Element*>source.data, target, rows, columns)
+    else:
+        transpose_squares(to, target, source, rows, columns)
 
 
 cdef void copy_matrix(const Matrix* target, const Matrix* source, Int rows, Int columns, Int itemsize) noexcept nogil:
-    cdef Matrix to = target[0], origin = source[0]
-    cdef Int row
     if columns == 0:
         return
-    if itemsize == 4 and to.column_stride == 4 and origin.column_stride == 4:
-        for row in range(rows):
-            copy_floats(<float*>corner(&to, row, 0).data, <float*>corner(&origin, row, 0).data, columns)
-    elif itemsize == 4 and to.column_stride == 4 and origin.column_stride == 0:
-        for row in range(rows):
-            fill_floats(<float*>corner(&to, row, 0).data, splat((<float*>corner(&origin, row, 0).data)[0]), columns)
-    elif itemsize == 4 and to.column_stride == 4 and origin.row_stride == 4 and rows > 1:
-        transpose_words(target, source, rows, columns)
+    if target.column_stride == itemsize and source.column_stride == itemsize:
+        copy_rows(target, source, rows, columns * itemsize)
     elif itemsize == 1:
-        if not interleave_planes(<uint8_t*>to.data, to, origin, rows, columns):
-            copy_elements(<uint8_t*>NULL, to, origin, rows, columns)
+        copy_elements(<uint8_t*>target.data, target, source, rows, columns)
     elif itemsize == 2:
-        copy_elements(<uint16_t*>NULL, to, origin, rows, columns)
+        copy_elements(<uint16_t*>target.data, target, source, rows, columns)
     elif itemsize == 4:
-        copy_elements(<uint32_t*>NULL, to, origin, rows, columns)
+        copy_elements(<uint32_t*>target.data, target, source, rows, columns)
     else:
-        copy_elements(<uint64_t*>NULL, to, origin, rows, columns)
+        copy_elements(<uint64_t*>target.data, target, source, rows, columns)

@@ -1,12 +1,12 @@
 """The operations on single elements, and the conversions, that C does not spell as NumPy means them."""
 from libc.math cimport copysign, floor, fmod
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
-from libc.string cimport memcpy
 
 from .kernel cimport Int
 from .simd cimport (
-    LANES, add32, as_bits, choose, from_bits, is_equal, load_bfloat16, load_bytes_upto, load_float16, shift_right,
-    splat_int, store_bytes_upto, store_float16, store_low_halves, subtract32, to_float, truncate_to_int, vf, vi,
+    LANES, add32, as_bits, choose, copy_few_bytes, from_bits, is_equal, load_bfloat16, load_bytes_upto, load_float16,
+    shift_right, splat_int, store_bytes_upto, store_float16, store_low_halves, subtract32, to_float, truncate_to_int,
+    vf, vi,
 )
 
 ctypedef fused Whole:
@@ -56,7 +56,8 @@ cdef inline vf load_narrow(const uint16_t* source, Int count, bint brain) noexce
     cdef uint16_t padded[LANES]
     if count < LANES:
         store_low_halves(padded, splat_int(0))
-        source = <uint16_t*>memcpy(padded, source, 2 * count)
+        copy_few_bytes(padded, source, 2 * count)
+        source = padded
     return load_bfloat16(source) if brain else load_float16(source)
 
 
@@ -70,7 +71,7 @@ cdef inline void store_narrow(uint16_t* target, vf x, Int count, bint brain) noe
     else:
         store_float16(whole, x)
     if count < LANES:
-        memcpy(target, padded, 2 * count)
+        copy_few_bytes(target, padded, 2 * count)
 
 
 cdef inline vf load_byte(const uint8_t* source, Int count, bint is_signed) noexcept nogil:

@@ -1,12 +1,12 @@
 """Turns formulas into the instructions that _kernels/chain.pyx interprets, and gives them registers."""
 
 from collections import Counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphexec._kernels.operations import OPERATIONS
-from graphexec.ir.dtypes import FLOAT32, INT32, INT64, DType, is_float
+from graphexec._kernels.operations import OPERATIONS, VECTOR_OPERATIONS
+from graphexec.ir.dtypes import FLOAT32, INT32, INT64, DType, is_float, is_narrow_float
 from graphexec.ops.elementwise import Elementwise, cast
 from graphexec.plan.lowering import Declined
 
@@ -15,12 +15,21 @@ class Variable(NamedTuple):
     home: str  # "head", "stream" or "temporary"
     number: int
     dtype: DType
+    repeats: bool = False  # one element along each row
 
 
 class Instruction(NamedTuple):
     operation: str
     result: Variable
     operands: tuple[Variable, ...]
+
+    @property
+    def is_copy(self) -> bool:
+        return self.operation.startswith(("gather_", "scatter_"))
+
+    def casts_narrow_float(self, x: Variable) -> bool:
+        """Whether this casts between float32 and `x`, and that is a narrow float."""
+        return self.operation.startswith("cast_") and self.operation in VECTOR_OPERATIONS and is_narrow_float(x.dtype)
 
 
 def _computed_as(dtype: DType) -> DType:
@@ -81,23 +90,48 @@ class Assembler:
             joined[result] = Instruction(operation, result, operands)
         self.code = list(joined.values())
 
-    def allocate(self, streams: int) -> tuple[list[dict[str, int]], int]:
-        """The instructions over registers, and the number of temporaries. A temporary is free after its last use."""
+    def absorb(self) -> None:
+        """Leave to vector operations what they do as they load and store: widen, narrow, and repeat a number."""
+        loaded: dict[Variable, Variable] = {}
+        code: dict[Variable, Instruction] = {}
+        reads = Counter(x for _, _, operands in self.code for x in operands)
+        for instruction in self.code:
+            operation, result, (first, *_) = instruction
+            if operation in VECTOR_OPERATIONS:
+                instruction = instruction._replace(operands=tuple(loaded.get(x, x) for x in instruction.operands))
+            maker = code[first].operation if first in code and reads[first] == 1 else None
+            if instruction.casts_narrow_float(first) or (first.repeats and first.dtype == FLOAT32):
+                loaded[result] = first
+            elif instruction.casts_narrow_float(result) and maker in VECTOR_OPERATIONS:
+                instruction = code.pop(first)._replace(result=result)
+            code[result] = instruction
+        needed = {self.code[-1].result, *(x for _, _, operands in code.values() for x in operands)}
+        self.code = [instruction for result, instruction in code.items() if result in needed]
+
+    def allocate(self, streams: int, packs_rows: bool) -> tuple[list[dict[str, Any]], int]:
+        """The Instruction structs, and the number of temporaries. A temporary is free after its last use."""
         last_use = {x: index for index, (_, _, operands) in enumerate(self.code) for x in operands}
         registers: dict[Variable, int] = {}
         free: list[int] = []
         instructions, temporaries = [], 0
 
-        def register(x: Variable) -> int:
-            if x.home == "temporary":
-                return registers[x]
-            return 0 if x.home == "head" else 1 + x.number
+        def operand(x: Variable) -> dict[str, int]:
+            place = registers[x] if x.home == "temporary" else 0 if x.home == "head" else 1 + x.number
+            itemsize = 0 if x.repeats else x.dtype.itemsize
+            return {"place": place, "itemsize": itemsize, "is_bfloat16": x.dtype.kind == "V"}
 
-        for index, (operation, result, operands) in enumerate(self.code):
+        for index, instruction in enumerate(self.code):
+            operation, result, operands = instruction
             if result.home == "temporary":
                 registers[result] = free.pop() if free else 1 + streams + temporaries
                 temporaries = max(temporaries, registers[result] - streams)
-            sources = dict(zip("abc", map(register, operands), strict=False))
-            instructions.append({"operation": OPERATIONS[operation], "result": register(result), **sources})
+            instructions.append(
+                {
+                    "operation": OPERATIONS[operation],
+                    **dict(zip(("result", *"abc"), map(operand, (result, *operands)), strict=False)),
+                    "has_narrow_floats": any(is_narrow_float(x.dtype) for x in (result, *operands)),
+                    "as_one_row": packs_rows and not instruction.is_copy,
+                }
+            )
             free += {registers[x] for x in operands if x.home == "temporary" and last_use[x] == index}
         return instructions, temporaries

@@ -87,6 +87,6 @@ def _left_in_place(post: dict[str, Any]) -> dict[str, Any]:
     if chain := post.get("chain"):
         *operands, target = chain["streams"]
         *instructions, last = chain["instructions"]
-        ends = {"streams": [*operands, target | {"data": None}], "instructions": [*instructions, last | {"result": 0}]}
-        post["chain"] = chain | ends
+        instructions.append(last | {"result": last["result"] | {"place": 0}})
+        post["chain"] = chain | {"streams": [*operands, target | {"data": None}], "instructions": instructions}
     return post

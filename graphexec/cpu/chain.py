@@ -3,19 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from graphexec._kernels.chain import MOST_REGISTERS, TEMPORARY_BYTES
 from graphexec.cpu.assembler import Assembler, Variable
-from graphexec.ir.data import Data
-from graphexec.ir.dtypes import DType
+from graphexec.ir.dtypes import FLOAT32, DType
 from graphexec.ir.size import Shape, product, sample
 from graphexec.ops.fused import Chain
 from graphexec.plan.lowering import Declined, Planner
 from graphexec.plan.tensor import Tensor, merge_axes
 
 _BLOCK = 1024  # elements: enough to hide an instruction's dispatch, and few enough that temporaries stay in L1
-_WIDEST = 1024  # columns of a block
+_SHORT_ROW = 16  # columns; fewer would leave much of each vector empty
 _TRANSPOSING_WIDTH = 64  # leaves a block 16 rows, which is a whole vector of a transposed operand
 _CHEAP = frozenset({"add", "subtract", "multiply", "minimum", "maximum", "gather", "scatter", "cast", "where"})
 
@@ -27,44 +24,37 @@ def check(chain: Chain, sources: Sequence[DType]) -> None:
         variables.append(assembler.apply(link.op, [variables[source] for source in link.sources]))
 
 
-def encode(
-    planner: Planner, chain: Chain, head: DType | None, operands: Sequence[Tensor], target: Tensor
-) -> dict[str, Any]:
-    """The Chain struct. The target's last axis is the columns, and the operands have the target's shape."""
-    streams = [*(_as_row(planner, operand) for operand in operands), target]
-    columns = target.shape[-1]
-    assembler = Assembler()
-    variables = [Variable("stream", index, operand.dtype) for index, operand in enumerate(operands)]
-    pairs = zip(variables, streams, operands, strict=False)
-    strided = {x for x, stream, operand in pairs if stream is operand and not operand.has_contiguous_rows}
-    variables = variables if head is None else [Variable("head", 0, head), *variables]
+def encode(chain: Chain, head: DType | None, operands: Sequence[Tensor], target: Tensor | None) -> dict[str, Any]:
+    """The Chain struct. All the tensors have one shape, whose last axis is the columns.
 
-    def read(source: int) -> Variable:
-        x = variables[source]
-        if x in strided:
-            variables[source] = assembler.run(f"gather_{x.dtype.itemsize}", x.dtype, x)
-        return variables[source]
-
-    for link in chain:
-        variables.append(assembler.apply(link.op, [read(source) for source in link.sources]))
-    result, destination = variables[-1], Variable("stream", len(operands), target.dtype)
-    if not (assembler.code and assembler.code[-1].result == result and target.has_contiguous_rows):
-        move = "gather" if result in strided else "scatter"
-        assembler.run(f"{move}_{target.dtype.itemsize}", target.dtype, result)
-    assembler.redirect(destination)
-    assembler.join()
-    instructions, temporaries = assembler.allocate(len(streams))
+    With no `target`, the result goes where a head would be, as float32.
+    """
+    streams = [*operands, target] if target else list(operands)
+    *outer, columns = streams[0].shape
+    shape, strides = merge_axes(tuple(outer), [stream.strides[:-1] for stream in streams])
+    if not shape:
+        shape, strides = (1,), [(0,) for _ in streams]
+    packs_rows = bool(head is None and chain and isinstance(columns, int) and 1 < columns < _SHORT_ROW)
+    in_order = [
+        stream.has_contiguous_rows and (not packs_rows or rows[-1] == columns)
+        for stream, rows in zip(streams, strides, strict=True)
+    ]
+    variables = [
+        Variable(
+            "stream", index, x.dtype, not in_order[index] and x.strides[-1] == 0 and not (packs_rows and rows[-1] != 0)
+        )
+        for index, (x, rows) in enumerate(zip(streams, strides, strict=True))
+    ]
+    destination = variables[-1] if target else Variable("head", 0, FLOAT32)
+    sources = [*([] if head is None else [Variable("head", 0, head)]), *variables[: len(operands)]]
+    assembler = _assemble(chain, sources, destination, {x for x in variables if not in_order[x.number]})
+    instructions, temporaries = assembler.allocate(len(streams), packs_rows)
 
     itemsize = max(x.dtype.itemsize for _, x, _ in assembler.code)
     capacity = min(TEMPORARY_BYTES // (temporaries * itemsize), _BLOCK) // 16 * 16 if temporaries else 16 * _BLOCK
     if 1 + len(streams) + temporaries > MOST_REGISTERS or not capacity:
         raise Declined("the chain is too long")
-    shape, strides = merge_axes(target.shape[:-1], [stream.strides[:-1] for stream in streams])
-    if not shape:
-        shape, strides = (1,), [(0,) for _ in streams]
-    transposes = columns != 1 and any(operands[x.number].strides[-1] != 0 for x in strided)
-    has_rows = any(stream is not operand for stream, operand in zip(streams, operands, strict=False))
-    widest = _WIDEST if has_rows else capacity
+    transposes = columns != 1 and any(x.strides[-1] not in (0, 1) for x in operands)
     return {
         "outer_rank": len(shape) - 1,
         "outer_shape": list(shape[:-1]),
@@ -76,18 +66,31 @@ def encode(
         "temporary_count": temporaries,
         "itemsize": itemsize,
         "capacity": capacity,
-        "width": min(capacity, _TRANSPOSING_WIDTH if transposes else widest),
+        "width": min(capacity, _TRANSPOSING_WIDTH) if transposes else capacity,
         "cycles": 2 * len(streams) + sum(1 if op.partition("_")[0] in _CHEAP else 12 for op, _, _ in assembler.code),
+        "packs_rows": packs_rows,
     }
 
 
-def _as_row(planner: Planner, operand: Tensor) -> Tensor:
-    """A constant scalar as a row of copies, which formulas read like any other operand. Anything else as it is."""
-    resource = operand.buffer.resource
-    if not (isinstance(resource, np.ndarray) and resource.size == 1):
-        return operand
-    row = planner.constant(Data(np.full(_WIDEST, resource.reshape(()))))
-    return row._replace(shape=operand.shape, strides=(0,) * len(operand.shape))
+def _assemble(chain: Chain, sources: list[Variable], destination: Variable, strided: set[Variable]) -> Assembler:
+    """Only a copy can read or write the `strided` streams."""
+    assembler, variables = Assembler(), list(sources)
+
+    def read(source: int) -> Variable:
+        if (x := variables[source]) in strided:
+            variables[source] = assembler.run(f"gather_{x.dtype.itemsize}", x.dtype, x)
+        return variables[source]
+
+    for link in chain:
+        variables.append(assembler.apply(link.op, [read(source) for source in link.sources]))
+    result = variables[-1]
+    if not assembler.code or assembler.code[-1].result != result or destination in strided:
+        move = "gather" if result.home == "stream" else "scatter"
+        assembler.run(f"{move}_{result.dtype.itemsize}", result.dtype, result)
+    assembler.redirect(destination)
+    assembler.join()
+    assembler.absorb()
+    return assembler
 
 
 def _stream(tensor: Tensor, row_strides: Shape) -> dict[str, Any]:
@@ -108,7 +111,7 @@ def emit_map(planner: Planner, name: str, chain: Chain, operands: Sequence[Tenso
     *sources, target = (
         t._replace(shape=shape, strides=s).transpose(order) for t, s in zip(tensors, strides, strict=True)
     )
-    arguments = encode(planner, chain, None, sources, target)
+    arguments = encode(chain, None, sources, target)
     planner.emit("Map", name, chain=arguments, rows=product(target.shape[:-1]), columns=target.shape[-1])
 
 

@@ -41,7 +41,7 @@ def encode(planner: CpuPlanner, call: Call, overwrites_residual: bool = False) -
         running, taken, stages = 1 + len(operands) + taken, taken + 1, stages[stages.index(stage) + 1 :]
     rest, used = _remainder(call.chain, taken, running, len(operands))
     if rest:
-        post["chain"] = chains.encode(planner, rest, FLOAT32, [operands[index] for index in used], target)
+        post["chain"] = chains.encode(rest, FLOAT32, [operands[index] for index in used], target)
         # In place, the kernel's stores wait for memory behind its arithmetic. But a caller may pass an input as the
         # output, as a sum post-op does, and the chain must then read it before anything is stored.
         may_be_output = any(operands[index].buffer.home == "input" and operands[index].is_dense for index in used)

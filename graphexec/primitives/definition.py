@@ -11,7 +11,7 @@ from graphexec.builder.graph import Graph
 from graphexec.errors import ArgumentError, DTypeError, ShapeError
 from graphexec.ir import size
 from graphexec.ir.data import SMALL
-from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT8, UINT8, Array, DType, as_dtype, is_float, is_integer
+from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT8, UINT8, Array, DType, as_dtype, is_float, is_integer, widen_float
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Shape
 from graphexec.ops.arithmetic import clip
@@ -137,14 +137,16 @@ class Definition:
             return tensor.storage
         return self._laid_out(tensor.logical())
 
-    def integers_or_real(self, tensor: Tensor) -> Value:
-        """Integers that stand for themselves as they are, and anything else as `read` gives it."""
-        return self.exact(tensor) if self.is_plain_integer(tensor) else self.read(tensor)
+    def exact_or_real(self, tensor: Tensor) -> Value:
+        """Numbers that stand for themselves as they are, and quantised ones as `read` gives them."""
+        return self.exact(tensor) if self.is_unscaled(tensor) else self.read(tensor)
+
+    def is_unscaled(self, *tensors: Tensor) -> bool:
+        return not any(tensor.name in names for tensor in tensors for names in self._unread.values())
 
     def is_plain_integer(self, *tensors: Tensor) -> bool:
         """Whether all are integers that stand for themselves."""
-        scaled = {name for names in self._unread.values() for name in names}
-        return all(is_integer(tensor.dtype) and tensor.name not in scaled for tensor in tensors)
+        return self.is_unscaled(*tensors) and all(is_integer(tensor.dtype) for tensor in tensors)
 
     def parameter(self, owner: Tensor, kind: str, axis: int) -> Value | None:
         """A tensor's scale or zero point, if it has one, in a shape that broadcasts to the tensor's."""
@@ -292,9 +294,10 @@ def broadcasting(name: str, value: Value, shape: Shape) -> Value:
 
 
 def _quantised(value: Value, scale: Value | None, zero_point: Value | None, dtype: DType) -> Value:
-    """value / scale + zero_point, as floats; or for bytes, where that rounds alike, saturated in one formula."""
-    if dtype in (INT8, UINT8) and scale is not None and (zero_point is None or zero_point.scalar == 0):
-        return Quantize()(value, scale.astype(value.dtype), value.graph.constant(0, dtype))
+    """value / scale + zero_point, as floats; or for bytes, where ties round alike, saturated in one formula."""
+    offset = 0 if zero_point is None else zero_point.scalar
+    if dtype in (INT8, UINT8) and scale is not None and offset in range(limits(dtype)[0], limits(dtype)[1], 2):
+        return Quantize()(value, scale.astype(value.dtype), value.graph.constant(offset, dtype))
     value = value if scale is None else value / scale.astype(value.dtype)
     return value if zero_point is None else value + zero_point.astype(value.dtype)
 
@@ -307,7 +310,7 @@ def _saturated(value: Value, dtype: DType) -> Value:
         return quantize(value, 1.0, dtype=dtype)
     lowest, highest = limits(dtype)
     if is_float(value.dtype):
-        rounded = rint(value).astype(FLOAT64 if dtype.itemsize >= 4 else value.dtype)  # which can hold the limits
+        rounded = rint(value.astype(FLOAT64) if dtype.itemsize >= 4 else widen_float(value))  # it can hold the limits
         return clip(rounded, lowest, min(highest, np.nextafter(highest + 1.0, 0))).astype(dtype)
     own_lowest, own_highest = limits(value.dtype)
     return clip(value, max(lowest, own_lowest), min(highest, own_highest)).astype(dtype)

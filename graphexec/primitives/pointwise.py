@@ -21,7 +21,7 @@ def reorder(src: Given, dst: Destination, **options: Unpack[Options]) -> Primiti
     d = Definition("reorder", options)
     source = d.tensor("src", src)
     d.destination(dst, source, pointwise=True)
-    d.store(d.integers_or_real(source))
+    d.store(d.exact_or_real(source))
     return create(d)
 
 

@@ -20,11 +20,11 @@ from graphexec.primitives.primitive import Primitive, create
 def _unary(
     kind: str, src: Given, dst: Destination, options: Options, function: Callable[[Value], Value], selects: bool
 ) -> Primitive:
-    """A function that only `selects` among elements can take integers as they are."""
+    """A function that only `selects` among elements can take any dtype as it is."""
     d = Definition(kind, options)
     source = d.tensor("src", src)
     d.destination(dst, source)
-    d.store(function(d.integers_or_real(source) if selects else d.read(source)))
+    d.store(function(d.exact_or_real(source) if selects else d.read(source)))
     return create(d)
 
 
@@ -82,7 +82,7 @@ def shuffle(
     d = Definition("shuffle", options)
     source = d.tensor("src", src)
     d.destination(dst, source)
-    x, order = d.integers_or_real(source), d.order_of(len(source.shape))
+    x, order = d.exact_or_real(source), d.order_of(len(source.shape))
     dealt = upsampling.channel_shuffle(transpose(x, order), groups, order.index(axis_of(axis, x.ndim)))
     d.store(transpose(dealt, np.argsort(order).tolist()))
     return create(d)
@@ -95,7 +95,8 @@ def concat(srcs: Sequence[Given], dst: Destination = None, *, axis: int = 1, **o
     d = Definition("concat", options)
     sources = [d.tensor(f"src_{place}", src) for place, src in enumerate(srcs)]
     d.destination(dst, *sources)
-    parts = [*map(d.exact if d.is_plain_integer(*sources) else d.read, sources)]
+    is_alike = d.is_unscaled(*sources) and len({source.dtype for source in sources}) == 1
+    parts = [*map(d.exact if is_alike or d.is_plain_integer(*sources) else d.read, sources)]
     Concat(axis_of(axis, parts[0].ndim)).infer(*parts)  # so that an error names the shapes that the caller sees
     order = d.order_of(parts[0].ndim)
     joined = concatenate([transpose(part, order) for part in parts], order.index(axis % len(order)))

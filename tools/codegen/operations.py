@@ -1,6 +1,6 @@
 """Prints the chain's operations as Cython: one function for each formula and dtype, and for each cast and copy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from graphexec.ir.dtypes import FLOAT32
 from graphexec.ops.elementwise import FORMULAS, Formula
@@ -36,7 +36,7 @@ VECTOR = {
         )
     },
 }
-# These make or take masks, so they are used only inside composite formulas.
+# These make or take masks. Between operations, a mask is a row of bytes.
 MASKED = {
     "equal": "simd.is_equal({a}, {b})",
     "not_equal": "simd.is_unequal({a}, {b})",
@@ -104,57 +104,90 @@ WIDENED = {"int8": "int32", "uint8": "int32", "int16": "int32", "uint16": "int32
 PREAMBLE = """\
 from libc cimport math
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from graphexec._kernels cimport scalars, simd, vmath
+from graphexec._kernels cimport cursors, scalars, simd, vmath
+from graphexec._kernels.chain cimport Instruction
 from graphexec._kernels.copy cimport Matrix, copy_matrix
-from graphexec._kernels.kernel cimport Int, ceil_div
+from graphexec._kernels.cursors cimport Cursor, cursor_of
+from graphexec._kernels.kernel cimport Int
 from graphexec._kernels.simd cimport LANES, vf, vmask
 ctypedef uint8_t bool_t
 ctypedef float float32_t
 ctypedef double float64_t
-ctypedef uint16_t float16_t
-ctypedef uint16_t bfloat16_t
 OPERATIONS = {}
 """
-FUNCTION = """
-cdef void {name}(const Matrix* result_, const Matrix* a_, const Matrix* b_, const Matrix* c_,
-                 Int rows, Int columns) noexcept nogil:
-{body}
-OPERATIONS["{name}"] = <size_t>{name}
-"""
+FUNCTION = (
+    "cdef void NAME(const Matrix* registers, const Instruction* instruction, Int rows, Int columns) noexcept nogil:\n"
+)
+# Whole vectors of float32 have a function to themselves, since on short blocks the other's preamble outlasts its loop.
+VECTOR_FUNCTION = """\
+cdef void NAME_from(
+    const Matrix* registers, const Instruction* instruction, Int rows, Int columns, Int first
+) noexcept nogil:
+{anything}
+cdef void NAME(const Matrix* registers, const Instruction* instruction, Int rows, Int columns) noexcept nogil:
+    if instruction.has_narrow_floats or columns < LANES:
+        NAME_from(registers, instruction, rows, columns, 0)
+        return
+{whole_vectors}
+    if columns % LANES:
+        NAME_from(registers, instruction, rows, columns % LANES, columns - columns % LANES)"""
+# A temporary leaves its column stride, and with packed rows its row stride too, to whoever uses it.
+COPY = (
+    FUNCTION
+    + """\
+    cdef Matrix result = registers[instruction.result.place], a = registers[instruction.a.place]
+    result.row_stride, result.column_stride = result.row_stride or columns * {size}, result.column_stride or {size}
+    a.row_stride, a.column_stride = {source_rows}, {source_columns}
+    copy_matrix(&result, &a, rows, columns, {size})"""
+)
 
 
 def source() -> str:
-    return PREAMBLE + "".join(FUNCTION.format(name=name, body=body) for name, body in _functions())
+    """For a float32, those in VECTOR_OPERATIONS also take a narrow float, or one number for each row."""
+    vector = dict(_vector_functions())
+    functions = dict(_scalar_functions()) | vector
+    texts = (f"{text}\nOPERATIONS['NAME'] = <size_t>NAME\n".replace("NAME", name) for name, text in functions.items())
+    return f"{PREAMBLE}{''.join(texts)}VECTOR_OPERATIONS = frozenset({list(vector)})\n"
 
 
-def _functions() -> Iterator[tuple[str, str]]:
+def _scalar_functions() -> Iterator[tuple[str, str]]:
     for name, formula in FORMULAS.items():
         operands = "abc"[: formula.arity]
-        if formula.body or name in VECTOR:
-            yield f"{name}_float32", _vector_loop(dict.fromkeys(operands, "float32"), "float32", *_traced(formula))
         for dtype, spellings in (SCALAR | {"int8": ON_BYTES, "uint8": ON_BYTES}).items():
-            if name in spellings and not (dtype == "float32" and name in VECTOR):
+            if name in spellings:
                 dtypes = dict.fromkeys(operands, dtype) | ({"a": "bool"} if formula.signature == "select" else {})
                 spelling = spellings[name].format(U=f"u{dtype.removeprefix('u')}_t")
                 yield (
                     f"{name}_{dtype}",
-                    _scalar_loop(dtypes, "bool" if formula.signature == "test" else dtype, spelling),
+                    _scalar_function(dtypes, "bool" if formula.signature == "test" else dtype, spelling),
                 )
-    yield from _joined_functions()
     casts = [(a, b) for a in SCALAR for b in SCALAR if a != b]
     for origin, target in [*casts, *WIDENED.items(), *((wide, narrow) for narrow, wide in WIDENED.items())]:
         spelling = "a != 0" if "bool" in (origin, target) else "a"
-        yield f"cast_{origin}_{target}", _scalar_loop({"a": origin}, target, spelling)
+        yield f"cast_{origin}_{target}", _scalar_function({"a": origin}, target, spelling)
+    for size in (1, 2, 4, 8):
+        yield f"gather_{size}", COPY.format(size=size, source_rows="a.row_stride", source_columns="a.column_stride")
+        yield (
+            f"scatter_{size}",
+            COPY.format(size=size, source_rows=f"a.row_stride or columns * {size}", source_columns=size),
+        )
+
+
+def _vector_functions() -> Iterator[tuple[str, str]]:
+    for name, formula in FORMULAS.items():
+        floats = dict.fromkeys("abc"[: formula.arity], "float32")
+        if formula.body or name in VECTOR:
+            yield f"{name}_float32", _vector_function(floats, "float32", *_traced(formula))
+        elif name == "where":
+            chosen = MASKED[name].format(a="simd.is_unequal(a, simd.zeros())", b="b", c="c")
+            yield f"{name}_float32", _vector_function(floats | {"a": "uint8"}, "float32", [], chosen)
+        elif name in MASKED:
+            truth = f"simd.choose({MASKED[name].format(a='a', b='b')}, simd.splat(1), simd.zeros())"
+            yield f"{name}_float32", _vector_function(floats, "uint8", [], truth)
     for narrow in ("float16", "bfloat16", "uint8", "int8"):
-        yield f"cast_{narrow}_float32", _vector_loop({"a": narrow}, "float32", [], "a")
-        yield f"cast_float32_{narrow}", _vector_loop({"a": "float32"}, narrow, [], "a")
-    for size in (1, 2, 4, 8):  # a temporary leaves its column stride to whoever uses it
-        body = f"""\
-    cdef Matrix result = Matrix(result_.data, result_.row_stride, result_.column_stride or {size})
-    cdef Matrix a = Matrix(a_.data, a_.row_stride, {{}})
-    copy_matrix(&result, &a, rows, columns, {size})"""
-        yield f"gather_{size}", body.format("a_.column_stride")
-        yield f"scatter_{size}", body.format(size)
+        yield f"cast_{narrow}_float32", _vector_function({"a": narrow}, "float32", [], "a")
+        yield f"cast_float32_{narrow}", _vector_function({"a": "float32"}, narrow, [], "a")
+    yield from _joined_functions()
 
 
 def _joined_functions() -> Iterator[tuple[str, str]]:
@@ -163,11 +196,14 @@ def _joined_functions() -> Iterator[tuple[str, str]]:
     for first, second in (("multiply", "add"), ("add", "multiply"), ("subtract", "multiply")):
         passed = f"simd.in_register({VECTOR[first].format(a='a', b='b')})"
         spelling = VECTOR[second].format(a=passed, b="c")
-        yield f"{first}_float32_then_{second}_float32", _vector_loop(floats, "float32", [], spelling)
+        yield f"{first}_float32_then_{second}_float32", _vector_function(floats, "float32", [], spelling)
     for byte in ("uint8", "int8"):
         quantise, dequantise = _traced(FORMULAS[f"to_{byte}_steps"]), _traced(FORMULAS["from_steps"])
-        yield f"to_{byte}_steps_float32_then_cast_float32_{byte}", _vector_loop(floats, byte, *quantise)
-        yield f"cast_{byte}_float32_then_from_steps_float32", _vector_loop(floats | {"a": byte}, "float32", *dequantise)
+        yield f"to_{byte}_steps_float32_then_cast_float32_{byte}", _vector_function(floats, byte, *quantise)
+        yield (
+            f"cast_{byte}_float32_then_from_steps_float32",
+            _vector_function(floats | {"a": byte}, "float32", *dequantise),
+        )
 
 
 def _traced(formula: Formula) -> tuple[list[tuple[str, str, str]], str]:
@@ -181,39 +217,51 @@ def _traced(formula: Formula) -> tuple[list[tuple[str, str, str]], str]:
     return assignments, names[-1]
 
 
-def _rows(dtypes: dict[str, str], declarations: list[str], count: str, statements: list[str]) -> str:
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+def _scalar_function(operands: dict[str, str], result: str, spelling: str) -> str:
+    dtypes = operands | {"result": result}
+    element = [*(f"{name} = {name}_row[i]" for name in operands), f"result_row[i] = <{result}_t>({spelling})"]
+    row = [f"{n}_row = <{dtype}_t*>({n}_block.data + row * {n}_block.row_stride)" for n, dtype in dtypes.items()]
     lines = [
         "cdef Int row, i",
-        *declarations,
-        *(f"cdef Matrix {name}_block = {name}_[0]" for name in dtypes),
+        *(f"cdef {dtype}_t {name}" for name, dtype in operands.items()),
+        *(f"cdef Matrix {name}_block = registers[instruction.{name}.place]" for name in dtypes),
         *(f"cdef {dtype}_t* {name}_row" for name, dtype in dtypes.items()),
         "for row in range(rows):",
-        *(f"    {n}_row = <{dtype}_t*>({n}_block.data + row * {n}_block.row_stride)" for n, dtype in dtypes.items()),
-        f"    for i in range({count}):",
-        *(f"        {statement}" for statement in statements),
+        *_indented([*row, "for i in range(columns):", *_indented(element)]),
     ]
-    return "\n".join(f"    {line}" for line in lines)
+    return FUNCTION + "\n".join(_indented(lines))
 
 
-def _scalar_loop(operands: dict[str, str], result: str, spelling: str) -> str:
-    declarations = [f"cdef {dtype}_t {name}" for name, dtype in operands.items()]
-    statements = [*(f"{name} = {name}_row[i]" for name in operands), f"result_row[i] = <{result}_t>({spelling})"]
-    return _rows(operands | {"result": result}, declarations, "columns", statements)
+def _vector_function(operands: dict[str, str], result: str, assignments: list[tuple[str, str, str]], last: str) -> str:
+    def one_vector(count: str, may_be_narrow: bool) -> list[str]:
+        def access(verb: str, name: str, dtype: str, *value: str) -> str:
+            kind, option = ("float", may_be_narrow) if "float" in dtype else ("byte", dtype == "int8")
+            return f"cursors.{verb}_{kind}({', '.join((f'&{name}_at', *value, count))}, {option})"
 
+        reads = [f"{name} = {access('read', name, dtype)}" for name, dtype in operands.items()]
+        steps = [f"{name} = {spelling}" for _, name, spelling in assignments]
+        return _indented([*reads, *steps, access("write", "result", result, last)])
 
-def _vector_loop(operands: dict[str, str], result: str, assignments: list[tuple[str, str, str]], last: str) -> str:
-    def access(verb: str, name: str, dtype: str, *value: str) -> str:
-        arguments = ", ".join((f"{name}_row + i * LANES", *value, "columns - i * LANES"))
-        if dtype == "float32":
-            return f"simd.{verb}_upto({arguments})"
-        if dtype in ("uint8", "int8"):
-            return f"scalars.{verb}_byte(<uint8_t*>{arguments}, {dtype == 'int8'})"
-        return f"scalars.{verb}_narrow({arguments}, {dtype == 'bfloat16'})"
+    def over_rows(first: str, loops: list[str]) -> str:
+        starts = [*(f"cursors.begin_row(&{n}_at, {n}_spare)" for n in operands), "cursors.begin_row(&result_at, NULL)"]
+        lines = [
+            "cdef Int _, _row",
+            *(f"cdef vf {name}" for name in operands),
+            *(f"cdef float {name}_spare[LANES]" for name in operands),
+            *(f"cdef {type_} {name}" for type_, name, _ in assignments),
+            *(f"cdef Cursor {n}_at = cursor_of(registers, &instruction.{n}, {first})" for n in [*operands, "result"]),
+            "for _row in range(rows):",
+            *_indented([*starts, *loops]),
+        ]
+        return "\n".join(_indented(lines))
 
-    assignments = [("vf", name, access("load", name, dtype)) for name, dtype in operands.items()] + assignments
-    declarations = [f"cdef {type_} {name}" for type_, name, _ in assignments]
-    statements = [
-        *(f"{name} = {spelling}" for _, name, spelling in assignments),
-        access("store", "result", result, last),
-    ]
-    return _rows(operands | {"result": result}, declarations, "ceil_div(columns, LANES)", statements)
+    whole = "for _ in range(columns // LANES):"
+    rest = ["if columns % LANES:", *one_vector("columns % LANES", True)]
+    return VECTOR_FUNCTION.format(
+        anything=over_rows("first", [whole, *one_vector("LANES", True), *rest]),
+        whole_vectors=over_rows("0", [whole, *one_vector("LANES", False)]),
+    )
