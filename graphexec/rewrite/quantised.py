@@ -201,7 +201,7 @@ def _requantised_product(x: Value, grid: Grid) -> Value | None:
         if (row := _per_column(bias)) is None:
             continue
         *operands, x_scale, weights_scale = product.node.inputs
-        ends = x.graph.constant(np.array(limits(FLOAT32), FLOAT32))
+        ends = x.graph.constant(np.array([-1, 1], FLOAT32) * np.finfo(FLOAT32).max)
         for link in links:
             numbers = link.inputs[1:]
             ends = link.op(ends, *numbers)

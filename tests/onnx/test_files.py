@@ -217,8 +217,16 @@ def test_sparse_initializers(indices):
     assert run(model)[0].tolist() == [[0, -7, 0], [0, 0, -8]]
 
 
-def test_loading_imports_nothing_heavy(tmp_path):
-    onnx.save(product(), tmp_path / "model.onnx")
+def quantised_product():
+    g = gx.Graph()
+    x = gx.dequantize(gx.quantize(g.input("x", (1, 40), "float32"), 0.5), 0.5)
+    g.output("y", gx.quantize(x @ gx.dequantize(g.constant(np.ones((40, 8), np.int8)), 0.25), 2.0))
+    return g
+
+
+@pytest.mark.parametrize("save", [lambda path: onnx.save(product(), path), lambda path: quantised_product().save(path)])
+def test_loading_imports_nothing_heavy(tmp_path, save):
+    save(tmp_path / "model.onnx")
     script = """if True:
         import sys, numpy, graphexec.onnxruntime as runtime
         runtime.InferenceSession(sys.argv[1]).run(None, {"x": numpy.ones((1, 40), "float32")})
