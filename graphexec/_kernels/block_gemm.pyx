@@ -6,19 +6,19 @@ float32's accuracy a row becomes three such planes, each of which rounds what th
 from libc.stdint cimport int32_t, uint8_t, uint16_t
 
 from .chain cimport PostOps, apply_tail, run_chain
-from .kernel cimport CACHE_LINE, Int, Launch, Task, Worker, ceil_div, round_up
+from .kernel cimport CACHE_LINE, Int, Launch, Task, Unrolled, Worker, ceil_div, round_up
 from .machine cimport l2_bytes
 from .simd cimport (
-    LANES, as_bits, dot8, lane_max, lane_sum, larger, load, load_bfloat16, load_bytes, load_upto, madd, multiply32,
-    prefetch, round_even, round_to_int, shift_right, small_dot8, splat, splat_int, store, store_low_bytes, store_upto,
-    to_float, vf, vi, zeros,
+    HAS_BYTE_DOTS, LANES, add16, add_shorts, as_bits, byte_pairs, dot8, lane_max, lane_sum, larger, load, load_bfloat16,
+    load_bytes, load_upto, madd, multiply32, prefetch, round_even, round_to_int, shift_right, small_dot8, splat,
+    splat_int, store, store_low_bytes, store_upto, to_float, vf, vi, zeros,
 )
 from .split cimport Piece, Split, piece_of, split_product
 from .tile cimport PANEL, VECTORS
 from .vmath cimport abs
 
 cdef enum:
-    TALLEST = 6  # each row of a tile needs registers for its integer sums and for its totals
+    TALLEST = 4 + LANES // 16 * 2  # each row of a tile needs registers for its integer sums and for its totals
     AHEAD = 4096  # bytes; what memory delivers to one core in the time that it takes to answer
 
 
@@ -99,22 +99,24 @@ cdef void round_rows(const BlockGemm* shared, const Piece* piece, char* planes) 
         planes += g.planes * g.plane_bytes
 
 
+cdef inline vi dot_nibbles(vi weights, const int32_t* eight, vi sums) noexcept nogil:
+    cdef vi low = weights & splat_int(0x0f0f0f0f), high = shift_right(weights, 4) & splat_int(0x0f0f0f0f)
+    if HAS_BYTE_DOTS:
+        return small_dot8(high, splat_int(eight[1]), small_dot8(low, splat_int(eight[0]), sums))
+    return add_shorts(add16(byte_pairs(low, splat_int(eight[0])), byte_pairs(high, splat_int(eight[1]))), sums)
+
+
 cdef inline void add_word(vi* sums, const char* a, Int a_stride, const float* b, int rows, int bits) noexcept nogil:
-    cdef vi fields[VECTORS]
-    cdef vi four
-    cdef int half, i, j
-    for half in range(8 // bits):
+    cdef const int32_t* row
+    cdef vi weights
+    cdef Unrolled i, j
+    for i in range(rows):
         for j in range(VECTORS):
-            fields[j] = as_bits(load(b + j * LANES))
+            weights, row = as_bits(load(b + j * LANES)), <const int32_t*>(a + i * a_stride)
             if bits == 4:
-                fields[j] = shift_right(fields[j], 4 * half) & splat_int(0x0f0f0f0f)
-        for i in range(rows):
-            four = splat_int((<const int32_t*>(a + i * a_stride))[half])
-            for j in range(VECTORS):
-                if bits == 4:
-                    sums[i * VECTORS + j] = small_dot8(fields[j], four, sums[i * VECTORS + j])
-                else:
-                    sums[i * VECTORS + j] = dot8(fields[j], four, sums[i * VECTORS + j])
+                sums[i * VECTORS + j] = dot_nibbles(weights, row, sums[i * VECTORS + j])
+            else:
+                sums[i * VECTORS + j] = dot8(weights, splat_int(row[0]), sums[i * VECTORS + j])
 
 
 cdef inline void block_tile(
@@ -127,7 +129,7 @@ cdef inline void block_tile(
     cdef vf totals[TALLEST * VECTORS]
     cdef vi sums[TALLEST * VECTORS]
     cdef vf scales
-    cdef int i, j
+    cdef Unrolled i, j
     for i in range(rows * VECTORS):
         totals[i] = zeros()
     for _ in range(g.blocks):
@@ -162,7 +164,7 @@ cdef inline void multiply_planes(
 ) noexcept nogil:
     cdef Int height
     while rows:
-        height = TALLEST if rows >= TALLEST and LANES == 16 else min(rows, 3)
+        height = TALLEST if rows >= TALLEST else min(rows, 3)
         if height == TALLEST:
             block_tile(g, a, panel, out, TALLEST, bits)
         elif height == 3:

@@ -1,7 +1,7 @@
 """The tile for uint8 times int8.
 
 A shallow product spends as long on its tail as on multiplying, but on other pipes. So a tile leaves its sums in L1,
-and the next finishes a row of them after every two of its own words.
+and where there are registers to spare, the next finishes a row of them after every two of its own words.
 
 Zero points cost nothing in the loop, since
 
@@ -323,5 +323,5 @@ cdef void multiply_by_columns(ByteProduct p, const PlainBytes* b, Int matrix, In
         finish_rows(tail, sums, 1, p.columns)
 
 
-# On one core. Where bytes are widened, int16 products are slower in proportion.
+# On one core. Without HAS_BYTE_DOTS it is fewer, but so are the products of int16 that it is compared with.
 PRODUCTS_PER_CYCLE = 512 if HAS_MATRIX_UNIT else 8 * LANES
