@@ -3,8 +3,8 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.pythread cimport PyThread_get_thread_ident
 from libc.string cimport memcmp, memcpy, memset
 
-from .kernel cimport CACHE_LINE, Prepare, round_up
-from .pool cimport leave_pool, run_step
+from .kernel cimport CACHE_LINE, Fault, Prepare, round_up
+from .pool cimport leave_pool, run_phase
 from .system cimport enter_float_mode, float_mode, nanoseconds
 
 import os
@@ -26,7 +26,8 @@ cdef class Program:
 
     words: all argument structs, with the fields that never change filled in
     patches: rows of (word, register, base), for the others
-    steps: rows of (the kernel's `prepare`, or 0 for a step in NumPy; the first word of its struct)
+    steps: rows of (the kernel's `prepare`, or 0 for a step in NumPy; the first word of its struct; the length of
+        the phase that it begins)
     output_registers: for each output, its rank and then the registers of its bytes and its sizes
     host: runs the steps in NumPy, makes the errors, and keeps the weights alive
     """
@@ -40,9 +41,19 @@ cdef class Program:
 
 
 cdef inline void patch(Int* words, const Int* rows, Int count, const Int* registers, const Int* bases) noexcept nogil:
-    cdef Int row
+    cdef Int row, word
     for row in range(count):
-        words[rows[3 * row]] = registers[rows[3 * row + 1]] + bases[rows[3 * row + 2]]
+        word = registers[rows[3 * row + 1]] + bases[rows[3 * row + 2]]
+        if words[rows[3 * row]] != word:  # a store would take the line from the other cores
+            words[rows[3 * row]] = word
+
+
+cdef inline Int first_fault(const Launch* launches, Int first, Int end) noexcept nogil:
+    cdef Int step
+    for step in range(first, end):
+        if launches[step].fault.raised:
+            return step
+    return -1
 
 
 cdef bint is_interrupted(void* frame) noexcept nogil:
@@ -92,9 +103,9 @@ cdef class Frame:
         self.scratch_stride = 0
         for step in range(steps):
             launch = self.launches + step
-            launch.threads = self.threads
+            launch.threads, launch.arguments = self.threads, self.words + program.steps[step, 1]
             if program.steps[step, 0]:
-                (<Prepare>program.steps[step, 0])(self.words + program.steps[step, 1], launch)
+                (<Prepare>program.steps[step, 0])(<void*>launch.arguments, launch)
             self.scratch_stride = max(self.scratch_stride, round_up(launch.scratch, CACHE_LINE))
         self.arena_bytes = self.registers[program.arena_register] + self.threads * self.scratch_stride
         self.program = program
@@ -111,6 +122,7 @@ cdef class Frame:
         """Run every step. The caller has put the addresses of the inputs and outputs in `bases`."""
         cdef Program program = self.program
         cdef Caller caller
+        cdef Fault fault
         cdef Int step
         self.bases[<int>ARENA] = <Int>arena
         patch(self.words, &program.address_patches[0, 0], program.address_patches.shape[0], self.registers, self.bases)
@@ -122,21 +134,25 @@ cdef class Frame:
         caller.scratch, caller.scratch_stride = arena + self.registers[program.arena_register], self.scratch_stride
         with nogil:
             step = self.run_steps(&caller, times)
+        if step < 0 and self.error is None:
+            return
+        self.program = None  # binding it again clears the faults
         if self.error is not None:
             error, self.error = self.error, None
             raise error
-        if caller.fault.raised:
-            raise program.host.bad_index(step, caller.fault.index, caller.fault.length)
+        fault = self.launches[step].fault
+        raise program.host.bad_index(step, fault.index, fault.length)
 
     cdef Int run_steps(self, Caller* caller, Int* times) noexcept nogil:
-        """Returns the last step that ran."""
-        cdef Int step = 0
+        """Returns the step that reported a fault, or -1. Steps that are timed run one at a time."""
+        cdef Int step = 0, faulty = -1, count
         self.callers_mode = float_mode()
-        for step in range(self.program.steps.shape[0]):
+        while step < self.program.steps.shape[0] and faulty < 0 and not caller.stopped:
+            count = 1 if times else self.program.steps[step, 2]
             if times:
                 times[step] = nanoseconds()
             if self.program.steps[step, 0]:
-                run_step(caller, self.launches + step, self.words + self.program.steps[step, 1])
+                run_phase(caller, self.launches + step, count)
             else:
                 leave_pool(caller)
                 enter_float_mode(self.callers_mode)
@@ -144,15 +160,14 @@ cdef class Frame:
                     caller.stopped = not self.run_on_host(step)
             if times:
                 times[step] = nanoseconds() - times[step]
-            if caller.stopped or caller.fault.raised:
-                break
+            faulty, step = first_fault(self.launches, step, step + count), step + count
         leave_pool(caller)
         enter_float_mode(self.callers_mode)
-        return step
+        return faulty
 
     cdef bint run_on_host(self, Int step) noexcept:
         try:
-            self.program.host.run(step, <Int>(self.words + self.program.steps[step, 1]))
+            self.program.host.run(step, <Int>self.launches[step].arguments)
         except BaseException as error:
             self.error = error
             return False

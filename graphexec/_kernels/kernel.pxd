@@ -41,11 +41,13 @@ ctypedef void (*Task)(const void* arguments, Int index, Worker* worker) noexcept
 
 cdef struct Launch:
     Int threads  # given
+    const void* arguments  # given
     Task task
     Int tasks
     Int wave  # if not 0, tasks run this many at a time, and each wave sees what those before it wrote
     Int scratch  # bytes for each worker
     Int flushes  # whether denormals may count as zero
+    Fault fault  # what its tasks have reported
 
 
 ctypedef void (*Prepare)(void* arguments, Launch* launch) noexcept nogil

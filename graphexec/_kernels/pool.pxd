@@ -1,7 +1,8 @@
-from .kernel cimport Fault, Int, Launch
+from .kernel cimport Int, Launch
 
-cdef enum:
+cpdef enum Limit:
     MOST_THREADS = 256
+    MOST_SIDE_BY_SIDE = 16  # steps in a phase
 
 ctypedef bint (*Poll)(void* context) noexcept nogil
 
@@ -10,7 +11,6 @@ cdef struct Caller:  # one run's use of the pool
     Int threads
     char* scratch
     Int scratch_stride
-    Fault fault
     Poll should_stop  # if there is one, it is asked a few times a second
     void* context
     Int stopped
@@ -18,5 +18,5 @@ cdef struct Caller:  # one run's use of the pool
     Int owns_pool
 
 
-cdef void run_step(Caller* caller, const Launch* launch, const void* arguments) noexcept nogil
+cdef void run_phase(Caller* caller, Launch* launches, Int count) noexcept nogil
 cdef void leave_pool(Caller* caller) noexcept nogil

@@ -1,15 +1,16 @@
-"""The process's one thread pool. The caller is worker 0, and a step ends when its tasks are done.
+"""The process's one thread pool. The caller is worker 0. It hands out a phase, which is one step or several that are
+independent, and waits until all their tasks are done.
 
 Each worker has a range of tasks in one word, on a cache line of its own. The owner takes from the front and
-idle workers steal from the back, by compare-and-swap. A worker reads the step only after it has claimed a task,
-and a step cannot end while a task is claimed, so a late worker never sees a finished one.
+idle workers steal from the back, by compare-and-swap. A worker reads the phase only after it has claimed a task,
+and a phase cannot end while a task is claimed, so a late worker never sees a finished one.
 
 One caller has the pool at a time. The others run their steps on their own threads meanwhile.
 """
 from libc.string cimport memset
 from posix.signal cimport SIG_SETMASK, sigfillset, sigset_t
 
-from .kernel cimport Task, Worker, share
+from .kernel cimport Worker, share
 from .system cimport (
     EXACT_FLOATS, FLUSHED_FLOATS, atomic_add, atomic_get, atomic_replace, atomic_set, enter_float_mode, nanoseconds,
     relax,
@@ -39,9 +40,12 @@ cdef enum:
     SPIN_NANOSECONDS = 500_000  # bridges the Python between two runs, and no more
     POLL_NANOSECONDS = 100_000_000
     SPINS_PER_YIELD = 1024  # if threads outnumber cores, let the one with the work run
-    # A range is [threads of the step : 15 bits | end : 24 | front : 24].
-    TASK_BITS = 24
-    MOST_TASKS = (1 << 24) - 1
+    # A range is [ticket : 23 bits | end : 20 | front : 20], and a ticket is [serial : 14 | threads : 9].
+    TASK_BITS = 20
+    TASK_MASK = (1 << 20) - 1
+    THREAD_BITS = 9
+    TICKET_MASK = (1 << 23) - 1
+    LONGEST_WAVE = TASK_MASK // MOST_SIDE_BY_SIDE
 
 
 cdef struct Line:
@@ -49,21 +53,31 @@ cdef struct Line:
     char padding[120]  # CPUs fetch cache lines in pairs
 
 
-cdef struct Step:
-    Task task
-    const void* arguments
+cdef struct Range:
+    Int unclaimed
+    Int unfinished  # a count
+    char padding[112]
+
+
+cdef struct Phase:
+    Launch* launches
+    Int count
+    Int wave  # which one; most steps have a single wave
+    Int threads
     Caller* caller
-    Int first
-    Int float_mode
     Int serial
 
 
+cdef struct Tasks:  # some of a step's
+    Int first
+    Int count
+
+
 cdef struct Pool:
-    Line ranges[MOST_THREADS]
-    Line epoch  # counts steps; idle workers watch it
-    Step step
+    Range ranges[MOST_THREADS]
+    Line ticket  # of the latest phase; idle workers watch it
+    Phase phase
     Line padding
-    Line done
     Line wanted  # the threads of the run that has the pool; 0 if it is free
     Line sleepers
     Int started
@@ -85,14 +99,31 @@ reset()
 pthread_atfork(NULL, NULL, reset)  # the child has none of the threads
 
 
-cdef inline Int claim(Int me, Int owner) noexcept nogil:
-    """A task from the range of `owner`, or -1."""
-    cdef Int* word = &pool.ranges[owner].value
+cdef inline Tasks tasks_in_wave(const Launch* launch, Int wave) noexcept nogil:
+    cdef Int length = launch.wave or LONGEST_WAVE
+    return Tasks(wave * length, max(min(launch.tasks - wave * length, length), 0))
+
+
+cdef inline Tasks share_of_step(const Phase* phase, Int step, Int owner, Int* taken) noexcept nogil:
+    """A worker has the same part of every wide step, so its rows stay in its cache. Narrow ones take the next seats."""
+    cdef Tasks tasks = tasks_in_wave(phase.launches + step, phase.wave)
+    cdef Int first, seat
+    if tasks.count >= phase.threads:
+        first = share(tasks.count, owner, phase.threads)
+        return Tasks(tasks.first + first, share(tasks.count, owner + 1, phase.threads) - first)
+    seat = (owner + phase.threads - taken[0]) % phase.threads
+    taken[0] = (taken[0] + tasks.count) % phase.threads
+    return Tasks(tasks.first + seat, seat < tasks.count)
+
+
+cdef inline Int claim(Int me, Int owner, Int ticket) noexcept nogil:
+    """A place in the range of `owner`, or -1."""
+    cdef Int* word = &pool.ranges[owner].unclaimed
     cdef Int seen, front, end
     while True:
-        seen = atomic_get(word)
-        front, end = seen & MOST_TASKS, seen >> TASK_BITS & MOST_TASKS
-        if front == end or me >= seen >> 2 * TASK_BITS:
+        seen = atomic_add(word, 0) if me == owner else atomic_get(word)  # adding gets the line ready for writing
+        front, end = seen & TASK_MASK, seen >> TASK_BITS & TASK_MASK
+        if front == end or seen >> 2 * TASK_BITS != ticket:
             return -1
         if me == owner:
             if atomic_replace(word, seen, seen + 1):
@@ -111,27 +142,43 @@ cdef inline void poll(Caller* caller) noexcept nogil:
         caller.next_poll = now + POLL_NANOSECONDS
 
 
-cdef void work(Int me, Int threads, Worker* worker, Int* serial) noexcept nogil:
+cdef inline Worker begin_step(const Caller* caller, Launch* launch, Int me) noexcept nogil:
+    enter_float_mode(FLUSHED_FLOATS if launch.flushes else EXACT_FLOATS)
+    return Worker(caller.scratch + me * caller.scratch_stride, -1, &launch.fault)
+
+
+cdef inline void run_task(Int me, Int owner, Int place, Worker* worker, Int* last_step) noexcept nogil:
+    cdef const Phase* phase = &pool.phase
+    cdef Int step = 0, taken = 0
+    cdef Tasks tasks = share_of_step(phase, 0, owner, &taken)
+    while place >= tasks.count:
+        step, place = step + 1, place - tasks.count
+        tasks = share_of_step(phase, step, owner, &taken)
+    cdef Launch* launch = phase.launches + step
+    if last_step[0] != phase.serial * MOST_SIDE_BY_SIDE + step:
+        last_step[0], worker[0] = phase.serial * MOST_SIDE_BY_SIDE + step, begin_step(phase.caller, launch, me)
+    if not atomic_get(&phase.caller.stopped):
+        launch.task(launch.arguments, tasks.first + place, worker)
+    if me == 0:
+        poll(phase.caller)
+
+
+cdef void work(Int me, Int ticket) noexcept nogil:
     """Run this worker's tasks, then whatever can be stolen."""
-    cdef Step* step = &pool.step
-    cdef Int turn, owner, task, finished
+    cdef Int threads = ticket & (1 << THREAD_BITS) - 1, last_step = -1, turn, owner, place, finished
+    cdef Worker worker
     for turn in range(threads):
         owner, finished = (me + turn) % threads, 0
         while True:
-            task = claim(me, owner)
-            if task < 0:
+            place = claim(me, owner, ticket)
+            if place < 0:
                 break
-            if serial[0] != step.serial:
-                serial[0], worker.holds, worker.fault = step.serial, -1, &step.caller.fault
-                worker.scratch = step.caller.scratch + me * step.caller.scratch_stride
-                enter_float_mode(step.float_mode)
-            if not atomic_get(&step.caller.stopped):
-                step.task(step.arguments, step.first + task, worker)
-            if me == 0:
-                poll(step.caller)
+            run_task(me, owner, place, &worker, &last_step)
             finished += 1
         if finished:
-            atomic_add(&pool.done.value, finished)
+            atomic_add(&pool.ranges[owner].unfinished, -finished)
+        if atomic_get(&pool.ticket.value) != ticket:
+            return
 
 
 cdef void sleep_until_wanted(Int me) noexcept nogil:
@@ -144,14 +191,12 @@ cdef void sleep_until_wanted(Int me) noexcept nogil:
 
 
 cdef void* serve(void* identity) noexcept nogil:
-    cdef Int me = <Int>identity, seen = 0, serial = 0, spins = 0, last_wanted = nanoseconds(), epoch, threads
-    cdef Worker worker
+    cdef Int me = <Int>identity, seen = 0, spins = 0, last_wanted = nanoseconds(), ticket
     while True:
-        epoch = atomic_get(&pool.epoch.value)
-        threads = epoch & (2 * MOST_THREADS - 1)
-        if epoch != seen and me < threads:
-            seen, spins, last_wanted = epoch, 0, 0
-            work(me, threads, &worker, &serial)
+        ticket = atomic_get(&pool.ticket.value)
+        if ticket != seen and me < ticket & (1 << THREAD_BITS) - 1:
+            seen, spins, last_wanted = ticket, 0, 0
+            work(me, ticket)
             continue
         relax()
         spins += 1
@@ -194,37 +239,53 @@ cdef void leave_pool(Caller* caller) noexcept nogil:
         atomic_set(&pool.wanted.value, 0)
 
 
-cdef void share_out(Caller* caller, const Launch* launch, const void* arguments, Int first, Int tasks) noexcept nogil:
-    cdef Int threads = min(caller.threads, tasks), serial = 0, spins = 0, owner, front, end
-    cdef Worker worker
-    pool.step = Step(
-        launch.task, arguments, caller, first, FLUSHED_FLOATS if launch.flushes else EXACT_FLOATS, pool.step.serial + 1
-    )
-    atomic_set(&pool.done.value, 0)
-    for owner in range(threads):
-        front, end = share(tasks, owner, threads), share(tasks, owner + 1, threads)
-        atomic_set(&pool.ranges[owner].value, (threads << TASK_BITS | end) << TASK_BITS | front)
-    atomic_set(&pool.epoch.value, pool.step.serial * 2 * MOST_THREADS + threads)
-    work(0, threads, &worker, &serial)
-    while atomic_get(&pool.done.value) < tasks:
-        relax()
-        spins += 1
-        if spins % SPINS_PER_YIELD == 0:
-            sched_yield()
+cdef void share_out(Phase phase) noexcept nogil:
+    cdef Int ticket = (phase.serial << THREAD_BITS | phase.threads) & TICKET_MASK, spins = 0, owner, step, taken, tasks
+    pool.phase = phase
+    for owner in range(phase.threads):
+        tasks = taken = 0
+        for step in range(phase.count):
+            tasks += share_of_step(&phase, step, owner, &taken).count
+        atomic_set(&pool.ranges[owner].unfinished, tasks)
+        atomic_set(&pool.ranges[owner].unclaimed, (ticket << TASK_BITS | tasks) << TASK_BITS)
+    atomic_set(&pool.ticket.value, ticket)
+    work(0, ticket)
+    for owner in range(phase.threads):
+        while atomic_get(&pool.ranges[owner].unfinished):
+            relax()
+            spins += 1
+            if spins % SPINS_PER_YIELD == 0:
+                sched_yield()
 
 
-cdef void run_step(Caller* caller, const Launch* launch, const void* arguments) noexcept nogil:
-    cdef Worker worker
-    cdef Int task = 0, wave = launch.wave or MOST_TASKS
-    if launch.tasks > 1 and caller.threads > 1 and enter_pool(caller):
-        while task < launch.tasks and not caller.stopped:
-            share_out(caller, launch, arguments, task, min(launch.tasks - task, wave))
-            task += wave
-        return
-    worker = Worker(caller.scratch, -1, &caller.fault)
-    enter_float_mode(FLUSHED_FLOATS if launch.flushes else EXACT_FLOATS)
+cdef void run_in_pool(Caller* caller, Launch* launches, Int count) noexcept nogil:
+    cdef Int wave = 0, step, tasks
+    while not caller.stopped:
+        tasks = 0
+        for step in range(count):
+            tasks += tasks_in_wave(launches + step, wave).count
+        if tasks == 0:
+            return
+        share_out(Phase(launches, count, wave, min(caller.threads, tasks), caller, pool.phase.serial + 1))
+        wave += 1
+
+
+cdef void run_alone(Caller* caller, Launch* launch) noexcept nogil:
+    cdef Worker worker = begin_step(caller, launch, 0)
+    cdef Int task = 0
     while task < launch.tasks and not caller.stopped:
-        launch.task(arguments, task, &worker)
+        launch.task(launch.arguments, task, &worker)
         task += 1
         if launch.tasks > 1:
             poll(caller)
+
+
+cdef void run_phase(Caller* caller, Launch* launches, Int count) noexcept nogil:
+    """Steps of one task each are over before another core could fetch their data."""
+    cdef Int step
+    for step in range(count if caller.threads > 1 else 0):
+        if launches[step].tasks > 1 and enter_pool(caller):
+            run_in_pool(caller, launches, count)
+            return
+    for step in range(count):
+        run_alone(caller, launches + step)

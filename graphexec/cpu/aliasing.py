@@ -18,7 +18,8 @@ def can_overwrite(steps: Sequence[Step], index: int) -> bool:
         return (buffer.home, buffer.index) == ("output", 0)
 
     first = next(place for place, step in enumerate(steps) if any(map(is_output, step.buffers)))
-    if any(is_input(buffer) for step in steps[first + 1 :] for buffer in step.buffers):
+    phase = next(place for place, step in enumerate(steps) if place + step.beside >= first)
+    if any(is_input(buffer) for step in (*steps[phase:first], *steps[first + 1 :]) for buffer in step.buffers):
         return False
     arguments = dict(steps[first].arguments)
     fields = arguments.pop(_READ_FIRST.get(steps[first].kernel, ""), {})

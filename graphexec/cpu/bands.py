@@ -78,6 +78,7 @@ def _joined(first: Step, second: Step) -> Step:
         implementation=f"{first.implementation} > {second.implementation}",
         buffers=buffers_in(stages),
         nested=(*first.nested, first.node),
+        needs=(first.needs | second.needs) - {first.number},
     )
 
 

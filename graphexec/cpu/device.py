@@ -4,7 +4,7 @@ from typing import Any
 
 from graphexec._kernels.frame import Program
 from graphexec._kernels.runner import Runner
-from graphexec.cpu import bands, quantised
+from graphexec.cpu import bands, phases, quantised
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.cpu.program import assemble
 from graphexec.cpu.threads import thread_count
@@ -44,6 +44,6 @@ class Cpu:
         with side_by_side():
             planner.plan()
         tape = TapeWriter([value.shape for value in traced.inputs.values()], graph.scope.guards)
-        steps = bands.nest(planner.steps, self.threads)
+        steps = phases.gather(bands.nest(planner.steps, self.threads), self.threads)
         outputs = [value.type for value in graph.outputs.values()]
         return assemble(steps, tape, len(graph.inputs), outputs, self.reuse)

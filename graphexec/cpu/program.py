@@ -46,12 +46,13 @@ def _array_at(tensor: Tensor, words: Any) -> Array:
 def assemble(
     steps: list[Step], tape: TapeWriter, inputs: int, outputs: Sequence[TensorType], reuse: bool = True
 ) -> Program:
-    arena = place([step.buffers for step in steps], tape, reuse)
+    phases = (steps[index : index + 1 + step.beside] for index, step in enumerate(steps))
+    arena = place([[buffer for step in phase for buffer in step.buffers] for phase in phases], tape, reuse)
     writer = ArgumentWriter(tape, arena, inputs)
     rows = [
-        (0, writer.append("Int", _host_words(step)))
+        (0, writer.append("Int", _host_words(step)), 1)
         if step.kernel == "numpy"
-        else (kernel_address(step.kernel), writer.append(step.kernel, [step.arguments]))
+        else (kernel_address(step.kernel), writer.append(step.kernel, [step.arguments]), 1 + step.beside)
         for step in steps
     ]
     registers = [n for t in outputs for n in (len(t.shape), *map(tape.register, (t.nbytes, *t.shape)))]
@@ -59,7 +60,7 @@ def assemble(
         tape.finish(),
         np.array(writer.words, np.int64),
         np.array(writer.patches, np.int64).reshape(-1, 3),
-        np.array(rows, np.int64).reshape(-1, 2),
+        np.array(rows, np.int64).reshape(-1, 3),
         tuple(type_.dtype for type_ in outputs),
         np.array([*registers, 0], np.int64),
         arena.size,

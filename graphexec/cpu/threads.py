@@ -2,10 +2,11 @@
 
 import os
 
+from graphexec._kernels.pool import Limit
 from graphexec.errors import ArgumentError
 from graphexec.quotas import allowed_cores
 
-MOST_THREADS = 256  # the pool's size
+MOST_THREADS = int(Limit.MOST_THREADS)
 
 
 def thread_count(requested: int | None) -> int:

@@ -59,6 +59,9 @@ class Step:
     buffers: list[Buffer]
     holdings: Holdings | None = None
     nested: tuple[Node, ...] = ()  # earlier nodes that this step runs too
+    number: int = 0  # in the order of lowering
+    needs: frozenset[int] = frozenset()  # the steps that must end before this one begins
+    beside: int = 0  # how many of the steps that follow may run at the same time as this
 
     @property
     def origin(self) -> tuple[Origin, ...]:
@@ -105,7 +108,9 @@ class Planner(ABC):
             for index, value in enumerate(graph.inputs.values())
         }
         self._places = places_in_concats(graph)
-        self._copies: dict[Value, Tensor] = {}
+        self._copies: dict[Value, tuple[Tensor, frozenset[int]]] = {}
+        self._ready_after: dict[Value, frozenset[int]] = {}
+        self._needs: set[int] = set()  # the steps behind all that the lowering has asked for or emitted
         self._node: Node
         self._declined: list[str] = []
 
@@ -120,9 +125,10 @@ class Planner(ABC):
     def plan(self) -> None:
         for node in schedule(self.graph):
             if type(node.op) not in (View, Reshape):  # these wait until they are read, as constants do
+                self._needs = set()
                 self.tensor(node.outputs[0])
         for index, value in enumerate(self.graph.outputs.values()):
-            self._node, self._declined = value.node, []
+            self._node, self._declined, self._needs = value.node, [], set()
             tensor = self.tensor(value)
             buffer = tensor.buffer
             if buffer.home == "arena" and tensor.is_dense and tensor.offset == 0 and buffer.nbytes == value.type.nbytes:
@@ -143,6 +149,7 @@ class Planner(ABC):
                 pending += reversed(missing)
             else:
                 self._lower(node)
+        self._needs.update(self._ready_after.get(value, ()))
         return self._tensors[value]
 
     def constant(self, data: Data) -> Tensor:
@@ -159,9 +166,12 @@ class Planner(ABC):
         if suits(tensor):
             return tensor
         if value not in self._copies:
-            self._copies[value] = self.scratch(value.type)
-            self.copy(tensor, self._copies[value])
-        return self._copies[value]
+            copy = self.scratch(value.type)
+            self.copy(tensor, copy)
+            self._copies[value] = copy, frozenset(self._needs)
+        copy, ready_after = self._copies[value]
+        self._needs |= ready_after
+        return copy
 
     def dense(self, value: Value) -> Tensor:
         return self.laid_out(value, lambda tensor: tensor.is_dense)
@@ -204,12 +214,23 @@ class Planner(ABC):
         self._tensors[value] = tensor
 
     def emit(self, kernel: str, implementation: str, **arguments: Any) -> None:
-        buffers, declined = buffers_in(arguments), tuple(self._declined)
-        self.steps.append(Step(kernel, arguments, self._node, implementation, declined, buffers, self.resources))
+        step = Step(kernel, arguments, self._node, implementation, tuple(self._declined), buffers_in(arguments))
+        step.holdings, step.number, step.needs = self.resources, len(self.steps), frozenset(self._needs)
+        self.steps.append(step)
+        self._needs = {step.number}
+
+    def copy_all(self, copies: Sequence[tuple[Value, Tensor]]) -> None:
+        """Copy values to targets that do not overlap, so in no particular order."""
+        everything = self._needs
+        for value, target in copies:
+            self._needs = set()
+            self.copy(self.tensor(value), target)
+            everything |= self._needs
+        self._needs = everything
 
     def _lower(self, node: Node) -> None:
-        outer = getattr(self, "_node", node), self._declined, self.graph.origin
-        self._node, self._declined, self.graph.origin = node, [], node.origin
+        outer = getattr(self, "_node", node), self._declined, self._needs, self.graph.origin
+        self._node, self._declined, self._needs, self.graph.origin = node, [], set(), node.origin
         for value in node.outputs:
             if math.prod([sample(length) or 1 for length in value.shape]) > MOST_ELEMENTS:
                 actual = tuple(map(sample, value.shape))
@@ -225,7 +246,8 @@ class Planner(ABC):
             self.alias(node.outputs[0], self._reshaped(node.inputs[0], node.outputs[0]))
         elif not self._try_lowerings(op.head or op if isinstance(op, Fused) else op, call):
             self._fall_back(node, call)
-        self._node, self._declined, self.graph.origin = outer
+        self._ready_after |= dict.fromkeys(node.outputs, frozenset(self._needs))
+        self._node, self._declined, self._needs, self.graph.origin = outer
 
     def _reshaped(self, x: Value, result: Value) -> Tensor:
         """Where strides cannot express it, the copy goes straight to any Concat that wants it."""

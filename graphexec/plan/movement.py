@@ -25,26 +25,26 @@ def lower_concat(planner: Planner, op: Concat, call: Call) -> None:
     if joined.split(op.axis, lengths) == parts:
         planner.alias(output, joined)
         return
-    for part, place in zip(parts, planner.placed_result(output).split(op.axis, lengths), strict=True):
-        if part != place:
-            planner.copy(part, place)
+    places = planner.placed_result(output).split(op.axis, lengths)
+    planner.copy_all([(x, place) for x, part, place in zip(call.inputs, parts, places, strict=True) if part != place])
 
 
 def lower_interleave(planner: Planner, op: Interleave, call: Call) -> None:
     require_plain_elements(call)
-    target = planner.placed_result(call.outputs[0])
+    target, copies = planner.placed_result(call.outputs[0]), []
     for part, phase in zip(call.inputs, itertools.product(*map(range, op.steps)), strict=True):
         walks = (Walk(axis, length, step) for axis, (length, step) in enumerate(zip(part.shape, op.steps, strict=True)))
-        planner.copy(planner.tensor(part), target.view(View(phase, tuple(walks))))
+        copies.append((part, target.view(View(phase, tuple(walks)))))
+    planner.copy_all(copies)
 
 
 def lower_pad(planner: Planner, op: Pad, call: Call) -> None:
     require_plain_elements(call)
-    x, fill = map(planner.tensor, call.inputs)
-    inside = planner.result(call.outputs[0])
+    x, fill = call.inputs
+    inside, borders = planner.result(call.outputs[0]), []
     for axis, (before, after) in enumerate(op.widths):
         for start, width in ((0, before), (before + x.shape[axis], after)):
             if width != 0:
-                planner.copy(fill, inside.narrow(axis, start, width))
+                borders.append((fill, inside.narrow(axis, start, width)))
         inside = inside.narrow(axis, before, x.shape[axis])
-    planner.copy(x, inside)
+    planner.copy_all([*borders, (x, inside)])

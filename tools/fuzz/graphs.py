@@ -282,7 +282,7 @@ def random_case(seed: int, steps: int = 6) -> Case:
 
 def check(seed: int) -> None:
     case = random_case(seed)
-    model = gx.load(case.model, threads=1)
+    model = gx.load(case.model, threads=1 + seed % 3)
     for feeds, expected in zip(case.feeds, case.expected, strict=True):
         for name, actual in model.run(feeds).items():
             wanted = expected[name]
