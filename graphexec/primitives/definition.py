@@ -187,7 +187,7 @@ class Definition:
         dst = Tensor(self._name, self.graph.constant(0, self.dtype), self._layout, self.shape)
         scale, zero_point = (self.parameter(dst, kind, axis) for kind in ("scale", "zero_point"))
         if scale is not None or zero_point is not None:
-            value = _quantised(value.astype(self.real), scale, zero_point, self.dtype)
+            value = _quantised(value.astype(self.real), scale, zero_point, self.dtype, self.is_pointwise)
         for kind, names in self._unread.items():
             for name in names:
                 raise ArgumentError(f'{self.kind} takes no {kind.replace("_", " ")} for "{name}"')
@@ -293,10 +293,12 @@ def broadcasting(name: str, value: Value, shape: Shape) -> Value:
     return value
 
 
-def _quantised(value: Value, scale: Value | None, zero_point: Value | None, dtype: DType) -> Value:
+def _quantised(value: Value, scale: Value | None, zero_point: Value | None, dtype: DType, is_pointwise: bool) -> Value:
     """value / scale + zero_point, as floats; or for bytes, where ties round alike, saturated in one formula."""
     offset = 0 if zero_point is None else zero_point.scalar
-    if dtype in (INT8, UINT8) and scale is not None and offset in range(limits(dtype)[0], limits(dtype)[1], 2):
+    even = range(0, 255, 2) if dtype == UINT8 else range(-128, 127, 2)
+    # A product's kernel adds any zero point itself.
+    if dtype in (INT8, UINT8) and scale is not None and offset in (even if is_pointwise else [0]):
         return Quantize()(value, scale.astype(value.dtype), value.graph.constant(offset, dtype))
     value = value if scale is None else value / scale.astype(value.dtype)
     return value if zero_point is None else value + zero_point.astype(value.dtype)
