@@ -15,17 +15,9 @@ from .simd cimport (
     zeros,
 )
 from .tile cimport PANEL
-from .vmath cimport exp, negative, tanh
-
-cpdef enum Cell:
-    TANH_RNN
-    RELU_RNN
-    GRU
-    LSTM
+from .vmath cimport negative, tanh
 
 cdef enum:
-    MOST_ROWS = 32  # keeps a task's gates near L1
-    LOW_TILE = 4  # rows; the fewest that keep the multipliers fed from L2
     L2_BYTES_PER_CYCLE = 32
 
 
@@ -50,6 +42,9 @@ cdef struct Recur:  # the operands are those of ops.recurrent.Recurrence, contig
     float* last_hidden
     float* last_memory
     float* other_hidden  # takes turns with last_hidden
+    float* noted_sums  # if given, with the next two, what the gradient needs of each step
+    float* noted_hiddens
+    float* noted_memories
     # Derived:
     Int scaled
     Int rows  # sequences to a task
@@ -142,7 +137,7 @@ cdef inline vf clipped(Sequence* s, vf x) noexcept nogil:
 
 
 cdef inline vf opening(Sequence* s, vf x) noexcept nogil:
-    return splat(1) / (splat(1) + exp(negative(clipped(s, x))))
+    return logistic(clipped(s, x))
 
 
 cdef inline vf peeping(Sequence* s, Int gate, Int unit, vf cell) noexcept nogil:
@@ -211,6 +206,16 @@ cdef inline Sequence sequence_of(const Recur* r, const Advance* a, Int turn, Int
     return s
 
 
+cdef void note_step(const Recur* r, const Sequence* s, Int slot) noexcept nogil:
+    cdef Int gate, at, count = s.end - s.first
+    for gate in range(r.gates):
+        at = gate * s.units + s.first
+        copy_floats(r.noted_sums + slot * r.gates * s.units + at, s.sums + at, count)
+    copy_floats(r.noted_hiddens + slot * s.units + s.first, s.hidden + s.first, count)
+    if r.cell == LSTM:
+        copy_floats(r.noted_memories + slot * s.units + s.first, s.memory + s.first, count)
+
+
 cdef void take_step(const Recur* r, Advance* a, Int turn) noexcept nogil:
     cdef Int row, step = r.steps - 1 - turn if r.backwards >> a.direction & 1 else turn
     cdef Sequence s = sequence_of(r, a, turn, step, 0)
@@ -225,6 +230,8 @@ cdef void take_step(const Recur* r, Advance* a, Int turn) noexcept nogil:
         project(r, a, s.next_hidden, 2, 3)
     for row in range(a.rows):
         s, history = sequence_of(r, a, turn, step, row), r.history + slot_of(r, a, step, row) * s.units + first
+        if r.noted_sums:
+            note_step(r, &s, slot_of(r, a, step, row))
         if r.lengths and step >= r.lengths[a.first_row + row]:
             fill_floats(history, zeros(), count)
             copy_floats(s.next_hidden + first, s.hidden + first, count)

@@ -59,13 +59,13 @@ def _propagate(y: Value, seed: Value, active: set[Value]) -> dict[Value, Value]:
         node = pending.pop()
         if not any(value in gradients for value in node.outputs):
             continue
-        if node.op.is_composite and not has_rule(node.op):
+        if node.op.is_composite and not has_rule(node):
             mark = len(graph.nodes)
             results = zip(node.outputs, as_tuple(node.op.expand(*node.inputs)), strict=True)
             schedule(graph.nodes[mark:])
             shares = [(new, gradients[old]) for old, new in results if old in gradients]
         else:
-            shares = pull_back(node, gradients[node.outputs[0]])
+            shares = pull_back(node, gradients)
         for value, share in shares:
             if value in active:
                 gradients[value] = gradients[value] + share if value in gradients else share

@@ -1,6 +1,8 @@
 """Recurrent layers."""
 
 import math
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from graphexec._kernels.recurrence import Cell
 from graphexec.cpu import weights
@@ -9,8 +11,10 @@ from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.graph import Value
 from graphexec.ops.formulas import relu, sigmoid, tanh
 from graphexec.ops.recurrent import CELLS, Activation, Recurrence
+from graphexec.ops.recurrent_adjoints import RecurrenceGradient
 from graphexec.ops.views import reshape, swapaxes
 from graphexec.plan.lowering import Call, Declined
+from graphexec.plan.tensor import Tensor
 
 _KERNEL_CELLS: dict[int, tuple[str, tuple[Activation, ...]]] = {
     Cell.TANH_RNN: ("rnn", (tanh,)),
@@ -29,33 +33,68 @@ def _cell_of(op: Recurrence, probe: Value) -> int:
     raise Declined("unusual activations")
 
 
-@lowering(Recurrence)
-def lower_recurrence(planner: CpuPlanner, op: Recurrence, call: Call) -> None:
-    inputs, stack, lengths, inner, *states = call.inputs
+def _shared_fields(planner: CpuPlanner, op: Recurrence, operands: Sequence[Value]) -> dict[str, Any]:
+    """What the kernels for both ways through time take."""
+    inputs, _, _, inner, *_ = operands
     if inputs.dtype != FLOAT32:
         raise Declined(f"no kernel for {inputs.dtype}")
-    cell = _cell_of(op, inputs)
-    (steps, batch, directions, _), units, gates = inputs.shape, stack.shape[1], CELLS[op.cell].gates
+    return {
+        "cell": _cell_of(op, inputs),
+        **dict(zip(("steps", "batch", "directions"), inputs.shape, strict=False)),
+        "backwards": sum(backwards << direction for direction, backwards in enumerate(op.backwards)),
+        "inputs": planner.dense(inputs),
+        "inner": planner.dense(inner) if inner.ndim else None,
+    }
+
+
+def _emit_forward(
+    planner: CpuPlanner, op: Recurrence, operands: Sequence[Value], results: Iterable[Tensor], **fields: Any
+) -> None:
+    _, stack, lengths, inner, *states = operands
+    (directions, units, _), gates = stack.shape, CELLS[op.cell].gates
     by_gate = swapaxes(reshape(stack, (directions, units, gates, units)), 1, 2)
-    stack = reshape(by_gate, (directions * gates, units, units))
     planner.emit(
         "Recur",
         op.cell,
-        cell=cell,
-        steps=steps,
-        batch=batch,
-        directions=directions,
-        backwards=sum(backwards << direction for direction, backwards in enumerate(op.backwards)),
         gates=gates,
         resets_first=op.cell == "gru" and not inner.ndim,
         clip=math.inf if op.clip is None else op.clip,
         coupled=op.coupled,
         quantised=op.quantised,
-        inputs=planner.dense(inputs),
-        weights=weights.panels_of(planner, stack),
+        weights=weights.panels_of(planner, reshape(by_gate, (directions * gates, units, units))),
         lengths=planner.dense(lengths) if lengths.ndim else None,
-        inner=planner.dense(inner) if inner.ndim else None,
         other_hidden=planner.scratch(states[0].type),
         **dict(zip(("first_hidden", "first_memory"), map(planner.dense, states), strict=False)),
-        **dict(zip(("history", "last_hidden", "last_memory"), map(planner.result, call.outputs), strict=False)),
+        **dict(zip(("history", "last_hidden", "last_memory"), results, strict=False)),
+        **fields,
+    )
+
+
+@lowering(Recurrence)
+def lower_recurrence(planner: CpuPlanner, op: Recurrence, call: Call) -> None:
+    _emit_forward(
+        planner, op, call.inputs, map(planner.result, call.outputs), **_shared_fields(planner, op, call.inputs)
+    )
+
+
+@lowering(RecurrenceGradient)
+def lower_recurrence_gradient(planner: CpuPlanner, op: RecurrenceGradient, call: Call) -> None:
+    count, (before, of_inputs, of_sums, *of_states) = 1 + CELLS[op.forward.cell].states, call.outputs
+    operands, upstream = call.inputs[:-count], call.inputs[-count:]
+    shared = _shared_fields(planner, op.forward, operands)
+    notes = {"hiddens": planner.result(before), "sums": planner.result(of_sums)}
+    if op.forward.cell == "lstm":
+        notes["memories"] = planner.scratch(before.type)
+    results = [planner.scratch(value.type) for value in upstream]
+    _emit_forward(planner, op.forward, operands, results, **shared, **{f"noted_{k}": v for k, v in notes.items()})
+    planner.alias(of_inputs, planner.scratch(of_inputs.type) if op.forward.cell == "gru" else notes["sums"])
+    planner.emit(
+        "RecurBack",
+        f"{op.forward.cell} gradient",
+        weights=weights.panels_of(planner, operands[1].mT, weights.Format()),
+        of_inputs=planner.tensor(of_inputs),
+        **dict(zip(("of_history", "of_last_hidden", "of_last_memory"), map(planner.dense, upstream), strict=False)),
+        **dict(zip(("of_hidden", "of_memory"), map(planner.result, of_states), strict=False)),
+        **shared,
+        **notes,
     )

@@ -3,11 +3,12 @@
 A composite op with no rule is differentiated through its expansion.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from graphexec.errors import UnsupportedError
 from graphexec.ir import size
+from graphexec.ir.dtypes import is_float
 from graphexec.ir.graph import Node, Value
 from graphexec.ir.op import Op, as_tuple
 from graphexec.ir.size import Dim, Shape
@@ -23,6 +24,8 @@ from graphexec.ops.movement import Concat, Pad, Take, iota, pad_axis, pad_consta
 from graphexec.ops.norms import LayerNorm, RMSNorm, RowGradient, Softmax
 from graphexec.ops.ordering import Accumulate, TopK, cumprod, cumsum
 from graphexec.ops.pool_adjoints import pool_gradient
+from graphexec.ops.recurrent import CELLS, Recurrence
+from graphexec.ops.recurrent_adjoints import is_usual, recurrence_gradients
 from graphexec.ops.reductions import Reduce
 from graphexec.ops.scatter import Scatter, TakeAlong, scatter, scatter_slices
 from graphexec.ops.views import Reshape, View, broadcast_to, expand_dims, flip, narrow, reshape, transpose
@@ -33,7 +36,7 @@ _RULES: dict[type[Op], Callable[..., Gradients]] = {}
 
 
 def _rule(op: type[Op]) -> Callable[[Rule], Rule]:
-    """A rule takes the op, the gradient of its first result, its results and its operands."""
+    """A rule takes the op, the gradient of each result that is a float, its results and its operands."""
 
     def register(rule: Rule) -> Rule:
         _RULES[op] = rule
@@ -42,15 +45,18 @@ def _rule(op: type[Op]) -> Callable[[Rule], Rule]:
     return register
 
 
-def has_rule(op: Op) -> bool:
-    return op.formula in DERIVATIVES if isinstance(op, Elementwise) else type(op) in _RULES
+def has_rule(node: Node) -> bool:
+    if isinstance(node.op, Recurrence):
+        return is_usual(node.op, *node.inputs[2:4])
+    return node.op.formula in DERIVATIVES if isinstance(node.op, Elementwise) else type(node.op) in _RULES
 
 
-def pull_back(node: Node, gradient: Value) -> list[tuple[Value, Value]]:
-    """Each operand that has a gradient, with that gradient in its own shape."""
-    if not has_rule(node.op):
+def pull_back(node: Node, known: Mapping[Value, Value]) -> list[tuple[Value, Value]]:
+    """Each operand that has a gradient, with that gradient in its own shape, from those `known` of the results."""
+    if not has_rule(node):
         raise UnsupportedError(f"{node.op.name} has no gradient")
-    gradients = as_tuple(_RULES[type(node.op)](node.op, gradient, *node.outputs, *node.inputs))
+    upstream = [known[y] if y in known else zeros_like(y) for y in node.outputs if is_float(y.dtype)]
+    gradients = as_tuple(_RULES[type(node.op)](node.op, *upstream, *node.outputs, *node.inputs))
     return [(x, _summed_to(g, x.shape)) for x, g in zip(node.inputs, gradients, strict=False) if g is not None]
 
 
@@ -198,6 +204,12 @@ def _conv(op: Conv, g: Value, y: Value, x: Value, weights: Value) -> Gradients:
 @_rule(Pool)
 def _pool(op: Pool, g: Value, y: Value, x: Value) -> Gradients:
     return pool_gradient(op.kind, op.window, x, g)
+
+
+@_rule(Recurrence)
+def _recurrence(op: Recurrence, *values: Value) -> Gradients:
+    results = 1 + CELLS[op.cell].states
+    return recurrence_gradients(op, values[2 * results :], values[:results])
 
 
 @_rule(Softmax)

@@ -37,7 +37,7 @@ def _parts(x: Value, count: int) -> list[Value]:
     return [narrow(x, -1, index * length, length) for index in range(count)]
 
 
-def _stack(parts: Sequence[Value], axis: int) -> Value:
+def stack(parts: Sequence[Value], axis: int) -> Value:
     return concatenate([expand_dims(part, axis) for part in parts], axis)
 
 
@@ -78,27 +78,33 @@ class Recurrence(Op):
         return TensorType(state.dtype, (steps, batch, directions, weights.shape[1])), *[state] * len(states)
 
     def expand(self, inputs: Value, weights: Value, lengths: Value, inner: Value, *states: Value) -> tuple[Value, ...]:
-        steps, count = range(size.specialise(inputs.shape[0])), len(CELLS[self.cell].activations)
+        steps = range(size.specialise(inputs.shape[0]))
         if not steps:
             shape = (*inputs.shape[:3], weights.shape[1])
             return broadcast_to(inputs.graph.constant(0, inputs.dtype), shape), *states
         histories, finals = [], []
         for direction, backwards in enumerate(self.backwards):
-            activations = self.activations[direction * count : (direction + 1) * count]
             parameters = select(weights, 0, direction), select(inner, 0, direction) if inner.ndim else None
             current, history = [select(state, 0, direction) for state in states], {}
             for step in reversed(steps) if backwards else steps:
                 gates = select(select(inputs, 2, direction), 0, step)
-                following = getattr(self, f"_{self.cell}")(gates, *parameters, *current, *activations)
+                following = self.step(direction, gates, *parameters, current)
                 history[step] = following[0]
                 if lengths.ndim:
                     running = expand_dims(lengths, 1) > step
                     history[step] = where(running, following[0], 0)
                     following = [where(running, new, old) for new, old in zip(following, current, strict=True)]
                 current = following
-            histories.append(_stack([history[step] for step in steps], 0))
+            histories.append(stack([history[step] for step in steps], 0))
             finals.append(current)
-        return _stack(histories, 2), *(_stack(parts, 0) for parts in zip(*finals, strict=True))
+        return stack(histories, 2), *(stack(parts, 0) for parts in zip(*finals, strict=True))
+
+    def step(
+        self, direction: int, gates: Value, weights: Value, inner: Value | None, states: list[Value]
+    ) -> list[Value]:
+        count = len(CELLS[self.cell].activations)
+        activations = self.activations[direction * count : (direction + 1) * count]
+        return list(getattr(self, f"_{self.cell}")(gates, weights, inner, *states, *activations))
 
     def _clipped(self, gate: Value) -> Value:
         return gate if self.clip is None else minimum(maximum(gate, -self.clip), self.clip)

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import graphexec as gx
+from graphexec.ops import pullbacks
 from graphexec.ops.recurrent import CELLS, recurrent
-from tests.kernels.harness import check, implementations, normal, run
+from tests.kernels.harness import check, implementations, normal, reference, run
 
 VARIANTS = [
     ("rnn", {}),
@@ -70,3 +71,22 @@ def test_half_precision_has_the_kernel_too():
 
 def test_other_activations_are_unrolled():
     check(with_constants("gru", 5, activations=[gx.sigmoid, gx.relu]), normal(0, 3, 2, 3), tolerance=3e-6)
+
+
+@pytest.mark.parametrize(("cell", "options"), [VARIANTS[index] for index in (0, 1, 3, 4)])
+@pytest.mark.parametrize(("steps", "batch", "units"), [(0, 2, 3), (2, 0, 3), (1, 1, 1), (4, 3, 130), (3, 21, 37)])
+def test_gradients_equal_those_of_the_unrolled_steps(monkeypatch, cell, options, steps, batch, units):
+    states = [normal(seed, 2, batch, units) for seed in range(CELLS[cell].states)]
+    operands = normal(0, steps, batch, 3), *weights(cell, 2, units), *states
+
+    def function(*values):
+        results = recurrent(cell, *values[:4], None, values[4:], direction="bidirectional", **options)
+        return tuple(gx.grad(sum(gx.sum(result * result) for result in results), values))
+
+    assert f"{cell} gradient" in implementations(function, *operands)
+    check(function, *operands, tolerance=1e-5)
+    found = run(function, *operands)
+    np.testing.assert_equal(found, run(function, *operands, threads=1))
+    monkeypatch.setattr(pullbacks, "is_usual", lambda *_: False)
+    for actual, expected in zip(found, reference(function, *operands), strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-5 * abs(expected).max(initial=0))
