@@ -9,6 +9,7 @@ from .product cimport Product, multiply, multiply_by_transpose, product_floats, 
 from .scaling cimport Rows, plain_rows, scale_rows, scaled_floats, scaled_rows
 from .simd cimport LANES, load_upto, store_upto
 from .split cimport Piece, piece_of, split_product
+from .streaming cimport prepare_streaming
 from .tile cimport PANEL
 
 cdef enum:
@@ -128,6 +129,9 @@ cdef Int most_chunk_rows(const Gemm* g) noexcept nogil:
 
 
 cdef void prepare_gemm(Gemm* g, Launch* launch) noexcept nogil:
+    if g.rows <= FEW_ROWS and g.unpacked_b.column_stride == 1 and g.b.columns >= 3 * PANEL and not g.window:
+        prepare_streaming(g, launch)
+        return
     lay_out_weights(&g.b)
     g.scaled = scales_rows(&g.b, g.rows)
     cdef Int cycles = 8 + words_in(&g.b, g.b.depth) * (1 + word_bytes(&g.b) // (16 * max(g.rows, 1)))

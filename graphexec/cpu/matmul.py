@@ -6,11 +6,27 @@ from graphexec.cpu import post_ops, weights
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.ir.dtypes import FLOAT32, TensorType
 from graphexec.ir.graph import Value
-from graphexec.ir.size import Shape, less, product
+from graphexec.ir.size import Shape, less, product, sample
+from graphexec.ops.arranging import flatten
 from graphexec.ops.matmul import MatMul
-from graphexec.plan.lowering import Call
+from graphexec.ops.views import reshape
+from graphexec.plan.lowering import Call, Declined
 from graphexec.plan.products import merge_rows
 from graphexec.plan.tensor import Buffer, Tensor
+
+_FEW_COLUMNS = 4
+_LEAST_DOT = 64  # terms
+
+
+@lowering(MatMul, post_ops=True)
+def lower_few_columns(planner: CpuPlanner, op: MatMul, call: Call) -> None:
+    """They would leave a vector mostly empty. As the rows of the transposed product, they have kernels of their own."""
+    call.require(FLOAT32)
+    left, right = call.inputs
+    rows, (depth, columns) = flatten(left, 0, -2) if right.ndim == 2 else left, map(sample, right.shape[-2:])
+    if columns > _FEW_COLUMNS or depth < _LEAST_DOT * columns or sample(rows.shape[-2]) <= 4 * _FEW_COLUMNS:
+        raise Declined("not long dot products with a few columns")
+    post_ops.apply_apart(planner, call, reshape((right.mT @ rows.mT).mT, op.infer(left, right).shape))
 
 
 @lowering(MatMul, post_ops=True)

@@ -6,8 +6,9 @@ from typing import Any
 from graphexec.cpu import chain as chains
 from graphexec.cpu.planner import CpuPlanner
 from graphexec.ir.dtypes import FLOAT32
+from graphexec.ir.graph import Value
 from graphexec.ops import formulas
-from graphexec.ops.fused import Chain, Link
+from graphexec.ops.fused import Chain, Fused, Link
 from graphexec.plan.lowering import Call, Declined
 from graphexec.plan.tensor import Tensor
 
@@ -53,6 +54,12 @@ def encode(planner: CpuPlanner, call: Call, overwrites_residual: bool = False) -
         if output.dtype == FLOAT32 and sum(tensor.buffer is buffer for tensor in readers) == 1:
             target.may_replace(post["residual"])
     return post
+
+
+def apply_apart(planner: CpuPlanner, call: Call, head: Value) -> None:
+    """Run the post-ops as a step of their own, where other ops compute the node's head."""
+    result = Fused(None, 0, call.chain)(head, *call.operands) if call.chain else head
+    planner.alias(call.outputs[0], planner.tensor(result))
 
 
 def _tail_fields(link: Link, operand: Tensor, scalar: float | None) -> dict[str, dict[str, Any]]:

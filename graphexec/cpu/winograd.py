@@ -13,7 +13,6 @@ from graphexec.cpu.windows import images_of, window_fields
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT32, Array
 from graphexec.ir.size import ceil_div, sample, specialise
-from graphexec.ops.fused import Fused
 from graphexec.ops.matmul import matmul
 from graphexec.ops.movement import pad_constant
 from graphexec.ops.views import narrow, reshape, transpose
@@ -90,8 +89,7 @@ def lower_dilated(planner: CpuPlanner, op: Conv, call: Call) -> None:
     images = reshape(transpose(split, (0, 2, 4, 1, 3, 5)), (batch * math.prod(gaps), height + 2, width + 2, channels))
     parts = reshape(Conv((Slide(3), Slide(3)))(images, filters), (batch, *gaps, height, width, columns))
     whole = reshape(transpose(parts, (0, 3, 1, 4, 2, 5)), (batch, height * gaps[0], width * gaps[1], columns))
-    result = narrow(narrow(whole, 1, 0, space[0]), 2, 0, space[1])
-    planner.alias(output, planner.tensor(Fused(None, 0, call.chain)(result, *call.operands) if call.chain else result))
+    post_ops.apply_apart(planner, call, narrow(narrow(whole, 1, 0, space[0]), 2, 0, space[1]))
 
 
 def _cycles(size: int, output: tuple[int, ...], channels: int, format_: weights.Format) -> float:

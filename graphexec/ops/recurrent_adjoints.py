@@ -1,5 +1,6 @@
 """Back-propagation through time, as one op, for the cells that PyTorch has."""
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -22,7 +23,8 @@ def is_usual(op: Recurrence, lengths: Value, inner: Value) -> bool:
     usual = [CELLS[op.cell].activations, *([(relu,)] if op.cell == "rnn" else [])]
     has_options = op.clip is not None or op.coupled or op.quantised or lengths.ndim
     resets_last = bool(inner.ndim) == (op.cell == "gru")
-    return resets_last and not has_options and op.activations in [each * len(op.backwards) for each in usual]
+    activations = tuple(map(inspect.unwrap, op.activations))
+    return resets_last and not has_options and activations in [each * len(op.backwards) for each in usual]
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class RecurrenceGradient(Op):
 
     def _rnn(self, gates: Value, sums: Value, _: None, hidden: Value, g: Value) -> list[Value]:
         y = self.forward.activations[0](gates + sums)
-        g = where(y > 0, g, 0) if self.forward.activations[0] is relu else g * (1 - y * y)
+        g = g * (1 - y * y) if self.forward.activations[0] is tanh else where(y > 0, g, 0)
         return [g, g, zeros_like(hidden)]
 
     def _gru(self, gates: Value, sums: Value, bias: Value, hidden: Value, g: Value) -> list[Value]:

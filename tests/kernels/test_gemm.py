@@ -129,3 +129,19 @@ class TestAccuracy:
 def test_bfloat16_rows_by_constants_lose_nothing(m, k, n, fraction):
     a, b = whole_numbers(0, 2, m, k).astype(ml_dtypes.bfloat16), whole_numbers(1, k, n) + np.float32(fraction)
     check(lambda a: gx.relu(a.astype("float32") @ b + b[0]), a, tolerance=fraction / 1000)
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 0, 100), (1, 7, 2100), (4, 130, 101), (3, 1, 1024)])
+def test_few_rows_by_a_wide_matrix_that_arrives_at_run_time(rows, depth, columns):
+    a, b = whole_numbers(0, 3, depth, rows), whole_numbers(1, 3, depth, columns)
+    bias, residual = whole_numbers(2, columns), whole_numbers(3, 3, rows, columns)
+    check(lambda a, b, residual: gx.relu(a.mT @ b + bias + residual), a, b, residual)
+    check(lambda a, b: abs(a.mT[0] @ b[1] + bias).astype("int32"), a, b)
+
+
+@pytest.mark.parametrize("columns", [1, 3])
+def test_many_rows_by_a_few_columns(columns):
+    a, b, bias = whole_numbers(0, 2, 101, 203), whole_numbers(1, 2, 203, columns), whole_numbers(2, columns)
+    check(lambda a, b: gx.relu(a @ b + bias), a, b)
+    check(lambda a: gx.relu(a @ b[0] + bias), a)
+    check(lambda a, b: a.mT @ b, a[0].T.copy(), b[0])
