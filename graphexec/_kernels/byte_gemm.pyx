@@ -57,7 +57,7 @@ cdef void gather_byte_rows(const ByteGemm* g, const uint8_t* a, const Piece* pie
     for row in range(piece.rows if g.coding.flip else 0):
         vectors = <vi*>(target + row * stride)
         for i in range(ceil_div(g.depth, 4 * LANES)):
-            vectors[i] = vectors[i] ^ splat_int(-0x7f7f7f80)
+            vectors[i] = vectors[i] ^ splat_int(<int32_t>0x80808080)
 
 
 cdef void sum_rows(const ByteProduct* p, Int depth, int32_t* sums) noexcept nogil:
