@@ -22,7 +22,7 @@ from graphexec.ops.rescaled import Requantised
 from graphexec.plan.lowering import Call, Declined
 
 _TRANSFORM_CYCLES = 4  # for a vector of one position, in or out
-_EVICTION_CYCLES = 1 / 16  # for a byte of transformed weights, as it pushes those of other layers out of the caches
+_MARGIN = 0.7  # on Zen 5, the estimate is about three quarters of the time that the kernel takes
 # Transformed pixels reach 100 * 255 and weights 49 times their own size, and the pair trick adds the two in int16.
 _LARGEST_WEIGHT = (2**15 - 1 - 100 * 255) // 49
 _LARGEST_FILTER = (2**25 - 1) // 255  # the sum of its weights' sizes
@@ -62,8 +62,7 @@ def _pays(output: tuple[int, ...], channels: int) -> bool:
     tiles = batch * math.ceil(height / 4) * math.ceil(width / 4)
     moving = tiles * 36 * (channels / 2 + columns) / VECTOR_LANES * _TRANSFORM_CYCLES
     cycles = product_cycles(tiles, 36 * channels * columns, Format(Storage.INT16, PAIRS)) + moving
-    evicting = 2 * 36 * channels * columns * _EVICTION_CYCLES
-    return bool(cycles + evicting < 0.8 * math.prod(output) * 9 * channels / PRODUCTS_PER_CYCLE)
+    return bool(cycles < _MARGIN * math.prod(output) * 9 * channels / PRODUCTS_PER_CYCLE)
 
 
 def _transformed(filters: Data, zeros: Data) -> Array | None:
