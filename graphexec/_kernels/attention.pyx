@@ -248,6 +248,17 @@ cdef inline void fetch_rows(const Attention* a, const QueryBlock* block, Int fir
             fetch(block.v + a.v.head_stride + key * a.v.token_stride, a.values.columns)
 
 
+cdef inline Int visible_to_block(const Attention* a, const QueryBlock* block) noexcept nogil:
+    """The last rows tend to see furthest. Their masks may be far from the cache, and are wanted soon."""
+    cdef Int row, visible = 0
+    for row in range(block.rows - 1, -1, -1):
+        if row == 0 or block.masks[row] != block.masks[row - 1]:
+            if visible < a.keys.columns:
+                visible = max(visible, visible_keys(block.masks[row], a.keys.columns))
+            fetch(block.masks[row], min(visible, <Int>KEY_BLOCK))
+    return visible
+
+
 cdef void weigh(
     const Attention* a, const Workspace* w, QueryBlock* block, Int first, Int start, Int keys
 ) noexcept nogil:
@@ -308,7 +319,7 @@ cdef void add_values(
 cdef void attend(const Attention* a, Int unit, Worker* worker) noexcept nogil:
     cdef Workspace* w = <Workspace*>worker.scratch
     cdef Int pair = unit // a.query_blocks, batch = pair // a.key_heads, key_head = pair % a.key_heads
-    cdef Int first = unit % a.query_blocks * QUERY_BLOCK, visible = 0, start = 0, row, head, query, keys
+    cdef Int first = unit % a.query_blocks * QUERY_BLOCK, start = 0, visible, row, head, query, keys
     cdef QueryBlock block
     block.first, block.rows = first, min(a.group * a.queries - first, <Int>QUERY_BLOCK)
     block.k, block.v = token(&a.k, batch, key_head, 0), token(&a.v, batch, key_head, 0)
@@ -319,17 +330,14 @@ cdef void attend(const Attention* a, Int unit, Worker* worker) noexcept nogil:
         block.sources[row], block.outs[row] = token(&a.q, batch, head, query), token(&a.out, batch, head, query)
         if a.mask.data:
             block.masks[row] = token(&a.mask, batch, head, query)
-            if row == 0 or block.masks[row] != block.masks[row - 1]:
-                visible = max(visible, visible_keys(block.masks[row], a.keys.columns))
         query += 1
         if query == a.queries:
             head, query = head + 1, 0
     if worker.holds != pair:
         worker.holds = pair
         start_head(a, w, &block)
-    if not a.mask.data:
-        visible = a.keys.columns
-    elif w.values.paired:  # its pair terms are sums over whole blocks
+    visible = visible_to_block(a, &block) if a.mask.data else a.keys.columns
+    if w.values.paired:  # its pair terms are sums over whole blocks
         visible = min(round_up(visible, KEY_BLOCK), w.keys.columns)
     for row in range(block.rows):
         scale_row(w.q + row * padded(a.keys.depth), block.sources[row], splat(<float>a.scale), a.keys.depth)
