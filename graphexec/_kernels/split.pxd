@@ -37,7 +37,7 @@ cdef inline Split split_product(
         sharing += 1
     # Better still if a thread keeps its rows from layer to layer, as it can while they outlast the fetching of B.
     # Far fewer will do if the panels would not go round evenly.
-    cdef Int least_rows = ROWS_TO_HIDE_FETCHING // (3 if 8 * round_up(panels, team) > 9 * panels else 1)
+    cdef Int least_rows = ROWS_TO_HIDE_FETCHING // (3 if 8 * round_up(panels, team // sharing) > 9 * panels else 1)
     for groups in range(sharing, min(team, rows // least_rows) + 1):
         if team % groups == 0:
             sharing = groups
