@@ -68,5 +68,6 @@ OP vi pack_shorts(vi a, vi b) { return (vi)_mm256_permute4x64_epi64(_mm256_packs
 #ifdef __AVXVNNI__
 OP vf dot16(vf a, vf b, vf c) { __asm__("%{vex%} vpdpwssd %2,%1,%0" : "+x"(c) : "x"(a), "x"(b)); return c; }
 #else
-OP vf dot16(vf a, vf b, vf c) { return (vf)_mm256_add_epi32((__m256i)c, _mm256_madd_epi16((__m256i)a, (__m256i)b)); }
+/* As plain additions, the compiler would regroup a tile's sums and run out of registers. */
+OP vf dot16(vf a, vf b, vf c) { __asm__("vpaddd %1,%0,%0" : "+x"(c) : "x"(pair_products((vi)a, (vi)b))); return c; }
 #endif
