@@ -12,12 +12,15 @@ import json
 import sys
 from pathlib import Path
 from statistics import geometric_mean
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphexec.cpu.threads import thread_count
 from graphexec.diagnostics import Benchmark, Engine, bench, machine
+from graphexec.diagnostics.benchmark import Timing
 from graphexec.diagnostics.engines import Process
+from graphexec.distance import distance
 from tools.zoo import files
+from tools.zoo.inputs import Feeds
 from tools.zoo.workloads import HELP, Workload, choice, select
 
 PEERS = ("onnxruntime", "openvino", "torch")
@@ -42,35 +45,60 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def entrants(workload: Workload, peers: list[str], arguments: argparse.Namespace) -> list[Engine]:
+class Course(NamedTuple):
+    """A workload's file and inputs, and what counts as a right result."""
+
+    model: Path
+    feeds: Feeds
+    expected: list[Any]
+    quantised_limit: float | None
+
+    @classmethod
+    def of(cls, workload: Workload, seeded: bool) -> "Course":
+        model, float_model = (files.path(name, seeded) for name in (workload.model, workload.float_model))
+        feeds = workload.feeds(float_model)
+
+        def reference(file: Path) -> list[Any]:
+            with Process(Engine.parse("onnxruntime,threads=1"), file, feeds) as process:
+                return process.outputs
+
+        expected = reference(float_model)
+        limit = None if model == float_model else QUANTISED_SLACK * distance(reference(model), expected)
+        return cls(model, feeds, expected, limit)
+
+    def speedup(self, ours: Timing | None, peers: list[Timing], precision: str) -> float | None:
+        """None if graphexec is wrong, or either side did not run."""
+        if not ours or not peers or ours.difference > (self.quantised_limit or TOLERANCE[precision]):
+            return None
+        return min(peer.median_seconds for peer in peers) / ours.median_seconds
+
+
+def rivals(workload: Workload, peers: list[str], seeded: bool) -> list[Engine]:
+    engines = [Engine.parse(peer) for peer in peers if peer != "torch"]
+    if "torch" in peers and not workload.is_quantised:
+        engines.append(Engine("torch", "tools.zoo.networks.load", {"seeded": seeded}))
+    return engines
+
+
+def race(workload: Workload, peers: list[str], arguments: argparse.Namespace) -> tuple[Benchmark, dict[str, Any]]:
     engines = [Engine.parse("graphexec").with_defaults(precision=arguments.precision, device=arguments.device)]
-    engines += [Engine.parse(peer) for peer in peers if peer != "torch"]
-    if workload.model == workload.float_model:
-        if "torch" in peers:
-            engines.append(Engine("torch", "tools.zoo.networks.load", {"seeded": arguments.seeded}))
-        if "openvino" in peers:
-            engines.append(Engine("openvino_bf16", "openvino", {"precision": "bf16"}))
-    return [engine.with_defaults(threads=arguments.threads) for engine in engines]
+    engines += rivals(workload, peers, arguments.seeded)
+    if "openvino" in peers and not workload.is_quantised:
+        engines.append(Engine("openvino_bf16", "openvino", {"precision": "bf16"}))
+    engines = [engine.with_defaults(threads=arguments.threads) for engine in engines]
+    course = Course.of(workload, arguments.seeded)
+    result = bench(course.model, course.feeds, engines, rounds=arguments.rounds, expected=course.expected)
+    return result, verdict(course, result, arguments.precision)
 
 
-def race(workload: Workload, peers: list[str], arguments: argparse.Namespace) -> Benchmark:
-    model, float_model = (files.path(name, arguments.seeded) for name in (workload.model, workload.float_model))
-    feeds = workload.feeds(float_model)
-    with Process(Engine.parse("onnxruntime,threads=1"), float_model, feeds) as reference:
-        expected = reference.outputs
-    return bench(model, feeds, entrants(workload, peers, arguments), rounds=arguments.rounds, expected=expected)
-
-
-def verdict(workload: Workload, result: Benchmark, precision: str) -> dict[str, Any]:
-    """The speed-up, or None if graphexec is wrong or has no peer; and whether it starts as leanly as the best."""
+def verdict(course: Course, result: Benchmark, precision: str) -> dict[str, Any]:
+    """The speed-up, and whether graphexec starts as leanly as the best peer."""
     ours, peers = result.timings.get("graphexec"), [result.timings[peer] for peer in PEERS if peer in result.timings]
-    limit = TOLERANCE[precision]
-    if workload.model != workload.float_model and "onnxruntime" in result.timings:
-        limit = QUANTISED_SLACK * result.timings["onnxruntime"].difference
-    if not ours or not peers or ours.difference > limit:
+    speedup = course.speedup(ours, peers, precision)
+    if not (ours and speedup):
         return {"speedup": None, "lean": False}
     return {
-        "speedup": min(peer.median_seconds for peer in peers) / ours.median_seconds,
+        "speedup": speedup,
         "lean": ours.cold_seconds <= min(peer.cold_seconds for peer in peers) + PYTHON_SECONDS
         and ours.peak_bytes <= min(peer.peak_bytes for peer in peers) + PYTHON_BYTES,
     }
@@ -115,9 +143,9 @@ def main() -> int:
         "workloads": rows,
     }
     for name, workload in select(arguments.names).items():
-        if arguments.precision == "float32" or workload.model == workload.float_model or name in arguments.names:
-            result = race(workload, peers, arguments)
-            rows[name] = dataclasses.asdict(result) | verdict(workload, result, arguments.precision)
+        if arguments.precision == "float32" or not workload.is_quantised or name in arguments.names:
+            result, judgement = race(workload, peers, arguments)
+            rows[name] = dataclasses.asdict(result) | judgement
             show(name, result, rows[name]["speedup"])
             if arguments.json:  # after each workload, so that a race cut short keeps its results
                 arguments.json.write_text(json.dumps(report, indent=1))

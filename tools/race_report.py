@@ -17,7 +17,7 @@ COLUMNS = {  # the field of a timing, and its unit
 ROW_HEIGHT, LABEL_WIDTH, BAR_WIDTH = 24, 190, 440
 
 
-def _digits(number: float) -> str:
+def digits(number: float) -> str:
     return f"{number:.0f}" if number >= 100 else f"{number:#.3g}"
 
 
@@ -30,7 +30,7 @@ def table(report: dict[str, Any], measure: str) -> Iterator[str]:
     yield "|---" + "|--:" * len(titles) + "|"
     for name, row in rows.items():
         timings = row["timings"]
-        cells = [_digits(timings[engine][field] / scale) if engine in timings else "" for engine in engines]
+        cells = [digits(timings[engine][field] / scale) if engine in timings else "" for engine in engines]
         if measure == "time":
             cells.append(f"**{row['speedup']:.2f}**" if row["speedup"] else "failed")
             cells.append(f"{timings['graphexec']['difference']:.0e}" if "graphexec" in timings else "")

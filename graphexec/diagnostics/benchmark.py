@@ -59,12 +59,22 @@ def bench(
                 processes[engine.label] = stack.enter_context(Process(engine, model, feeds))
             except EngineError as error:
                 failures[engine.label] = str(error)
-        times: dict[str, list[float]] = {label: [] for label in processes}
-        for turn in range(rounds):
-            for label, process in processes.items():
-                progress(f"timing {label}, round {turn + 1} of {rounds}")
-                time.sleep(_SETTLING_SECONDS)
-                times[label] += process.time(turn_seconds)
+        return Benchmark(take_turns(processes, rounds, turn_seconds, expected, progress), failures)
+
+
+def take_turns(
+    processes: Mapping[str, Process],
+    rounds: int,
+    turn_seconds: float,
+    expected: list[Any] | None,
+    progress: Callable[[str], object] = lambda activity: None,
+) -> dict[str, Timing]:
+    times: dict[str, list[float]] = {label: [] for label in processes}
+    for turn in range(rounds):
+        for label, process in processes.items():
+            progress(f"timing {label}, round {turn + 1} of {rounds}")
+            time.sleep(_SETTLING_SECONDS)
+            times[label] += process.time(turn_seconds)
     timings = {}
     for label, process in processes.items():
         expected = process.outputs if expected is None else expected
@@ -72,4 +82,4 @@ def bench(
         runs, difference = len(times[label]), distance(process.outputs, expected)
         rate = runs / sum(times[label])
         timings[label] = Timing(runs, median, p90, p99, rate, process.cold_seconds, process.peak_bytes, difference)
-    return Benchmark(timings, failures)
+    return timings

@@ -13,9 +13,13 @@ class Workload(NamedTuple):
     feeds: Callable[[Path], Feeds]  # given the float model's file
 
     @property
+    def is_quantised(self) -> bool:
+        return self.model in files.QUANTISED
+
+    @property
     def float_model(self) -> str:
         """What the model was quantised from, or the model itself."""
-        return files.QUANTISED[self.model][0] if self.model in files.QUANTISED else self.model
+        return files.QUANTISED[self.model][0] if self.is_quantised else self.model
 
 
 def _token_after_512(smollm: Path) -> Feeds:
