@@ -12,7 +12,7 @@ from .window cimport Span, inside
 
 cdef Runs runs_in(const Window* w, const Groups* groups, Int pixels, char* scratch) noexcept nogil:
     """Room for so many pixels, in `runs_bytes` of scratch. Without scratch, it gives only the sizes."""
-    cdef bint joins_taps = groups.count == 1 and w.x.dilation == 1 and w.x.step == w.channels < LANES
+    cdef bint joins_taps = groups.count == 1 and w.x.dilation == 1 and w.x.step == w.channels <= LANES
     cdef Int across = w.x.taps if joins_taps else 1
     cdef Runs runs = Runs(
         NULL, run_stride(pixels), w.z.taps * w.y.taps * w.x.taps // across, groups.channels * across, NULL, NULL

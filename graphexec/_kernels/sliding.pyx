@@ -5,8 +5,11 @@ from libc.stdint cimport uint8_t, uint64_t
 from .chain cimport PostOps, run_chain_in_place
 from .kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, share, task_count
 from .requantise cimport Reader, Rounder, first_rounder, load_steps, reader_of, store_steps
-from .simd cimport LANES, in_register, larger, load, load_upto, madd, smaller, splat, store_upto, vf, zeros
+from .simd cimport (
+    LANES, accumulate, in_register, larger, load, load_upto, madd, opaque, smaller, splat, store_upto, vf, zeros
+)
 from .split cimport ROWS_TO_HIDE_FETCHING
+from .tile cimport REGISTERS
 from .vmath cimport maximum
 from .window cimport Span, Window, inside
 
@@ -181,6 +184,72 @@ cdef void slide_any_window(const Sliding* s, const Stretch* at, Int channel, Int
         channel += LANES
 
 
+cdef inline void sweep_taps(
+    Gathering gathering, vf* totals, int pixels, int taps, const Window* w, Reader reader, const char* line,
+    const float* weights, Int origin,
+) noexcept nogil:
+    """Some taps of a window with no stride or gaps. Their weights stay in registers, and each pixel is loaded once."""
+    cdef vf kernel[7]
+    cdef vf pixel
+    cdef Int step = w.x.step * pixel_bytes(gathering)
+    cdef uint64_t length = w.x.length
+    cdef Unrolled i, tap
+    for tap in range(taps):
+        kernel[tap] = in_register(load(weights + tap * w.channels))
+    line += origin * step
+    for i in range(pixels + taps - 1):
+        if <uint64_t>(origin + i) < length:
+            pixel = in_register(load_pixel(gathering, reader, line, LANES))
+            for tap in range(taps):
+                if 0 <= i - tap < pixels:
+                    totals[i - tap] = accumulate(pixel, kernel[tap], totals[i - tap])
+        line = <const char*>opaque(line + step)
+
+
+cdef inline void sweep(
+    Gathering gathering, const Sliding* s, const Stretch* at, Int first, int pixels, Int channel
+) noexcept nogil:
+    cdef const Window* w = &s.window
+    cdef vf totals[2 * PIXELS]
+    cdef Unrolled i
+    cdef Int y, tap, origin = at.column + first - w.x.before
+    cdef const char* line
+    cdef const float* weights
+    for i in range(pixels):
+        totals[i] = zeros()
+    for y in range(at.y.first, at.y.end):
+        line, weights = line_under(gathering, s, at, at.z.first, y, channel), weights_of(s, at.z.first, y, channel)
+        tap = 0
+        while tap + 7 <= w.x.taps:
+            sweep_taps(gathering, totals, pixels, 7, w, at.reader, line, weights + tap * w.channels, origin + tap)
+            tap += 7
+        if tap + 5 <= w.x.taps:
+            sweep_taps(gathering, totals, pixels, 5, w, at.reader, line, weights + tap * w.channels, origin + tap)
+            tap += 5
+        for tap in range(tap, w.x.taps):
+            sweep_taps(gathering, totals, pixels, 1, w, at.reader, line, weights + tap * w.channels, origin + tap)
+    cdef Ending ending = ending_of(gathering, s, at.row + first, channel, LANES)
+    for i in range(pixels):
+        if first + i < at.pixels:
+            finish(&ending, i, totals[i], LANES)
+
+
+cdef inline Int sweep_channels(
+    Gathering gathering, const Sliding* s, const Stretch* at, Int channel, Int end
+) noexcept nogil:
+    """Returns the first channel that is left over."""
+    cdef Int first
+    while channel + LANES <= end:
+        first = 0
+        while REGISTERS > 16 and first + PIXELS < at.pixels:
+            sweep(gathering, s, at, first, 2 * PIXELS, channel)
+            first += 2 * PIXELS
+        for first from first <= first < at.pixels by PIXELS:
+            sweep(gathering, s, at, first, PIXELS, channel)
+        channel += LANES
+    return channel
+
+
 cdef inline void walk(
     Gathering gathering, const Sliding* s, const Stretch* at, Int channel, int taps, int stride, int held
 ) noexcept nogil:
@@ -199,7 +268,7 @@ cdef inline void walk(
     cdef Ending ending = ending_of(gathering, s, at.row, channel, LANES)
     cdef Reader reader = at.reader
     cdef vf kernel[3][3]
-    cdef vf totals[7]
+    cdef vf totals[3]
     cdef vf column[3]
     cdef vf pixel, part, weight = zeros()
     cdef Unrolled line, phase, n
@@ -258,11 +327,9 @@ cdef inline Int walk_weighted(
         return walk_channels(gathering, s, at, channel, end, 3, 1)
     if taps == 3 and stride == 2:
         return walk_channels(gathering, s, at, channel, end, 3, 2)
-    if taps == 5 and stride == 1:
-        return walk_channels(gathering, s, at, channel, end, 5, 1)
     if taps == 5 and stride == 2:
         return walk_channels(gathering, s, at, channel, end, 5, 2)
-    return walk_channels(gathering, s, at, channel, end, 7, 1) if taps == 7 and stride == 1 else channel
+    return sweep_channels(gathering, s, at, channel, end) if taps >= 5 and stride == 1 else channel
 
 
 cdef void slide_stretch(const Sliding* s, const Stretch* at, Int channel, Int end) noexcept nogil:

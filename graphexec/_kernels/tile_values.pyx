@@ -19,7 +19,8 @@ cdef struct TileValues:
     const float* x
     Evaluation down
     Evaluation across
-    float* out  # (points down, points across, tiles, channels)
+    Int segments
+    float* out  # (segments, points down, points across, tiles, channels)
     Int tasks  # derived
 
 
@@ -62,7 +63,7 @@ cdef inline Int line_floats(const Window* w) noexcept nogil:
 cdef void tile_values_part(const TileValues* t, Int index, Worker* worker) noexcept nogil:
     cdef const Window* w = &t.window
     cdef Int line, point, tile, lines = t.images * w.y.positions, channels = w.channels
-    cdef Int plane = lines * w.x.positions * channels
+    cdef Int length = lines // t.segments, plane = length * w.x.positions * channels
     cdef float* halfway = <float*>worker.scratch
     cdef float* out
     for line in range(share(lines, index, t.tasks), share(lines, index + 1, t.tasks)):
@@ -71,7 +72,8 @@ cdef void tile_values_part(const TileValues* t, Int index, Worker* worker) noexc
             line_floats(w), w.x.length * channels,
         )
         for point in range(t.down.points):
-            out = t.out + point * t.across.points * plane + line * w.x.positions * channels
+            out = t.out + (line // length * t.down.points + point) * t.across.points * plane
+            out += line % length * w.x.positions * channels
             for tile in range(w.x.positions):
                 evaluate(
                     t.across, inside(&w.x, tile), halfway + point * line_floats(w), channels, out + tile * channels,

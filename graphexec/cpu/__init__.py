@@ -6,6 +6,7 @@ from graphexec.cpu import (  # noqa: F401
     block_matmul,
     byte_winograd,
     channel_norms,
+    convolution,
     draws,
     matmul,
     movement,

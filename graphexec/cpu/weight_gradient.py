@@ -8,19 +8,22 @@ from typing import Any
 import numpy as np
 
 from graphexec._kernels.panels import VECTOR_LANES
+from graphexec.cpu.convolution import group_fields
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.cpu.toom import PRICE_OF_ROUNDING, Scheme, powers, whole_schemes
-from graphexec.cpu.windows import group_fields, images_of, require_window, window_fields
+from graphexec.cpu.windows import images_of, require_window, window_fields
 from graphexec.ir.dtypes import FLOAT32, Array, TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
-from graphexec.ir.size import ceil_div, less, product, sample
+from graphexec.ir.size import Dim, ceil_div, less, product, sample
 from graphexec.ops import reductions
+from graphexec.ops.arranging import flatten
 from graphexec.ops.conv_adjoints import ConvWeightGradient
 from graphexec.ops.matmul import matmul
 from graphexec.ops.views import flip, reshape, squeeze, swapaxes
-from graphexec.ops.windows import Slide, Window, output_space
+from graphexec.ops.windows import Conv, Slide, Window, output_space
 from graphexec.plan.lowering import Call, Declined
+from graphexec.plan.products import is_pointwise
 from graphexec.plan.tensor import Tensor
 
 # These cut a sum into segments for threads to share. The thread count may not, or results would depend on it.
@@ -49,14 +52,28 @@ class SegmentGradients(Op):
 
 @dataclass(frozen=True)
 class TileValues(Op):
-    """Each window of a 2-D image times a matrix of (taps, points) for each axis, as (points, tiles, channels)."""
+    """Each window of a 2-D image times a matrix of (taps, points) for each axis, as (points, tiles, channels).
+
+    The lines of tiles are cut into equal `segments`, and each has its own run of points.
+    """
 
     window: Window
+    segments: int
     folds = False
 
     def infer(self, x: Value, down: Value, across: Value) -> TensorType:
-        tiles = x.shape[0] * product(output_space("convolution", self.window, x))
-        return TensorType(x.dtype, (down.shape[1] * across.shape[1], tiles, x.shape[-1]))
+        tiles = x.shape[0] * product(output_space("convolution", self.window, x)) // self.segments
+        return TensorType(x.dtype, (self.segments * down.shape[1] * across.shape[1], tiles, x.shape[-1]))
+
+
+@lowering(ConvWeightGradient)
+def lower_pointwise_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: Call) -> None:
+    """Where the weights outweigh the images, their gradient is made with filters first, as callers hold them."""
+    (x, gradient), (output,) = call.inputs, call.outputs
+    if not is_pointwise(Conv(op.window, op.groups)) or sample(output.size) < sample(x.size + gradient.size):
+        raise Declined("not large weights for one pixel")
+    by_filter = flatten(gradient, 0, -2).T @ flatten(x, 0, -2)
+    planner.alias(output, planner.tensor(reshape(by_filter.T, output.shape)))
 
 
 @lowering(ConvWeightGradient)
@@ -87,12 +104,16 @@ def lower_toom_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: Call)
         of_gradient.append(Slide(scheme.size, scheme.size, 1, 0, overhang))
         matrices.append(_matrices(scheme))
     for_x, for_gradient, for_sums = zip(*matrices, strict=True)
-    pixels = TileValues(tuple(of_x))(x, *(x.graph.constant(m, FLOAT32) for m in for_x))
-    upstream = TileValues(tuple(of_gradient))(gradient, *(x.graph.constant(m, FLOAT32) for m in for_gradient))
+    lines, interpolation = x.shape[0] * of_gradient[0].positions(gradient.shape[1]), np.kron(*for_sums)
+    # With segments, a thread multiplies the values that it made. That is worth four times the usual partial sums.
+    affordable = _segments(call, interpolation.shape[1] * product(output.shape[2:]) // 4)
+    segments = math.gcd(lines, affordable, 8) if isinstance(lines, int) else 1
+    pixels = TileValues(tuple(of_x), segments)(x, *(x.graph.constant(m, FLOAT32) for m in for_x))
+    upstream = TileValues(tuple(of_gradient), segments)(gradient, *(x.graph.constant(m, FLOAT32) for m in for_gradient))
     points = sample(pixels.shape[0])
     by_point = SegmentGradients(ConvWeightGradient((Slide(1),), op.groups), points)(pixels, upstream)
-    interpolation = x.graph.constant(np.kron(*for_sums), FLOAT32)
-    result = planner.dense(reshape(matmul(interpolation, reshape(by_point, (points, -1))), output.shape))
+    tiled = x.graph.constant(np.tile(interpolation, segments), FLOAT32)
+    result = planner.dense(reshape(matmul(tiled, reshape(by_point, (points, -1))), output.shape))
     # Those sums spread Inf and NaN over gradients that they do not feed.
     _emit_sums(planner, "mend weight gradient", op, call, segments=1, mends=True, out=result)
     planner.alias(output, result)
@@ -114,6 +135,12 @@ def _cheapest_schemes(window: Window, call: Call) -> tuple[Scheme, ...]:
     return best
 
 
+def _segments(call: Call, sums: Dim) -> int:
+    """Into how many to cut the pixels, if each takes so many `sums`. A power of two, for threads to share equally."""
+    by_length = sample(product(call.inputs[1].shape[:-1])) // _SHORTEST_SEGMENT
+    return 1 << int(math.log2(max(min(_MOST_SEGMENTS, by_length, _MOST_PARTIAL_SUMS // max(sample(sums), 1)), 1)))
+
+
 def _matrices(scheme: Scheme) -> tuple[Array, ...]:
     """To evaluate pixels, to evaluate the gradient, and to interpolate. Each has a column for each point."""
     if scheme == _ONE_TAP:
@@ -125,9 +152,7 @@ def _matrices(scheme: Scheme) -> tuple[Array, ...]:
 def lower_weight_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: Call) -> None:
     require_window(op.window, call)
     (x, gradient), (output,) = call.inputs, call.outputs
-    affordable = _MOST_PARTIAL_SUMS // max(sample(output.size), 1)
-    segments = max(min(_MOST_SEGMENTS, sample(product(gradient.shape[:-1])) // _SHORTEST_SEGMENT, affordable), 1)
-    segments = 2 ** int(math.log2(segments))  # so that threads get equal shares
+    segments = _segments(call, output.size)
     parts = SegmentGradients(op, segments)(x, gradient)
     planner.alias(output, planner.tensor(reductions.sum(parts, 0) if segments > 1 else squeeze(parts, 0)))
 
@@ -158,4 +183,14 @@ def lower_tile_values(planner: CpuPlanner, op: TileValues, call: Call) -> None:
     down, across = ({"matrix": matrix, "points": matrix.shape[1]} for matrix in matrices)
     window = window_fields(op.window, Tensor.dense(x.buffer, x.type), x.shape[-1])  # with tidy strides
     out = planner.result(call.outputs[0])
-    planner.emit("TileValues", "tile values", window=window, images=x.shape[0], x=x, down=down, across=across, out=out)
+    planner.emit(
+        "TileValues",
+        "tile values",
+        window=window,
+        images=x.shape[0],
+        segments=op.segments,
+        x=x,
+        down=down,
+        across=across,
+        out=out,
+    )

@@ -5,7 +5,7 @@ import pytest
 
 from graphexec.ops.conv_adjoints import ConvWeightGradient, conv_transpose
 from graphexec.ops.pool_adjoints import MaxPoolIndices, pool_gradient
-from graphexec.ops.views import moveaxis
+from graphexec.ops.views import moveaxis, transpose
 from graphexec.ops.windows import Slide
 from tests.kernels.harness import check, implementations, normal, run, whole_numbers
 
@@ -81,4 +81,22 @@ def test_a_transposed_depthwise_convolution_is_one_step():
 
     operands = whole_numbers(0, 2, 4, 5, 37), whole_numbers(1, 3, 5, 1, 37), whole_numbers(2, 37)
     assert implementations(function, *operands) == ["depthwise transpose"]
+    check(function, *operands)
+
+
+def test_the_gradient_of_large_pointwise_weights_is_a_product():
+    window = (Slide(1),) * 2
+    operands = image_and_gradient(window, 1, 200, 300)
+    assert "gemm" in implementations(ConvWeightGradient(window), *operands)
+    check(ConvWeightGradient(window), *operands)
+
+
+@pytest.mark.parametrize("order", [(3, 2, 0, 1), (3, 0, 1, 2)])
+def test_few_pixels_go_back_through_large_weights_as_they_lie(order):
+    def function(gradient, stored):
+        weights = transpose(stored, np.argsort(order).tolist())
+        return conv_transpose(gradient, weights, (Slide(3, 1, 2, 1, 0), Slide(4, 1, 1, 2, 1))) * 2
+
+    operands = whole_numbers(0, 2, 3, 5, 200), whole_numbers(1, 3, 4, 110, 200).transpose(order).copy()
+    assert "gemm" in implementations(function, *operands)
     check(function, *operands)

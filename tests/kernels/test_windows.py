@@ -127,3 +127,9 @@ def test_winograd_with_weights_that_arrive_at_run_time():
     check(function, x, w, tolerance=1e-5)
     x[0, 3, 0, 1], w[5, 6, 1, 1] = np.nan, np.inf
     check(function, x, w, tolerance=1e-5)
+
+
+@pytest.mark.parametrize("taps", [5, 6, 13, 31])
+def test_long_depthwise_windows(taps):
+    x, w = whole_numbers(0, 2, 3, 75, 35), whole_numbers(1, 2, taps, 1, 35)
+    check(lambda x, w: Conv((Slide(2), Slide(taps, 1, 1, taps // 2, 3)), 35)(x, w) + 1, x, w)
