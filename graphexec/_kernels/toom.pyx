@@ -1,8 +1,9 @@
-"""1-D convolution by Toom and Cook's algorithm: evaluate each tile at some points, one GEMM for each, interpolate.
+"""Toom and Cook's algorithm along the last axis: evaluate each tile at some points, one GEMM for each, interpolate.
 
 A tile has `size` outputs, a dilation apart, and tiles are numbered so that neighbours in time differ by the dilation.
 A long filter is cut into pieces that start `size` taps apart. Each piece then meets the values of a later tile, so
-the pieces lie side by side in a row of A and nothing is evaluated twice.
+the pieces lie side by side in a row of A and nothing is evaluated twice. A window of several lines has one piece, and
+it is the lines that lie side by side.
 """
 from libc.string cimport memset
 
@@ -17,7 +18,7 @@ from .simd cimport (
     LANES, any_lane, fill_floats, is_unequal, load, load_upto, madd, prefetch, splat, store_upto, vf, zeros,
 )
 from .tile cimport PANEL
-from .window cimport Window
+from .window cimport Span, Window, inside
 
 cdef enum:
     MOST_POINTS = 10
@@ -34,11 +35,13 @@ cdef struct Toom:
     Window window
     const float* images
     Int batch
-    Panels b  # (pieces * channels, columns) for each point
+    Panels b  # (pieces or lines * channels, columns) for each point
     Panels direct  # the weights as they are, for tiles that meet Inf or NaN
     PostOps post
     # Derived:
     Int scaled
+    Int lines  # of the window
+    Int across  # tiles of a line
     Int tiles  # of an image
     Int chunk_tiles
     Int chunks
@@ -62,8 +65,13 @@ cdef struct Tiles:  # one task's
 
 
 cdef inline Int start_of(const Toom* t, Int tile) noexcept nogil:
-    """The tile's first output."""
+    """The first output of a tile that is counted from the start of its line."""
     return tile + (tile - tile % t.window.x.dilation) * (t.size - 1)
+
+
+cdef inline Int row_of(const Toom* t, Int image, Int tile) noexcept nogil:
+    cdef Int line = (image * t.tiles + tile) // t.across
+    return line * t.window.x.positions + min(start_of(t, tile % t.across), t.window.x.positions)
 
 
 cdef inline Int evaluated_tiles(const Toom* t, Int count) noexcept nogil:
@@ -71,14 +79,23 @@ cdef inline Int evaluated_tiles(const Toom* t, Int count) noexcept nogil:
 
 
 cdef void list_pixels(const Toom* t, const Tiles* tiles, const float* padding, const float** pixels) noexcept nogil:
-    cdef const float* image = t.images + tiles.image * t.window.image_step
-    cdef Int tile, i, x, length = t.window.x.length, step = t.window.x.step, dilation = t.window.x.dilation
-    for tile in range(evaluated_tiles(t, tiles.count)):
-        x = start_of(t, tiles.first + tile) - t.window.x.before
-        for i in range(t.points):
-            pixels[i] = image + x * step if 0 <= x < length else padding
-            x += dilation
-        pixels += t.points
+    cdef Window w = t.window
+    cdef const float* source
+    cdef Int tile, line, tap_z, tap_y, i, x, length
+    cdef Span z, y
+    for tile in range(tiles.first, tiles.first + evaluated_tiles(t, tiles.count)):
+        line = 0 if t.pieces > 1 else tile // t.across
+        z, y = inside(&w.z, line // w.y.positions), inside(&w.y, line % w.y.positions)
+        for tap_z in range(w.z.taps):
+            for tap_y in range(w.y.taps):
+                source = t.images + tiles.image * w.image_step + (z.origin + tap_z * w.z.dilation) * w.z.step
+                source += (y.origin + tap_y * w.y.dilation) * w.y.step
+                length = w.x.length if z.first <= tap_z < z.end and y.first <= tap_y < y.end else 0
+                x = start_of(t, tile - line * t.across) - w.x.before
+                for i in range(t.points):
+                    pixels[i] = source + x * w.x.step if 0 <= x < length else padding
+                    x += w.x.dilation
+                pixels += t.points
 
 
 cdef inline vf every_other(
@@ -98,12 +115,13 @@ cdef inline void evaluate(
     cdef Int _, channel, piece, left, channels = t.window.channels, pieces = t.pieces, stride = t.stride
     cdef Int piece_step = channels - t.window.x.dilation * stride, second = t.values_floats
     cdef Int next_task = count * t.size * t.window.x.step
+    cdef Int line = 0, lines = t.lines
     cdef vf weights[MOST_POINTS]
     cdef vf even, odd
     cdef int i
     for i in range(points):
         weights[i] = splat(t.evaluation[pair * points + i])
-    for _ in range(evaluated_tiles(t, count)):
+    for _ in range(evaluated_tiles(t, count) * lines):
         for channel from 0 <= channel < channels by LANES:
             left = channels - channel
             prefetch(pixels[pair] + next_task + channel)
@@ -114,7 +132,9 @@ cdef inline void evaluate(
             for piece in range(pieces):
                 store_upto(values + piece * piece_step + channel, even, left)
                 store_upto(values + piece * piece_step + channel + second, odd, left)
-        pixels, values = pixels + points, values + stride
+        pixels, values, line = pixels + points, values + channels, line + 1
+        if line == lines:
+            values, line = values + stride - lines * channels, 0
 
 
 cdef void convolve_directly(const Toom* t, Int row, Int outputs, Int column, float* spare) noexcept nogil:
@@ -142,16 +162,16 @@ cdef inline void interpolate(
     cdef PostOps post = t.post
     cdef Int first = tiles.first_panel * PANEL, end = min(tiles.end_panel * PANEL, t.b.columns)
     cdef Int tile, column, start, outputs, output, row, dilation = t.window.x.dilation, length = t.window.x.positions
-    cdef Int point_stride = t.chunk_tiles * t.product_stride, last = t.size - 1
+    cdef Int first_row, point_stride = t.chunk_tiles * t.product_stride, last = t.size - 1
     cdef const float* weights
     cdef vf values[MOST_POINTS]
     cdef vf total
     cdef int i
     for tile in range(tiles.count):
-        start = start_of(t, tiles.first + tile)
+        start, first_row = start_of(t, (tiles.first + tile) % t.across), row_of(t, tiles.image, tiles.first + tile)
         outputs = t.size if start + t.size * dilation <= length else ceil_div(max(length - start, 0), dilation)
         for column from first <= column < end by LANES:
-            row, total = tiles.image * length + start, zeros()
+            row, total = first_row, zeros()
             for i in range(points):
                 values[i] = load_upto(products + i * point_stride + column - first, end - column)
                 total = total + values[i]
@@ -220,9 +240,8 @@ cdef void toom_part(const Toom* t, Int index, Worker* worker) noexcept nogil:
     else:
         convolve_tiles(t, 10, &tiles, <float*>worker.scratch)
     cdef Int column = tiles.first_panel * PANEL, columns = min(tiles.end_panel * PANEL, t.b.columns) - column
-    cdef Int start = first * t.size, length = t.window.x.positions
-    cdef Int outputs = min(tiles.count * t.size, length - start)
-    run_chain_in_place(&t.post, tiles.image * length + start, outputs, column, columns)
+    cdef Int row = row_of(t, tiles.image, first)
+    run_chain_in_place(&t.post, row, row_of(t, tiles.image, first + tiles.count) - row, column, columns)
 
 
 cdef void lay_out_scratch(Toom* t, Launch* launch) noexcept nogil:
@@ -234,7 +253,7 @@ cdef void lay_out_scratch(Toom* t, Launch* launch) noexcept nogil:
     t.scaled_at = t.values_at + 2 * t.values_floats
     t.products_at = t.scaled_at + (scaled_floats(&t.b, t.chunk_tiles) if t.scaled else 0)
     t.pixels_at = t.products_at + t.points * t.chunk_tiles * t.product_stride
-    t.spare_at = t.pixels_at + round_up(2 * t.points * (t.chunk_tiles + margin), LANES)
+    t.spare_at = t.pixels_at + round_up(2 * t.points * t.lines * (t.chunk_tiles + margin), LANES)
     cdef Int spare = max(product_floats(&t.b, t.chunk_tiles), product_floats(&t.direct, 1) + t.direct.depth)
     launch.scratch = 4 * (t.spare_at + spare)
 
@@ -243,7 +262,8 @@ cdef void prepare_toom(Toom* t, Launch* launch) noexcept nogil:
     lay_out_weights(&t.b)
     lay_out_weights(&t.direct)
     cdef Int dilation = t.window.x.dilation
-    t.tiles = ceil_div(t.window.x.positions, t.size * dilation) * dilation
+    t.across = ceil_div(t.window.x.positions, t.size * dilation) * dilation
+    t.lines, t.tiles = t.window.z.taps * t.window.y.taps, t.window.z.positions * t.window.y.positions * t.across
     t.scaled = scales_rows(&t.b, t.tiles)
     cdef Int cycles = t.points * words_in(&t.b, t.b.depth)
     cdef Int team = min(task_count(launch, t.batch * t.tiles * t.b.panels, cycles), launch.threads)

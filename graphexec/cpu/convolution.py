@@ -20,7 +20,7 @@ from graphexec.ops.windows import Conv
 from graphexec.plan.lowering import Call, Declined
 from graphexec.plan.products import filter_stack, is_pointwise
 
-_MANY_FILTERS = 64  # of a group
+MANY_FILTERS = 64  # of a group
 _MANY_WEIGHTS = 1 << 18  # elements; fewer are put in order within L2
 _FEWEST_ROWS = 16  # two tiles
 _ROWS_TO_REPAY_PACKING = 1024
@@ -78,12 +78,12 @@ def _gathering_pays(planner: CpuPlanner, filters: Value, groups: dict[str, Any],
     if groups["bundled"] > 1:
         return False
     if not filters.data:
-        return rows < (_FEWEST_ROWS if columns < _MANY_FILTERS else _ROWS_TO_REPAY_PACKING)
+        return rows < (_FEWEST_ROWS if columns < MANY_FILTERS else _ROWS_TO_REPAY_PACKING)
     format_ = weights.fastest_format(planner.precision, filters.data.size // sample(filters.shape[-1]), columns)
     if rows < _FEWEST_ROWS or format_.storage == Storage.INT16:
         return True
     # A few channels are slow to gather.
-    return columns >= _MANY_FILTERS if channels >= VECTOR_LANES else format_.paired and columns > _MANY_FILTERS
+    return columns >= MANY_FILTERS if channels >= VECTOR_LANES else format_.paired and columns > MANY_FILTERS
 
 
 def _by_bundle(filters: Value, groups: dict[str, Any], together: int) -> Value:

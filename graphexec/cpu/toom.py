@@ -1,4 +1,4 @@
-"""Chooses Toom and Cook's algorithm for a 1-D convolution where it pays, and evaluates the weights for it."""
+"""Chooses Toom and Cook's algorithm along a convolution's last axis where it pays, and evaluates the weights for it."""
 
 import math
 from typing import NamedTuple
@@ -7,6 +7,7 @@ import numpy as np
 
 from graphexec._kernels.panels import VECTOR_LANES
 from graphexec.cpu import post_ops, weights
+from graphexec.cpu.convolution import MANY_FILTERS
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.cpu.windows import images_of, window_fields
 from graphexec.cpu.winograd import mix_taps, product_cycles
@@ -35,35 +36,47 @@ class Scheme(NamedTuple):
         return self.points - self.size + 1
 
 
+class _Shape(NamedTuple):
+    height: int  # lines of an image of the result
+    length: int
+    lines: int  # of the window
+    channels: int
+    columns: int
+
+
 def whole_schemes(taps: int) -> list[Scheme]:
     return [Scheme(points, points - taps + 1, 1) for points in _ROOTS if taps < points]
 
 
-def _schemes(taps: int) -> list[Scheme]:
-    halves = [Scheme(points, points // 2, math.ceil((taps - 1) / (points // 2))) for points in _ROOTS]
-    return whole_schemes(taps) + halves
+def _cut_schemes(taps: int) -> list[Scheme]:
+    return [Scheme(points, points // 2, math.ceil((taps - 1) / (points // 2))) for points in _ROOTS]
 
 
 @lowering(Conv, post_ops=True, first=True)
 def lower_toom(planner: CpuPlanner, op: Conv, call: Call) -> None:
-    filters, slide = call.inputs[1], op.window[0]
-    if op.groups != 1 or len(op.window) != 1 or slide.stride != 1 or slide.taps == 1 or not filters.data:
-        raise Declined("not constant 1-D weights, with stride 1 and one group")
+    filters, (*others, slide) = call.inputs[1], op.window
+    if op.groups != 1 or slide.stride != 1 or slide.taps == 1 or not filters.data:
+        raise Declined("not constant weights, with several taps and stride 1 along the last axis, and one group")
     if slide.dilation > _LARGEST_DILATION or not filters.data.size:
         raise Declined("the dilation is large, or the weights are empty")
-    data, (taps, channels, columns) = filters.data, filters.data.shape
-    batch, length, _ = map(sample, call.outputs[0].shape)
+    if [each.taps for each in op.window] == [3, 3]:
+        raise Declined("Winograd's algorithm on both axes costs less")
+    data, (*_, taps, channels, columns) = filters.data, filters.data.shape
+    batch, *space, length, _ = map(sample, call.outputs[0].shape)
+    lines = math.prod(other.taps for other in others)
+    shape = _Shape(math.prod(space), length, lines, channels, columns)
 
     def format_of(pieces: int) -> weights.Format:
-        return weights.fastest_format(planner.precision, pieces * channels, columns)
+        return weights.fastest_format(planner.precision, pieces * lines * channels, columns)
 
     def cycles(scheme: Scheme) -> float:
-        return _cycles(scheme, slide, batch, length, channels, columns, format_of(scheme.pieces))
+        return batch * _cycles(scheme, slide, shape, format_of(scheme.pieces))
 
-    scheme = min(_schemes(taps), key=cycles)
-    gathering = batch * length * taps * 2 * channels / VECTOR_LANES
-    multiplying = product_cycles(batch * length, _padded(columns) * taps * channels, format_of(taps))
-    if cycles(scheme) >= gathering + multiplying:
+    scheme = min(whole_schemes(taps) + ([] if others else _cut_schemes(taps)), key=cycles, default=None)
+    rows, depth = batch * shape.height * length, lines * taps * channels
+    direct = product_cycles(rows, (columns + -columns % (VECTOR_LANES // 2)) * depth, format_of(taps))
+    direct += rows * 2 * depth / VECTOR_LANES if columns >= MANY_FILTERS else 0  # for gathering
+    if scheme is None or cycles(scheme) >= direct:
         raise Declined("the direct algorithm costs less")
     images, format_ = images_of(planner, op.window, call, in_place=True), format_of(scheme.pieces)
     evaluated = planner.resources.get(
@@ -80,7 +93,7 @@ def lower_toom(planner: CpuPlanner, op: Conv, call: Call) -> None:
         images=images,
         batch=images.shape[0],
         b=evaluated.panels,
-        direct=weights.packed(planner, reshape(filters, (taps * channels, columns)), weights.Format()).panels,
+        direct=weights.packed(planner, reshape(filters, (depth, columns)), weights.Format()).panels,
         post=post_ops.encode(planner, call, overwrites_residual=True),
     )
 
@@ -89,14 +102,15 @@ def _padded(count: int) -> int:
     return int(count + -count % VECTOR_LANES)
 
 
-def _cycles(
-    scheme: Scheme, slide: Slide, batch: int, length: int, channels: int, columns: int, format_: weights.Format
-) -> float:
-    tiles = math.ceil(length / (scheme.size * slide.dilation)) * slide.dilation
-    multiplying = product_cycles(max(tiles, 8), scheme.points * scheme.pieces * channels * _padded(columns), format_)
-    sums = (scheme.points + 2 * scheme.pieces) * _padded(channels) + scheme.size * _padded(columns)
+def _cycles(scheme: Scheme, slide: Slide, shape: _Shape, format_: weights.Format) -> float:
+    """An estimate for one image."""
+    height, length, lines, channels, columns = shape
+    tiles = height * math.ceil(length / (scheme.size * slide.dilation)) * slide.dilation
+    elements = scheme.points * scheme.pieces * lines * channels * _padded(columns)
+    evaluated = lines * (_padded(channels) + 2 * VECTOR_LANES)  # starting a line costs two vectors
+    sums = (scheme.points + 2 * scheme.pieces) * evaluated + scheme.size * _padded(columns)
     summing: float = tiles * scheme.points * sums / VECTOR_LANES / 3
-    return batch * (multiplying + summing) * PRICE_OF_ROUNDING[scheme.points]
+    return (product_cycles(max(tiles, 8), elements, format_) + summing) * PRICE_OF_ROUNDING[scheme.points]
 
 
 def powers(scheme: Scheme, count: int) -> Array:
@@ -112,11 +126,12 @@ def _evaluation(scheme: Scheme) -> Array:
 
 
 def _evaluated(filters: Array, scheme: Scheme, threads: int) -> Array:
-    """(taps, channels, columns) to (points, pieces * channels, columns)."""
-    taps, channels, columns = filters.shape
+    """(*lines, taps, channels, columns) to (points, pieces or lines * channels, columns)."""
+    taps, columns = filters.shape[-3], filters.shape[-1]
+    filters = np.moveaxis(filters, -3, 0).reshape(taps, -1, columns)
     terms, matrix = powers(scheme, scheme.taps), np.zeros((scheme.points, scheme.pieces, taps), FLOAT32)
     for tap in range(taps):
         piece = min(tap // scheme.size, scheme.pieces - 1)
         matrix[:, piece, tap] = terms[:, tap - piece * scheme.size]
     mixed = mix_taps(matrix.reshape(-1, taps), filters, threads)
-    return mixed.reshape(scheme.points, scheme.pieces * channels, columns)
+    return mixed.reshape(scheme.points, -1, columns)

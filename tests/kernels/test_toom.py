@@ -1,4 +1,4 @@
-"""1-D convolution by Toom and Cook's algorithm."""
+"""Convolution by Toom and Cook's algorithm."""
 
 import numpy as np
 import pytest
@@ -62,3 +62,23 @@ def test_one_filter_is_spread_over_the_channels():
     convolve, x = convolution(Slide(7, 1, 1, 3, 3), 20, 1), normal(0, 2, 3000, 20)
     assert implementations(convolve, x)[0] == "depthwise"
     check(convolve, x, tolerance=2e-6)
+
+
+@pytest.mark.parametrize(
+    ("space", "window"),
+    [
+        ((13, 23), (Slide(5, 1, 1, 2, 2), Slide(5, 1, 1, 2, 2))),
+        ((9, 40), (Slide(2, 2, 3, 4, 0), Slide(7, 1, 2, 0, 9))),
+        ((5, 6, 16), (Slide(3, 1, 1, 1, 1),) * 3),
+    ],
+)
+def test_windows_of_several_lines(space, window):
+    weights, x = normal(1, *(slide.taps for slide in window), 70, 90), normal(0, 2, *space, 70)
+
+    def function(x):
+        return gx.leaky_relu(Conv(window)(x, x.graph.constant(weights)), 0.1)
+
+    assert is_toom(function, x)
+    np.testing.assert_array_equal(run(function, x, threads=1), run(function, x, threads=4))
+    x[1, 2, 3] = np.nan
+    check(function, x, tolerance=1e-5)

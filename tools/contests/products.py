@@ -66,16 +66,26 @@ def matmul(a: Shape, b: Shape) -> Contest:
     return contest(px.matmul, [torch.matmul], normal(*a), normal(*b))
 
 
+def in_onnx_order(cell: str, parameter: torch.Tensor, units: int) -> Any:
+    order = {"rnn": [0], "gru": [1, 0, 2], "lstm": [0, 3, 1, 2]}[cell]
+    return parameter.reshape(-1, units, *parameter.shape[1:])[order].flatten(0, 1)[None]
+
+
 def recurrent(cell: str, steps: int, batch: int, units: int) -> Contest:
-    layer, order = (
-        getattr(torch.nn, cell.upper())(units, units),
-        {"rnn": [0], "gru": [1, 0, 2], "lstm": [0, 3, 1, 2]}[cell],
-    )
-    w, r, *biases = (
-        p.unflatten(0, (-1, units))[order].flatten(0, 1)[None] for p in layer.requires_grad_(False).parameters()
-    )
+    layer = getattr(torch.nn, cell.upper())(units, units).requires_grad_(False)
+    w, r, *biases = (in_onnx_order(cell, parameter, units) for parameter in layer.parameters())
     options = {"bias": torch.cat(biases, 1), "linear_before_reset": cell == "gru"}
     return contest(lambda x: px.rnn(cell, x, w, r, **options), [layer], normal(steps, batch, units))
+
+
+def recurrent_backward(cell: str, steps: int, batch: int, units: int) -> Contest:
+    """The primitive keeps nothing from the forward pass and runs it again, so PyTorch's time includes it too."""
+    layer, x, upstream = getattr(torch.nn, cell.upper())(units, units, bias=False), *normal(2, steps, batch, units)
+    weights = [in_onnx_order(cell, parameter.detach(), units) for parameter in layer.parameters()]
+    forward = px.rnn(cell, *map(px.Desc.of, (x, *weights)), linear_before_reset=cell == "gru")
+    ours = functools.partial(forward.backward(*forward.inputs), *(each.numpy() for each in (x, *weights, upstream)))
+    sources = [x.requires_grad_(), *layer.parameters()]
+    return Contest(ours, [lambda: torch.autograd.grad(layer(x)[0], sources, upstream)])
 
 
 def on_filters(shape: Shape, taps: int = 3, stride: int = 1, groups: int = 1) -> Iterator[Case]:
@@ -107,6 +117,9 @@ def cases() -> Iterator[Case]:
     for taps, stride, groups in [(1, 1, 1), (5, 1, 1), (3, 2, 1), (3, 1, 32), (3, 2, 128)]:
         yield from on_filters((4, 128, 28, 28), taps, stride, groups)
     yield "convolution in groups of 4", P(convolution, (4, 128, 28, 28), (128, 4, 3, 3), 32, [1, 1], [1, 1], [1, 1])
+    yield "convolution 5x5", P(convolution, (4, 32, 28, 28), (64, 32, 5, 5), 1, [1, 1], [1, 1], [2, 2])
+    yield "matmul of one row", P(matmul, (1, 2048), (2048, 2048))
+    yield "matmul of one column", P(matmul, (2048, 2048), (2048, 1))
     yield "convolution of 3 channels", P(convolution, (1, 3, 224, 224), (32, 3, 3, 3), 1, [2, 2], [1, 1], [1, 1])
     for m, k, n in [(1, 32, 32), (128, 768, 3072)]:
         yield f"inner_product {m, k, n}", P(inner_product, m, k, n)
@@ -116,6 +129,7 @@ def cases() -> Iterator[Case]:
     for cell in ("rnn", "gru", "lstm"):
         for sizes in [(4, 1, 16), (50, 16, 256)]:
             yield f"recurrent {cell} {sizes}", P(recurrent, cell, *sizes)
+        yield f"recurrent {cell} backward", P(recurrent_backward, cell, 30, 16, 256)
 
 
 def listed_cases(path: Path, most_images: int) -> Iterator[Case]:
