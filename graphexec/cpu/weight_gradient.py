@@ -32,7 +32,7 @@ _SHORTEST_SEGMENT = 256  # pixels
 _MOST_PARTIAL_SUMS = 1 << 17  # elements; larger weights are shared out by rows and columns
 
 _ONE_TAP = Scheme(points=1, size=1, pieces=1)
-_MOST_POINTS = 64  # of a tile; more would round too much
+_MOST_POINTS = 48  # of a tile; more would round too much
 # In multiply-adds, measured on Zen 5:
 _VALUE_COST = 16  # of making an element of an evaluated tile, and reading it again
 _SUM_COST = 30  # of storing a sum, and interpolating from it
