@@ -1,18 +1,19 @@
 """What a model is made of, and how it will run."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from graphexec.diagnostics.recording import Recording, Segment
 from graphexec.ir.data import Data
-from graphexec.ir.graph import Graph, Origin
+from graphexec.ir.graph import Graph, Node, Origin
 from graphexec.ir.op import Constant, Input
 from graphexec.ir.size import sample
 from graphexec.ir.source import Source, TensorInfo
 from graphexec.model import Model
 from graphexec.onnx.source import OnnxSource
+from graphexec.ops.views import Reshape, View
 from graphexec.plan.lowering import Step
 from graphexec.plan.memory import live_peak
 from graphexec.rewrite import declined_fusions
@@ -82,13 +83,13 @@ def inspect(model: Model, feeds: Mapping[str, Any] | None = None) -> Inspection:
 
 def describe(segment: Segment) -> PlanInfo:
     optimised = segment.steps[0].node.graph if segment.steps else segment.traced
-    unfused = declined_fusions(optimised)
+    unfused, merged = declined_fusions(optimised), _merged_nodes(segment)
     steps = [
         StepInfo(
             step.implementation,
             ops_of(step),
             [sample(length) for length in step.node.outputs[0].shape],
-            list(step.origin),
+            list(dict.fromkeys(node for origin in step.origin for node in (*merged[origin], origin))),
             step.kernel != "numpy",
             unfused.get(step.node),
             [] if step.implementation == "copy" else list(step.declined),
@@ -98,6 +99,19 @@ def describe(segment: Segment) -> PlanInfo:
     slots = [Slot(slot.first, slot.last, slot.sample_offset, sample(slot.nbytes)) for slot in segment.arena.slots]
     top = max((slot.offset + slot.nbytes for slot in slots), default=0)
     return PlanInfo(steps, top, live_peak(segment.arena.slots), slots, (segment.traced, optimised))
+
+
+def _merged_nodes(segment: Segment) -> dict[Origin, list[Origin]]:
+    """For each of the model's nodes that a step is named for, those before it that a rewrite merged into it."""
+    named = {origin for step in segment.steps for origin in step.origin}
+    merged: dict[Origin, list[Origin]] = defaultdict(list)
+    heirs: dict[Node, Origin] = {}
+    for node in reversed(segment.traced.live_nodes()):
+        if heir := next((origin for origin in node.origin if origin in named), heirs.get(node)):
+            heirs.update((x.node, heir) for x in node.inputs)
+            if node.inputs and not isinstance(node.op, View | Reshape):
+                merged[heir][:0] = [origin for origin in node.origin if origin not in named]
+    return merged
 
 
 def ops_of(step: Step) -> str:

@@ -31,6 +31,17 @@ def test_a_declined_fusion_has_its_reason():
     assert [step.unfused for step in plan.steps if step.unfused] == ["the result of MatMul is needed elsewhere too"]
 
 
+def test_a_step_names_every_node_that_was_merged_into_it(tmp_path):
+    nodes = [
+        helper.make_node("MatMul", ["x", "w"], ["h"], "dense"),
+        helper.make_node("Sigmoid", ["h"], ["gate"], "gate"),
+        helper.make_node("Mul", ["h", "gate"], ["y"], "gated"),
+    ]
+    model = gx.load(save(tmp_path / "silu.onnx", nodes, {"x": [2, 3]}, {"y": [2, 3]}, w=rows(3)))
+    (cost,) = profile(model, {"x": rows(2)}, seconds=0).by_node
+    assert cost.name == "dense (MatMul), gate (Sigmoid), gated (Mul)"
+
+
 def test_a_step_in_numpy_is_marked(tmp_path):
     square = ("int16", [2, 2])
     model = gx.load(single(tmp_path / "shorts.onnx", "MatMul", {"a": square, "b": square}, {"y": square}))
