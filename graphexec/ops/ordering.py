@@ -32,6 +32,9 @@ class ArgReduce(Op):
     def reference(self, x: Array) -> Array:
         return np.asarray((np.argmax if self.kind == "max" else np.argmin)(widen_float(x), self.axis, keepdims=True))
 
+    def permuted(self, order: tuple[int, ...]) -> Op:
+        return ArgReduce(self.kind, order[self.axis])
+
 
 @dataclass(frozen=True)
 class TopK(Op):

@@ -1,9 +1,10 @@
 """Turn a traced graph into the one that devices run: simplify and recognise, then lay out, then fuse."""
 
 from graphexec.ir.graph import Graph
-from graphexec.rewrite import activations, algebra, attention, convolutions, device, layout, norms, rotary, views
+from graphexec.rewrite import activations, algebra, attention, convolutions, device, lanes, layout, norms, rotary, views
 from graphexec.rewrite.engine import Rules, rewrite
 from graphexec.rewrite.fusion import declined_fusions, fuse
+from graphexec.rewrite.narrow_floats import widen_narrow_floats
 from graphexec.rewrite.projections import merge_projections
 from graphexec.rewrite.pruning import prune_rows
 from graphexec.rewrite.quantised import keep_integers
@@ -12,7 +13,7 @@ __all__ = ["declined_fusions", "optimise"]
 
 SIMPLIFY = Rules(views.rules, algebra.rules)
 RECOGNISE = Rules(SIMPLIFY, activations.rules, norms.rules, rotary.rules, attention.rules)
-LAY_OUT = Rules(SIMPLIFY, layout.rules, convolutions.rules)
+LAY_OUT = Rules(SIMPLIFY, layout.rules, convolutions.rules, lanes.rules)
 
 
 def optimise(graph: Graph, keeps: device.Keeps = device.has_usual_kernel) -> Graph:
@@ -20,5 +21,6 @@ def optimise(graph: Graph, keeps: device.Keeps = device.has_usual_kernel) -> Gra
 
     `keeps` says which composite nodes the device has kernels for. The others are expanded.
     """
-    graph = merge_projections(keep_integers(prune_rows(rewrite(graph, RECOGNISE)), SIMPLIFY))
+    graph = widen_narrow_floats(prune_rows(rewrite(graph, RECOGNISE)))
+    graph = merge_projections(keep_integers(graph, SIMPLIFY))
     return fuse(rewrite(graph, Rules(device.rules(keeps), LAY_OUT)))

@@ -1,5 +1,6 @@
 """Simplify elementwise maths: one spelling for each thing, and no work that changes nothing."""
 
+import functools
 import math
 
 import numpy as np
@@ -16,6 +17,7 @@ from graphexec.rewrite.shapes import unbroadcast, widened
 
 rules = Rules()
 
+_HIGHEST_POWER = 4  # each product rounds once more
 _NEUTRAL = {formulas.add: 0, formulas.subtract: 0, formulas.multiply: 1, formulas.divide: 1, formulas.power: 1}
 
 
@@ -59,18 +61,18 @@ def simplify_condition(op: Elementwise, result: Value, condition: Value, a: Valu
 
 @rules.on(formulas.power)
 def spell_out_power(op: Elementwise, result: Value, x: Value, exponent: Value) -> Value | None:
-    match exponent.scalar:
-        case 2:
-            return x * x
-        case 3:
-            return x * x * x
-        case 0.5:
-            return formulas.sqrt(x)
-        case -0.5:
-            return formulas.rsqrt(x)
-        case -1 if is_float(x.dtype):
-            return 1 / x
-    return None
+    """Small multiples of a quarter, as products of `x` and its roots."""
+    power = exponent.scalar
+    if not power or not abs(power) <= _HIGHEST_POWER or power * 4 % 1 or (power < 0 and not is_float(x.dtype)):
+        return None
+    if power == -0.5:
+        return formulas.rsqrt(x)
+    whole, quarters = divmod(int(abs(power) * 4), 4)
+    factors = [x] * whole
+    factors += [formulas.sqrt(x)] if quarters & 2 else []
+    factors += [formulas.sqrt(formulas.sqrt(x))] if quarters & 1 else []
+    product = functools.reduce(formulas.multiply, factors)
+    return product if power > 0 else 1 / product
 
 
 @rules.on(formulas.divide)

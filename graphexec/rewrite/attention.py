@@ -14,7 +14,7 @@ from graphexec.ops.norms import Softmax
 from graphexec.ops.views import Reshape, View, narrow, reshape, select, swapaxes
 from graphexec.rewrite.engine import Rules, is_shared
 from graphexec.rewrite.patterns import Pattern, factors
-from graphexec.rewrite.shapes import reshape_operand, unbroadcast, widened, with_rank
+from graphexec.rewrite.shapes import keeps_matrices, reshape_operand, unbroadcast, widened, with_rank
 
 rules = Rules()
 
@@ -61,7 +61,7 @@ def recognise_attention(op: MatMul, result: Value, weights: Value, v: Value) -> 
 
 def _unwrapped(x: Value, dtype: DType) -> Value:
     """`x` before any change of precision or of its leading axes."""
-    while _changes_precision(x, dtype) or _keeps_matrices(x):
+    while _changes_precision(x, dtype) or keeps_matrices(x):
         x = x.node.inputs[0]
     return x
 
@@ -71,18 +71,14 @@ def _changes_precision(x: Value, dtype: DType) -> bool:
     return formula_of(x) is cast and is_narrow_float(dtype) and {x.dtype, x.node.inputs[0].dtype} == {dtype, FLOAT32}
 
 
-def _keeps_matrices(x: Value) -> bool:
-    return isinstance(x.op, Reshape) and x.ndim >= 2 and x.shape[-2:] == x.node.inputs[0].shape[-2:]
-
-
 def _scores(x: Value, dtype: DType, steps: int) -> Scores | None:
     """`x` as scores in a model of `dtype`. Their mask broadcasts to `x`, and has the dtype of `x`."""
     if type(x.op) is MatMul:
         return Scores(x)
-    if not steps or not (_keeps_matrices(x) or _changes_precision(x, dtype) or formula_of(x) in _ON_SCORES):
+    if not steps or not (keeps_matrices(x) or _changes_precision(x, dtype) or formula_of(x) in _ON_SCORES):
         return None
     for index, operand in enumerate(x.node.inputs):
-        if (operand.shape == x.shape or _keeps_matrices(x)) and (inner := _scores(operand, dtype, steps - 1)):
+        if (operand.shape == x.shape or keeps_matrices(x)) and (inner := _scores(operand, dtype, steps - 1)):
             return _continued(inner, x, index)
     return None
 
@@ -90,7 +86,7 @@ def _scores(x: Value, dtype: DType, steps: int) -> Scores | None:
 def _continued(scores: Scores, x: Value, index: int) -> Scores | None:
     """`x` as scores, given that its operand `index` is `scores`."""
     formula, operands, mask = formula_of(x), x.node.inputs, scores.mask
-    if _keeps_matrices(x):
+    if keeps_matrices(x):
         return scores if mask is None else scores._replace(mask=reshape_operand(mask, operands[0].shape, x.shape))
     if formula is cast:
         return scores if mask is None else scores._replace(mask=astype(mask, x.dtype))
@@ -141,7 +137,7 @@ def _unscaled(x: Value) -> tuple[Value, float]:
 
 def _batch_and_heads(q: Value, leading: Shape) -> Shape:
     """The leading axes of the scores as two. Where a model has merged the two, the queries show how."""
-    if len(leading) == 1 and q.shape[:-2] == leading and _keeps_matrices(q) and q.node.inputs[0].ndim == 4:
+    if len(leading) == 1 and q.shape[:-2] == leading and keeps_matrices(q) and q.node.inputs[0].ndim == 4:
         return q.node.inputs[0].shape[:2]
     return (product(leading[:-1]), product(leading[-1:]))
 
@@ -161,7 +157,7 @@ def _unrepeated(k: Value, v: Value) -> tuple[Value, Value]:
 def _distinct_heads(x: Value) -> Value:
     if isinstance(x.op, View) and x.op.walks[1].source is None and x.shape[1] != 0:
         return narrow(x, 1, 0, 1)
-    if not _keeps_matrices(x) or not isinstance(view := (grouped := x.node.inputs[0]).op, View) or grouped.ndim < 4:
+    if not keeps_matrices(x) or not isinstance(view := (grouped := x.node.inputs[0]).op, View) or grouped.ndim < 4:
         return x
     repeats = view.walks[-3]
     if repeats.source is not None or not isinstance(repeats.length, int) or not isinstance(x.shape[1], int):

@@ -4,9 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.graph import Value
-from graphexec.ops import formulas, reductions
+from graphexec.ops import formulas
 from graphexec.ops.elementwise import Elementwise, formula_of
 from graphexec.ops.movement import Pad
 from graphexec.ops.views import View, reshape, transpose
@@ -14,8 +13,6 @@ from graphexec.ops.windows import Conv
 from graphexec.rewrite.engine import Rules, is_shared
 
 rules = Rules()
-
-_FEWEST_SPREAD = 16  # channels
 
 
 @rules.on(Conv)
@@ -33,15 +30,6 @@ def fold_padding(op: Conv, result: Value, x: Value, weights: Value) -> Value | N
         for slide, (before, after) in zip(op.window, space, strict=True)
     )
     return dataclasses.replace(op, window=window)(transpose(x.node.inputs[0], order), weights)
-
-
-@rules.on(Conv)
-def spread_lone_filter(op: Conv, result: Value, x: Value, weights: Value) -> Value | None:
-    """One filter would fill one lane of a product's vectors. A depthwise convolution fills them with channels."""
-    *taps, channels, filters = weights.shape
-    if filters != 1 or not isinstance(channels, int) or channels < _FEWEST_SPREAD or x.dtype != FLOAT32:
-        return None
-    return reductions.sum(Conv(op.window, channels)(x, reshape(weights, (*taps, 1, channels))), -1, keepdims=True)
 
 
 @rules.on(formulas.add, formulas.subtract, formulas.multiply, formulas.divide)

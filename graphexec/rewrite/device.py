@@ -1,15 +1,14 @@
-"""Leave only ops that a device has kernels for: compute narrow floats as float32, and expand the rest."""
+"""Leave only ops that a device has kernels for, by expanding the rest."""
 
-import dataclasses
 from collections.abc import Callable
 
 import numpy as np
 
-from graphexec.ir.dtypes import FLOAT32, is_narrow_float
+from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.graph import Graph, Node, Value
 from graphexec.ir.op import Op, as_tuple
 from graphexec.ops.attention import Attention, Rotary
-from graphexec.ops.elementwise import Elementwise, astype, cast, formula_of
+from graphexec.ops.elementwise import Elementwise, cast, formula_of
 from graphexec.ops.fused import Fused
 from graphexec.ops.matmul import BFloat16MatMul, MatMul
 from graphexec.ops.norms import LayerNorm, RMSNorm, Softmax
@@ -25,7 +24,6 @@ def has_usual_kernel(node: Node) -> bool:
 
 def rules(keeps: Keeps) -> Rules:
     family = Rules()
-    family.on(Op)(widen_narrow_floats)
 
     @family.on(MatMul)
     def multiply_as_bfloat16(op: MatMul, result: Value, a: Value, b: Value) -> Value | None:
@@ -44,13 +42,3 @@ def rules(keeps: Keeps) -> Rules:
         return None
 
     return family
-
-
-def widen_narrow_floats(op: Op, result: Value, *operands: Value) -> Value | None:
-    if not is_narrow_float(result.dtype) or any(x.dtype != result.dtype for x in operands):
-        return None
-    if isinstance(op, Elementwise) and op.is_composite:
-        op = dataclasses.replace(op, dtype=FLOAT32)
-    elif not (op.takes_post_ops or isinstance(op, Attention | Rotary)):
-        return None
-    return astype(op(*(astype(x, FLOAT32) for x in operands)), result.dtype)

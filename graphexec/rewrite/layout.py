@@ -4,24 +4,25 @@ Convolutions are channels-last, so a channels-first model has a transpose on bot
 the one after a convolution brings it to the one before the next, and leaves post-ops next to their head.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 
 from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Input, Op
-from graphexec.ir.size import sample
+from graphexec.ir.size import Shape, sample
 from graphexec.ops.channel_norms import GroupNorm
 from graphexec.ops.elementwise import Elementwise
+from graphexec.ops.matmul import MatMul
 from graphexec.ops.movement import Concat
 from graphexec.ops.norms import LayerNorm
 from graphexec.ops.quantised import Dequantize, Quantize
 from graphexec.ops.views import Reshape, View, reshape, transpose, view
-from graphexec.rewrite.engine import Rules, base_of, latest
-from graphexec.rewrite.shapes import axis_groups, axis_order, inverse_order, reshape_operand, with_rank
+from graphexec.rewrite.engine import Rules, base_of, is_shared, latest
+from graphexec.rewrite.lanes import FEWEST_CHANNELS
+from graphexec.rewrite.shapes import axis_groups, axis_order, inverse_order, keeps_matrices, reshape_operand, with_rank
 
 rules = Rules()
-
-_FEWEST_CHANNELS = 16  # to fill a vector
 
 
 @rules.on(Elementwise)
@@ -33,7 +34,7 @@ def sink_past_elementwise(op: Elementwise, result: Value, *operands: Value) -> V
     leader = latest(full)
     if order := axis_order(leader):
         return _in_source_order(op, order, operands)
-    if not isinstance(leader.op, Reshape) or _may_copy(leader):
+    if not isinstance(leader.op, Reshape) or (_may_copy(leader) and (len(set(full)) > 1 or not _is_shuffle(leader))):
         return None
     shape = leader.node.inputs[0].shape
     reshaped = [reshape_operand(x, result.shape, shape) for x in operands]
@@ -50,18 +51,48 @@ def sink_past_quantisation(op: Quantize | Dequantize, result: Value, *operands: 
 
 @rules.on(Concat)
 def sink_past_concat(op: Concat, result: Value, *parts: Value) -> Value | None:
+    """Join in the layout that most elements have."""
     if any(isinstance(base_of(part).op, Input) for part in parts):
         return None  # a cache that grows keeps the layout in which it comes and goes
-    order = axis_order(latest(parts))
+    elements = Counter[tuple[int, ...] | None]({axis_order(latest(parts)): 1})
+    for part in parts:
+        elements[axis_order(part)] += sample(part.size)
+    order = max(elements, key=elements.__getitem__)
     return _in_source_order(Concat(order[op.axis]), order, parts) if order else None
 
 
 @rules.on(LayerNorm)
 def sink_past_norm_over_time(op: LayerNorm, result: Value, x: Value) -> Value | None:
     """A norm of each channel of a signal that lies channels-last is an instance norm, which reads it where it is."""
-    if axis_order(x) != (0, 2, 1) or x.dtype != FLOAT32 or sample(x.shape[1]) < _FEWEST_CHANNELS:
+    if axis_order(x) != (0, 2, 1) or x.dtype != FLOAT32 or sample(x.shape[1]) < FEWEST_CHANNELS:
         return None
     return transpose(GroupNorm(x.shape[1], op.epsilon).expand(transpose(x, (0, 2, 1))), (0, 2, 1))
+
+
+@rules.on(MatMul)
+def sink_past_dense_layer(op: MatMul, result: Value, x: Value, weights: Value) -> Value | None:
+    """Rows in the order of memory are one matrix. With the batch second, each step in time would be another."""
+    if (order := axis_order(x)) is None or order[-1] != x.ndim - 1 or weights.ndim != 2:
+        return None
+    return transpose(op(transpose(x, inverse_order(order)), weights), order)
+
+
+@rules.on(MatMul)
+def multiply_before_merging(op: MatMul, result: Value, *operands: Value) -> Value | None:
+    """Merging heads with the batch, or repeating them, makes a copy. A product takes any number of leading axes."""
+    for x in operands:
+        stack = x.mT if axis_order(x) else x
+        if not (_may_copy(stack) and keeps_matrices(stack)) or x.shape[:-2] != result.shape[:-2]:
+            continue
+        leading = stack.node.inputs[0].shape[:-2]
+        if len(leading) > x.ndim - 2 > 0 and all(y.shape[:-2] == x.shape[:-2] for y in operands):
+            return reshape(op(*(_with_leading(y, leading) for y in operands)), result.shape)
+    return None
+
+
+def _with_leading(x: Value, leading: Shape) -> Value:
+    is_turned = isinstance(x.op, View) and keeps_matrices(x.mT)
+    return reshape(x.mT, leading + x.mT.shape[-2:]).mT if is_turned else reshape(x, leading + x.shape[-2:])
 
 
 @rules.on(Op)
@@ -97,8 +128,14 @@ def _in_source_order(op: Op, order: tuple[int, ...], operands: Sequence[Value]) 
 def _keeps_long_rows(x: Value) -> bool:
     """Whether `x` is a view that copies at full speed as it is."""
     last = x.op.walks[-1] if isinstance(x.op, View) and x.ndim else None
-    return last is not None and last.source == x.node.inputs[0].ndim - 1 and sample(last.length) >= _FEWEST_CHANNELS
+    return last is not None and last.source == x.node.inputs[0].ndim - 1 and sample(last.length) >= FEWEST_CHANNELS
 
 
 def _may_copy(x: Value) -> bool:
     return isinstance(x.op, Reshape) and isinstance(x.node.inputs[0].op, View)
+
+
+def _is_shuffle(x: Value) -> bool:
+    """Whether the reshape `x` copies a whole transposed tensor for one reader, as a pixel shuffle does."""
+    transposed = x.node.inputs[0]
+    return axis_order(transposed) is not None and x.size == base_of(x).size and not is_shared(x)

@@ -5,7 +5,7 @@ from graphexec.ops import formulas as f
 from graphexec.ops.channel_norms import GroupNorm, group_norm
 from graphexec.ops.norms import LayerNorm, RMSNorm, along, log_softmax, softmax
 from graphexec.ops.reductions import Reduce
-from graphexec.ops.views import Reshape, View, moveaxis, reshape
+from graphexec.ops.views import Reshape, moveaxis, reshape
 from graphexec.rewrite.engine import Rules
 from graphexec.rewrite.patterns import Pattern, is_number, pattern
 
@@ -56,7 +56,7 @@ def recognise_group_norm(op: GroupNorm, result: Value, x: Value) -> Value | None
     if x.ndim != 3 or op.groups != x.shape[2] or not isinstance((rows := moveaxis(x, -1, 1)).op, Reshape):
         return None
     image = rows.node.inputs[0]
-    if not isinstance(image.op, View) or image.ndim < 3 or image.shape[0] != x.shape[0]:
+    if image.ndim < 3 or image.shape[0] != x.shape[0]:
         return None
     if image.shape[1] == op.groups or image.shape[1] % op.groups != 0:
         return None

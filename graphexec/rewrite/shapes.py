@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, Shape
-from graphexec.ops.views import View, Walk, broadcast_to, reshape, view
+from graphexec.ops.views import Reshape, View, Walk, broadcast_to, reshape, view
 
 
 class AxisGroup(NamedTuple):
@@ -69,6 +69,11 @@ def reshape_operand(operand: Value, old: Shape, new: Shape) -> Value:
             for axis in group.new:
                 after[axis] = new[axis]
     return reshape(widened(operand, tuple(before)), after)
+
+
+def keeps_matrices(x: Value) -> bool:
+    """Whether `x` reshapes only the axes before the last two."""
+    return isinstance(x.op, Reshape) and x.ndim >= 2 and x.shape[-2:] == x.node.inputs[0].shape[-2:]
 
 
 def axis_order(x: Value) -> tuple[int, ...] | None:

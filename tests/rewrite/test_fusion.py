@@ -2,7 +2,6 @@
 
 import functools
 
-import numpy as np
 import pytest
 
 from graphexec.ir.data import Data
@@ -87,13 +86,3 @@ def test_large_weights_are_not_read(monkeypatch):
 def test_what_the_device_lacks_is_expanded_and_fused():
     graph = optimised(lambda x: f.silu(LayerNorm(1e-5)(x)), ROWS, keeps=lambda node: node.op.name != "LayerNorm")
     assert steps(graph) == ["Reduce", "subtract", "RMSNorm+silu"]
-
-
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_narrow_floats_are_computed_as_float32(dtype):
-    def function(x):
-        return f.silu(x @ W).astype(np.float32)
-
-    graph = optimised(function, ROWS, dtype=dtype, tolerance=1e-2)
-    assert steps(graph) == ["cast", "MatMul+cast+cast+silu+cast+cast"]
-    assert all(x.dtype == np.float32 for x in nodes_of(graph, MatMul)[0].inputs)

@@ -5,12 +5,13 @@ import pytest
 
 from graphexec.ops import formulas as f
 from graphexec.ops import reductions
-from graphexec.ops.movement import concatenate, pad_constant
+from graphexec.ops.matmul import MatMul
+from graphexec.ops.movement import Concat, concatenate, pad_constant
 from graphexec.ops.resample import resize
-from graphexec.ops.views import moveaxis, narrow, reshape
+from graphexec.ops.views import broadcast_to, moveaxis, narrow, reshape, transpose
 from graphexec.ops.windows import Conv, Pool, Slide
 from tests.arrays import noise
-from tests.rewrite.checking import ops, optimised, steps
+from tests.rewrite.checking import nodes_of, ops, optimised, steps
 
 IMAGE = ("batch", 4, "height", 5)
 WINDOW = (Slide(3, 1, 1, 1, 1),) * 2
@@ -69,3 +70,36 @@ def test_post_ops_move_before_a_reshape():
         return f.gelu_erf(reshape(reshape(x, (-1, 8)) @ noise(8, 8), x.shape) + noise(8)) + x
 
     assert steps(optimised(function, ("batch", "tokens", 8))) == ["MatMul+add+gelu_erf+add"]
+
+
+def test_post_ops_move_before_a_pixel_shuffle():
+    def shuffled(x):
+        batch, _, height, width = x.shape
+        blocks = transpose(reshape(x, (batch, 2, 2, height, width)), (0, 1, 3, 4, 2))
+        return f.relu(reshape(blocks, (batch, 2, height, 2 * width)))
+
+    assert steps(optimised(lambda x: conv(shuffled(conv(x))), IMAGE, tolerance=1e-4)) == ["Conv+maximum", "Conv"]
+
+
+def test_a_concat_has_the_layout_of_most_elements():
+    graph = optimised(lambda x: conv(concatenate([conv(x), f.exp(x[:, :1])], 1)), IMAGE, tolerance=1e-4)
+    assert [node.op.axis for node in nodes_of(graph, Concat)] == [3]
+
+
+def test_the_best_class_is_found_where_the_classes_lie():
+    assert ops(optimised(lambda x: conv(x).argmax(1), IMAGE)) == ["View", "Conv", "ArgReduce", "Reshape"]
+
+
+def test_a_dense_layer_reads_rows_in_the_order_of_memory():
+    graph = optimised(lambda x: f.relu(x.swapaxes(0, 1) @ noise(8, 8)).swapaxes(0, 1), ("batch", "tokens", 8))
+    assert ops(graph) == ["MatMul+maximum"]
+
+
+def test_repeated_heads_are_multiplied_without_a_copy():
+    def function(q, k):
+        batch, _, tokens, features = k.shape
+        return q @ reshape(broadcast_to(k[:, :, None], (batch, 2, 3, tokens, features)), (batch, 6, -1, features)).mT
+
+    (product,) = nodes_of(optimised(function, (2, 6, 4, 8), (2, 2, "tokens", 8)), MatMul)
+    assert product.inputs[1].shape[:3] == (2, 2, 3)
+    assert product.inputs[1].op.walks[2].source is None

@@ -103,6 +103,14 @@ def test_group_norm_spelled_as_instance_norm():
     assert ops(optimised(function, ("batch", 3, "width", 6), keeps=lambda node: True)) == ["GroupNorm"]
 
 
+def test_group_norm_of_a_sum_of_images():
+    def function(x):
+        image = moveaxis(x, -1, 1) + 1
+        return moveaxis(reshape(instance_norm(reshape(image, (x.shape[0], 2, -1))), image.shape), 1, -1)
+
+    assert ops(optimised(function, ("batch", 3, "width", 6), keeps=lambda node: True)) == ["add", "GroupNorm"]
+
+
 def halves(x):
     return narrow(x, -1, 0, 4), narrow(x, -1, 4, 4)
 

@@ -95,7 +95,7 @@ def batch_normalization(
 
 @operator("InstanceNormalization")
 def instance_normalization(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
-    return channel_norms.instance_norm(widen_float(x), scale, bias, epsilon).astype(x.dtype)
+    return channel_norms.instance_norm(x, scale, bias, epsilon)
 
 
 @operator("GroupNormalization")
@@ -104,7 +104,7 @@ def group_normalization(
 ) -> Value:
     if opset < 21:  # they were for each group
         scale, bias = (repeat(parameter, x.shape[1] // num_groups) for parameter in (scale, bias))
-    return channel_norms.group_norm(widen_float(x), num_groups, scale, bias, epsilon).astype(x.dtype)
+    return channel_norms.group_norm(x, num_groups, scale, bias, epsilon)
 
 
 @operator("LRN")

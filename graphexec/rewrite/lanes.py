@@ -1,0 +1,106 @@
+"""Respell ops that would leave most lanes of a vector empty, or visit each pixel more often than they need.
+
+Kernels put channels, filters or the reduced axis in the lanes. Where those are few, elementwise maths on shifted views
+fills the lanes with pixels instead.
+"""
+
+import functools
+import itertools
+import math
+
+from graphexec.ir.dtypes import FLOAT32
+from graphexec.ir.graph import Value
+from graphexec.ir.size import is_static, sample
+from graphexec.ops import formulas, reductions
+from graphexec.ops.movement import pad_constant
+from graphexec.ops.reductions import Reduce
+from graphexec.ops.views import narrow, reshape
+from graphexec.ops.windows import Conv, Pool, Slide, Window
+from graphexec.rewrite.engine import Rules
+from graphexec.rewrite.shapes import axis_order
+
+rules = Rules()
+
+FEWEST_CHANNELS = 16  # to fill a vector
+_FEW = 4  # channels, or terms of a reduction
+_MOST_TAPS = 128  # each becomes three nodes
+_FEWEST_ROWS = 256  # to repay them
+
+_COMBINATIONS = {"max": formulas.maximum, "min": formulas.minimum, "sum": formulas.add, "mean": formulas.add}
+
+
+@rules.on(Conv)
+def spread_lone_filter(op: Conv, result: Value, x: Value, weights: Value) -> Value | None:
+    """One filter would fill one lane of a product's vectors. A depthwise convolution fills them with channels."""
+    *taps, channels, filters = weights.shape
+    if filters != 1 or not isinstance(channels, int) or channels < FEWEST_CHANNELS or x.dtype != FLOAT32:
+        return None
+    return reductions.sum(Conv(op.window, channels)(x, reshape(weights, (*taps, 1, channels))), -1, keepdims=True)
+
+
+@rules.on(Conv)
+def filter_few_planes(op: Conv, result: Value, x: Value, weights: Value) -> Value | None:
+    if weights.shape[-2:] != (1, op.groups) or not weights.data or not _is_few_planes(x, op.window):
+        return None
+    if any(slide.stride != 1 for slide in op.window):
+        return None
+    views = [_padded(x, op.window, 0)]
+    for axis, slide in enumerate(op.window, 1):
+        views = [view for planes in views for view in _shifted(planes, axis, slide)]
+    taps = weights.data.array().reshape(len(views), -1)
+    return functools.reduce(formulas.add, itertools.starmap(formulas.multiply, zip(views, taps, strict=True)))
+
+
+@rules.on(Pool)
+def pool_few_planes(op: Pool, result: Value, x: Value) -> Value | None:
+    is_padded = any(slide.before != 0 or slide.after != 0 for slide in op.window)
+    if not _is_few_planes(x, op.window) or (op.kind == "mean" and is_padded):
+        return None
+    x = _padded(x, op.window, -math.inf if op.kind == "max" else 0)
+    for axis, slide in enumerate(op.window, 1):
+        x = functools.reduce(_COMBINATIONS[op.kind], _shifted(x, axis, slide))
+    return x / _taps(op.window) if op.kind == "mean" else x
+
+
+@rules.on(Pool)
+def pool_axis_by_axis(op: Pool, result: Value, x: Value) -> Value | None:
+    """Wide windows that overlap share most of their work."""
+    overlaps = all(slide.stride == 1 and slide.before != 0 for slide in op.window)
+    if not overlaps or _taps(op.window) <= 2 * sum(slide.taps for slide in op.window) or x.dtype != FLOAT32:
+        return None
+    for axis, slide in enumerate(op.window):
+        x = Pool(op.kind, tuple(slide if other == axis else Slide(1) for other in range(len(op.window))))(x)
+    return x
+
+
+@rules.on(Reduce)
+def reduce_short_rows(op: Reduce, result: Value, x: Value) -> Value | None:
+    if op.axes != (x.ndim - 1,) or op.kind not in _COMBINATIONS or x.dtype != FLOAT32:
+        return None
+    length = x.shape[-1]
+    if not isinstance(length, int) or not 0 < length <= _FEW or sample(result.size) < _FEWEST_ROWS:
+        return None
+    total = functools.reduce(_COMBINATIONS[op.kind], [narrow(x, -1, column, 1) for column in range(length)])
+    return total / length if op.kind == "mean" else total
+
+
+def _is_few_planes(x: Value, window: Window) -> bool:
+    """Whether the pixels of each channel lie side by side, and are enough to repay a node for each tap."""
+    channels = x.shape[-1]
+    if x.dtype != FLOAT32 or not is_static([channels]) or sample(channels) > _FEW or _taps(window) > _MOST_TAPS:
+        return False
+    return (channels == 1 or axis_order(x) is not None) and sample(x.size) >= _FEWEST_ROWS
+
+
+def _taps(window: Window) -> int:
+    return math.prod(slide.taps for slide in window)
+
+
+def _padded(x: Value, window: Window, fill: float) -> Value:
+    return pad_constant(x, [(0, 0), *((slide.before, slide.after) for slide in window), (0, 0)], fill)
+
+
+def _shifted(padded: Value, axis: int, slide: Slide) -> list[Value]:
+    """The pixels that each tap meets."""
+    count = slide._replace(before=0, after=0).positions(padded.shape[axis])
+    return [narrow(padded, axis, tap * slide.dilation, count, slide.stride) for tap in range(slide.taps)]
