@@ -22,3 +22,5 @@ print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], s
     install --no-build-isolation --editable .
     echo "$sources" > .venv/built-from
 fi
+# pip does this for a wheel but not in place, and where Python may not write bytecode it would double the import's time.
+.venv/bin/python -m compileall -q graphexec
