@@ -16,6 +16,7 @@ from .tile cimport PLAIN_ROWS as ROWS
 
 cdef enum:
     CHUNK_ROWS = 128
+    SHALLOW_CHUNK_ROWS = 512  # for patches so short that fewer would not repay a task
     GROUPED_CHUNK_ROWS = 48  # a group's channels lie far apart, and so fall into few of the caches' sets
 
 
@@ -202,7 +203,9 @@ cdef void convolve_rows(const Direct* d, Int first, Int end, char* scratch) noex
 cdef void prepare_direct(Direct* d, Launch* launch) noexcept nogil:
     lay_out_weights(&d.b)
     cdef Int panels = bundle_count(&d.groups) * d.b.panels
-    cdef Int most_rows = CHUNK_ROWS if d.groups.count == 1 else GROUPED_CHUNK_ROWS
+    cdef Int most_rows = SHALLOW_CHUNK_ROWS if d.b.depth <= 32 else CHUNK_ROWS
+    if d.groups.count > 1:
+        most_rows = GROUPED_CHUNK_ROWS
     d.split = split_product(launch, 1, d.rows, panels, ROWS, most_rows, 2.0 / PANEL, 4 + d.b.depth)
     launch.task, launch.flushes = <Task>direct_piece, True
     launch.scratch = d.spare_at = runs_bytes(&d.window, &d.groups, d.split.chunk_rows)

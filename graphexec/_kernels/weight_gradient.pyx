@@ -16,6 +16,7 @@ from .window cimport Window
 
 cdef enum:
     SUMS = 12 + LANES / 16 * 6  # the vectors of a tile: twice the taps of a 3 by 3 window, if the registers allow
+    SHORT_RUN = 3  # such as three taps of one channel: too few sums to hide their latency
     WIDTH = 2 * LANES  # its columns
     PIXEL_BLOCK = 128  # a tile's columns of the gradient then take a third of L1
     MOST_TILES = 256  # of a task, whose sums should stay in L2
@@ -34,7 +35,8 @@ cdef struct WeightGradient:
     # Derived:
     Int runs  # of a patch
     Int run_length
-    Int cuts  # into tiles: of a run, or for a bundle of groups, of the runs
+    Int cuts_runs  # whether it is the runs that are cut into tiles, or the length of each
+    Int cuts
     Int tiles
     Int panels  # of a bundle of groups
     Int row_parts
@@ -72,14 +74,15 @@ cdef struct TileRows:
 
 
 cdef inline void add_tile(
-    const PixelBlock* b, TileRows at, float* kept, Reading reading, int vectors, int rows
+    const PixelBlock* b, TileRows at, float* kept, Reading reading, int vectors, int rows, int span
 ) noexcept nogil:
+    """Its rows come `span` at a time from successive runs."""
     cdef vf sums[SUMS][2]
     cdef vf columns[2]
     cdef vf x
     cdef const float** starts = b.runs.starts + at.run * run_stride(PIXEL_BLOCK)
     cdef const float* gradient = b.gradient
-    cdef const float* source
+    cdef const float* source = NULL
     cdef float* out = b.out + (at.run * b.runs.length + at.channel) * b.out_stride
     cdef Int pixel, step = at.step * b.out_stride
     cdef Unrolled i, j
@@ -90,12 +93,13 @@ cdef inline void add_tile(
     for pixel in range(b.pixels):
         for j in range(vectors):
             columns[j] = in_register(load(gradient + j * LANES))
-        source = <const float*>opaque(starts[pixel] + b.first_channel + at.channel)
-        prefetch(source + LANES)
         for i in range(rows):
-            if reading != BROADCAST:
-                source = starts[i * run_stride(PIXEL_BLOCK) + pixel] + b.first_channel
-            x = read_channel(reading, source, i if reading == BROADCAST else at.channel, b.firsts, b.channels)
+            if i % span == 0:
+                source = starts[i // span * run_stride(PIXEL_BLOCK) + pixel] + b.first_channel
+                source = <const float*>opaque(source + at.channel) if reading == BROADCAST else source
+            if i == 0:
+                prefetch(source + LANES)
+            x = read_channel(reading, source, i % span if reading == BROADCAST else at.channel, b.firsts, b.channels)
             for j in range(vectors):
                 if vectors == 1:  # the multiply-add can then do the load
                     sums[i][j] = madd(x, columns[j], sums[i][j])
@@ -115,17 +119,19 @@ cdef inline void add_tile(
 cdef inline void add_rows(const PixelBlock* b, TileRows at, float* kept, Reading reading, int vectors) noexcept nogil:
     cdef Unrolled rows
     for rows in range(1, 1 + (SUMS if reading == BROADCAST and vectors == 1 else SUMS // 2)):  # to make it a constant
-        if rows == at.count:
-            add_tile(b, at, kept, reading, vectors, rows)
+        if rows == at.count and reading == BROADCAST and rows % SHORT_RUN == 0 and b.runs.length == SHORT_RUN:
+            add_tile(b, at, kept, reading, vectors, rows, SHORT_RUN)
+        elif rows == at.count:
+            add_tile(b, at, kept, reading, vectors, rows, rows if reading == BROADCAST else 1)
 
 
 cdef inline TileRows rows_of(const WeightGradient* g, Int tile) noexcept nogil:
-    """Some of a run's channels. For a bundle of groups, one channel of several runs."""
-    cdef Int several = g.runs if g.groups.bundled > 1 else g.run_length
+    """Some of a run's channels, or several short runs. For a bundle of groups, one channel of several runs."""
+    cdef Int several = g.runs if g.cuts_runs else g.run_length
     cdef Int first = share(several, tile % g.cuts, g.cuts), count = share(several, tile % g.cuts + 1, g.cuts) - first
     if g.groups.bundled > 1:
         return TileRows(first, tile // g.cuts, count, g.run_length)
-    return TileRows(tile // g.cuts, first, count, 1)
+    return TileRows(first, 0, count * SHORT_RUN, 1) if g.cuts_runs else TileRows(tile // g.cuts, first, count, 1)
 
 
 cdef float* add_block(const WeightGradient* g, PixelBlock b, const GradientPart* part, float* kept) noexcept nogil:
@@ -226,8 +232,15 @@ cdef void prepare_weight_gradient(WeightGradient* g, Launch* launch) noexcept no
         return
     g.runs, g.run_length = runs.count, runs.length
     cdef Int height = SUMS if groups.bundled == 1 and groups.filters <= LANES else SUMS // 2
-    g.cuts = ceil_div(g.runs if groups.bundled > 1 else g.run_length, height)
-    g.tiles = g.cuts * (g.run_length if groups.bundled > 1 else g.runs)
+    g.cuts_runs = groups.bundled > 1 or g.run_length == SHORT_RUN
+    if groups.bundled > 1:
+        g.cuts = ceil_div(g.runs, height)
+        g.tiles = g.cuts * g.run_length
+    elif g.cuts_runs:
+        g.tiles = g.cuts = ceil_div(g.runs, height // SHORT_RUN)
+    else:
+        g.cuts = ceil_div(g.run_length, height)
+        g.tiles = g.cuts * g.runs
     g.panels = ceil_div(groups.bundled * groups.filters, WIDTH)
     cdef Int panels = bundle_count(groups) * g.panels
     cdef Int worthwhile = task_count(launch, g.segments * g.tiles * panels, SUMS // 2 * (2 + g.pixels // g.segments))
