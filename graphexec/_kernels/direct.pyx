@@ -3,12 +3,12 @@ from .chain cimport PostOps, run_chain
 from .kernel cimport Task, Unrolled, Worker, round_up
 from .panels cimport lay_out_weights
 from .runs cimport (
-    BROADCAST, IN_PAIRS, PERMUTED, Reading, Runs, bundle_count, first_channels, groups_in, lane_numbers, list_runs,
-    permute, read_channel, runs_bytes, runs_in,
+    BROADCAST, IN_PAIRS, PERMUTED, Reading, Runs, bundle_count, first_channels, first_of_pairs, groups_in, list_runs,
+    one_of_pairs, read_channel, runs_bytes, runs_in,
 )
 from .simd cimport (
-    LANES, accumulate, add32, choose, first_lanes, in_register, larger, load, load_upto, opaque, prefetch,
-    prefetch_near, smaller, splat, splat_int, store_upto, vf, vi, zeros,
+    LANES, accumulate, in_register, larger, load, load_upto, opaque, prefetch, prefetch_near, smaller, splat,
+    store_upto, vf, vi, zeros,
 )
 from .split cimport Piece, piece_of, split_product
 from .tile cimport PANEL, VECTORS
@@ -68,20 +68,13 @@ cdef inline bint is_padding(const Runs* runs, const float** starts) noexcept nog
     return True
 
 
-cdef inline vf add_pairs(const Strip* s, vf low, vf high) noexcept nogil:
-    cdef vi evens = s.firsts, odds = add32(evens, splat_int(1))
-    return choose(
-        first_lanes(LANES // 2), permute(low, evens) + permute(low, odds), permute(high, evens) + permute(high, odds)
-    )
-
-
 cdef inline void convolve_tile(
     const Strip* s, Int first, Reading reading, int vectors
 ) noexcept nogil:
     cdef vf sums[ROWS][VECTORS]
     cdef vf results[ROWS]
     cdef vf filters[VECTORS]
-    cdef vf x
+    cdef vf x, low, high
     cdef const float* pixels[ROWS]
     cdef const float** starts = s.runs.starts + first
     cdef const float* weights = s.weights
@@ -111,7 +104,8 @@ cdef inline void convolve_tile(
     if reading == IN_PAIRS:
         for i in range(ROWS):
             for j in range((vectors + 1) // 2):
-                sums[i][j] = add_pairs(s, sums[i][2 * j], sums[i][min(2 * j + 1, vectors - 1)])
+                low, high = sums[i][2 * j], sums[i][min(2 * j + 1, vectors - 1)]
+                sums[i][j] = one_of_pairs(low, high, s.firsts, 0) + one_of_pairs(low, high, s.firsts, 1)
         vectors = (vectors + 1) // 2
     for j in range(vectors):  # nothing of the tail may move up into the loops
         for i in range(ROWS):
@@ -168,7 +162,7 @@ cdef void convolve_piece(const Direct* d, const Piece* piece, char* scratch, bin
             for run in range(runs.count):
                 runs.starts[run * runs.stride + row] = runs.padding
     s.runs, s.post, s.row, s.rows = &runs, &d.post, piece.row, piece.rows
-    s.firsts = lane_numbers(1, 2, LANES // 2) if d.in_pairs else first_channels(groups)
+    s.firsts = first_of_pairs() if d.in_pairs else first_channels(groups)
     s.out_stride = d.post.out_stride
     if d.post.chain and not d.post.in_place:
         out, s.out_stride = <float*>(scratch + d.spare_at), spare_stride(d)

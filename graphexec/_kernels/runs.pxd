@@ -1,5 +1,5 @@
 from .kernel cimport Int, ceil_div, round_up
-from .simd cimport add32, load_upto, splat, splat_int, vf, vi
+from .simd cimport LANES, add32, choose, first_lanes, load_upto, splat, splat_int, vf, vi
 from .window cimport Window
 
 cdef extern from "lanes.h" nogil:
@@ -55,6 +55,16 @@ cdef inline Int groups_in(const Groups* groups, Int bundle) noexcept nogil:
 cdef inline vi first_channels(const Groups* groups) noexcept nogil:
     """For each lane of a bundle's filters, where its group's channels begin."""
     return lane_numbers(groups.filters, groups.channels, groups.bundled)
+
+
+cdef inline vi first_of_pairs() noexcept nogil:
+    return lane_numbers(1, 2, LANES // 2)
+
+
+cdef inline vf one_of_pairs(vf low, vf high, vi firsts, int which) noexcept nogil:
+    """The first or the second of each pair of lanes, from two vectors."""
+    cdef vi lanes = add32(firsts, splat_int(which))
+    return choose(first_lanes(LANES // 2), permute(low, lanes), permute(high, lanes))
 
 
 cdef inline vf read_channel(Reading reading, const float* bundle, Int channel, vi firsts, Int count) noexcept nogil:

@@ -5,22 +5,22 @@ pixels where they lie. The sum is long, so it is cut into segments.
 """
 from .kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, share, task_count
 from .runs cimport (
-    BROADCAST, LANEWISE, PERMUTED, Groups, Reading, Runs, bundle_count, first_channels, groups_in, list_runs,
-    read_channel, run_stride, runs_bytes, runs_in,
+    BROADCAST, IN_PAIRS, LANEWISE, PERMUTED, Groups, Reading, Runs, bundle_count, first_channels, first_of_pairs,
+    groups_in, list_runs, one_of_pairs, read_channel, run_stride, runs_bytes, runs_in,
 )
 from .simd cimport (
-    LANES, accumulate, any_lane, in_register, is_unequal, load, load_upto, madd, opaque, prefetch, store, store_upto,
-    vf, vi, zeros,
+    LANES, accumulate, any_lane, in_register, is_unequal, load, load_upto, opaque, prefetch, store, store_upto, vf, vi,
+    zeros, zip_high, zip_low,
 )
 from .window cimport Window
 
 cdef enum:
-    SUMS = 12 + LANES / 16 * 6  # the vectors of a tile: twice the taps of a 3 by 3 window, if the registers allow
-    SHORT_RUN = 3  # such as three taps of one channel: too few sums to hide their latency
+    ROWS = 6 + LANES / 16 * 3  # of a tile's sums: 9, the taps of a 3 by 3 window, if the registers allow
     WIDTH = 2 * LANES  # its columns
+    SHORT_RUN = 3  # such as three taps of one channel: too few sums to hide their latency
     PIXEL_BLOCK = 128  # a tile's columns of the gradient then take a third of L1
     MOST_TILES = 256  # of a task, whose sums should stay in L2
-    OWN_FLOATS = PIXEL_BLOCK * WIDTH + MOST_TILES * SUMS * LANES
+    OWN_FLOATS = (PIXEL_BLOCK + MOST_TILES * ROWS) * WIDTH
 
 
 cdef struct WeightGradient:
@@ -35,6 +35,7 @@ cdef struct WeightGradient:
     # Derived:
     Int runs  # of a patch
     Int run_length
+    Int in_pairs  # whether each row of a tile's sums is two channels, which spares a narrow tile half its loads
     Int cuts_runs  # whether it is the runs that are cut into tiles, or the length of each
     Int cuts
     Int tiles
@@ -56,7 +57,7 @@ cdef struct PixelBlock:  # some pixels, for one panel of filters
     Int pixels
     Int first_channel
     Int channels  # of the bundle
-    vi firsts
+    vi firsts  # the lanes at which groups begin, or pairs
     const float* gradient
     Int gradient_stride
     Int columns
@@ -77,9 +78,10 @@ cdef inline void add_tile(
     const PixelBlock* b, TileRows at, float* kept, Reading reading, int vectors, int rows, int span
 ) noexcept nogil:
     """Its rows come `span` at a time from successive runs."""
-    cdef vf sums[SUMS][2]
+    cdef vf sums[ROWS][2]
     cdef vf columns[2]
     cdef vf x
+    cdef bint is_bundle = reading == LANEWISE or reading == PERMUTED
     cdef const float** starts = b.runs.starts + at.run * run_stride(PIXEL_BLOCK)
     cdef const float* gradient = b.gradient
     cdef const float* source = NULL
@@ -89,49 +91,54 @@ cdef inline void add_tile(
     for i in range(rows):
         for j in range(vectors):
             sums[i][j] = zeros()
-            prefetch(out + i * step + j * LANES if b.is_last else kept + (i * vectors + j) * LANES)
+            prefetch(kept + i * WIDTH + j * LANES)
+            if b.is_last:
+                prefetch(out + (2 * i + j) * step if reading == IN_PAIRS else out + i * step + j * LANES)
     for pixel in range(b.pixels):
         for j in range(vectors):
             columns[j] = in_register(load(gradient + j * LANES))
         for i in range(rows):
             if i % span == 0:
                 source = starts[i // span * run_stride(PIXEL_BLOCK) + pixel] + b.first_channel
-                source = <const float*>opaque(source + at.channel) if reading == BROADCAST else source
+                source = source if is_bundle else <const float*>opaque(source + at.channel)
             if i == 0:
                 prefetch(source + LANES)
-            x = read_channel(reading, source, i % span if reading == BROADCAST else at.channel, b.firsts, b.channels)
+            x = read_channel(reading, source, at.channel if is_bundle else i % span, b.firsts, b.channels)
             for j in range(vectors):
-                if vectors == 1:  # the multiply-add can then do the load
-                    sums[i][j] = madd(x, columns[j], sums[i][j])
-                else:
-                    sums[i][j] = accumulate(x, columns[j], sums[i][j])
+                sums[i][j] = accumulate(x, columns[j], sums[i][j])
         gradient += b.gradient_stride
-    for j in range(vectors):
-        for i in range(rows):
+    for i in range(rows):
+        for j in range(vectors):
             if not b.is_first:
-                sums[i][j] = sums[i][j] + load(kept + (i * vectors + j) * LANES)
-            if b.is_last:
-                store_upto(out + i * step + j * LANES, sums[i][j], b.columns - j * LANES)
+                sums[i][j] = sums[i][j] + load(kept + i * WIDTH + j * LANES)
+        for j in range(vectors):
+            if not b.is_last:
+                store(kept + i * WIDTH + j * LANES, sums[i][j])
+            elif reading == IN_PAIRS:
+                store_upto(out + (2 * i + j) * step, one_of_pairs(sums[i][0], sums[i][1], b.firsts, j), b.columns)
             else:
-                store(kept + (i * vectors + j) * LANES, sums[i][j])
+                store_upto(out + i * step + j * LANES, sums[i][j], b.columns - j * LANES)
 
 
 cdef inline void add_rows(const PixelBlock* b, TileRows at, float* kept, Reading reading, int vectors) noexcept nogil:
+    cdef Int count = at.count // 2 if reading == IN_PAIRS else at.count
     cdef Unrolled rows
-    for rows in range(1, 1 + (SUMS if reading == BROADCAST and vectors == 1 else SUMS // 2)):  # to make it a constant
-        if rows == at.count and reading == BROADCAST and rows % SHORT_RUN == 0 and b.runs.length == SHORT_RUN:
+    for rows in range(1, ROWS + 1):  # to make it a constant
+        if rows == count and reading == BROADCAST and rows % SHORT_RUN == 0 and b.runs.length == SHORT_RUN:
             add_tile(b, at, kept, reading, vectors, rows, SHORT_RUN)
-        elif rows == at.count:
-            add_tile(b, at, kept, reading, vectors, rows, rows if reading == BROADCAST else 1)
+        elif rows == count:
+            add_tile(b, at, kept, reading, vectors, rows, 1 if reading == LANEWISE or reading == PERMUTED else rows)
 
 
 cdef inline TileRows rows_of(const WeightGradient* g, Int tile) noexcept nogil:
     """Some of a run's channels, or several short runs. For a bundle of groups, one channel of several runs."""
-    cdef Int several = g.runs if g.cuts_runs else g.run_length
+    cdef Int several = g.runs if g.cuts_runs else g.run_length >> g.in_pairs
     cdef Int first = share(several, tile % g.cuts, g.cuts), count = share(several, tile % g.cuts + 1, g.cuts) - first
     if g.groups.bundled > 1:
         return TileRows(first, tile // g.cuts, count, g.run_length)
-    return TileRows(first, 0, count * SHORT_RUN, 1) if g.cuts_runs else TileRows(tile // g.cuts, first, count, 1)
+    if g.cuts_runs:
+        return TileRows(first, 0, count * SHORT_RUN, 1)
+    return TileRows(tile // g.cuts, first << g.in_pairs, count << g.in_pairs, 1)
 
 
 cdef float* add_block(const WeightGradient* g, PixelBlock b, const GradientPart* part, float* kept) noexcept nogil:
@@ -142,21 +149,30 @@ cdef float* add_block(const WeightGradient* g, PixelBlock b, const GradientPart*
             add_rows(&b, rows_of(g, tile), kept, LANEWISE, 1)
         elif g.groups.bundled > 1:
             add_rows(&b, rows_of(g, tile), kept, PERMUTED, 1)
+        elif g.in_pairs:
+            add_rows(&b, rows_of(g, tile), kept, IN_PAIRS, 2)
         elif b.columns > LANES:
             add_rows(&b, rows_of(g, tile), kept, BROADCAST, 2)
         else:
             add_rows(&b, rows_of(g, tile), kept, BROADCAST, 1)
-        kept += SUMS * LANES
+        kept += ROWS * WIDTH
     return kept
 
 
-cdef inline void pack_gradient(PixelBlock* b, float* packed) noexcept nogil:
+cdef inline void pack_gradient(PixelBlock* b, float* packed, bint in_pairs) noexcept nogil:
     """Into whole vectors, and rows that do not fight over a few sets of L1."""
-    cdef Int pixel, column
+    cdef Int pixel
+    cdef vf low, high
     for pixel in range(b.pixels):
-        for column from 0 <= column < b.columns by LANES:
-            prefetch(b.gradient + column + WIDTH)
-            store(packed + pixel * WIDTH + column, load_upto(b.gradient + column, b.columns - column))
+        prefetch(b.gradient + b.columns)
+        low = load_upto(b.gradient, b.columns)
+        if in_pairs:
+            low, high = zip_low(low, low), zip_high(low, low)
+        else:
+            prefetch(b.gradient + b.columns + LANES)
+            high = load_upto(b.gradient + LANES, max(b.columns - LANES, 0))
+        store(packed + pixel * WIDTH, low)
+        store(packed + pixel * WIDTH + LANES, high)
         b.gradient += b.gradient_stride
     b.gradient, b.gradient_stride = packed, WIDTH
 
@@ -199,7 +215,7 @@ cdef void sum_part(const WeightGradient* g, const GradientPart* part, float* scr
     cdef Runs runs = runs_in(&g.window, &g.groups, PIXEL_BLOCK, <char*>(scratch + OWN_FLOATS))
     cdef float* kept
     cdef PixelBlock b
-    b.runs, b.firsts = &runs, first_channels(&g.groups)
+    b.runs, b.firsts = &runs, first_of_pairs() if g.in_pairs else first_channels(&g.groups)
     for block in range(blocks):
         pixel = start + share(pixels, block, blocks)
         b.pixels, b.is_first = start + share(pixels, block + 1, blocks) - pixel, block == 0
@@ -208,8 +224,8 @@ cdef void sum_part(const WeightGradient* g, const GradientPart* part, float* scr
             list_runs(&runs, &g.window, g.x, pixel, b.pixels)
         for panel in range(part.first_panel, part.end_panel):
             aim_at_panel(&b, g, part, panel, pixel)
-            if b.columns % LANES or (b.gradient_stride > WIDTH and part.end_tile - part.first_tile > 3):
-                pack_gradient(&b, scratch)
+            if g.in_pairs or b.columns % LANES or (b.gradient_stride > WIDTH and part.end_tile - part.first_tile > 3):
+                pack_gradient(&b, scratch, g.in_pairs)
             kept = add_block(g, b, part, kept)
 
 
@@ -231,25 +247,25 @@ cdef void prepare_weight_gradient(WeightGradient* g, Launch* launch) noexcept no
     if groups.channels == 0 or groups.filters == 0:
         return
     g.runs, g.run_length = runs.count, runs.length
-    cdef Int height = SUMS if groups.bundled == 1 and groups.filters <= LANES else SUMS // 2
+    g.in_pairs = groups.bundled == 1 and groups.filters <= LANES and g.run_length % 2 == 0
     g.cuts_runs = groups.bundled > 1 or g.run_length == SHORT_RUN
     if groups.bundled > 1:
-        g.cuts = ceil_div(g.runs, height)
+        g.cuts = ceil_div(g.runs, ROWS)
         g.tiles = g.cuts * g.run_length
     elif g.cuts_runs:
-        g.tiles = g.cuts = ceil_div(g.runs, height // SHORT_RUN)
+        g.tiles = g.cuts = ceil_div(g.runs, ROWS // SHORT_RUN)
     else:
-        g.cuts = ceil_div(g.run_length, height)
+        g.cuts = ceil_div(g.run_length >> g.in_pairs, ROWS)
         g.tiles = g.cuts * g.runs
     g.panels = ceil_div(groups.bundled * groups.filters, WIDTH)
     cdef Int panels = bundle_count(groups) * g.panels
-    cdef Int worthwhile = task_count(launch, g.segments * g.tiles * panels, SUMS // 2 * (2 + g.pixels // g.segments))
+    cdef Int worthwhile = task_count(launch, g.segments * g.tiles * panels, ROWS * (2 + g.pixels // g.segments))
     cdef Int rows = g.tiles, columns = panels
     g.row_parts = g.column_parts = 1
     launch.tasks = g.segments
     # Each task reads the pixels of its rows and the gradient of its columns, so the squarer the better.
     while rows * columns > MOST_TILES or (launch.tasks < min(worthwhile, 2 * launch.threads) and rows * columns > 1):
-        if columns > 1 and (groups.count > 1 or columns * WIDTH > rows * height):
+        if columns > 1 and (groups.count > 1 or columns * WIDTH > rows * ROWS):
             g.column_parts = min(2 * g.column_parts, panels)
         else:
             g.row_parts = min(2 * g.row_parts, g.tiles)

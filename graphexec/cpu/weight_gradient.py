@@ -34,8 +34,8 @@ _MOST_PARTIAL_SUMS = 1 << 17  # elements; larger weights are shared out by rows 
 _ONE_TAP = Scheme(points=1, size=1, pieces=1)
 _MOST_POINTS = 48  # of a tile; more would round too much
 # In multiply-adds, measured on Zen 5:
-_VALUE_COST = 16  # of making an element of an evaluated tile, and reading it again
-_SUM_COST = 30  # of storing a sum, and interpolating from it
+_VALUE_COST = 24  # of making an element of an evaluated tile, and reading it again
+_SUM_COST = 48  # of storing a sum, and interpolating from it
 
 
 @dataclass(frozen=True)
