@@ -14,7 +14,7 @@ WINDOWS = [
     (Slide(3, 2, 1, 1, 1), Slide(3, 1, 2, 2, 0)),
     (Slide(2, 2), Slide(3, 1, 1, 1, 1), Slide(2, 3, 2, 1, 2)),
 ]
-DENSE = [(0, 2, 3, 1), (1, 1, 1, 1), (9, 1, 20, 1), (50, 3, 19, 1), (7, 150, 10, 1), (1, 9, 200, 1), (3, 20, 3, 1)]
+DENSE = [(0, 2, 3, 1), (1, 1, 1, 1), (9, 1, 20, 1), (50, 3, 19, 1), (7, 150, 10, 1), (3, 20, 3, 1)]
 GROUPED = [(2, 12, 9, 3), (2, 28, 21, 7), (2, 10, 20, 10), (2, 32, 32, 2), (3, 21, 21, 21), (2, 140, 140, 140)]
 
 
@@ -68,6 +68,11 @@ def test_weight_gradients_by_toom(taps, groups):
     assert "tile values" in implementations(gradient_of, x, gradient)
     check(gradient_of, x, gradient, tolerance=1e-5)
     np.testing.assert_array_equal(*(run(gradient_of, x, gradient, threads=n) for n in (1, 5)))
+
+
+@pytest.mark.parametrize(("channels", "filters"), [(9, 200), (200, 70), (22, 16)])
+def test_weight_gradients_of_many_tiles_and_blocks(channels, filters):
+    check(ConvWeightGradient(WINDOWS[1]), *image_and_gradient(WINDOWS[1], 9, channels, filters))
 
 
 def test_a_few_filters_trade_places_with_the_channels():
