@@ -31,12 +31,19 @@ class _Ratio:
     denominator: int = 1
 
     def __post_init__(self) -> None:
-        if not (size.less(self.numerator, _EXACT_INTEGERS) and size.less(-_EXACT_INTEGERS, self.numerator)):
+        self.require_below(_EXACT_INTEGERS)
+
+    def require_below(self, bound: int) -> None:
+        if not (size.less(self.numerator, bound) and size.less(-bound, self.numerator)):
             raise _Inexact
+
+    @property
+    def is_exact(self) -> bool:
+        return self.denominator.bit_count() == 1
 
     def exact(self) -> _Ratio:
         """A quotient that floats round is still on the right side of each integer, but more arithmetic may not be."""
-        if self.denominator.bit_count() != 1:
+        if not self.is_exact:
             raise _Inexact
         return self
 
@@ -48,8 +55,16 @@ def _constant(number: float) -> _Ratio:
 
 
 def _sum(a: _Ratio, b: _Ratio, sign: int = 1) -> _Ratio:
-    common = max(a.exact().denominator, b.exact().denominator)
-    return _Ratio(a.numerator * (common // a.denominator) + sign * b.numerator * (common // b.denominator), common)
+    common = max(a.denominator, b.denominator)
+    total = _Ratio(a.numerator * (common // a.denominator) + sign * b.numerator * (common // b.denominator), common)
+    if a.is_exact and b.is_exact:
+        return total
+    if 1 not in (a.denominator, b.denominator):
+        raise _Inexact
+    # A whole number and a rounded quotient. This far down, a chain of such roundings cannot reach an integer.
+    for ratio in (a, b, total):
+        ratio.require_below(_EXACT_INTEGERS // (2 * _LONGEST_CHAIN))
+    return total
 
 
 def _quotient(a: _Ratio, b: _Ratio) -> _Ratio:

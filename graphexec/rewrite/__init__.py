@@ -1,7 +1,19 @@
 """Turn a traced graph into the one that devices run: simplify and recognise, then lay out, then fuse."""
 
 from graphexec.ir.graph import Graph
-from graphexec.rewrite import activations, algebra, attention, convolutions, device, lanes, layout, norms, rotary, views
+from graphexec.rewrite import (
+    activations,
+    algebra,
+    attention,
+    convolutions,
+    device,
+    folding,
+    lanes,
+    layout,
+    norms,
+    rotary,
+    views,
+)
 from graphexec.rewrite.engine import Rules, rewrite
 from graphexec.rewrite.fusion import declined_fusions, fuse
 from graphexec.rewrite.narrow_floats import widen_narrow_floats
@@ -12,7 +24,7 @@ from graphexec.rewrite.quantised import keep_integers
 __all__ = ["declined_fusions", "optimise"]
 
 SIMPLIFY = Rules(views.rules, algebra.rules)
-RECOGNISE = Rules(SIMPLIFY, activations.rules, norms.rules, rotary.rules, attention.rules)
+RECOGNISE = Rules(SIMPLIFY, folding.rules, activations.rules, norms.rules, rotary.rules, attention.rules)
 LAY_OUT = Rules(SIMPLIFY, layout.rules, convolutions.rules, lanes.rules)
 
 

@@ -40,6 +40,9 @@ def sink_past_elementwise(op: Elementwise, result: Value, *operands: Value) -> V
     reshaped = [reshape_operand(x, result.shape, shape) for x in operands]
     if any(_may_copy(new) or new.size != old.size for new, old in zip(reshaped, operands, strict=True)):
         return None
+    is_strided = any(isinstance(new.op, View) for new, old in zip(reshaped, operands, strict=True) if old is not leader)
+    if is_strided and shape and sample(shape[-1]) < FEWEST_CHANNELS:
+        return None  # the kernel would walk these short rows one by one
     return reshape(op(*reshaped), result.shape)
 
 

@@ -163,6 +163,8 @@ def test_float_arithmetic_on_sizes_can_give_a_shape():
     [
         ("a = Mul(real, half) b = Floor(a)", lambda n: np.floor(n * np.float32(1.5)), True),
         ("a = Div(real, three) b = Ceil(a)", lambda n: np.ceil(n / 3), True),
+        ("a = Div(real, fortyone) c = Add(a, three) b = Ceil(c)", lambda n: np.ceil(n / 41 + 3), True),
+        ("a = Div(real, three) b = Add(a, a)", lambda n: n / 3 + n / 3, False),
         ("a = Sub(three, real) b = Div(a, half)", lambda n: (3 - n) / np.float32(1.5), True),
         ("a = Div(real, fortyone) b = Mul(a, fortyone)", lambda n: n / 41 * 41, False),
         ("b = Mul(real, tenths)", lambda n: n * np.float32(0.7), False),

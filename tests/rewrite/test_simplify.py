@@ -84,3 +84,12 @@ def test_sizes_found_equal_late_still_cancel():
         return whole
 
     assert ops(optimise(traced(function, ("a", 2), ("b",)))) == []
+
+
+@pytest.mark.parametrize(("count", "expected"), [(100, ["add"]), (1100, ["subtract+abs+add"])])
+def test_a_table_that_outgrows_its_constants_is_folded_if_modest(count, expected):
+    def function(x):
+        positions = x.graph.constant(np.arange(count, dtype=np.float32))
+        return x + abs(broadcast_to(positions, (count, count)) - positions[:, None])
+
+    assert steps(optimised(function, (count, count))) == expected
