@@ -1,7 +1,7 @@
 """3x3 convolution by Winograd's F(4,3) or F(2,3): transform the tiles, one GEMM for each position, transform back.
 
-A chunk of tiles goes through all three stages in L2. F(4,3) samples at 0, ±P, ±Q and infinity. With P and Q
-reciprocal, it costs no more than with 1 and 2, and rounds about half as much.
+A chunk of tiles goes through all three stages in L2, unless each is a step of its own. F(4,3) samples at 0, ±P, ±Q and
+infinity. With P and Q reciprocal, it costs no more than with 1 and 2, and rounds about half as much.
 """
 from libc.string cimport memset
 
@@ -40,6 +40,14 @@ cdef struct Winograd:
     Int staged_floats  # for each position: the transformed input, the same when scaled, and the products
     Int scaled_floats
     Int product_floats
+
+
+cdef struct WinogradStage:  # the transform before a Gemm of the positions, or the one after it
+    Winograd whole
+    Int is_last
+    float* values  # (positions, tiles, whole vectors of channels or of columns)
+    Int position_stride
+    Int tile_stride
 
 
 cdef struct Corner:
@@ -179,25 +187,27 @@ cdef inline Rows rows_at(const Winograd* w, float* scratch, Int position, Int co
     return rows
 
 
+cdef void transform_tile(const Winograd* w, Int tile, float* target) noexcept nogil:
+    if w.size == 4:
+        transform_input(w, 4, tile, target)
+    else:
+        transform_input(w, 2, tile, target)
+
+
 cdef void transform_chunk(const Winograd* w, const Piece* piece, float* scratch) noexcept nogil:
     cdef Int group, first, count, tile, position
-    cdef float* target
     cdef Rows rows
     for group in range(ceil_div(piece.rows, LANES)):
         first, count = group * LANES, min(piece.rows - group * LANES, <Int>LANES)
         for tile in range(count):
-            target = scratch + (tile if w.scaled else first + tile) * w.stride
-            if w.size == 4:
-                transform_input(w, 4, piece.row + first + tile, target)
-            else:
-                transform_input(w, 2, piece.row + first + tile, target)
+            transform_tile(w, piece.row + first + tile, scratch + (tile if w.scaled else first + tile) * w.stride)
         for position in range(w.positions if w.scaled else 0):
             rows = rows_at(w, scratch, position, piece.rows)
             scale_rows(&rows, &w.b, first, count, scratch + position * w.staged_floats, w.stride)
 
 
 cdef void finish_panel(
-    const Winograd* w, const Piece* piece, Int panel, const float* products, float* spare
+    const Winograd* w, const Piece* piece, Int panel, const float* products, Int stride, float* spare
 ) noexcept nogil:
     cdef Int tile, j, column, count
     cdef Corner at
@@ -208,9 +218,9 @@ cdef void finish_panel(
             column = panel * PANEL + j * LANES
             count = w.b.columns - column
             if w.size == 4:
-                finite = transform_output(w, w.post, 4, at, products + tile * PANEL + j * LANES, column, count)
+                finite = transform_output(w, w.post, 4, at, products + tile * stride + j * LANES, column, count)
             else:
-                finite = transform_output(w, w.post, 2, at, products + tile * PANEL + j * LANES, column, count)
+                finite = transform_output(w, w.post, 2, at, products + tile * stride + j * LANES, column, count)
             if not finite:
                 convolve_directly(w, at, column, count, spare)
 
@@ -246,17 +256,48 @@ cdef void winograd_piece(const Winograd* w, Int index, Worker* worker) noexcept 
             p.panel = w.b.data + (panel * w.positions + position) * w.b.panel_bytes
             p.out = products + position * w.product_floats
             multiply(&p)
-        finish_panel(w, &piece, panel, products, p.spare)
+        finish_panel(w, &piece, panel, products, PANEL, p.spare)
     if w.post.chain:
         run_chain_on_piece(w, &piece)
 
 
-cdef void prepare_winograd(Winograd* w, Launch* launch) noexcept nogil:
+cdef void stage_piece(const WinogradStage* s, Int index, Worker* worker) noexcept nogil:
+    cdef const Winograd* w = &s.whole
+    cdef Piece piece = piece_of(&w.split, index, w.batch * w.down * w.across, w.b.panels)
+    cdef float* values = s.values + piece.row * s.tile_stride
+    cdef Int panel
+    if not s.is_last:
+        transform_tile(w, piece.row, values)
+        return
+    for panel in range(piece.first_panel, piece.end_panel):
+        finish_panel(w, &piece, panel, values + panel * PANEL, s.tile_stride, <float*>worker.scratch)
+    if w.post.chain:
+        run_chain_on_piece(w, &piece)
+
+
+cdef inline Int direct_floats(const Winograd* w) noexcept nogil:
+    return product_floats(&w.direct, 4) + 4 * w.direct.depth
+
+
+cdef Int count_tiles(Winograd* w) noexcept nogil:
     lay_out_weights(&w.b)
     lay_out_weights(&w.direct)
     w.positions = (w.size + 2) * (w.size + 2)
     w.across, w.down = ceil_div(w.window.x.positions, w.size), ceil_div(w.window.y.positions, w.size)
-    cdef Int tiles = w.batch * w.down * w.across, words = w.positions * words_in(&w.b, w.b.depth)
+    return w.batch * w.down * w.across
+
+
+cdef void prepare_stage(WinogradStage* s, Launch* launch) noexcept nogil:
+    """A task has one tile."""
+    cdef Winograd* w = &s.whole
+    cdef Int tiles = count_tiles(w)
+    w.staged_floats = w.product_floats = s.position_stride
+    w.split = split_product(launch, 1, tiles, w.b.panels if s.is_last else 1, 1, 1, 0, w.positions * PANEL)
+    launch.task, launch.flushes, launch.scratch = <Task>stage_piece, True, 4 * direct_floats(w)
+
+
+cdef void prepare_winograd(Winograd* w, Launch* launch) noexcept nogil:
+    cdef Int tiles = count_tiles(w), words = w.positions * words_in(&w.b, w.b.depth)
     cdef bint weights_stay = w.positions * w.b.panels * w.b.panel_bytes <= l2_bytes * 5 // 8
     w.scaled = scales_rows(&w.b, tiles)
     w.split = split_product(
@@ -268,10 +309,10 @@ cdef void prepare_winograd(Winograd* w, Launch* launch) noexcept nogil:
     w.staged_floats = (<Int>LANES if w.scaled else w.split.chunk_rows) * w.stride + LANES
     w.scaled_floats = scaled_floats(&w.b, w.split.chunk_rows) if w.scaled else 0
     w.product_floats = w.split.chunk_rows * PANEL + LANES
-    cdef Int spare = max(product_floats(&w.b, w.split.chunk_rows), product_floats(&w.direct, 4) + 4 * w.direct.depth)
+    cdef Int spare = max(product_floats(&w.b, w.split.chunk_rows), direct_floats(w))
     launch.task, launch.flushes = <Task>winograd_piece, True
     launch.scratch = 4 * (w.positions * (w.staged_floats + w.scaled_floats + w.product_floats) + spare)
 
 
-KERNELS = {"Winograd": <size_t>prepare_winograd}
+KERNELS = {"Winograd": <size_t>prepare_winograd, "WinogradStage": <size_t>prepare_stage}
 POINTS = {2: (0, 1, -1), 4: (0, P, -P, Q, -Q)}

@@ -1,18 +1,19 @@
 """Chooses Winograd's algorithm for a 3x3 convolution where it pays, and transforms the weights for it."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from graphexec._kernels.panels import VECTOR_LANES, Storage
 from graphexec._kernels.winograd import POINTS
 from graphexec.cpu import post_ops, weights
+from graphexec.cpu.matmul import batch_fields
 from graphexec.cpu.planner import CpuPlanner, aligned_array, lowering
 from graphexec.cpu.program import borrowed, run_now
 from graphexec.cpu.windows import images_of, window_fields
-from graphexec.ir.data import Data
-from graphexec.ir.dtypes import FLOAT32, Array
-from graphexec.ir.size import ceil_div, sample, specialise
+from graphexec.ir.dtypes import FLOAT32, Array, TensorType
+from graphexec.ir.size import Dim, Shape, ceil_div, sample, specialise
 from graphexec.ops.matmul import matmul
 from graphexec.ops.movement import pad_constant
 from graphexec.ops.views import narrow, reshape, transpose
@@ -22,6 +23,7 @@ from graphexec.plan.lowering import Call, Declined
 _BYTES_PER_CYCLE = 9  # from memory, for one core: 42 GB/s on Zen 5, where a model's weights outgrow the caches
 _TRANSFORM_CYCLES = 5  # for a vector of one position, in or out
 _WEIGHT_CYCLES = 16  # for a vector of one position, to transform and pack weights that arrive at run time
+_THREADS_FOR_STAGES = 4
 _REGROUPING_CYCLES = 0.6  # for an element: two copies through L3
 
 
@@ -42,28 +44,59 @@ def lower_winograd(planner: CpuPlanner, op: Conv, call: Call) -> None:
     if size == 1:
         raise Declined("the direct algorithm costs less")
     images = images_of(planner, op.window, call, in_place=True)
+    in_stages = _needs_stages(_tiles(output, size), channels, columns, planner.threads)
     if data:
-        key = (data, "winograd", size, format_)
-        transformed = planner.resources.get(key, lambda: _packed_positions(data, size, format_, planner.threads))
+
+        def make() -> weights.Packed:
+            positions = mix_taps(_transform(size), data.array(), planner.threads)
+            return weights.pack(positions, format_, planner.threads, interleaved=not in_stages)
+
+        transformed = planner.resources.get((data, "winograd", size, format_, in_stages), make)
         format_, b = transformed.format, transformed.panels
         direct = weights.packed(planner, reshape(filters, (9 * channels, columns)), weights.Format()).panels
     else:
         channels, columns = map(specialise, filters.shape[2:])
         taps = reshape(filters, (9, channels * columns))
         positions = reshape(matmul(_transform(size), taps), (-1, channels, columns))
-        b = weights.packed_each_run(planner, positions, interleaved=True)
+        b = weights.packed_each_run(planner, positions, interleaved=not in_stages)
         direct = weights.packed_each_run(planner, reshape(taps, (1, 9 * channels, columns)))
+    name, window = f"winograd {size}x{size} {format_}", window_fields(op.window, images, channels)
+    whole = {"size": size, "window": window, "images": images, "batch": images.shape[0], "b": b, "direct": direct}
+    post = post_ops.encode(planner, call, overwrites_residual=True)
+    if in_stages:
+        _emit_stages(planner, name, whole, post, _tiles(call.outputs[0].shape, size))
+    else:
+        planner.emit("Winograd", name, post=post, **whole)
+
+
+def _needs_stages(tiles: Dim, channels: int, columns: int, threads: int) -> bool:
+    """Where weights outweigh tiles, many threads would all transform the same tiles or read the same weights."""
+    return threads >= _THREADS_FOR_STAGES and channels * columns >= sample(tiles) * (channels + columns)
+
+
+def _emit_stages(planner: CpuPlanner, name: str, whole: dict[str, Any], post: dict[str, Any], tiles: Dim) -> None:
+    """The positions' products become a step of their own, which threads can share by position."""
+    positions, b = (whole["size"] + 2) ** 2, whole["b"]
+
+    def room(width: int) -> dict[str, Any]:
+        stride = ceil_div(width, VECTOR_LANES) * VECTOR_LANES
+        values = planner.scratch(TensorType(FLOAT32, (positions, tiles, stride)))
+        return {"values": values, "position_stride": tiles * stride, "tile_stride": stride}
+
+    before, after = room(b["depth"]), room(b["columns"])
+    rows = {"batch_strides": [before["position_stride"]], "row_stride": before["tile_stride"], "column_stride": 1}
+    planner.emit("WinogradStage", "winograd input", whole=whole, **before)
     planner.emit(
-        "Winograd",
-        f"winograd {size}x{size} {format_}",
-        size=size,
-        window=window_fields(op.window, images, channels),
-        images=images,
-        batch=images.shape[0],
+        "Gemm",
+        name,
+        rows=tiles,
+        a={"data": before["values"], **rows},
         b=b,
-        direct=direct,
-        post=post_ops.encode(planner, call, overwrites_residual=True),
+        unpacked_b={"batch_strides": [1]},
+        post={"out": after["values"], "out_stride": after["tile_stride"]},
+        **batch_fields((positions,)),
     )
+    planner.emit("WinogradStage", "winograd output", whole=whole | {"post": post}, is_last=True, **after)
 
 
 @lowering(Conv, post_ops=True, first=True)
@@ -92,10 +125,14 @@ def lower_dilated(planner: CpuPlanner, op: Conv, call: Call) -> None:
     post_ops.apply_apart(planner, call, narrow(narrow(whole, 1, 0, space[0]), 2, 0, space[1]))
 
 
+def _tiles(output: Shape, size: int) -> Dim:
+    batch, height, width, _ = output
+    return batch * ceil_div(height, size) * ceil_div(width, size)
+
+
 def _cycles(size: int, output: tuple[int, ...], channels: int, format_: weights.Format) -> float:
     """An estimate for tiles of `size` squared outputs, where 1 is the direct algorithm."""
-    batch, height, width, columns = output
-    tiles, positions = batch * math.ceil(height / size) * math.ceil(width / size), (size + 2) ** 2
+    tiles, positions, columns = sample(_tiles(output, size)), (size + 2) ** 2, output[-1]
     vectors = math.ceil(channels / VECTOR_LANES) + math.ceil(columns / VECTOR_LANES)
     moving: float = positions * (channels / VECTOR_LANES * 2 if size == 1 else vectors * _TRANSFORM_CYCLES)
     return product_cycles(tiles, positions * channels * columns, format_) + tiles * moving
@@ -114,10 +151,6 @@ def _transform(size: int) -> Array:
     spreads[0] = abs(spreads[0])  # the kernel's transform has this sign
     line = np.array([*(np.array([1, x, x * x]) / spread for x, spread in zip(points, spreads, strict=True)), (0, 0, 1)])
     return np.asarray(np.einsum("iy,jx->jiyx", line, line).reshape(-1, 9))
-
-
-def _packed_positions(filters: Data, size: int, format_: weights.Format, threads: int) -> weights.Packed:
-    return weights.pack(mix_taps(_transform(size), filters.array(), threads), format_, threads, interleaved=True)
 
 
 def mix_taps(matrix: Array, filters: Array, threads: int) -> Array:

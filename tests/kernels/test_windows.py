@@ -79,8 +79,10 @@ def test_empty_batch(groups):
         (2, (1, 64, 4, 4), 64, 2),
     ],
 )
-def test_winograd(monkeypatch, size, shape, filters, padding, precision, tolerance):
+@pytest.mark.parametrize("in_stages", [False, True])
+def test_winograd(monkeypatch, size, shape, filters, padding, precision, tolerance, in_stages):
     monkeypatch.setattr(winograd, "_cycles", lambda candidate, *_: candidate != size)
+    monkeypatch.setattr(winograd, "_needs_stages", lambda *sizes: in_stages and sizes[-1] > 1)  # not on one thread
     x, w, bias = normal(0, *shape), normal(1, filters, shape[1], 3, 3), normal(2, filters)
 
     def function(x):
@@ -117,7 +119,9 @@ def test_nested_blocks_equal_their_separate_steps(monkeypatch, shape, stride):
             np.testing.assert_array_equal(nested, expected)
 
 
-def test_winograd_with_weights_that_arrive_at_run_time():
+@pytest.mark.parametrize("in_stages", [False, True])
+def test_winograd_with_weights_that_arrive_at_run_time(monkeypatch, in_stages):
+    monkeypatch.setattr(winograd, "_needs_stages", lambda *_: in_stages)
     x, w = normal(0, 3, 40, 23, 18), normal(1, 70, 40, 3, 3)
 
     def function(x, w):
