@@ -6,13 +6,14 @@ other kinds read the rounded one, and whichever nothing reads is dropped. A cast
 
 import dataclasses
 
-from graphexec.ir.dtypes import FLOAT32, is_narrow_float
+from graphexec.ir.dtypes import FLOAT32, is_integer, is_narrow_float
 from graphexec.ir.graph import Graph, Value
 from graphexec.ir.op import Op
 from graphexec.ops.elementwise import Elementwise, astype, cast
 from graphexec.ops.fused import Fused
 from graphexec.ops.matmul import MatMul
 from graphexec.ops.movement import Concat, Interleave, Pad, Take
+from graphexec.ops.quantised import Dequantize
 from graphexec.ops.resample import Blend, Pick
 from graphexec.ops.scatter import TakeAlong
 from graphexec.ops.views import Reshape, View
@@ -68,4 +69,6 @@ def _is_narrow_arithmetic(op: Op, result: Value, operands: tuple[Value, ...]) ->
         return False
     if isinstance(op, Elementwise):
         return op.formula is not cast
+    if isinstance(op, Dequantize):
+        return is_integer(operands[0].dtype)
     return isinstance(op, Blend) or all(x.dtype == result.dtype for x in operands)

@@ -7,6 +7,7 @@ from graphexec.ir.evaluate import evaluate
 from graphexec.ops import formulas as f
 from graphexec.ops.matmul import MatMul
 from graphexec.ops.movement import Take, concatenate, take
+from graphexec.ops.quantised import dequantize
 from graphexec.rewrite import optimise
 from tests.arrays import noise
 from tests.rewrite.checking import nodes_of, optimised, steps, traced
@@ -43,3 +44,12 @@ def test_what_rounds(function, expected):
 def test_a_table_stays_narrow():
     graph = optimise(traced(lambda ids: f.exp(take(noise(300, 8).astype("float16"), ids, 0)), (3,), dtype="int64"))
     assert nodes_of(graph, Take)[0].inputs[0].dtype == np.float16
+
+
+def test_weights_in_blocks_stay_packed():
+    def function(x):
+        weights = x.graph.constant(noise(32, 4) * 30, np.dtype("int8"))
+        return x @ dequantize(weights, x.graph.constant(abs(noise(2, 4)) / 99, x.dtype), axis=0, block_size=16)
+
+    graph = optimised(function, (3, 32), dtype="float16", tolerance=1e-2, keeps=lambda node: True)
+    assert steps(graph) == ["cast", "BlockMatMul+cast"]
