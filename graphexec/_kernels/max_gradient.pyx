@@ -1,113 +1,203 @@
 """Finds the pixel that wins each window of a max pooling, and names it or passes it the gradient."""
+from libc.stdint cimport int32_t, uint64_t
+from libc.string cimport memcpy
+
 from .kernel cimport Int, Launch, Task, Worker, ceil_div, share, task_count
-from .simd cimport LANES, choose, fill_floats, is_at_most, is_equal, larger, load_upto, splat, store_upto, vf, zeros
+from .simd cimport (
+    LANES, any_lane, choose, fill_floats, from_bits, is_equal, is_less, is_unequal, larger, load, load_upto, splat,
+    splat_int, store, store_upto, vf, zeros,
+)
 from .window cimport Span, Window, inside
 
 
 cdef struct MaxGradient:
-    Window window  # over contiguous images, which `out` is like
+    Window window  # over contiguous images, which `out` is like; its steps are not read
     Int images
     const float* x
     const float* gradient
     float* out
     Int* indices  # if given, it takes the place of the two above, and receives each window's winner
     # Derived:
-    Int strips  # of channels
+    Int bands  # of an image's lines. Each task adds only to its own, from all the windows that reach them.
+    Int first_alike  # of a line's windows, those up to `end_alike` meet none of its padding
+    Int end_alike
     Int tasks
 
 
-cdef inline Int list_pixels(const Window* w, Span z, Span y, Span x, Int* offsets) noexcept nogil:
-    cdef Int tap_z, tap_y, tap_x, line, count = 0
+cdef struct Contest:  # among the pixels of one window
+    Int taps
+    int32_t* pixels  # the number of each in its image
+    int32_t* winners  # for each channel
+
+
+cdef inline Int line_of(const Window* w, Span z, Span y, Int tap_z, Int tap_y) noexcept nogil:
+    return (z.origin + tap_z * w.z.dilation) * w.y.length + y.origin + tap_y * w.y.dilation
+
+
+cdef inline Int list_pixels(const Window* w, Span z, Span y, Span x, int32_t* pixels) noexcept nogil:
+    cdef Int tap_z, tap_y, tap_x, count = 0
     for tap_z in range(z.first, z.end):
         for tap_y in range(y.first, y.end):
-            line = (z.origin + tap_z * w.z.dilation) * w.z.step + (y.origin + tap_y * w.y.dilation) * w.y.step
             for tap_x in range(x.first, x.end):
-                offsets[count] = line + (x.origin + tap_x * w.x.dilation) * w.x.step
+                pixels[count] = line_of(w, z, y, tap_z, tap_y) * w.x.length + x.origin + tap_x * w.x.dilation
                 count += 1
     return count
 
 
-cdef inline vf winning_tap(const float* x, const Int* offsets, Int taps, Int count) noexcept nogil:
-    """The first of the largest wins, or the first NaN."""
-    cdef vf v, best = load_upto(x + offsets[0], count), winner = zeros()
+cdef inline vf label(Contest contest, Int tap, bint by_tap) noexcept nogil:
+    return splat(<float>tap) if by_tap else from_bits(splat_int(contest.pixels[tap]))
+
+
+cdef inline vf winner_of(const float* x, Contest contest, Int channels, Int count, bint by_tap) noexcept nogil:
+    """Its tap, or the bits of its pixel's number. The first of the largest wins, or the first NaN."""
+    cdef vf v, best = load_upto(x + contest.pixels[0] * channels, count)
+    cdef vf total = best, winner = label(contest, 0, by_tap)
     cdef Int tap
-    for tap in range(1, taps):
-        v = load_upto(x + offsets[tap], count)
-        winner = choose(is_equal(best, best), choose(is_at_most(v, best), winner, splat(<float>tap)), winner)
-        best = choose(is_equal(best, best), larger(best, v), best)
+    for tap in range(1, contest.taps):
+        v = load_upto(x + contest.pixels[tap] * channels, count)
+        winner = choose(is_less(best, v), label(contest, tap, by_tap), winner)
+        best, total = larger(v, best), total + v
+    if any_lane(is_unequal(total, total)):
+        for tap in range(contest.taps - 1, -1, -1):
+            v = load_upto(x + contest.pixels[tap] * channels, count)
+            winner = choose(is_unequal(v, v), label(contest, tap, by_tap), winner)
     return winner
 
 
-cdef inline void pass_to_winners(
-    const float* x, const Int* offsets, Int taps, const float* gradient, float* out, Int count
+cdef inline void hold_contests(const float* x, Contest contest, Int channels, Int count, bint by_tap) noexcept nogil:
+    cdef Int at = 0
+    while count - at > LANES:
+        store(<float*>contest.winners + at, winner_of(x + at, contest, channels, LANES, by_tap))
+        at += LANES
+    store(<float*>contest.winners + at, winner_of(x + at, contest, channels, count - at, by_tap))
+
+
+cdef inline void find_winners(const float* x, Contest contest, Int channels, Int count, bint by_tap) noexcept nogil:
+    """The usual numbers of taps are constants, and their pixels a copy that can stay in registers."""
+    cdef int32_t few[9]
+    if contest.taps == 4:
+        memcpy(few, contest.pixels, 4 * sizeof(int32_t))
+        hold_contests(x, Contest(4, &few[0], contest.winners), channels, count, by_tap)
+    elif contest.taps == 9:
+        memcpy(few, contest.pixels, 9 * sizeof(int32_t))
+        hold_contests(x, Contest(9, &few[0], contest.winners), channels, count, by_tap)
+    else:
+        hold_contests(x, contest, channels, count, by_tap)
+
+
+cdef inline void pass_vector(
+    float* out, const float* gradient, const float* winners, Int tap, Int count
 ) noexcept nogil:
-    cdef Int channel, tap
-    cdef vf winner, prize, part
-    cdef float* target
-    for channel from 0 <= channel < count by LANES:
-        winner = winning_tap(x + channel, offsets, taps, count - channel)
-        prize = load_upto(gradient + channel, count - channel)
-        for tap in range(taps):
-            target, part = out + offsets[tap] + channel, choose(is_equal(winner, splat(<float>tap)), prize, zeros())
-            store_upto(target, load_upto(target, count - channel) + part, count - channel)
+    cdef vf prize = choose(is_equal(load(winners), splat(<float>tap)), load_upto(gradient, count), zeros())
+    store_upto(out, load_upto(out, count) + prize, count)
 
 
-cdef void name_winners(const float* x, Int* offsets, Int taps, Int channels, Int* out, Int count) noexcept nogil:
-    cdef Int channel, tap, lane
-    cdef Int* numbers = offsets + taps
-    cdef float winners[LANES]
-    for tap in range(taps):
-        numbers[tap] = offsets[tap] // channels
-    for channel from 0 <= channel < count by LANES:
-        store_upto(winners, winning_tap(x + channel, offsets, taps, count - channel) if taps else zeros(), LANES)
-        for lane in range(min(count - channel, <Int>LANES)):
-            out[channel + lane] = numbers[<Int>winners[lane]] if taps else 0
+cdef inline void pass_to_winners(
+    float* out, const float* gradient, const float* winners, Int tap, Int count
+) noexcept nogil:
+    cdef Int at = 0
+    while count - at > LANES:
+        pass_vector(out + at, gradient + at, winners + at, tap, LANES)
+        at += LANES
+    pass_vector(out + at, gradient + at, winners + at, tap, count - at)
 
 
-cdef inline Int clear(float* out, Int start, Int end, Int step, Int count) noexcept nogil:
-    while start < end:
-        fill_floats(out + start, zeros(), count)
-        start += step
-    return start
+cdef inline void judge(
+    const MaxGradient* g, Contest contest, Int channels, Int start, Int shift, Int windows, Int result, Int low,
+    Int high,
+) noexcept nogil:
+    """Neighbouring windows, the first `shift` pixels on from the contest's. Only elements `low` to `high` are added to.
+
+    A lane is a channel of any pixel from the first window's to the last's, so few channels still fill a vector.
+    """
+    cdef Int _, tap, channel, target, stride = g.window.x.stride, count = ((windows - 1) * stride + 1) * channels
+    cdef const float* x = g.x + start + shift * channels
+    if count == windows * channels >= LANES and not g.indices:  # the gradient lies as the lanes do
+        find_winners(x, contest, channels, count, True)
+        for tap in range(contest.taps):
+            target = (contest.pixels[tap] + shift) * channels
+            if low <= target < high:
+                pass_to_winners(g.out + start + target, g.gradient + result, <float*>contest.winners, tap, count)
+        return
+    find_winners(x, contest, channels, count, False)
+    for _ in range(windows):
+        for channel in range(channels):
+            target = (contest.winners[channel] + shift) * channels + channel
+            if g.indices:
+                g.indices[result + channel] = contest.winners[channel] + shift
+            elif <uint64_t>(target - low) < <uint64_t>(high - low):
+                g.out[start + target] += g.gradient[result + channel]
+        contest.winners, shift, result = contest.winners + stride * channels, shift + stride, result + channels
 
 
-cdef void max_gradient_strip(const MaxGradient* g, Int image, Int first, Int end, Int* offsets) noexcept nogil:
+cdef inline void judge_line(
+    const MaxGradient* g, Contest contest, Int channels, Int start, Span z, Span y, Int result, Int low, Int high
+) noexcept nogil:
     cdef const Window* w = &g.window
-    cdef Int start = image * w.image_step + first, count = end - first, pixel, plane, line, taps = 0, cleared = 0
-    cdef Int result = image * w.z.positions * w.y.positions * w.x.positions * w.channels + first
-    cdef Int tap, step = w.x.stride * w.x.step, last_origin = w.x.length - (w.x.taps - 1) * w.x.dilation - 1
+    cdef Int window = 0, run, together, done, at
+    while window < w.x.positions:
+        run = max(g.end_alike - window, 1) if window == g.first_alike else 1
+        contest.taps = list_pixels(w, z, y, inside(&w.x, window), contest.pixels)
+        together = run if channels < LANES else 1
+        if contest.taps:
+            for done from 0 <= done < run by together:
+                judge(g, contest, channels, start, done * w.x.stride, together, result + done * channels, low, high)
+        elif g.indices:
+            for at in range(run * channels):
+                g.indices[result + at] = 0
+        window, result = window + run, result + run * channels
+
+
+cdef inline void judge_band(const MaxGradient* g, Contest contest, Int channels, Int image, Int band) noexcept nogil:
+    cdef const Window* w = &g.window
+    cdef Int lines = w.z.length * w.y.length, width = w.x.length * channels, start = image * lines * width
+    cdef Int first = share(lines, band, g.bands), end = share(lines, band + 1, g.bands), cleared = first, reached
+    cdef Int plane, line, result
+    cdef Span z, y
     for plane in range(w.z.positions):
         for line in range(w.y.positions):
-            for pixel in range(w.x.positions):
-                if pixel and w.x.stride <= pixel * w.x.stride - w.x.before <= last_origin:
-                    for tap in range(taps):  # neither this window nor the last meets the line's padding
-                        offsets[tap] += step
-                else:
-                    taps = list_pixels(w, inside(&w.z, plane), inside(&w.y, line), inside(&w.x, pixel), offsets)
-                if g.indices:
-                    name_winners(g.x + start, offsets, taps, w.channels, g.indices + result, count)
-                elif taps:  # `out` is cleared only as windows reach it, so that it is in cache when they do
-                    cleared = clear(g.out + start, cleared, offsets[taps - 1] + w.channels, w.channels, count)
-                    pass_to_winners(g.x + start, offsets, taps, g.gradient + result, g.out + start, count)
-                result += w.channels
+            z, y = inside(&w.z, plane), inside(&w.y, line)
+            if g.indices:
+                if line % g.bands != band:
+                    continue
+            else:
+                reached = min(line_of(w, z, y, z.end - 1, y.end - 1) + 1, end)
+                if z.first == z.end or y.first == y.end or max(line_of(w, z, y, z.first, y.first), first) >= reached:
+                    continue
+                if cleared < reached:  # only as windows reach it, so that it is in cache when they do
+                    fill_floats(g.out + start + cleared * width, zeros(), (reached - cleared) * width)
+                    cleared = reached
+            result = ((image * w.z.positions + plane) * w.y.positions + line) * w.x.positions * channels
+            judge_line(g, contest, channels, start, z, y, result, first * width, end * width)
     if not g.indices:
-        clear(g.out + start, cleared, w.image_step, w.channels, count)
+        fill_floats(g.out + start + cleared * width, zeros(), (end - cleared) * width)
 
 
-cdef void max_gradient_part(const MaxGradient* g, Int index, Worker* worker) noexcept nogil:
-    cdef Int unit, first, end, units = g.images * g.strips, vectors = ceil_div(g.window.channels, LANES)
+cdef inline Int most_winners(const Window* w) noexcept nogil:
+    return w.channels * (w.x.length if w.channels < LANES else 1) + LANES
+
+
+cdef void max_gradient_part(const MaxGradient* shared, Int index, Worker* worker) noexcept nogil:
+    cdef MaxGradient g = shared[0]  # a copy, which no store can alias
+    cdef Contest contest = Contest(0, <int32_t*>worker.scratch + most_winners(&g.window), <int32_t*>worker.scratch)
+    cdef Int unit, units = g.images * g.bands
     for unit in range(share(units, index, g.tasks), share(units, index + 1, g.tasks)):
-        first = share(vectors, unit % g.strips, g.strips) * LANES
-        end = min(share(vectors, unit % g.strips + 1, g.strips) * LANES, g.window.channels)
-        max_gradient_strip(g, unit // g.strips, first, end, <Int*>worker.scratch)
+        if g.window.channels == 1:
+            judge_band(&g, contest, 1, unit // g.bands, unit % g.bands)
+        else:
+            judge_band(&g, contest, g.window.channels, unit // g.bands, unit % g.bands)
 
 
 cdef void prepare_max_gradient(MaxGradient* g, Launch* launch) noexcept nogil:
-    if g.images and g.window.channels:
-        g.strips = min(ceil_div(launch.threads, g.images), ceil_div(g.window.channels, LANES))
-        g.tasks = task_count(launch, g.images * g.strips, 8 * g.window.image_step // (LANES * g.strips))
-        launch.task, launch.tasks = <Task>max_gradient_part, g.tasks
-        launch.scratch = 2 * g.window.z.taps * g.window.y.taps * g.window.x.taps * sizeof(Int)
+    cdef const Window* w = &g.window
+    cdef Int taps = w.z.taps * w.y.taps * w.x.taps, results = w.z.positions * w.y.positions * w.x.positions * w.channels
+    cdef Int room = w.x.before + w.x.length - (w.x.taps - 1) * w.x.dilation
+    g.first_alike = ceil_div(max(w.x.before, 0), w.x.stride)
+    g.end_alike = min(ceil_div(room, w.x.stride), w.x.positions)
+    if g.images and w.channels:
+        g.bands = 1 if g.images % launch.threads == 0 or g.images > 4 * launch.threads else launch.threads
+        g.tasks = task_count(launch, g.images * g.bands, 1 + results * (3 + taps // 8) // g.bands)
+        launch.task, launch.tasks, launch.scratch = <Task>max_gradient_part, g.tasks, 4 * (most_winners(w) + taps)
 
 
 KERNELS = {"MaxGradient": <size_t>prepare_max_gradient}

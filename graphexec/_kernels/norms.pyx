@@ -1,13 +1,14 @@
 """Softmax, layer norm and RMS norm of each row, with their post-ops; and their gradients."""
-from libc.math cimport INFINITY, log1pf, sqrtf
+from libc.math cimport INFINITY
 
 from .chain cimport PostOps, apply_tail, run_chain_in_place
 from .kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, share, task_count
+from .moments cimport deviations
 from .simd cimport (
-    LANES, lane_max, lane_sum, larger, load, load_first, load_padded, load_upto, madd, prefetch_near, round_down,
-    splat, store_upto, transpose, vf, zeros,
+    LANES, choose, first_lanes, lane_maxima, lane_sums, larger, load, load_first, load_padded, load_upto, madd,
+    prefetch_near, round_down, splat, square_root, store, store_upto, transpose, vf, zeros,
 )
-from .vmath cimport exp
+from .vmath cimport exp, log1p, negative
 
 cpdef enum Normalisation:
     SOFTMAX
@@ -16,9 +17,7 @@ cpdef enum Normalisation:
     RMS
 
 cdef enum:
-    WAYS = 4  # independent sums, to hide the latency of addition
-    ROWS_TOGETHER = 4  # so that one row's reduction overlaps the next one's loop
-    LONG_ROW = 2048  # several such would push each other out of the cache between their passes
+    TOGETHER = 2048  # elements of neighbouring rows, which stay in L1 between their passes
 
 
 cdef struct Norm:
@@ -32,53 +31,57 @@ cdef struct Norm:
     Int tasks
 
 
-cdef inline float moment(const float* x, Int count, float centre, bint squared) noexcept nogil:
-    """The mean of x - centre, or of its square."""
-    cdef vf totals[WAYS]
-    cdef vf gap, middle = splat(centre)
-    cdef Int way, at = 0
-    for way in range(WAYS):
-        totals[way] = zeros()
-    while at + WAYS * LANES <= count:
-        for way in range(WAYS):
-            gap = load(x + at + way * LANES) - middle
-            totals[way] = madd(gap, gap, totals[way]) if squared else totals[way] + gap
-        at += WAYS * LANES
-    while at < count:
-        gap = load_padded(x + at, count - at, middle) - middle
-        totals[0] = madd(gap, gap, totals[0]) if squared else totals[0] + gap
-        at += LANES
-    return lane_sum((totals[0] + totals[1]) + (totals[2] + totals[3])) / count
+cdef inline Int rows_together(Int columns) noexcept nogil:
+    """Each row takes a lane, in the sums across lanes and in what is made of them."""
+    return min(max(TOGETHER // columns, 1), <Int>LANES)
 
 
-cdef inline float peak(const float* x, Int count) noexcept nogil:
-    cdef vf result = splat(-INFINITY)
-    cdef Int i
-    for i in range(ceil_div(count, LANES)):
-        result = larger(load_padded(x + i * LANES, count - i * LANES, splat(-INFINITY)), result)
-    return lane_max(result)
+cdef inline vf peaks(const float* x, Int count) noexcept nogil:
+    cdef vf lowest = splat(-INFINITY), even = lowest, odd = lowest
+    cdef Int at
+    for at from 0 <= at < count by LANES:
+        even, odd = odd, larger(load_padded(x + at, count - at, lowest), even)
+    return larger(even, odd)
 
 
-cdef inline float exponentiate(const float* x, Int count, float shift, float* target) noexcept nogil:
-    """The sum of exp(x - shift). Its terms go to `target`."""
+cdef inline vf exponentiate(const float* x, Int count, float shift, float* target) noexcept nogil:
+    """Lanes whose sum is that of exp(x - shift). Its terms go to `target`."""
     cdef vf term, total = zeros()
-    cdef Int i
-    for i in range(ceil_div(count, LANES)):
-        term = exp(load_padded(x + i * LANES, count - i * LANES, splat(-INFINITY)) - splat(shift))
+    cdef Int at
+    for at from 0 <= at < count by LANES:
+        term = exp_upto(x + at, count - at, shift)
         total = total + term
-        store_upto(target + i * LANES, term, count - i * LANES)
-    return lane_sum(total)
+        store_upto(target + at, term, count - at)
+    return total
 
 
-cdef inline float log_total(const float* x, Int count, float largest) noexcept nogil:
-    """The log of the sum of exp(x - largest). Terms of 1 are summed apart, so that they drown no small ones."""
-    cdef vf term, ones = zeros(), rest = zeros()
-    cdef Int i
-    for i in range(ceil_div(count, LANES)):
-        term = exp(load_padded(x + i * LANES, count - i * LANES, splat(-INFINITY)) - splat(largest))
-        ones = ones + round_down(term)
-        rest = rest + (term - round_down(term))
-    return log1pf(lane_sum(ones) - 1 + lane_sum(rest))
+cdef inline vf exponentiate_apart(const float* x, Int count, float shift, vf* ones) noexcept nogil:
+    """As `exponentiate`. Terms of 1 are summed apart, in `ones`, so that they drown no small ones."""
+    cdef vf term, whole = zeros(), rest = zeros()
+    cdef Int at
+    for at from 0 <= at < count by LANES:
+        term = exp_upto(x + at, count - at, shift)
+        whole, rest = whole + round_down(term), rest + (term - round_down(term))
+    ones[0] = whole
+    return rest
+
+
+cdef inline vf exp_upto(const float* x, Int count, float shift) noexcept nogil:
+    """The missing lanes are cleared afterwards, since it is slow to make a number as small as exp(-inf)."""
+    if count >= LANES:
+        return exp(load(x) - splat(shift))
+    return choose(first_lanes(count), exp(load_padded(x, count, splat(shift)) - splat(shift)), zeros())
+
+
+cdef inline vf row_means(const float* x, Int stride, Int rows, Int count, const float* centres) noexcept nogil:
+    """Of the elements; or with `centres`, of their squared deviations."""
+    cdef vf sums[LANES]
+    cdef float centre
+    cdef Int row
+    for row in range(LANES):
+        centre = centres[row] if centres else 0
+        sums[row] = deviations(x + row * stride, count, centre, centres != NULL) if row < rows else zeros()
+    return lane_sums(sums) / splat(count)
 
 
 cdef inline void write_row(
@@ -94,52 +97,72 @@ cdef inline void write_row(
 
 
 cdef void normalise_rows(const Norm* n, Int first, Int rows) noexcept nogil:
-    cdef float shifts[ROWS_TOGETHER]
-    cdef float spreads[ROWS_TOGETHER]
+    """Each becomes (x - shift) * factor + offset, where for a softmax x is the exponential."""
+    cdef float shifts[LANES]
+    cdef float factors[LANES]
+    cdef float offsets[LANES]
+    cdef vf partial[LANES]
+    cdef vf ones[LANES]
     cdef const float* x = n.x + first * n.stride
     cdef float* out = n.post.out + first * n.post.out_stride
-    cdef Int row, count = n.columns
+    cdef Int row, count = n.columns, stride = n.stride, out_stride = n.post.out_stride
+    store(offsets, zeros())
+    if n.kind == LAYER or n.kind == RMS:
+        store(shifts, row_means(x, stride, rows, count, NULL) if n.kind == LAYER else zeros())
+        store(factors, splat(1) / square_root(row_means(x, stride, rows, count, shifts) + splat(n.epsilon)))
+    else:
+        for row in range(LANES):
+            partial[row] = peaks(x + row * stride, count * (row < rows))
+        store(shifts, lane_maxima(partial))
+    if n.kind == SOFTMAX:
+        for row in range(LANES):
+            partial[row] = exponentiate(x + row * stride, count * (row < rows), shifts[row], out + row * out_stride)
+        store(factors, splat(1) / lane_sums(partial))
+        store(shifts, zeros())
+        x, stride = out, out_stride
+    elif n.kind == LOG_SOFTMAX:
+        for row in range(LANES):
+            partial[row] = exponentiate_apart(x + row * stride, count * (row < rows), shifts[row], ones + row)
+        store(factors, splat(1))
+        store(offsets, negative(log1p(lane_sums(ones) - splat(1) + lane_sums(partial))))
     for row in range(rows):
-        if n.kind == LAYER:
-            shifts[row] = moment(x + row * n.stride, count, 0, False)
-        else:
-            shifts[row] = 0 if n.kind == RMS else peak(x + row * n.stride, count)
-    for row in range(rows):
-        if n.kind == LAYER or n.kind == RMS:
-            spreads[row] = sqrtf(moment(x + row * n.stride, count, shifts[row], True) + <float>n.epsilon)
-        elif n.kind == SOFTMAX:
-            spreads[row] = exponentiate(x + row * n.stride, count, shifts[row], out + row * n.post.out_stride)
-        else:
-            spreads[row] = log_total(x + row * n.stride, count, shifts[row])
-    for row in range(rows):
-        if n.kind == SOFTMAX:
-            write_row(n.post, first + row, out + row * n.post.out_stride, count, 0, 1 / spreads[row], 0)
-        elif n.kind == LOG_SOFTMAX:
-            write_row(n.post, first + row, x + row * n.stride, count, shifts[row], 1, -spreads[row])
-        else:
-            write_row(n.post, first + row, x + row * n.stride, count, shifts[row], 1 / spreads[row], 0)
+        write_row(n.post, first + row, x + row * stride, count, shifts[row], factors[row], offsets[row])
 
 
-cdef void softmax_short_rows(const Norm* n, Int first, Int rows) noexcept nogil:
-    """Up to LANES rows that are each under a vector long, with a lane for each row."""
+cdef inline void normalise_lanes(Int kind, float epsilon, vf* columns, Int count) noexcept nogil:
+    """Each lane of the `count` vectors is a row."""
+    cdef vf shift = zeros() if kind == LAYER or kind == RMS else columns[0]
+    cdef vf term, total = zeros(), ones = zeros(), factor = splat(1), offset = zeros()
+    cdef Int i
+    for i in range(count if kind != RMS else 0):
+        shift = shift + columns[i] if kind == LAYER else larger(columns[i], shift)
+    shift = shift / splat(count) if kind == LAYER else shift
+    for i in range(count):
+        columns[i] = columns[i] - shift
+        term = columns[i] * columns[i] if kind == LAYER or kind == RMS else exp(columns[i])
+        if kind == LOG_SOFTMAX:
+            ones, term = ones + round_down(term), term - round_down(term)
+        elif kind == SOFTMAX:
+            columns[i] = term
+        total = total + term
+    if kind == LOG_SOFTMAX:
+        offset = negative(log1p(ones - splat(1) + total))
+    else:
+        factor = factor / (total if kind == SOFTMAX else square_root(total / splat(count) + splat(epsilon)))
+    for i in range(count):
+        columns[i] = madd(columns[i], factor, offset)
+
+
+cdef void normalise_short_rows(const Norm* n, Int first, Int rows) noexcept nogil:
+    """Rows that are each under a vector long are transposed."""
     cdef PostOps post = n.post
     cdef vf square[LANES]
-    cdef vf largest = splat(-INFINITY), total = zeros()
     cdef Int count = n.columns
     cdef Unrolled i
     for i in range(LANES):
         square[i] = load_first(n.x + (first + i) * n.stride, count) if i < rows else zeros()
     transpose(square)
-    for i in range(LANES):
-        if i < count:
-            largest = larger(square[i], largest)
-    for i in range(LANES):
-        if i < count:
-            square[i] = exp(square[i] - largest)
-            total = total + square[i]
-    total = splat(1) / total
-    for i in range(LANES):
-        square[i] = square[i] * total
+    normalise_lanes(n.kind, n.epsilon, square, count)
     transpose(square)
     for i in range(LANES):
         if i < rows:
@@ -147,25 +170,15 @@ cdef void softmax_short_rows(const Norm* n, Int first, Int rows) noexcept nogil:
             store_upto(post.out + (first + i) * post.out_stride, square[i], count)
 
 
-cdef inline Int rows_together(Int columns) noexcept nogil:
-    return 1 if columns > LONG_ROW else ROWS_TOGETHER
-
-
 cdef void normalise_part(const Norm* n, Int index, Worker* worker) noexcept nogil:
-    cdef Int row = share(n.rows, index, n.tasks), end = share(n.rows, index + 1, n.tasks), rows
-    cdef bint by_lanes = n.kind == SOFTMAX and n.columns < LANES
-    while row < end:
-        rows = min(end - row, <Int>LANES if by_lanes else rows_together(n.columns))
-        if by_lanes:
-            softmax_short_rows(n, row, rows)
-        else:
-            normalise_rows(n, row, rows)
-        run_chain_in_place(&n.post, row, rows, 0, n.columns)
-        row += rows
+    cdef Int row, end = share(n.rows, index + 1, n.tasks), together = rows_together(n.columns)
+    for row from share(n.rows, index, n.tasks) <= row < end by together:
+        (normalise_short_rows if n.columns < LANES else normalise_rows)(n, row, min(end - row, together))
+        run_chain_in_place(&n.post, row, min(end - row, together), 0, n.columns)
 
 
 cdef void prepare_norm(Norm* n, Launch* launch) noexcept nogil:
-    cdef Int cycles = 30 + ceil_div(n.columns, LANES) * (6 if n.kind == LAYER or n.kind == RMS else 14)
+    cdef Int cycles = 15 + ceil_div(n.columns, LANES) * (6 if n.kind == LAYER or n.kind == RMS else 14)
     launch.task = <Task>normalise_part
     launch.tasks = n.tasks = task_count(launch, n.rows if n.columns else 0, cycles)
 
@@ -189,31 +202,46 @@ cdef inline vf gained(const NormGradient* n, Int row, Int at) noexcept nogil:
     return g * load_upto(n.gain + at, n.columns - at) if n.gain else g
 
 
-cdef struct RowTerms:  # a norm's gradient is (g - level - (x - centre) * slope) * factor
-    float centre
-    float level
-    float slope
-    float factor
+cdef struct RowTerms:  # a norm's gradient is (g - level - (x - centre) * slope) * factor; each row has a lane
+    float centre[LANES]
+    float level[LANES]
+    float slope[LANES]
+    float factor[LANES]
 
 
-cdef inline void sum_row(const NormGradient* n, Int row, RowTerms* terms) noexcept nogil:
-    cdef Int i, at, count = n.columns
-    cdef vf g, x, centre = splat(terms.centre), total = zeros(), products = zeros(), squares = zeros()
-    for i in range(ceil_div(count, LANES)):
-        at = i * LANES
-        g, x = gained(n, row, at), load_padded(n.known + row * n.known_stride + at, count - at, centre) - centre
-        total, products, squares = total + g, madd(g, x, products), madd(x, x, squares)
-    terms.level, terms.slope, terms.factor = lane_sum(total), lane_sum(products), 1
-    if n.kind == LAYER or n.kind == RMS:
-        terms.factor = 1 / sqrtf(lane_sum(squares) / count + <float>n.epsilon)
-        terms.level = terms.level / count if n.kind == LAYER else 0
-        terms.slope *= terms.factor * terms.factor / count
+cdef inline void sum_rows(const NormGradient* n, Int first, Int rows, RowTerms* terms) noexcept nogil:
+    cdef vf totals[LANES]
+    cdef vf products[LANES]
+    cdef vf squares[LANES]
+    cdef const float* known = n.known + first * n.known_stride
+    cdef Int row, at, count = n.columns
+    cdef vf g, x, centre, total, product, square, factor
+    store(terms.centre, row_means(known, n.known_stride, rows, count, NULL) if n.kind == LAYER else zeros())
+    for row in range(LANES):
+        centre, total, product, square = splat(terms.centre[row]), zeros(), zeros(), zeros()
+        for at from 0 <= at < count * (row < rows) by LANES:
+            g = gained(n, first + row, at)
+            x = load_padded(known + row * n.known_stride + at, count - at, centre) - centre
+            total, product, square = total + g, madd(g, x, product), madd(x, x, square)
+        totals[row], products[row], squares[row] = total, product, square
+    if n.kind == SOFTMAX:
+        store(terms.slope, lane_sums(products))
+    elif n.kind == LOG_SOFTMAX:
+        store(terms.level, lane_sums(totals))
+    else:
+        factor = splat(1) / square_root(lane_sums(squares) / splat(count) + splat(n.epsilon))
+        store(terms.factor, factor)
+        store(terms.level, lane_sums(totals) / splat(count) if n.kind == LAYER else zeros())
+        store(terms.slope, lane_sums(products) * (factor * factor / splat(count)))
 
 
-cdef inline void write_gradient(const NormGradient* n, Int row, RowTerms terms, Int ahead) noexcept nogil:
+cdef inline void write_gradient(
+    const NormGradient* n, Int row, const RowTerms* terms, Int lane, Int ahead
+) noexcept nogil:
     """This row is in the cache by now, so meanwhile it fetches the one that is so many `ahead`."""
     cdef Int i, at, count = n.columns
-    cdef vf g, x
+    cdef vf g, x, centre = splat(terms.centre[lane]), level = splat(terms.level[lane])
+    cdef vf slope = splat(terms.slope[lane]), factor = splat(terms.factor[lane])
     for i in range(ceil_div(count, LANES)):
         at = i * LANES
         prefetch_near(n.upstream + (row + ahead) * n.upstream_stride + at)
@@ -221,29 +249,24 @@ cdef inline void write_gradient(const NormGradient* n, Int row, RowTerms terms, 
         prefetch_near(n.out + (row + ahead) * count + at)
         g, x = gained(n, row, at), load_upto(n.known + row * n.known_stride + at, count - at)
         if n.kind == SOFTMAX:
-            g = x * (g - splat(terms.slope))
+            g = x * (g - slope)
         elif n.kind == LOG_SOFTMAX:
-            g = madd(exp(x), splat(-terms.level), g)
+            g = madd(exp(x), negative(level), g)
         else:
-            g = madd(x - splat(terms.centre), splat(-terms.slope), g - splat(terms.level)) * splat(terms.factor)
+            g = madd(centre - x, slope, g - level) * factor
         store_upto(n.out + row * count + at, g, count - at)
 
 
 cdef inline void differentiate_rows(const NormGradient* shared, Int index, Int kind) noexcept nogil:
     cdef NormGradient n = shared[0]  # a copy, which no store can alias
     n.kind = kind
-    cdef RowTerms terms[ROWS_TOGETHER]
+    cdef RowTerms terms
     cdef Int first = share(n.rows, index, n.tasks), end = share(n.rows, index + 1, n.tasks), row, rows
     while first < end:
         rows = min(end - first, rows_together(n.columns))
+        sum_rows(&n, first, rows, &terms)
         for row in range(rows):
-            terms[row].centre = 0
-            if n.kind == LAYER:
-                terms[row].centre = moment(n.known + (first + row) * n.known_stride, n.columns, 0, False)
-        for row in range(rows):
-            sum_row(&n, first + row, terms + row)
-        for row in range(rows):
-            write_gradient(&n, first + row, terms[row], rows)
+            write_gradient(&n, first + row, &terms, row, rows)
         first += rows
 
 
@@ -256,7 +279,7 @@ cdef void differentiate_part(const NormGradient* n, Int index, Worker* worker) n
 
 cdef void prepare_norm_gradient(NormGradient* n, Launch* launch) noexcept nogil:
     launch.task = <Task>differentiate_part
-    launch.tasks = n.tasks = task_count(launch, n.rows if n.columns else 0, 60 + 10 * ceil_div(n.columns, LANES))
+    launch.tasks = n.tasks = task_count(launch, n.rows if n.columns else 0, 20 + 10 * ceil_div(n.columns, LANES))
 
 
 KERNELS = {"Norm": <size_t>prepare_norm, "NormGradient": <size_t>prepare_norm_gradient}

@@ -3,10 +3,10 @@ from libc.math cimport INFINITY, NAN
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from .kernel cimport Int, Launch, Task, Worker, ceil_div, share, task_count
+from .kernel cimport Int, Launch, Task, Worker, ceil_div, round_up, share, task_count
 from .simd cimport (
     LANES, choose, from_bits, is_at_most, is_equal, is_less, is_unequal, lane_bits, lane_max, larger,
-    load, load_padded, load_upto, lowest_bit, splat, splat_int, store, vf, zeros,
+    load, load_padded, load_upto, lowest_bit, splat, splat_int, store, vf,
 )
 
 cdef enum:
@@ -133,6 +133,8 @@ cdef void sort_entries(uint64_t* entries, uint64_t* spare, Int count) noexcept n
     cdef uint32_t starts[4][256]
     cdef uint32_t total
     cdef Int i, j, rank, digit
+    if count == 1:
+        return
     if count <= FEW_ENTRIES:
         memcpy(spare, entries, count * 8)
         for i in range(count):
@@ -156,17 +158,37 @@ cdef void sort_entries(uint64_t* entries, uint64_t* spare, Int count) noexcept n
         entries, spare = spare, entries
 
 
+cdef vf first_bar(const FindTop* f, const float* row, vf sign, uint64_t* entries) noexcept nogil:
+    """A level that enough elements reach, and few more: deal them into hands, and rank the best of each."""
+    cdef Int hand, at, hands = round_up(2 * f.count, LANES)
+    cdef float* peaks = <float*>(entries + 2 * (f.capacity + LANES))
+    cdef vf v, peak = splat(-INFINITY)
+    for hand from 0 <= hand < hands by LANES:
+        peak = splat(-INFINITY)
+        for at from hand <= at < f.length by hands:
+            v = load_padded(row + at, f.length - at, splat(NAN)) * sign
+            peak = larger(peak, choose(is_equal(v, v), v, splat(-INFINITY)))
+        store(peaks + hand, peak)
+    if f.count == 1:
+        return splat(lane_max(peak))
+    for hand in range(hands):
+        entries[hand] = entry_of(peaks, hand, False)
+    sort_entries(entries, entries + f.capacity + LANES, hands)
+    return splat(peaks[<uint32_t>entries[f.count - 1]])
+
+
 cdef void list_top(const FindTop* f, const float* row, uint64_t* entries) noexcept nogil:
-    """Sort a list of candidates whenever it fills. From then on, only what beats the last to be kept is one."""
-    cdef Int at, hits, listed = min(f.length, f.capacity)
-    cdef vf bar = zeros(), sign = splat(-1 if f.smallest else 1)
-    for at in range(listed):
-        entries[at] = entry_of(row, at, f.smallest)
-    for at from f.capacity <= at < f.length by LANES:
+    """List the candidates, and sort them. If ties fill the list, only what beats the last to be kept is one."""
+    cdef Int at, hits, listed = 0
+    cdef vf v, sign = splat(-1 if f.smallest else 1)
+    cdef vf bar = first_bar(f, row, sign, entries) if f.length > 2 * f.count else splat(-INFINITY)
+    cdef bint takes_ties = True
+    for at from 0 <= at < f.length by LANES:
         if listed >= f.capacity:
             sort_entries(entries, entries + f.capacity + LANES, listed)
-            listed, bar = f.count, splat(row[<uint32_t>entries[f.count - 1]]) * sign
-        hits = ~lane_bits(is_at_most(load_upto(row + at, f.length - at) * sign, bar))
+            listed, bar, takes_ties = f.count, splat(row[<uint32_t>entries[f.count - 1]]) * sign, False
+        v = load_upto(row + at, f.length - at) * sign
+        hits = ~lane_bits(is_less(v, bar) if takes_ties else is_at_most(v, bar))
         hits &= (1 << min(f.length - at, <Int>LANES)) - 1
         while hits:
             entries[listed] = entry_of(row, at + lowest_bit(hits), f.smallest)
@@ -187,8 +209,8 @@ cdef void find_tops(const FindTop* f, Int index, Worker* worker) noexcept nogil:
 cdef void prepare_find_top(FindTop* f, Launch* launch) noexcept nogil:
     if f.count:
         f.capacity = min(max(3 * f.count, 16), f.length)
-        f.tasks = task_count(launch, f.rows, f.length // LANES + 64 * f.capacity)
-        launch.task, launch.tasks, launch.scratch = <Task>find_tops, f.tasks, 2 * 8 * (f.capacity + LANES)
+        f.tasks = task_count(launch, f.rows, 4 * f.length // LANES + 20 * f.capacity)
+        launch.task, launch.tasks, launch.scratch = <Task>find_tops, f.tasks, (8 + 8 + 4) * (f.capacity + LANES)
 
 
 KERNELS = {"FindExtreme": <size_t>prepare_find_extreme, "FindTop": <size_t>prepare_find_top}

@@ -23,6 +23,7 @@ cpdef enum Gathering:
 
 cdef enum:
     PIXELS = 7  # along a line, at once: enough sums to hide latency, and a divisor of the usual map sizes
+    ACROSS = 4  # vectors of channels, at once
     LONGEST_WALK = 56  # pixels; the lines of more would leave L1 before the next vector of channels came to them
 
 
@@ -137,6 +138,10 @@ cdef inline const float* weights_of(const Sliding* s, Int z, Int y, Int channel)
     return s.weights + (z * s.window.y.taps + y) * s.window.x.taps * s.window.channels + channel
 
 
+cdef inline vf pixels_in(const Stretch* at, Span x) noexcept nogil:
+    return splat((x.end - x.first) * (at.y.end - at.y.first) * (at.z.end - at.z.first))
+
+
 cdef inline void slide(
     Gathering gathering, const Sliding* s, const Stretch* at, Int first, Int channel, Int count
 ) noexcept nogil:
@@ -145,7 +150,6 @@ cdef inline void slide(
     cdef vf totals[PIXELS]
     cdef Unrolled i
     cdef Int z, y, origin = (at.column + first) * w.x.stride - w.x.before
-    cdef Span x
     for i in range(PIXELS):
         totals[i] = nothing(gathering)
     for z in range(at.z.first, at.z.end):
@@ -159,8 +163,7 @@ cdef inline void slide(
     for i in range(PIXELS):
         if first + i < at.pixels:
             if gathering == MEAN:
-                x = inside(&w.x, at.column + first + i)
-                totals[i] = totals[i] / splat((x.end - x.first) * (at.y.end - at.y.first) * (at.z.end - at.z.first))
+                totals[i] = totals[i] / pixels_in(at, inside(&w.x, at.column + first + i))
             finish(&ending, i, totals[i], count)
 
 
@@ -248,6 +251,35 @@ cdef inline Int sweep_channels(
             sweep(gathering, s, at, first, PIXELS, channel)
         channel += LANES
     return channel
+
+
+cdef inline Int pool_pixels(
+    Gathering gathering, const Sliding* s, const Stretch* at, Int first, Int end
+) noexcept nogil:
+    """One output after another, which reads wide pixels as they lie. Returns the first channel that is left over."""
+    cdef const Window* w = &s.window
+    cdef vf totals[ACROSS]
+    cdef const float* source
+    cdef Int pixel, channel, z, y, tap, stop = end - (end - first) % (ACROSS * LANES)
+    cdef Unrolled i
+    cdef Ending ending
+    cdef Span x
+    for pixel in range(at.pixels if first < stop else 0):
+        x = inside(&w.x, at.column + pixel)
+        for channel from first <= channel < stop by ACROSS * LANES:
+            for i in range(ACROSS):
+                totals[i] = nothing(gathering)
+            for z in range(at.z.first, at.z.end):
+                for y in range(at.y.first, at.y.end):
+                    for tap in range(x.first, x.end):
+                        source = <float*>line_under(gathering, s, at, z, y, channel)
+                        source += (x.origin + tap * w.x.dilation) * w.x.step
+                        for i in range(ACROSS):
+                            totals[i] = take_in(gathering, totals[i], load(source + i * LANES), zeros())
+            for i in range(ACROSS):
+                ending = ending_of(gathering, s, at.row, channel + i * LANES, LANES)
+                finish(&ending, pixel, totals[i] / pixels_in(at, x) if s.gathering == MEAN else totals[i], LANES)
+    return stop
 
 
 cdef inline void walk(
@@ -340,8 +372,14 @@ cdef void slide_stretch(const Sliding* s, const Stretch* at, Int channel, Int en
             channel = walk_weighted(WEIGHTED_BYTES, s, at, channel, end)
         elif s.gathering == LARGEST and s.window.x.taps == 3 and s.window.x.stride == 2:
             channel = walk_channels(LARGEST, s, at, channel, end, 3, 2)
+        elif s.gathering == TOTAL and s.window.x.taps == 3 and s.window.x.stride == 1:
+            channel = walk_channels(TOTAL, s, at, channel, end, 3, 1)
         elif s.gathering == LARGEST_BYTES and s.window.x.taps == 3 and s.window.x.stride == 2:
             channel = walk_channels(LARGEST_BYTES, s, at, channel, end, 3, 2)
+    if s.gathering == LARGEST:
+        channel = pool_pixels(LARGEST, s, at, channel, end)
+    elif s.gathering == TOTAL or s.gathering == MEAN:
+        channel = pool_pixels(TOTAL, s, at, channel, end)
     slide_any_window(s, at, channel, end)
 
 

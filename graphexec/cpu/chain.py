@@ -102,17 +102,19 @@ def _stream(tensor: Tensor, row_strides: Shape) -> dict[str, Any]:
 def emit_map(planner: Planner, name: str, chain: Chain, operands: Sequence[Tensor], target: Tensor) -> None:
     """A step that runs `chain` by itself. With no links it copies its one operand."""
     tensors = [*(operand.broadcast_to(target.shape) for operand in operands), target]
-    in_memory = sorted(range(len(target.shape)), key=lambda axis: -abs(sample(target.strides[axis])))
-    tensors = [tensor.transpose(in_memory) for tensor in tensors]
-    shape, strides = merge_axes(tensors[-1].shape, [tensor.strides for tensor in tensors])
-    if not shape:
-        shape, strides = (1,), [(1,) for _ in tensors]
-    order = _block_axes_last(shape, strides)
-    *sources, target = (
-        t._replace(shape=shape, strides=s).transpose(order) for t, s in zip(tensors, strides, strict=True)
-    )
+    tensors = merged([tensor.transpose(target.memory_order) for tensor in tensors])
+    order = _block_axes_last(tensors[0].shape, [tensor.strides for tensor in tensors])
+    *sources, target = (tensor.transpose(order) for tensor in tensors)
     arguments = encode(chain, None, sources, target)
     planner.emit("Map", name, chain=arguments, rows=product(target.shape[:-1]), columns=target.shape[-1])
+
+
+def merged(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Tensors of one shape, in the fewest axes, but at least one."""
+    shape, strides = merge_axes(tensors[0].shape, [tensor.strides for tensor in tensors])
+    return [
+        tensor._replace(shape=shape or (1,), strides=own or (1,)) for tensor, own in zip(tensors, strides, strict=True)
+    ]
 
 
 def _block_axes_last(shape: Shape, strides: list[Shape]) -> list[int]:

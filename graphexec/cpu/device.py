@@ -12,6 +12,7 @@ from graphexec.cpu.weight_memory import side_by_side
 from graphexec.ir.dtypes import FLOAT32, DType
 from graphexec.ir.graph import Graph, Node
 from graphexec.ops.elementwise import Elementwise
+from graphexec.ops.resample import Pick
 from graphexec.plan.lowering import Precision
 from graphexec.plan.resources import Resources
 from graphexec.plan.tape import TapeWriter
@@ -22,7 +23,7 @@ def has_kernel(node: Node) -> bool:
     """Whether a composite op is better left whole."""
     if isinstance(node.op, Elementwise):
         return node.op.dtype == FLOAT32
-    if isinstance(node.op, quantised.OPS):
+    if isinstance(node.op, quantised.OPS | Pick):
         return True
     return bool(lowering.of(node.op)) and node.outputs[0].dtype == FLOAT32
 

@@ -4,14 +4,15 @@ from graphexec.cpu import chain as chains
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.ir.dtypes import INT32, INT64
 from graphexec.ir.op import Sizes
-from graphexec.ir.size import product
+from graphexec.ir.size import product, sample
 from graphexec.ops.elementwise import Elementwise, astype, cast
 from graphexec.ops.fused import Fused, Link
 from graphexec.ops.movement import Concat, Interleave, Iota, Pad, Take
 from graphexec.plan.lowering import Call
 from graphexec.plan.movement import lower_concat, lower_interleave, lower_pad
 
-lowering(Concat)(lower_concat)
+_SHORTEST_JOINED = 16  # elements of a part's row
+
 lowering(Interleave)(lower_interleave)
 lowering(Pad)(lower_pad)
 
@@ -27,6 +28,26 @@ def lower_elementwise(planner: CpuPlanner, op: Fused, call: Call) -> None:
             target.may_replace(operand)
             break
     chains.emit_map(planner, "elementwise", op.chain, operands, target)
+
+
+@lowering(Concat)
+def lower_join(planner: CpuPlanner, op: Concat, call: Call) -> None:
+    """One step for all the parts, if they are inputs or constants. Others may have been made in their places."""
+    (output,), parts = call.outputs, list(map(planner.tensor, call.inputs))
+    rows = product(output.shape[: op.axis])
+    matrices = [part.reshape((rows, product(part.shape[op.axis :]))) for part in parts]
+    fields = [
+        {"data": x, "row_stride": x.strides[0] * x.dtype.itemsize, "row_size": x.shape[1] * x.dtype.itemsize}
+        for x in matrices
+        if x and x.has_contiguous_rows and x.buffer.home != "arena" and sample(x.shape[1]) >= _SHORTEST_JOINED
+    ]
+    may_be_neighbours = len({part.buffer for part in parts}) == 1
+    if len(fields) < len(parts) or may_be_neighbours or output.dtype.hasobject:
+        lower_concat(planner, op, call)
+        return
+    row_size = product(output.shape[op.axis :]) * output.dtype.itemsize
+    out = planner.result(output)
+    planner.emit("Join", "copy", parts=fields, count=len(parts), rows=rows, row_size=row_size, out=out)
 
 
 @lowering(Take)

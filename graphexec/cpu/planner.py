@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from graphexec._kernels.memory import Weights
 from graphexec.cpu.chain import emit_map
+from graphexec.cpu.weight_memory import aligned_array
 from graphexec.ir.data import SMALL, Data
-from graphexec.ir.dtypes import FLOAT64, Array, DType
+from graphexec.ir.dtypes import FLOAT64, Array
 from graphexec.ir.graph import Graph
 from graphexec.plan.lowering import Lowerings, Planner, Precision
 from graphexec.plan.resources import Resources
@@ -38,7 +38,3 @@ class CpuPlanner(Planner):
 def _as_pairs(tensor: Tensor) -> Tensor:
     strides = (*(2 * stride for stride in tensor.strides), 1)
     return Tensor(tensor.buffer, FLOAT64, (*tensor.shape, 2), strides, 2 * tensor.offset)
-
-
-def aligned_array(shape: tuple[int, ...], dtype: DType) -> Array:
-    return np.ndarray(shape, dtype, Weights(int(np.prod(shape)) * dtype.itemsize))

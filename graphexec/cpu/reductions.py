@@ -1,12 +1,18 @@
 """Reductions."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from graphexec._kernels.reduce import Combination
+from graphexec.cpu import chain as chains
 from graphexec.cpu.planner import CpuPlanner, lowering
-from graphexec.ir.dtypes import BOOL, FLOAT32, INT32, INT64, TensorType
-from graphexec.ir.size import Dim, ceil_div, sample
+from graphexec.ir.dtypes import BOOL, FLOAT32, INT32, INT64, DType, TensorType
+from graphexec.ir.graph import Value
+from graphexec.ir.size import Dim, broadcast_shapes, ceil_div, sample
+from graphexec.ops.fused import ReducedChain
 from graphexec.ops.reductions import Reduce
 from graphexec.plan.lowering import Call, Declined
-from graphexec.plan.reductions import reduce_by_runs
+from graphexec.plan.reductions import densely, passes
 from graphexec.plan.tensor import Tensor
 
 _COMBINATIONS = {
@@ -17,6 +23,10 @@ _COMBINATIONS = {
     "min": Combination.MINIMUM,
 }
 _PIECE = 1 << 14  # elements; a long axis of a narrow tensor is reduced in pieces first, so that threads can share it
+_SHORTEST_PIECE = 64  # rows
+_STRIP = 1024  # columns that one thread takes
+
+Source = dict[str, Any]  # the fields that say where the elements come from
 
 
 @lowering(Reduce)
@@ -25,32 +35,54 @@ def lower_reduce(planner: CpuPlanner, op: Reduce, call: Call) -> None:
     (value,) = call.inputs
     if (op.kind == "mean" and value.dtype != FLOAT32) or (op.kind == "sum" and value.dtype == BOOL):
         raise Declined(f"no kernel for the {op.kind} of {value.dtype}")
+    x, order = densely(planner, value)
+    _reduce(planner, op, {"x": x}, value.shape, order, call.outputs[0])
 
-    def reduce_run(x: Tensor, outer: Dim, length: Dim, inner: Dim) -> Tensor:
-        divisor = length if op.kind == "mean" else -1
-        piece = max(_PIECE // max(sample(inner), 1), 256)
-        if sample(length) >= 4 * piece and sample(outer) < 16:
-            x = _emit(planner, op, x, (outer, length, inner), piece, ceil_div(length, piece), -1)
-            length = x.shape[1]
-        return _emit(planner, op, x, (outer, length, inner), length, 1, divisor)
 
-    reduce_by_runs(planner, op, value, call.outputs[0], reduce_run)
+@lowering(ReducedChain)
+def lower_reduced_chain(planner: CpuPlanner, op: ReducedChain, call: Call) -> None:
+    chains.check(op.chain, [operand.dtype for operand in call.inputs])
+    shape = broadcast_shapes(*(operand.shape for operand in call.inputs))
+    operands = [planner.tensor(operand).broadcast_to(shape) for operand in call.inputs]
+    order = min(operands, key=lambda operand: operand.strides.count(0)).memory_order
+    operands = chains.merged([operand.transpose(order) for operand in operands])
+    source = {"chain": chains.encode(op.chain, None, operands, None), "chain_columns": operands[0].shape[-1]}
+    _reduce(planner, op.reduce, source, shape, order, call.outputs[0])
+
+
+def _reduce(
+    planner: CpuPlanner, op: Reduce, source: Source, shape: Sequence[Dim], order: Sequence[int], output: Value
+) -> None:
+    for outer, length, inner in passes(op, shape, order):
+        divisor, piece = length if op.kind == "mean" else -1, max(_PIECE // max(sample(inner), 1), _SHORTEST_PIECE)
+        if sample(length) >= 4 * piece and sample(outer * ceil_div(inner, _STRIP)) < 16:
+            pieces = ceil_div(length, piece)
+            source, length = _emit(planner, op, source, output.dtype, (outer, length, inner), piece, pieces, -1), pieces
+        source = _emit(planner, op, source, output.dtype, (outer, length, inner), length, 1, divisor)
+    planner.alias(output, Tensor.dense(source["x"].buffer, output.type, order))
 
 
 def _emit(
-    planner: CpuPlanner, op: Reduce, x: Tensor, shape: tuple[Dim, Dim, Dim], piece: Dim, pieces: Dim, divisor: Dim
-) -> Tensor:
-    out = planner.scratch(TensorType(x.dtype, (shape[0], pieces, shape[2])))
+    planner: CpuPlanner,
+    op: Reduce,
+    source: Source,
+    dtype: DType,
+    shape: tuple[Dim, Dim, Dim],
+    piece: Dim,
+    pieces: Dim,
+    divisor: Dim,
+) -> Source:
+    out = planner.scratch(TensorType(dtype, (shape[0], pieces, shape[2])))
     planner.emit(
         "Reduce",
         "reduce",
         combination=_COMBINATIONS[op.kind],
-        whole_bytes=0 if x.dtype == FLOAT32 else x.dtype.itemsize,
-        x=x,
+        whole_bytes=0 if dtype == FLOAT32 else dtype.itemsize,
         out=out,
         piece=piece,
         pieces=pieces,
         divisor=divisor,
+        **source,
         **dict(zip(("outer", "length", "inner"), shape, strict=True)),
     )
-    return out
+    return {"x": out}

@@ -21,7 +21,7 @@ def _table(planner: CpuPlanner, length: Dim, *tables: Value) -> dict[str, Any]:
 @lowering(Pick, Blend)
 def lower_resample(planner: CpuPlanner, op: Pick | Blend, call: Call) -> None:
     (x, *flat), (output,), count = call.inputs, call.outputs, len(op.axes)
-    if x.dtype != FLOAT32:
+    if x.dtype != FLOAT32 and (isinstance(op, Blend) or x.dtype.hasobject):
         raise Declined(f"no kernel for {x.dtype}")
     tables, last = {axis: flat[index::count] for index, axis in enumerate(op.axes)}, op.axes[-1]
     together = op.axes[-2:] if last - 1 in tables else op.axes[-1:]
@@ -41,5 +41,6 @@ def lower_resample(planner: CpuPlanner, op: Pick | Blend, call: Call) -> None:
         down=axes[0],
         across=axes[1],
         channels=channels,
+        itemsize=x.dtype.itemsize,
         blends=isinstance(op, Blend),
     )

@@ -20,10 +20,10 @@ class _Slabs:
         self._rest: Array = np.empty(0, UINT8)
         self._taken = 0
 
-    def take(self, nbytes: int) -> Array | Weights:
+    def take(self, nbytes: int) -> Array | None:
         self._taken += nbytes
         if self._taken < _WITHOUT_SLAB or nbytes > _SLAB_BYTES // 4:
-            return Weights(nbytes)
+            return None
         if nbytes > len(self._rest):
             self._rest = np.frombuffer(Weights(_SLAB_BYTES), UINT8)
         part, self._rest = self._rest[:nbytes], self._rest[math.ceil(nbytes / ALIGNMENT) * ALIGNMENT :]
@@ -43,6 +43,13 @@ def side_by_side() -> Iterator[None]:
         _slabs.reset(token)
 
 
+def aligned_array(shape: tuple[int, ...], dtype: DType) -> Array:
+    """Uninitialised, and aligned to a cache line. It is freed by itself, so it suits what does not last."""
+    return np.ndarray(shape, dtype, Weights(math.prod(shape) * dtype.itemsize))
+
+
 def weight_array(shape: tuple[int, ...], dtype: DType) -> Array:
-    """Uninitialised, and aligned to a cache line."""
-    return np.ndarray(shape, dtype, _slabs.get(_Slabs()).take(math.prod(shape) * dtype.itemsize))
+    """As `aligned_array`, for what lasts as long as the model."""
+    slabs = _slabs.get(None)
+    part = slabs.take(math.prod(shape) * dtype.itemsize) if slabs else None
+    return aligned_array(shape, dtype) if part is None else np.ndarray(shape, dtype, part)

@@ -7,13 +7,15 @@ from graphexec.cpu import post_ops
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.graph import Value
-from graphexec.ir.size import Dim, product
+from graphexec.ir.size import Dim, less, product, sample
 from graphexec.ops.conv_adjoints import DepthwiseTranspose
 from graphexec.ops.pool_adjoints import MaxPoolGradient, MaxPoolIndices
+from graphexec.ops.views import transpose
 from graphexec.ops.windows import Conv, Pool, Slide, Window
 from graphexec.plan.lowering import Call, Declined
 from graphexec.plan.tensor import Tensor
 
+_LONG_LINE = 48  # pixels
 _GATHERINGS = {"max": Gathering.LARGEST, "sum": Gathering.TOTAL, "mean": Gathering.MEAN}
 
 
@@ -79,10 +81,18 @@ def lower_pool(planner: CpuPlanner, op: Pool, call: Call) -> None:
 @lowering(MaxPoolGradient, MaxPoolIndices)
 def lower_max_pool_winners(planner: CpuPlanner, op: MaxPoolGradient | MaxPoolIndices, call: Call) -> None:
     require_window(op.window, call)
-    (x, *gradient), out = map(planner.dense, call.inputs), planner.result(call.outputs[0])
-    window = window_fields(op.window, Tensor.dense(x.buffer, x.type), x.shape[-1])  # with tidy strides
+    images, (output,) = call.inputs[0], call.outputs
+    *shape, channels = images.shape
+    if not less(product(shape[1:]), 2**31):
+        raise Declined("the pixels' numbers do not fit 32 bits")
+    # Planes are read where they lie, unless their lines are so short that transposing them costs less.
+    planar, order = [0, images.ndim - 1, *range(1, images.ndim - 1)], list(range(images.ndim))
+    if planner.tensor(images).transpose(planar).is_dense and (sample(channels) < 16 or sample(shape[-1]) >= _LONG_LINE):
+        order, shape[0], channels = planar, shape[0] * channels, 1
+    x, *gradient = (planner.dense(transpose(value, order)) for value in call.inputs)
+    out, window = planner.result(output, order), window_fields(op.window, planner.tensor(images), channels)
     name, results = ("gradient", {"gradient": gradient[0], "out": out}) if gradient else ("indices", {"indices": out})
-    planner.emit("MaxGradient", f"max pool {name}", window=window, images=x.shape[0], x=x, **results)
+    planner.emit("MaxGradient", f"max pool {name}", window=window, images=shape[0], x=x, **results)
 
 
 @lowering(Conv, post_ops=True)

@@ -9,8 +9,9 @@ from graphexec._kernels.panels import VECTOR_LANES, Storage
 from graphexec._kernels.winograd import POINTS
 from graphexec.cpu import post_ops, weights
 from graphexec.cpu.matmul import batch_fields
-from graphexec.cpu.planner import CpuPlanner, aligned_array, lowering
+from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.cpu.program import borrowed, run_now
+from graphexec.cpu.weight_memory import aligned_array
 from graphexec.cpu.windows import images_of, window_fields
 from graphexec.ir.dtypes import FLOAT32, Array, TensorType
 from graphexec.ir.size import Dim, Shape, ceil_div, sample, specialise

@@ -18,7 +18,7 @@ from graphexec.ops.reductions import Reduce, identity
 from graphexec.ops.views import reshape
 from graphexec.plan.lowering import Call, Declined
 from graphexec.plan.movement import around
-from graphexec.plan.reductions import reduce_by_runs
+from graphexec.plan.reductions import densely, passes
 from graphexec.plan.tensor import Tensor
 
 _PIECES_FOR_A_LANE = 4  # loads in flight for each thread
@@ -68,7 +68,8 @@ def lower_reduce(planner: OpenClPlanner, op: Reduce, call: Call) -> None:
     if (op.kind == "mean" and value.dtype.kind != "f") or (op.kind == "sum" and value.dtype == BOOL):
         raise Declined(f"no kernel for the {op.kind} of {value.dtype}")
 
-    def reduce_run(x: Tensor, outer: Dim, length: Dim, inner: Dim) -> Tensor:
+    x, order = densely(planner, value)
+    for outer, length, inner in passes(op, value.shape, order):
         spacing, divisor = _lanes(magnitude(inner), 1, 32), length
         lanes = _lanes(magnitude(length), _PIECES_FOR_A_LANE, THREADS // spacing)
         piece = lanes * _LONGEST_FOR_A_LANE
@@ -76,9 +77,8 @@ def lower_reduce(planner: OpenClPlanner, op: Reduce, call: Call) -> None:
             if magnitude(length) > piece:
                 x = _emit(planner, op, x, (outer, length, inner), (lanes, spacing), piece, ceil_div(length, piece), 1)
                 length = x.shape[1]
-        return _emit(planner, op, x, (outer, length, inner), (lanes, spacing), length, 1, divisor)
-
-    reduce_by_runs(planner, op, value, call.outputs[0], reduce_run)
+        x = _emit(planner, op, x, (outer, length, inner), (lanes, spacing), length, 1, divisor)
+    planner.alias(call.outputs[0], Tensor.dense(x.buffer, call.outputs[0].type, order))
 
 
 def _emit(

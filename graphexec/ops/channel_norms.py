@@ -16,15 +16,14 @@ from graphexec.ops.formulas import rsqrt, sqrt
 from graphexec.ops.movement import pad_axis
 from graphexec.ops.norms import LayerNorm
 from graphexec.ops.operands import Operand, as_value, axes_of, axis_of
-from graphexec.ops.views import View, broadcast_to, moveaxis, narrow, reshape
+from graphexec.ops.views import View, broadcast_to, expand_dims, moveaxis, narrow, reshape
 
 
 @dataclass(frozen=True)
 class GroupMoments(Op):
-    """For each image and channel, as `GroupNorm` sees them: its group's mean, and 1 / sqrt(variance + epsilon)."""
+    """For each image and channel, as `GroupNorm` sees them: its group's mean and variance."""
 
     groups: Dim
-    epsilon: float
 
     def infer(self, x: Value) -> tuple[TensorType, ...]:
         return (TensorType(x.dtype, (x.shape[0], *[1] * (x.ndim - 2), x.shape[-1])),) * 2
@@ -34,7 +33,7 @@ class GroupMoments(Op):
         grouped = reshape(x, (x.shape[0], size.product(x.shape[1:-1]), *split))
         mean = reductions.mean(grouped, (1, 3), keepdims=True)
         variance = reductions.mean((grouped - mean) * (grouped - mean), (1, 3), keepdims=True)
-        spread = (broadcast_to(moment, (x.shape[0], 1, *split)) for moment in (mean, rsqrt(variance + self.epsilon)))
+        spread = (broadcast_to(moment, (x.shape[0], 1, *split)) for moment in (mean, variance))
         return tuple(reshape(moment, self.infer(x)[0].shape) for moment in spread)
 
 
@@ -55,13 +54,28 @@ class GroupNorm(Op):
 
     def expand(self, x: Value) -> Value:
         planes = moveaxis(x, -1, 1)
-        if isinstance(planes.op, View) or is_narrow_float(x.dtype):
-            wide = widen_float(x)
-            mean, inverse_deviation = x.graph.apply(GroupMoments(self.groups, self.epsilon), [wide])
-            return ((wide - mean) * inverse_deviation).astype(x.dtype)
-        # The channels lie first, so each group is a row.
-        rows = reshape(planes, (x.shape[0], self.groups, x.shape[-1] // self.groups * size.product(x.shape[1:-1])))
-        return moveaxis(reshape(LayerNorm(self.epsilon)(rows), planes.shape), 1, -1)
+        if not (isinstance(planes.op, View) or is_narrow_float(x.dtype)) and self.groups == x.shape[-1]:
+            rows = reshape(planes, (*planes.shape[:2], size.product(x.shape[1:-1])))  # which lie as they are
+            return moveaxis(reshape(LayerNorm(self.epsilon)(rows), planes.shape), 1, -1)
+        wide = widen_float(x)
+        mean, variance = x.graph.apply(GroupMoments(self.groups), [wide])
+        return ((wide - mean) * rsqrt(variance + self.epsilon)).astype(x.dtype)
+
+
+def group_moments(x: Value, groups: Dim) -> list[Value]:
+    """The mean and variance of each group of (batch, channels, *space), of shape (batch, channels, 1, ...)."""
+    GroupNorm(groups, 0).infer(pixels := moveaxis(x, 1, -1))
+    shape = (*x.shape[:2], *[1] * (x.ndim - 2))
+    return [reshape(moment, shape) for moment in x.graph.apply(GroupMoments(groups), [pixels])]
+
+
+def batch_moments(x: Value) -> tuple[Value, Value]:
+    """The mean and variance of each channel of (batch, channels, *space), of shape (1, channels, 1, ...)."""
+    means, variances = group_moments(x if x.ndim > 2 else expand_dims(x.T, 0), x.shape[1])
+    mean = reductions.mean(means, 0, keepdims=True)
+    variance = reductions.mean(variances + (means - mean) * (means - mean), 0, keepdims=True)
+    shape = (1, x.shape[1], *[1] * (x.ndim - 2))
+    return reshape(mean, shape), reshape(variance, shape)
 
 
 def group_norm(

@@ -10,6 +10,7 @@ from graphexec.ir.graph import Graph, Node, Value
 from graphexec.ir.op import Op
 from graphexec.ir.size import broadcast_shapes
 from graphexec.ops.elementwise import Elementwise, Formula
+from graphexec.ops.reductions import Reduce
 
 
 class Link(NamedTuple):
@@ -49,6 +50,25 @@ class Fused(Op):
     def expand(self, *inputs: Value) -> Value:
         head = [self.head(*inputs[: self.arity])] if self.head else []
         return apply_chain(self.chain, [*head, *inputs[self.arity :]])
+
+
+@dataclass(frozen=True)
+class ReducedChain(Op):
+    """A reduction of the result of `chain`, whose sources count from the first input."""
+
+    reduce: Reduce
+    chain: Chain
+
+    @property
+    def name(self) -> str:
+        return f"{Fused(None, 0, self.chain).name}+{self.reduce.name}"
+
+    def infer(self, *operands: Value) -> TensorType:
+        dtype, shape = Fused(None, 0, self.chain).infer(*operands)
+        return TensorType(dtype, tuple(1 if axis in self.reduce.axes else n for axis, n in enumerate(shape)))
+
+    def expand(self, *operands: Value) -> Value:
+        return self.reduce(Fused(None, 0, self.chain)(*operands))
 
 
 def apply_chain(chain: Chain, sources: Sequence[Value]) -> Value:

@@ -9,9 +9,10 @@ from graphexec.ir.dtypes import INT64
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim
 from graphexec.ops import reductions
-from graphexec.ops.arithmetic import square, var
+from graphexec.ops.arithmetic import square
 from graphexec.ops.arranging import flatten
 from graphexec.ops.attention import Attention
+from graphexec.ops.channel_norms import batch_moments
 from graphexec.ops.counting import one_hot, tri
 from graphexec.ops.formulas import not_equal, rsqrt, subtract, where
 from graphexec.ops.matmul import matmul
@@ -66,8 +67,7 @@ def batch_norm(
 ) -> Value:
     """In training the batch's own statistics are used, and the running ones are neither read nor updated."""
     if training:
-        axes = [axis for axis in range(x.ndim) if axis != 1]
-        running_mean, running_var = reductions.mean(x, axes), var(x, axes)
+        running_mean, running_var = (reshape(moment, -1) for moment in batch_moments(promote(x, floating=True)[0]))
     elif running_mean is None or running_var is None:
         raise ArgumentError("batch_norm needs running_mean and running_var, or training=True")
     scale = rsqrt(per_channel(running_var, x) + eps)

@@ -18,7 +18,7 @@ from graphexec.ops.conv_adjoints import ConvWeightGradient, conv_transpose
 from graphexec.ops.counting import zeros_like
 from graphexec.ops.derivatives import DERIVATIVES, Gradients
 from graphexec.ops.elementwise import Elementwise, formula_of
-from graphexec.ops.formulas import equal, multiply, where
+from graphexec.ops.formulas import equal, multiply, negative, where
 from graphexec.ops.matmul import MatMul
 from graphexec.ops.movement import Concat, Pad, Take, iota, pad_axis, pad_constant
 from graphexec.ops.norms import LayerNorm, RMSNorm, RowGradient, Softmax
@@ -27,6 +27,7 @@ from graphexec.ops.pool_adjoints import pool_gradient
 from graphexec.ops.recurrent import CELLS, Recurrence
 from graphexec.ops.recurrent_adjoints import is_usual, recurrence_gradients
 from graphexec.ops.reductions import Reduce
+from graphexec.ops.resample import Blend, Pick, Spread
 from graphexec.ops.scatter import Scatter, TakeAlong, scatter, scatter_slices
 from graphexec.ops.views import Reshape, View, broadcast_to, expand_dims, flip, narrow, reshape, transpose
 from graphexec.ops.windows import Conv, Pool
@@ -64,7 +65,19 @@ def _summed_to(g: Value, shape: Shape) -> Value:
     """Undo a broadcast from `shape`."""
     padded = (1,) * (g.ndim - len(shape)) + shape
     axes = [axis for axis, (n, own) in enumerate(zip(g.shape, padded, strict=True)) if not size.equal(n, own)]
-    return reshape(reductions.sum(g, axes, keepdims=True), shape)
+    return reshape(_sum(g, axes), shape)
+
+
+def _sum(g: Value, axes: list[int]) -> Value:
+    """A sign, or a factor that is the same along `axes`, is applied after the sum, which gradients can then share."""
+    if axes and formula_of(g) is negative:
+        return -_sum(g.node.inputs[0], axes)
+    if axes and formula_of(g) is multiply:
+        terms, factor = g.node.inputs
+        padded = (1,) * (g.ndim - factor.ndim) + factor.shape
+        if factor.ndim and terms.shape == g.shape and all(padded[axis] == 1 for axis in axes):
+            return _sum(terms, axes) * factor
+    return reductions.sum(g, axes, keepdims=True)
 
 
 @_rule(Elementwise)
@@ -118,6 +131,17 @@ def _pad(op: Pad, g: Value, y: Value, x: Value, fill: Value) -> Gradients:
 @_rule(Take)
 def _take(op: Take, g: Value, y: Value, x: Value, indices: Value) -> Gradients:
     return scatter_slices(zeros_like(x), op.axis, indices, g, "add")
+
+
+@_rule(Pick)
+def _pick(op: Pick, g: Value, y: Value, x: Value, *tables: Value) -> Gradients:
+    columns = [expand_dims(positions, 1) for positions in tables]
+    return _blend(Blend(op.axes), g, y, x, *columns, *((column * 0 + 1).astype(g.dtype) for column in columns))
+
+
+@_rule(Blend)
+def _blend(op: Blend, g: Value, y: Value, x: Value, *tables: Value) -> Gradients:
+    return Spread(op.axes, tuple(x.shape[axis] for axis in op.axes))(g, *tables)
 
 
 @_rule(TakeAlong)

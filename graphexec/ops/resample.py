@@ -1,13 +1,12 @@
-"""Resampling along axes by tables of positions, and what is made of it: resizing, and padding from the inside.
+"""Resampling along axes by tables of positions, which may also pad a tensor from its own elements.
 
-The tables are ordinary graph code, so they fold to constants where sizes are fixed. Coordinates are exact fractions.
+The tables are ordinary graph code, so they fold to constants where sizes are fixed.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -16,19 +15,17 @@ from graphexec.ir import size
 from graphexec.ir.dtypes import FLOAT32, FLOAT64, DType, TensorType, is_float
 from graphexec.ir.graph import Graph, Value
 from graphexec.ir.op import Op
-from graphexec.ir.size import Dim
+from graphexec.ir.size import Dim, Shape
 from graphexec.ops import reductions
-from graphexec.ops.formulas import abs, maximum, minimum, rint, where
+from graphexec.ops.formulas import maximum, minimum, rint, where
 from graphexec.ops.movement import Take, iota, pad_constant
-from graphexec.ops.operands import Operand, as_value, axes_of, axis_of
+from graphexec.ops.operands import Operand
 from graphexec.ops.quantised import limits
-from graphexec.ops.views import expand_dims, narrow, reshape
-
-if TYPE_CHECKING:
-    from fractions import Fraction
+from graphexec.ops.scatter import scatter_slices
+from graphexec.ops.views import broadcast_to, expand_dims, narrow, reshape
 
 _LONGEST_CONSTANT = 1 << 18
-_LARGEST_FACTOR = 1 << 24  # so that coordinates fit int64
+_MOST_IDLE_TAPS = 4  # for each that counts, in a transposed table
 
 
 @dataclass(frozen=True)
@@ -53,7 +50,10 @@ class Pick(Op):
 
 @dataclass(frozen=True)
 class Blend(Op):
-    """Weighted sums along each of sorted `axes`. The tables are (length, taps): all the positions, then the weights."""
+    """Weighted sums along each of sorted `axes`. The tables are (length, taps): all the positions, then the weights.
+
+    A tap of weight 0 is left out, whatever it points at.
+    """
 
     axes: tuple[int, ...]
 
@@ -65,23 +65,67 @@ class Blend(Op):
 
     def expand(self, x: Value, *tables: Value) -> Value:
         for axis, positions, weights in zip(self.axes, tables, tables[len(self.axes) :], strict=False):
-            x = reductions.sum(Take(axis)(x, positions) * _trailed(weights, x, axis), axis + 1)
+            factors = trailed(weights, x, axis)
+            x = reductions.sum(where(factors != 0, Take(axis)(x, positions) * factors, 0), axis + 1)
         return x
 
 
-def _trailed(table: Value, x: Value, axis: int) -> Value:
+@dataclass(frozen=True)
+class Spread(Op):
+    """The adjoint of `Blend(axes)` on axes of these `lengths`: each element is shared out among its taps."""
+
+    axes: tuple[int, ...]
+    lengths: Shape
+
+    def infer(self, x: Value, *tables: Value) -> TensorType:
+        lengths = dict(zip(self.axes, self.lengths, strict=True))
+        return TensorType(x.dtype, tuple(lengths.get(axis, n) for axis, n in enumerate(x.shape)))
+
+    def expand(self, x: Value, *tables: Value) -> Value:
+        """Where it can, each pixel gathers its own shares. That is a blend."""
+        transposed = {}
+        for axis, length, positions, weights in zip(
+            self.axes, self.lengths, tables, tables[len(self.axes) :], strict=False
+        ):
+            if table := _transposed(positions, weights, length):
+                transposed[axis] = table
+                continue
+            factors = trailed(weights, x, axis)
+            shares = where(factors != 0, expand_dims(x, axis + 1) * factors, 0)
+            zeros = broadcast_to(x.graph.constant(0, x.dtype), (*x.shape[:axis], length, *x.shape[axis + 1 :]))
+            x = scatter_slices(zeros, axis, positions, shares, "add")
+        return blend(x, transposed)
+
+
+def _transposed(positions: Value, weights: Value, length: Dim) -> tuple[Value, Value] | None:
+    """For each position, the run of outputs that blend it, and their weights. None unless those are known and short."""
+    if not (positions.data and weights.data and isinstance(length, int) and length and positions.size):
+        return None
+    outputs, taps = np.nonzero(weights.data.array())
+    sources, firsts = positions.data.array()[outputs, taps], np.full(length, positions.data.shape[0])
+    np.minimum.at(firsts, sources, outputs)
+    offsets = outputs - firsts[sources]
+    width = offsets.max(initial=0) + 1
+    if length * width > _MOST_IDLE_TAPS * (length + len(outputs)):
+        return None
+    table = np.zeros((length, width), weights.dtype)
+    np.add.at(table, (sources, offsets), weights.data.array()[outputs, taps])
+    return positions.graph.constant(firsts[:, None] + np.arange(width)), positions.graph.constant(table)
+
+
+def trailed(table: Value, x: Value, axis: int) -> Value:
     """`table` with an axis of size 1 for each axis of `x` after `axis`."""
     return reshape(table, (*table.shape, *[1] * (x.ndim - 1 - axis)))
 
 
-def _counting(graph: Graph, count: Dim) -> Value:
+def counting(graph: Graph, count: Dim) -> Value:
     """0, 1, ... as a constant where it can be, so that the tables made of it are too."""
     if isinstance(count, int) and count <= _LONGEST_CONSTANT:
         return graph.constant(np.arange(count))
     return iota(graph, count)
 
 
-def _clamped(positions: Value, length: Dim) -> Value:
+def clamped(positions: Value, length: Dim) -> Value:
     return minimum(maximum(positions, 0), length - 1)
 
 
@@ -90,7 +134,7 @@ def pick(x: Value, tables: dict[int, Value]) -> Value:
     return Pick(axes)(x, *(tables[axis] for axis in axes)) if axes else x
 
 
-def _blended_as(x: Value) -> DType:
+def blended_as(x: Value) -> DType:
     return FLOAT64 if x.dtype.itemsize == 8 else FLOAT32
 
 
@@ -98,8 +142,8 @@ def blend(x: Value, tables: dict[int, tuple[Value, Value]]) -> Value:
     """Positions beyond an edge count as the edge. Integers are rounded and saturated."""
     if not (axes := tuple(sorted(tables))):
         return x
-    dtype = _blended_as(x)
-    positions = [_clamped(tables[axis][0], x.shape[axis]) for axis in axes]
+    dtype = blended_as(x)
+    positions = [clamped(tables[axis][0], x.shape[axis]) for axis in axes]
     result = Blend(axes)(x.astype(dtype), *positions, *(tables[axis][1].astype(dtype) for axis in axes))
     if not is_float(x.dtype):
         lowest, highest = limits(x.dtype)
@@ -109,7 +153,7 @@ def blend(x: Value, tables: dict[int, tuple[Value, Value]]) -> Value:
 
 def pad(x: Value, widths: Sequence[tuple[Dim, Dim]], mode: str = "constant", fill: Operand = 0) -> Value:
     """NumPy's modes constant, edge, reflect, symmetric and wrap. Negative widths crop, before any padding."""
-    _require_one_of("pad: mode", mode, ("constant", "edge", "reflect", "symmetric", "wrap"))
+    require_one_of("pad: mode", mode, ("constant", "edge", "reflect", "symmetric", "wrap"))
     if len(widths) != x.ndim:
         raise ShapeError(f"cannot pad shape {x.shape} by {tuple(widths)}")
     for axis, pair in enumerate(widths):
@@ -125,10 +169,10 @@ def pad(x: Value, widths: Sequence[tuple[Dim, Dim]], mode: str = "constant", fil
 
 def _padding(x: Value, axis: int, before: Dim, after: Dim, mode: str) -> Value:
     length = x.shape[axis]
-    _require_pixels("pad", length, before + after)
-    positions = _counting(x.graph, before + length + after) - before
+    require_pixels("pad", length, before + after)
+    positions = counting(x.graph, before + length + after) - before
     if mode == "edge":
-        return _clamped(positions, length)
+        return clamped(positions, length)
     if mode == "wrap":
         return positions % length
     repeats = int(mode == "symmetric")  # whether the edge itself is mirrored
@@ -138,150 +182,11 @@ def _padding(x: Value, axis: int, before: Dim, after: Dim, mode: str) -> Value:
     return minimum(positions, 2 * length - 2 + repeats - positions)
 
 
-def _require_pixels(name: str, length: Dim, wanted: Dim) -> None:
+def require_pixels(name: str, length: Dim, wanted: Dim) -> None:
     if size.less(wanted, 0) or (size.less(length, 1) and not size.equal(wanted, 0)):
         raise ShapeError(f"{name}: cannot make {wanted} elements from an axis of size {length}")
 
 
-def _require_one_of(name: str, choice: str, choices: Sequence[str]) -> None:
+def require_one_of(name: str, choice: str, choices: Sequence[str]) -> None:
     if choice not in choices:
         raise ArgumentError(f"{name} must be one of {', '.join(choices)}, got {choice!r}")
-
-
-def intended(number: float) -> Fraction:
-    """A simple fraction that is `number` in float32, so that a scale of 0.33333334 means a third."""
-    from fractions import Fraction  # slow to import
-
-    if not -_LARGEST_FACTOR <= number <= _LARGEST_FACTOR:
-        raise ArgumentError(f"resize: expected a scale or a crop within {_LARGEST_FACTOR} of 0, got {number}")
-    candidates = [Fraction(float(number)).limit_denominator(10**digits) for digits in range(7)]
-    return next((c for c in candidates if np.float32(float(c)) == np.float32(number)), candidates[-1])
-
-
-class Scale(NamedTuple):
-    """`outputs` pixels for each `inputs`."""
-
-    outputs: Dim
-    inputs: Dim
-
-
-class _Line(NamedTuple):
-    """Output pixel i lies at input coordinate (slope * i + offset) / divisor."""
-
-    slope: Dim
-    offset: Dim
-    divisor: Dim
-
-
-def _line(coordinates: str, length: Dim, target: Dim, scale: Scale, crop: tuple[float, float]) -> _Line:
-    outputs, inputs = scale
-    match coordinates:
-        case "pytorch_half_pixel" if size.equal(target, 1):
-            return _Line(0, 0, 1)
-        case "half_pixel" | "pytorch_half_pixel":
-            return _Line(2 * inputs, inputs - outputs, 2 * outputs)
-        case "half_pixel_symmetric":
-            return _Line(2 * inputs, (1 - target) * inputs + (length - 1) * outputs, 2 * outputs)
-        case "tf_half_pixel_for_nn":
-            return _Line(2 * inputs, inputs, 2 * outputs)
-        case "asymmetric":
-            return _Line(inputs, 0, outputs)
-        case "align_corners":
-            return _Line(length - 1, 0, size.maximum(target - 1, 1))
-        case "tf_crop_and_resize":
-            (a, b), (c, d) = (intended(bound).as_integer_ratio() for bound in crop)
-            start, end, divisor = a * d * (length - 1), c * b * (length - 1), b * d
-            if size.equal(target, 1):
-                return _Line(0, start + end, 2 * divisor)
-            return _Line(end - start, start * (target - 1), divisor * (target - 1))
-    raise ArgumentError(f"resize: {coordinates!r} is not a coordinate mode")
-
-
-def _nearest(numerators: Value, divisor: Dim, rounding: str) -> Value:
-    """Each fraction as a whole number."""
-    halves = {"floor": 0, "ceil": 2 * divisor - 1, "round_prefer_floor": divisor - 1, "round_prefer_ceil": divisor}
-    _require_one_of("resize: rounding", rounding, list(halves))
-    return (2 * numerators + halves[rounding]) // (2 * divisor)
-
-
-def cubic(distance: Value, a: float) -> Value:
-    """Keys' kernel."""
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    far = a * (distance - 1) * (distance - 2) * (distance - 2)
-    return where(distance <= 1, near, where(distance < 2, far, 0))
-
-
-def _neighbours(numerators: Value, divisor: Dim, radius: int, shrink: Scale) -> tuple[Value, Value]:
-    """The pixels within a filter's radius, which grows as the image shrinks, and their distances in its terms."""
-    reach = size.ceil_div(radius * shrink.inputs, shrink.outputs)
-    numerators = expand_dims(numerators, 1)
-    positions = numerators // divisor + (iota(numerators.graph, 2 * reach) + (1 - reach))
-    distances = (abs(positions * divisor - numerators) * shrink.outputs).astype(FLOAT64) / (divisor * shrink.inputs)
-    return positions, distances
-
-
-def resize(
-    x: Value,
-    axes: Sequence[int],
-    sizes: Sequence[Dim] | None = None,
-    scales: Sequence[float | Scale] | None = None,
-    *,
-    mode: str = "nearest",
-    coordinates: str = "half_pixel",
-    rounding: str = "round_prefer_floor",
-    cubic_coefficient: float = -0.75,
-    exclude_outside: bool = False,
-    antialias: bool = False,
-    crops: Sequence[tuple[float, float]] | None = None,
-    fill: float = 0,
-) -> Value:
-    """ONNX's Resize, with an entry of `sizes`, `scales` and `crops` for each of `axes`.
-
-    Given both sizes and scales, the scales place the pixels. `fill` is for pixels that a crop puts outside `x`.
-    """
-    _require_one_of("resize: mode", mode, ("nearest", "linear", "cubic"))
-    if (sizes is None and scales is None) or any(v is not None and len(v) != len(axes) for v in (sizes, scales, crops)):
-        raise ArgumentError(f"resize: expected a size or a scale for each of {len(axes)} axes")
-    axes_of(axes, x.ndim)  # refuses an axis that is named twice
-    picks, blends, outside = {}, {}, []
-    for index, axis in enumerate(axis_of(axis, x.ndim) for axis in axes):
-        length = x.shape[axis]
-        target, scale = _target(length, sizes[index] if sizes else None, scales[index] if scales else None)
-        line = _line(coordinates, length, target, scale, crops[index] if crops else (0, 1))
-        if target == length and line.slope == line.divisor and line.offset == 0:
-            continue
-        numerators = _counting(x.graph, target) * line.slope + line.offset
-        if coordinates == "tf_crop_and_resize":
-            outside.append(_trailed((numerators < 0) | (numerators > (length - 1) * line.divisor), x, axis))
-        if mode == "nearest":
-            picks[axis] = _clamped(_nearest(numerators, line.divisor, rounding), length)
-            continue
-        shrink = scale if antialias and size.less(0, target) and size.less(*scale) else Scale(1, 1)
-        positions, distances = _neighbours(numerators, line.divisor, 1 if mode == "linear" else 2, shrink)
-        weights = maximum(1 - distances, 0) if mode == "linear" else cubic(distances, cubic_coefficient)
-        weights = weights.astype(_blended_as(x))
-        if exclude_outside:
-            weights = where((positions < 0) | (positions >= length), 0, weights)
-        if exclude_outside or antialias:
-            weights = weights / reductions.sum(weights, 1, keepdims=True)
-        blends[axis] = positions, weights
-    result = blend(pick(x, picks), blends)
-    for mask in outside:
-        result = where(mask, as_value(x.graph, np.array(fill).astype(x.dtype)), result)
-    return result
-
-
-def _target(length: Dim, target: Dim | None, factor: float | Scale | None) -> tuple[Dim, Scale]:
-    """An axis's new length and its scale, from either or both."""
-    if factor is None:
-        assert target is not None
-        scale = Scale(1, 1) if target == length else Scale(target, length)
-    elif isinstance(factor, Scale):
-        scale = factor
-    elif factor > 0:
-        scale = Scale(*intended(factor).as_integer_ratio())
-    else:
-        raise ArgumentError(f"resize: a scale must be positive, got {factor}")
-    target = length * scale.outputs // scale.inputs if target is None else target
-    _require_pixels("resize", length, target)
-    return target, scale

@@ -7,7 +7,7 @@ from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, equal
 from graphexec.ops import conv_adjoints
 from graphexec.ops.operands import Operand, axis_of, promote
-from graphexec.ops.resample import resize
+from graphexec.ops.resizing import resize
 from graphexec.ops.spatial import (
     Padding,
     PerAxis,

@@ -1,7 +1,7 @@
-"""Reductions: one run of neighbouring axes at a time, in the order in which the axes lie in memory."""
+"""Reductions: one run of axes at a time, of those that are neighbours in memory."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, product, sample
@@ -9,22 +9,24 @@ from graphexec.ops.reductions import Reduce
 from graphexec.plan.lowering import Planner
 from graphexec.plan.tensor import Tensor
 
-# Takes dense memory and its (outer, length, inner), and emits the steps that reduce the middle axis.
-ReduceRun = Callable[[Tensor, Dim, Dim, Dim], Tensor]
 
-
-def reduce_by_runs(planner: Planner, op: Reduce, value: Value, output: Value, reduce_run: ReduceRun) -> None:
+def densely(planner: Planner, value: Value) -> tuple[Tensor, list[int]]:
+    """`value` with no gaps, and its axes from the outermost in memory to the innermost."""
     x = planner.tensor(value)
-    order = sorted(range(value.ndim), key=lambda axis: -sample(x.strides[axis]))
-    if not x.transpose(order).is_dense:
-        x, order = planner.dense(value), list(range(value.ndim))
-    runs = [
-        (reduced, product(value.shape[a] for a in axes))
-        for reduced, axes in itertools.groupby(order, op.axes.__contains__)
-    ]
+    if x.transpose(x.memory_order).is_dense:
+        return x, x.memory_order
+    return planner.dense(value), list(range(value.ndim))
+
+
+def passes(op: Reduce, shape: Sequence[Dim], order: Sequence[int]) -> Iterator[tuple[Dim, Dim, Dim]]:
+    """Each reduces the middle axis of (outer, length, inner). The longest comes first, and leaves the least to do."""
+    long_axes = (axis for axis in order if shape[axis] != 1)
+    groups = itertools.groupby(long_axes, op.axes.__contains__)
+    runs = [(is_reduced, product(shape[axis] for axis in axes)) for is_reduced, axes in groups]
+    if not any(is_reduced for is_reduced, _ in runs):
+        runs.insert(0, (True, 1))
     lengths = [length for _, length in runs]
-    for position, (reduced, length) in enumerate(runs):
-        if reduced:
-            x = reduce_run(x, product(lengths[:position]), length, product(lengths[position + 1 :]))
+    for position in sorted(range(len(runs)), key=lambda position: -sample(lengths[position])):
+        if runs[position][0]:
+            yield product(lengths[:position]), lengths[position], product(lengths[position + 1 :])
             lengths[position] = 1
-    planner.alias(output, Tensor.dense(x.buffer, output.type, order))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from graphexec.ir.dtypes import DType, TensorType
-from graphexec.ir.size import Dim, Shape, product
+from graphexec.ir.size import Dim, Shape, product, sample
 from graphexec.ops.views import View
 
 
@@ -48,6 +48,11 @@ class Tensor(NamedTuple):
         """Contiguous and row-major."""
         shape, (strides,) = merge_axes(self.shape, [self.strides])
         return not shape or strides == (1,)
+
+    @property
+    def memory_order(self) -> list[int]:
+        """The axes from the outermost in memory to the innermost."""
+        return sorted(range(len(self.shape)), key=lambda axis: -abs(sample(self.strides[axis])))
 
     @property
     def has_contiguous_rows(self) -> bool:

@@ -1,17 +1,16 @@
 """Primitives that scale a tensor by its own statistics. `scale` and `shift` have an element for each channel."""
 
-import math
+from collections.abc import Sequence
 from typing import Unpack
 
 from graphexec.errors import ArgumentError, ShapeError
 from graphexec.ir import size
 from graphexec.ir.graph import Value
-from graphexec.ops import channel_norms, norms, reductions
-from graphexec.ops.arithmetic import var
-from graphexec.ops.formulas import relu, rsqrt
+from graphexec.ops import channel_norms, norms
+from graphexec.ops.formulas import rsqrt
 from graphexec.ops.operands import axis_of
 from graphexec.ops.spatial import channels_first, channels_last
-from graphexec.ops.views import moveaxis, reshape
+from graphexec.ops.views import broadcast_to, moveaxis, reshape
 from graphexec.primitives.definition import Definition, Destination, Given, Options
 from graphexec.primitives.primitive import Primitive, create
 
@@ -34,13 +33,21 @@ def _along(d: Definition, name: str, given: Given, x: Value, axes: list[int]) ->
     return reshape(value, [n if axis in axes else 1 for axis, n in enumerate(x.shape)][min(axes, default=0) :])
 
 
-def _store_affine(d: Definition, y: Value, scale: Given, shift: Given, axis: int, factor: Value | None = None) -> None:
-    """y * factor * scale + shift, where the two small factors meet first."""
-    axes = [axis_of(axis, y.ndim)]
-    gain, offset = _along(d, "scale", scale, y, axes), _along(d, "shift", shift, y, axes)
-    if factors := [each for each in (factor, gain) if each is not None]:
-        y = y * math.prod(factors[1:], start=factors[0])
-    d.store(y if offset is None else y + offset, axis)
+def _affine(d: Definition, x: Value, scale: Given, shift: Given, axis: int) -> tuple[Value | None, Value | None]:
+    axes = [axis_of(axis, x.ndim)]
+    return _along(d, "scale", scale, x, axes), _along(d, "shift", shift, x, axes)
+
+
+def _scaled(y: Value, gain: Value | None, offset: Value | None) -> Value:
+    y = y if gain is None else y * gain
+    return y if offset is None else y + offset
+
+
+def _normalised(x: Value, mean: Value, variance: Value, eps: float, gain: Value | None, offset: Value | None) -> Value:
+    """With statistics that have few elements. The gain meets them first."""
+    factor = _scaled(rsqrt(variance + eps), gain, None)
+    # In this shape, the offset's gradient shares a sum over the pixels with the mean's.
+    return _scaled(x - mean, factor, None if offset is None else broadcast_to(offset, factor.shape))
 
 
 def _given_statistics(d: Definition, x: Value, mean: Given, variance: Given, axes: list[int]) -> tuple[Value, Value]:
@@ -50,14 +57,12 @@ def _given_statistics(d: Definition, x: Value, mean: Given, variance: Given, axe
     return centre, spread
 
 
-def _has_channels_last(d: Definition, x: Value) -> bool:
-    return d.order_of(x.ndim)[-1:] == (1,)
-
-
-def _moments(pixels: Value, groups: size.Dim, eps: float) -> list[Value]:
-    """The mean and the inverse deviation of channels-last images, in one pass, with their channels first."""
-    channel_norms.GroupNorm(groups, eps).infer(pixels)
-    return [channels_first(moment) for moment in pixels.graph.apply(channel_norms.GroupMoments(groups, eps), [pixels])]
+def _batch_moments(d: Definition, x: Value) -> Sequence[Value]:
+    if d.order_of(x.ndim)[-1] != 1:
+        return channel_norms.batch_moments(x)
+    as_one_image = channels_first(reshape(channels_last(x), (1, -1, x.shape[1])))
+    moments = channel_norms.group_moments(as_one_image, x.shape[1])
+    return [reshape(moment, (-1, *[1] * (x.ndim - 2))) for moment in moments]
 
 
 def softmax(
@@ -92,22 +97,17 @@ def batch_norm(
 ) -> Primitive:
     """Without `mean` and `variance`, the batch's own are used, and are outputs of those names."""
     d, x = _begin("batch_norm", src, dst, options)
-    channels, own = axis_of(1, x.ndim), mean is None and variance is None
-    if not own:
-        centre, spread = _given_statistics(d, x, mean, variance, [channels])
-        factor = rsqrt(spread + eps)
-    elif _has_channels_last(d, x):
-        as_one_image = reshape(channels_last(x), (1, -1, x.shape[1]))
-        centre, factor = (reshape(m, (-1, *[1] * (x.ndim - 2))) for m in _moments(as_one_image, x.shape[1], eps))
-        spread = relu(1 / (factor * factor) - eps)
-    else:
-        others = [axis for axis in range(x.ndim) if axis != channels]
-        centre, spread = reductions.mean(x, others, keepdims=True), var(x, others, keepdims=True)
-        factor = rsqrt(spread + eps)
-    _store_affine(d, x - centre, scale, shift, channels, factor)
-    if own:
+    channels = axis_of(1, x.ndim)
+    gain, offset = _affine(d, x, scale, shift, channels)
+    if mean is None and variance is None:
+        centre, spread = _batch_moments(d, x)
+        d.store(_normalised(x, centre, spread, eps, gain, offset))
         d.also_store("mean", reshape(centre, x.shape[channels]), d.real)
         d.also_store("variance", reshape(spread, x.shape[channels]), d.real)
+    else:
+        centre, spread = _given_statistics(d, x, mean, variance, [channels])
+        factor = _scaled(rsqrt(spread + eps), gain, None)
+        d.store(x * factor + _scaled(centre, -factor, offset))
     return create(d)
 
 
@@ -124,12 +124,13 @@ def layer_norm(
 ) -> Primitive:
     """Over the last axis. `mean` and `variance`, if given, have an element for each row."""
     d, x = _begin("layer_norm", src, dst, options)
+    affine = _affine(d, x, scale, shift, -1)
     if mean is None and variance is None:
         y = norms.LayerNorm(eps)(x)
     else:
         centre, spread = _given_statistics(d, x, mean, variance, [*range(x.ndim - 1)])
         y = (x - centre) * rsqrt(spread + eps)
-    _store_affine(d, y, scale, shift, -1)
+    d.store(_scaled(y, *affine), -1)
     return create(d)
 
 
@@ -137,7 +138,7 @@ def rms_norm(
     src: Given, scale: Given = None, dst: Destination = None, *, eps: float = 1e-5, **options: Unpack[Options]
 ) -> Primitive:
     d, x = _begin("rms_norm", src, dst, options)
-    _store_affine(d, norms.RMSNorm(eps)(x), scale, None, -1)
+    d.store(_scaled(norms.RMSNorm(eps)(x), *_affine(d, x, scale, None, -1)), -1)
     return create(d)
 
 
@@ -152,11 +153,8 @@ def group_norm(
     **options: Unpack[Options],
 ) -> Primitive:
     d, x = _begin("group_norm", src, dst, options)
-    if _has_channels_last(d, x):
-        centre, factor = _moments(channels_last(x), groups, eps)
-        _store_affine(d, x - centre, scale, shift, 1, factor)
-    else:
-        _store_affine(d, channel_norms.group_norm(x, groups, eps=eps), scale, shift, 1)
+    centre, spread = channel_norms.group_moments(x, groups)
+    d.store(_normalised(x, centre, spread, eps, *_affine(d, x, scale, shift, 1)))
     return create(d)
 
 

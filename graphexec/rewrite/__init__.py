@@ -16,6 +16,7 @@ from graphexec.rewrite import (
 )
 from graphexec.rewrite.engine import Rules, rewrite
 from graphexec.rewrite.fusion import declined_fusions, fuse
+from graphexec.rewrite.inlining import inline_chains
 from graphexec.rewrite.narrow_floats import widen_narrow_floats
 from graphexec.rewrite.projections import merge_projections
 from graphexec.rewrite.pruning import prune_rows
@@ -29,10 +30,10 @@ LAY_OUT = Rules(SIMPLIFY, layout.rules, convolutions.rules, lanes.rules)
 
 
 def optimise(graph: Graph, keeps: device.Keeps = device.has_usual_kernel) -> Graph:
-    """A graph with the same inputs and results, in which every elementwise op is part of a `Fused`.
+    """A graph with the same inputs and results, in which every elementwise op is part of a chain.
 
     `keeps` says which composite nodes the device has kernels for. The others are expanded.
     """
     graph = widen_narrow_floats(prune_rows(rewrite(graph, RECOGNISE)))
     graph = merge_projections(keep_integers(graph, SIMPLIFY))
-    return fuse(rewrite(graph, Rules(device.rules(keeps), LAY_OUT)))
+    return inline_chains(fuse(rewrite(graph, Rules(device.rules(keeps), LAY_OUT))))

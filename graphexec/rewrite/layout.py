@@ -15,7 +15,7 @@ from graphexec.ops.channel_norms import GroupNorm
 from graphexec.ops.elementwise import Elementwise
 from graphexec.ops.matmul import MatMul
 from graphexec.ops.movement import Concat
-from graphexec.ops.norms import LayerNorm
+from graphexec.ops.norms import LayerNorm, RowGradient, Softmax
 from graphexec.ops.quantised import Dequantize, Quantize
 from graphexec.ops.views import Reshape, View, reshape, transpose, view
 from graphexec.rewrite.engine import Rules, base_of, is_shared, latest
@@ -96,6 +96,16 @@ def multiply_before_merging(op: MatMul, result: Value, *operands: Value) -> Valu
 def _with_leading(x: Value, leading: Shape) -> Value:
     is_turned = isinstance(x.op, View) and keeps_matrices(x.mT)
     return reshape(x.mT, leading + x.mT.shape[-2:]).mT if is_turned else reshape(x, leading + x.shape[-2:])
+
+
+@rules.on(Softmax, RowGradient)
+def spell_out_softmax_of_columns(op: Softmax | RowGradient, result: Value, *operands: Value) -> Value | None:
+    """Reductions and chains read any axis where it lies, which costs less than a transpose there and another back."""
+    if isinstance(op, RowGradient) and not isinstance(op.forward, Softmax):
+        return None
+    order, *others = map(axis_order, operands)
+    lies_across = order and order[-1] != result.ndim - 1 and others in ([], [order])
+    return op.expand(*operands) if result.dtype == FLOAT32 and (lies_across or result.shape[-1] == 1) else None
 
 
 @rules.on(Op)

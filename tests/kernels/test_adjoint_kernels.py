@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import graphexec as gx
 from graphexec.ops.conv_adjoints import ConvWeightGradient, conv_transpose
 from graphexec.ops.pool_adjoints import MaxPoolIndices, pool_gradient
 from graphexec.ops.views import moveaxis, transpose
@@ -105,3 +106,17 @@ def test_few_pixels_go_back_through_large_weights_as_they_lie(order):
     operands = whole_numbers(0, 2, 3, 5, 200), whole_numbers(1, 3, 4, 110, 200).transpose(order).copy()
     assert "gemm" in implementations(function, *operands)
     check(function, *operands)
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 11, 50), (2, 17, 6, 53), (1, 20, 9, 8)])
+@pytest.mark.parametrize("window", [(3, 2, 1), (3, 1, 1), (2, 2, 0), (5, 3, 2)])
+def test_max_pooling_of_planes_with_ties_and_nan(window, shape):
+    x = whole_numbers(0, *shape)
+    x[0, 0, :4], x[0, 1, 2, 3:6] = -np.inf, np.nan
+
+    def gradient(x):
+        y = gx.max_pool2d(x, *window)
+        return gx.grad(y, x, whole_numbers(1, *y.shape))
+
+    check(gradient, x)
+    check(lambda x: gradient(gx.moveaxis(x, -1, 1)), np.moveaxis(x, 1, -1).copy())

@@ -107,3 +107,28 @@ def test_joined_operations_round_as_they_would_apart():
         return c + a * c, (a - b) * c + a, c * (a + b), (shared + c) * shared, a * a + a * a
 
     check(function, normal(0, 3, 700), normal(1, 3, 700), normal(2, 700))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("columns", [3, 15, 16, 37, 1100])
+def test_operands_of_any_width_that_repeat_along_any_axis(columns, dtype):
+    x, row, column = normal(0, 2, 50, columns).astype(dtype), normal(1, columns), normal(2, 50, 1)
+
+    def function(x, row, column):
+        wide = x.astype("float32") * column + row
+        return gx.where(wide > column, wide, 2).astype(x.dtype), x - x[:, :1], x[..., 1:] + x[..., :1]
+
+    check(function, x, row, column)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "int64"])
+@pytest.mark.parametrize("short", [2, 3, 4, 5, 8, 9, 17])
+def test_copies_with_a_short_axis(short, dtype):
+    x = (normal(0, 21, 35, short) * 30 + 128).astype(dtype)
+    check(lambda x: (x.mT, gx.transpose(x, (1, 0, 2)), x.reshape(21, short, 35).mT, x[..., :1] + x[..., ::-1]), x)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_inputs_are_joined(axis):
+    parts = [normal(seed, *(n + seed * (place == axis) for place, n in enumerate((9, 70, 33)))) for seed in range(3)]
+    check(lambda *parts: gx.concatenate(parts, axis), *parts)

@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 
+import graphexec as gx
 from graphexec.builder.graph import Graph, GraphSource
 from graphexec.model import Model
-from graphexec.ops.channel_norms import group_norm
+from graphexec.ops.channel_norms import batch_moments, group_moments, group_norm
 from graphexec.ops.norms import LayerNorm
-from graphexec.ops.resample import pad, resize
+from graphexec.ops.resample import pad
+from graphexec.ops.resizing import resize
 from graphexec.ops.views import moveaxis
 from tests.kernels.harness import check, guarded, implementations, normal, reference, run
 
@@ -70,5 +72,33 @@ def test_a_norm_over_time_is_not_transposed():
         return moveaxis(LayerNorm(1e-5)(moveaxis(x, 1, 2)), 2, 1) * 2
 
     x = normal(0, 2, 50, 24)
-    assert implementations(function, x) == ["partial moments", "moments", "elementwise"]
+    assert implementations(function, x) == ["partial moments", "moments", "elementwise", "elementwise"]
     check(function, x, tolerance=3e-6)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 20, 70])
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("sizes", [(22, 81), (7, 13)])
+def test_the_gradient_of_a_resize_is_its_adjoint(sizes, mode, channels):
+    x, g = normal(0, 2, 11, 40, channels), normal(1, 2, *sizes, channels)
+
+    def function(x, g):
+        y = resize(x, (1, 2), sizes, mode=mode)
+        return y, gx.grad(y, x, g)
+
+    check(function, x, g, tolerance=2e-6)
+    y, gradient = run(function, x, g)
+    assert np.vdot(y.astype("d"), g) == pytest.approx(np.vdot(x.astype("d"), gradient), abs=1e-3)
+
+
+@pytest.mark.parametrize("channels", [1, 20, 70])
+def test_an_infinite_gradient_reaches_only_the_pixels_that_it_came_from(channels):
+    x, g = normal(0, 2, 12, 12, channels), np.full((2, 4, 4, channels), np.inf, "float32")
+    gradient = run(lambda x, g: gx.grad(resize(x, (1, 2), (4, 4)), x, g), x, g)
+    assert (np.isposinf(gradient).sum(), (gradient == 0).sum()) == (g.size, x.size - g.size)
+
+
+@pytest.mark.parametrize(("shape", "groups"), [((2, 6, 5, 7), 3), ((1, 4, 50, 60), 1), ((3, 2, 9), 2)])
+def test_moments_of_planes(shape, groups):
+    x = normal(0, *shape) + 100
+    check(lambda x: (*group_moments(x, groups), *batch_moments(x)), x, tolerance=1e-5)

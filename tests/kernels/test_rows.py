@@ -99,3 +99,23 @@ def test_softmax_of_short_rows(columns):
     x = normal(0, 37, columns) * 9
     x[3, 0], x[20, -1], x[21], x[22, 0] = np.nan, np.inf, -np.inf, -np.inf
     check(lambda x, gain: gx.softmax(x) * gain + x, x, normal(1, columns), tolerance=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(40, 5), (700, 3), (300, 70), (7, 2500), (70, 1100), (1300, 17), (3, 9001)])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_reduction_makes_its_own_elements(shape, axis):
+    x, y, column = whole_numbers(0, 2, *shape), whole_numbers(1, *shape), whole_numbers(2, shape[0], 1)
+
+    def function(x, y, column):
+        return gx.sum((x - column) * y, axis + 1), gx.max(abs(x) + y, axis + 1) * 2, gx.sum(x, axis + 1)
+
+    check(function, x, y, column)
+    x = normal(0, 2, *shape)
+    np.testing.assert_equal(run(function, x, y, column, threads=1), run(function, x, y, column, threads=5))
+
+
+@pytest.mark.parametrize("columns", [2, 7, 15])
+def test_norms_of_rows_shorter_than_a_vector(columns):
+    x = normal(0, 37, columns) * 5
+    check(lambda x: (gx.softmax(x), gx.log_softmax(x), gx.rms_norm(x, (columns,))), x, tolerance=2e-6)
+    check(lambda x: gx.layer_norm(x, (columns,), eps=1.0), x, tolerance=2e-6)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import graphexec as gx
 from graphexec.errors import OutOfRangeError
 from graphexec.ops import ordering, scatter
 from tests.arrays import indices
@@ -72,3 +73,11 @@ def test_an_index_out_of_range_stops_the_run(index):
     ):
         with pytest.raises(OutOfRangeError, match=f"index {index} is out of range for an axis of size 5"):
             run(function, normal(0, 4, 5), np.array([[0, index]]))
+
+
+@pytest.mark.parametrize("largest", [False, True])
+@pytest.mark.parametrize("k", [1, 5, 40])
+def test_top_k_of_sorted_tied_and_missing_values(k, largest):
+    x = np.stack([np.arange(500), -np.arange(500), np.arange(500) % 16, np.zeros(500), np.ones(500)]).astype("float32")
+    x[3, 3:], x[4, 7::16] = np.nan, np.nan
+    check(lambda x: gx.topk(x, k, largest=largest), x)

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from graphexec.errors import Error
-from graphexec.ops.resample import pad, resize
+from graphexec.ops.resample import pad
+from graphexec.ops.resizing import resize
 from tests.arrays import noise
 from tests.ops.oracles import assert_close, onnx_node, run
 

@@ -54,8 +54,8 @@ def test_large_steps_are_not_delayed():
 
 def test_a_phase_has_a_limited_length():
     parts = [normal(seed, 300, 40) for seed in range(40)]
-    assert phase_lengths(lambda *xs: gx.concatenate(xs, 0), *parts) == [8, 16, 16]
-    check(lambda *xs: gx.concatenate(xs, 0), *parts)
+    assert phase_lengths(lambda *xs: gx.concatenate([-x for x in xs], 0), *parts) == [8, 16, 16]
+    check(lambda *xs: gx.concatenate([-x for x in xs], 0), *parts)
 
 
 @pytest.mark.parametrize("function", [towers, shared_copy, late_reader, padded])

@@ -149,3 +149,8 @@ def test_softmax_backward_from_the_result(log):
     y, g = px.softmax(X.shape, axis=1, log=log)(X), np.cos(X)
     expected = g - np.exp(y) * g.sum(1, keepdims=True) if log else y * (g - (g * y).sum(1, keepdims=True))
     np.testing.assert_allclose(px.softmax_backward(X.shape, axis=1, log=log)(y, g, g), expected, 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize("norm", [px.batch_norm, px.layer_norm])
+def test_a_norm_takes_its_arguments_in_the_order_of_its_signature(norm):
+    assert list(norm((3, 3), (3,), (3,), (3,), (3,)).inputs) == ["src", "scale", "shift", "mean", "variance"]

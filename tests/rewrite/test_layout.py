@@ -7,7 +7,7 @@ from graphexec.ops import formulas as f
 from graphexec.ops import reductions
 from graphexec.ops.matmul import MatMul
 from graphexec.ops.movement import Concat, concatenate, pad_constant
-from graphexec.ops.resample import resize
+from graphexec.ops.resizing import resize
 from graphexec.ops.views import broadcast_to, moveaxis, narrow, reshape, transpose
 from graphexec.ops.windows import Conv, Pool, Slide
 from tests.arrays import noise

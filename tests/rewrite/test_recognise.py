@@ -66,7 +66,7 @@ def total(x, axis=-1):
         (keras_layer_norm, "LayerNorm+multiply+add"),
         (lambda x: WEIGHT * (x * (1 / f.sqrt(mean(x**2) + 1e-6))), "RMSNorm+multiply"),
         (lambda x: WEIGHT * x * (1e-6 + mean(x * x)) ** -0.5, "RMSNorm+multiply"),
-        (lambda x: f.exp(shifted(x, 1)) / total(f.exp(shifted(x, 1)), 1), "Softmax"),
+        (lambda x: f.exp(shifted(x.mT, 1)) / total(f.exp(shifted(x.mT, 1)), 1), "Softmax"),
         (lambda x: shifted(x) - f.log(total(f.exp(shifted(x)))), "Softmax"),
     ],
 )

@@ -94,7 +94,7 @@ SCALAR = {
     "bool": ANY | BITS | {"invert": "a ^ 1"},
     "int32": ANY | BITS | WHOLE,
     "int64": ANY | BITS | WHOLE,
-    "float32": ANY | REAL,
+    "float32": ANY | REAL | {"power": "scalars.float_power(a, b)"},
     "float64": ANY | REAL,
 }
 # Bytes are widened too, except for these, where that would cost many times the work itself.

@@ -16,7 +16,7 @@ from graphexec.onnx.operators.indexing import along
 from graphexec.onnx.operators.windows import conv_window
 from graphexec.onnx.registry import operator
 from graphexec.ops import formulas as f
-from graphexec.ops import resample
+from graphexec.ops import resample, resizing
 from graphexec.ops.arithmetic import clip
 from graphexec.ops.arranging import stack
 from graphexec.ops.movement import iota
@@ -45,14 +45,14 @@ def resize(
     if opset < 11:  # its second input was the scales
         return upsample(x, roi or [], mode=mode)
     axes = axes or range(x.ndim)
-    factors: Sequence[float | resample.Scale] | None = scales or None
+    factors: Sequence[float | resizing.Scale] | None = scales or None
     if sizes and keep_aspect_ratio_policy != "stretch":
         choose = {"not_larger": min, "not_smaller": max}[keep_aspect_ratio_policy]
         pairs = [(size.specialise(new), size.specialise(x.shape[axis])) for new, axis in zip(sizes, axes, strict=True)]
         new, old = choose(pairs, key=lambda pair: pair[0] / pair[1])
-        factors, sizes = [resample.Scale(new, old)] * len(axes), [(2 * n * new + old) // (2 * old) for _, n in pairs]
+        factors, sizes = [resizing.Scale(new, old)] * len(axes), [(2 * n * new + old) // (2 * old) for _, n in pairs]
     is_cropped = roi and coordinate_transformation_mode == "tf_crop_and_resize"
-    return resample.resize(
+    return resizing.resize(
         x,
         axes,
         sizes or None,
@@ -71,7 +71,7 @@ def resize(
 @operator("Upsample")
 def upsample(x: Value, scales: list[float], *, mode: str = "nearest") -> Value:
     mode = mode.removeprefix("bi")
-    return resample.resize(x, range(x.ndim), scales=scales, mode=mode, coordinates="asymmetric", rounding="floor")
+    return resizing.resize(x, range(x.ndim), scales=scales, mode=mode, coordinates="asymmetric", rounding="floor")
 
 
 def _taps(coordinate: Value, mode: str) -> list[tuple[Value, Value | float]]:
@@ -83,7 +83,7 @@ def _taps(coordinate: Value, mode: str) -> list[tuple[Value, Value | float]]:
     if mode == "linear":
         return [(left, 1 - fraction), (left + 1, fraction)]
     steps = {"cubic": (-1, 0, 1, 2)}[mode]
-    return [(left + step, resample.cubic(f.abs(fraction - step), -0.75)) for step in steps]
+    return [(left + step, resizing.cubic(f.abs(fraction - step), -0.75)) for step in steps]
 
 
 def _reflected(coordinate: Value, length: Dim, align_corners: int) -> Value:

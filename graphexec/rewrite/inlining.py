@@ -1,0 +1,88 @@
+"""Make a chain's result inside the chains and reductions that read it, so that it is never written out.
+
+A reduction takes over any chain that only it reads. A light chain is computed again by each of several readers.
+"""
+
+from collections.abc import Sequence
+
+from graphexec.ir.dtypes import FLOAT32
+from graphexec.ir.graph import Graph, Node, Value
+from graphexec.ir.op import Op
+from graphexec.ops import formulas
+from graphexec.ops.elementwise import cast
+from graphexec.ops.fused import Chain, Fused, Link, ReducedChain
+from graphexec.ops.reductions import Reduce
+
+_LIGHT_FORMULAS = (cast, formulas.add, formulas.subtract, formulas.multiply, formulas.floor)
+_MOST_LIGHT_LINKS = 2
+_MOST_INPUTS = 12  # of a chain that takes in others, so that it stays within what a kernel has room for
+
+
+def inline_chains(graph: Graph) -> Graph:
+    readers = graph.readers()
+
+    def is_inlined(old: Value, new: Value) -> bool:
+        if not _is_chain(new.op) or new.dtype != FLOAT32:
+            return False
+        nodes = set(readers[old])
+        if not all(node and (_reduces(node, old) or _has_room_for(node, old)) for node in nodes):
+            return False
+        return _is_light(new) or (len(nodes) == 1 and all(node and _reduces(node, old) for node in nodes))
+
+    def emit(target: Graph, node: Node, op: Op, inputs: list[Value]) -> Sequence[Value]:
+        if not (inlined := [new for old, new in zip(node.inputs, inputs, strict=True) if is_inlined(old, new)]):
+            return target.apply(op, inputs)
+        target.origin = tuple(dict.fromkeys((*(origin for x in inlined for origin in x.node.origin), *node.origin)))
+        if isinstance(op, Fused) and op.head is None:
+            chain, operands = _spliced(op.chain, inputs, set(inlined))
+            return target.apply(Fused(None, 0, chain), operands)
+        source, reduce = inputs[0].node, op.head if isinstance(op, Fused) else op
+        assert isinstance(source.op, Fused) and isinstance(reduce, Reduce)
+        head = ReducedChain(reduce, source.op.chain)
+        op = Fused(head, len(source.inputs), op.chain) if isinstance(op, Fused) else head
+        return target.apply(op, [*source.inputs, *inputs[1:]])
+
+    if not any(is_inlined(value, value) for value in readers):
+        return graph
+    return graph.rebuild(emit)
+
+
+def _is_chain(op: Op) -> bool:
+    return isinstance(op, Fused) and op.head is None
+
+
+def _reduces(node: Node, x: Value) -> bool:
+    return isinstance(node.op.head if isinstance(node.op, Fused) else node.op, Reduce) and x not in set(node.inputs[1:])
+
+
+def _has_room_for(node: Node, x: Value) -> bool:
+    return _is_chain(node.op) and node.outputs[0].shape == x.shape and len(node.inputs) <= _MOST_INPUTS
+
+
+def _is_light(x: Value) -> bool:
+    """Whether computing it costs about as much as reading it."""
+    assert isinstance(x.op, Fused)
+    large = [operand for operand in x.node.inputs if operand.shape == x.shape]
+    is_cheap = len(x.op.chain) <= _MOST_LIGHT_LINKS and all(link.op.formula in _LIGHT_FORMULAS for link in x.op.chain)
+    return is_cheap and len(large) == 1 and large[0].dtype.itemsize <= x.dtype.itemsize
+
+
+def _spliced(chain: Chain, inputs: Sequence[Value], inlined: set[Value]) -> tuple[Chain, list[Value]]:
+    """A chain that begins with those of its `inlined` inputs, and its operands."""
+    operands = list(dict.fromkeys(y for x in inputs for y in (x.node.inputs if x in inlined else [x])))
+    places = {operand: place for place, operand in enumerate(operands)}
+    links: list[Link] = []
+
+    def append(part: Chain, numbers: list[int]) -> int:
+        for link in part:
+            links.append(Link(link.op, tuple(numbers[source] for source in link.sources)))
+            numbers.append(len(operands) + len(links) - 1)
+        return numbers[-1]
+
+    def number(x: Value) -> int:
+        if x in inlined and isinstance(x.op, Fused):
+            return append(x.op.chain, [places[operand] for operand in x.node.inputs])
+        return places[x]
+
+    append(chain, [*map(number, inputs)])
+    return tuple(links), operands
