@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import mmap
 import os
+import re
 from collections import ChainMap
 from collections.abc import Iterable, MutableMapping
 from concurrent.futures import ThreadPoolExecutor
@@ -33,7 +34,12 @@ _FunctionKey: TypeAlias = tuple[str, str, str]  # the domain, the name and the o
 DEEPEST_NESTING = 64  # of subgraphs and function calls
 MOST_INLINED_NODES = 1_000_000  # functions that call each other can multiply without bound
 
-_LOOKALIKES = {b"version https://git-lfs": "a git-LFS pointer", b"<": "an HTML page", b"PK\3\4": "a zip archive"}
+_LOOKALIKES = {
+    rb"\s*version https://git-lfs": "a git-LFS pointer",
+    rb"(?s)....ORTM": "in ONNX Runtime's own .ort format; load the file that it was made from",
+    rb"\s*<": "an HTML page",
+    rb"PK\x03\x04": "a zip archive",
+}
 _ATTRIBUTE_FIELDS = ("float", "int", "string", "floats", "ints", "strings", "type_proto")
 _EMPTY_ATTRIBUTES = {1: 0.0, 2: 0, 3: "", 6: (), 7: (), 8: ()}  # by type; writers may leave a zero out
 _CONSTANT_DTYPES = {"float": FLOAT32, "int": INT64, "string": np.dtype(object)}
@@ -82,8 +88,7 @@ def _parse(label: str, buffer: wire.Buffer) -> Message:
         if "graph" not in message or "opsets" not in message:
             raise ModelError("it has no graph, or no opset" if len(buffer) else "it is empty")
     except ModelError as error:
-        head = buffer[:256].lstrip()
-        cause = next((f"it is {kind}" for start, kind in _LOOKALIKES.items() if head.startswith(start)), error)
+        cause = next((f"it is {kind}" for start, kind in _LOOKALIKES.items() if re.match(start, buffer[:256])), error)
         raise ModelError(f"{label} is not an ONNX model: {cause}") from None
     return message
 

@@ -15,9 +15,9 @@ from graphexec.ir.source import Source, TensorInfo
 from graphexec.ir.value import MOST_SYMBOLIC_ELEMENTS
 from graphexec.onnx.document import Node
 from graphexec.onnx.tracer import trace_outputs
+from graphexec.ops.views import BEYOND_ANY_SIZE
 
 _MOST_VARIANTS = 16
-_BEYOND_ANY_SIZE = 2**31 - 1
 
 
 class Executable(Protocol):
@@ -55,7 +55,7 @@ def _split(array: Array, carriers: list[Array]) -> _Awaited:
     elements = array.ravel().tolist()
     if array.size <= MOST_SYMBOLIC_ELEMENTS and array.dtype.kind != "b" and all(n % 1 == 0 for n in elements):
         for index, number in enumerate(elements):
-            if number != -1 and abs(number) < _BEYOND_ANY_SIZE:  # the others are flags: "the rest", "to the end"
+            if number != -1 and abs(number) < BEYOND_ANY_SIZE:  # the others are flags: "the rest", "to the end"
                 carriers.append(np.empty((0, int(abs(number))), BOOL))
                 elements[index] = _NEGATIVE if number < 0 else _POSITIVE
     return _Awaited(array.dtype, array.shape, tuple(elements))

@@ -158,7 +158,7 @@ def narrow(x: Value, axis: int, start: Dim, length: Dim, step: int = 1) -> Value
     return view(x, walks, tuple(start if a == axis else 0 for a in range(x.ndim)))
 
 
-_BEYOND_ANY_SIZE = 2**31 - 1  # exporters spell "to the end" as INT32_MAX or INT64_MAX
+BEYOND_ANY_SIZE = 2**31 - 1  # exporters spell "to the end" as INT32_MAX or INT64_MAX
 
 
 def slice_axis(x: Value, axis: int, start: Dim | None, stop: Dim | None, step: int = 1) -> Value:
@@ -171,13 +171,13 @@ def slice_axis(x: Value, axis: int, start: Dim | None, stop: Dim | None, step: i
     def clamped(bound: Dim | None, default: Dim) -> Dim:
         if bound is None:
             return default
-        if isinstance(bound, int) and abs(bound) >= _BEYOND_ANY_SIZE and size.sample(length) < _BEYOND_ANY_SIZE:
+        if isinstance(bound, int) and abs(bound) >= BEYOND_ANY_SIZE and size.sample(length) < BEYOND_ANY_SIZE:
             return last if bound > 0 else first
         return size.maximum(bound + length, first) if size.less(bound, 0) else size.minimum(bound, last)
 
     begin, end = clamped(start, first if step > 0 else last), clamped(stop, last if step > 0 else first)
     span = size.maximum(end - begin if step > 0 else begin - end, 0)
-    step = max(-_BEYOND_ANY_SIZE, min(step, _BEYOND_ANY_SIZE))
+    step = max(-BEYOND_ANY_SIZE, min(step, BEYOND_ANY_SIZE))
     return narrow(x, axis, begin, size.ceil_div(span, abs(step)), step)
 
 

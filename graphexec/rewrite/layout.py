@@ -34,8 +34,13 @@ def sink_past_elementwise(op: Elementwise, result: Value, *operands: Value) -> V
     leader = latest(full)
     if order := axis_order(leader):
         return _in_source_order(op, order, operands)
-    if not isinstance(leader.op, Reshape) or (_may_copy(leader) and (len(set(full)) > 1 or not _is_shuffle(leader))):
+    if _may_copy(leader) and not (_is_shuffle(leader) and len(set(full)) == 1):
         return None
+    return _in_source_shape(op, result, leader, operands) if isinstance(leader.op, Reshape) else None
+
+
+def _in_source_shape(op: Elementwise, result: Value, leader: Value, operands: Sequence[Value]) -> Value | None:
+    """Apply `op` in the shape that `leader` was reshaped from, if the other operands take that shape for free."""
     shape = leader.node.inputs[0].shape
     reshaped = [reshape_operand(x, result.shape, shape) for x in operands]
     if any(_may_copy(new) or new.size != old.size for new, old in zip(reshaped, operands, strict=True)):
@@ -83,13 +88,12 @@ def sink_past_dense_layer(op: MatMul, result: Value, x: Value, weights: Value) -
 @rules.on(MatMul)
 def multiply_before_merging(op: MatMul, result: Value, *operands: Value) -> Value | None:
     """Merging heads with the batch, or repeating them, makes a copy. A product takes any number of leading axes."""
+    if result.ndim == 2 or any(x.shape[:-2] != result.shape[:-2] for x in operands):
+        return None
     for x in operands:
         stack = x.mT if axis_order(x) else x
-        if not (_may_copy(stack) and keeps_matrices(stack)) or x.shape[:-2] != result.shape[:-2]:
-            continue
-        leading = stack.node.inputs[0].shape[:-2]
-        if len(leading) > x.ndim - 2 > 0 and all(y.shape[:-2] == x.shape[:-2] for y in operands):
-            return reshape(op(*(_with_leading(y, leading) for y in operands)), result.shape)
+        if _may_copy(stack) and keeps_matrices(stack) and (unmerged := stack.node.inputs[0]).ndim > x.ndim:
+            return reshape(op(*(_with_leading(y, unmerged.shape[:-2]) for y in operands)), result.shape)
     return None
 
 

@@ -97,6 +97,7 @@ def test_external_data_needs_a_path(tmp_path):
         (product().SerializeToString()[:3000], "it is cut short"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "git-LFS pointer"),
         (b"\n<!DOCTYPE html><html>Not found</html>", "HTML page"),
+        (b"\x14\0\0\0ORTM\0\0\x08\0", "own .ort format"),
         (b"\xff" * 99, "not in protobuf's format"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
