@@ -247,8 +247,9 @@ cdef inline Int sweep_channels(
         while REGISTERS > 16 and first + PIXELS < at.pixels:
             sweep(gathering, s, at, first, 2 * PIXELS, channel)
             first += 2 * PIXELS
-        for first from first <= first < at.pixels by PIXELS:
+        while first < at.pixels:
             sweep(gathering, s, at, first, PIXELS, channel)
+            first += PIXELS
         channel += LANES
     return channel
 

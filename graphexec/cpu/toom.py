@@ -22,6 +22,7 @@ from graphexec.plan.lowering import Call, Declined
 # round least: about 2, 4 and 10 times as much as a plain sum of as many terms.
 _ROOTS = {6: (1.5625,), 8: (1, 2), 10: (1.25, 2.375)}
 PRICE_OF_ROUNDING = {1: 1, 6: 1.1, 8: 1.2, 10: 1.3}  # by how much each must be the faster
+_LONGEST_TILE_OF_IMAGE, _FEWEST_FILTERS = 4, 12
 _LARGEST_DILATION = 32  # a task takes a multiple of it in tiles
 
 
@@ -72,7 +73,10 @@ def lower_toom(planner: CpuPlanner, op: Conv, call: Call) -> None:
     def cycles(scheme: Scheme) -> float:
         return batch * _cycles(scheme, slide, shape, format_of(scheme.pieces))
 
-    scheme = min(whole_schemes(taps) + ([] if others else _cut_schemes(taps)), key=cycles, default=None)
+    schemes = whole_schemes(taps) + _cut_schemes(taps)
+    if others:  # the sums are long, and round enough already; a few filters would gain too little for that
+        schemes = [s for s in whole_schemes(taps) if s.size <= _LONGEST_TILE_OF_IMAGE and columns >= _FEWEST_FILTERS]
+    scheme = min(schemes, key=cycles, default=None)
     rows, depth = batch * shape.height * length, lines * taps * channels
     direct = product_cycles(rows, (columns + -columns % (VECTOR_LANES // 2)) * depth, format_of(taps))
     direct += rows * 2 * depth / VECTOR_LANES if columns >= MANY_FILTERS else 0  # for gathering
