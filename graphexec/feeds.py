@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from graphexec._kernels.dlpack import from_dlpack
 from graphexec.errors import ArgumentError, DTypeError, OutOfMemoryError, ShapeError
 from graphexec.ir.dtypes import Array, DType
 from graphexec.ir.source import TensorInfo
@@ -39,7 +40,7 @@ def converted(info: TensorInfo, value: Any) -> Array:
 
 def _as_array(value: Any, dtype: DType) -> Array:
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
-        return np.from_dlpack(value)
+        return from_dlpack(value)
     array, is_integer = np.asarray(value), dtype.kind not in "fVc"
     is_untyped = isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic)
     if not is_untyped or (array.size and array.dtype.kind not in ("biu" if is_integer else "biuf")):

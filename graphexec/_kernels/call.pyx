@@ -5,6 +5,8 @@ from .kernel cimport Int
 
 import numpy as np
 
+from graphexec._kernels.dlpack import from_dlpack
+
 cnp.import_array()
 
 
@@ -36,6 +38,11 @@ cdef class Slot:
         cdef Int axis
         if self.takes_scalars and self.holds(value):
             value = np.array(value, self.dtype)
+        elif not cnp.PyArray_Check(value) and hasattr(value, "__dlpack__"):
+            try:
+                value = from_dlpack(value)
+            except (BufferError, RuntimeError, TypeError):
+                return None
         if cnp.PyArray_CheckExact(value):
             if self.is_blocked or cnp.PyArray_NDIM(value) != self.sizes[0]:
                 return None

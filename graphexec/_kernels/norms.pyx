@@ -170,10 +170,18 @@ cdef void normalise_short_rows(const Norm* n, Int first, Int rows) noexcept nogi
             store_upto(post.out + (first + i) * post.out_stride, square[i], count)
 
 
-cdef void normalise_part(const Norm* n, Int index, Worker* worker) noexcept nogil:
+cdef inline bint is_staged(const Norm* n) noexcept nogil:
+    """Whether the chain takes its rows from scratch, since the result is not float32 or is still to be read."""
+    return n.post.chain and not n.post.in_place
+
+
+cdef void normalise_part(const Norm* shared, Int index, Worker* worker) noexcept nogil:
+    cdef Norm n = shared[0]
     cdef Int row, end = share(n.rows, index + 1, n.tasks), together = rows_together(n.columns)
     for row from share(n.rows, index, n.tasks) <= row < end by together:
-        (normalise_short_rows if n.columns < LANES else normalise_rows)(n, row, min(end - row, together))
+        if is_staged(&n):
+            n.post.out, n.post.out_stride = <float*>worker.scratch - row * n.columns, n.columns
+        (normalise_short_rows if n.columns < LANES else normalise_rows)(&n, row, min(end - row, together))
         run_chain_in_place(&n.post, row, min(end - row, together), 0, n.columns)
 
 
@@ -181,6 +189,8 @@ cdef void prepare_norm(Norm* n, Launch* launch) noexcept nogil:
     cdef Int cycles = 15 + ceil_div(n.columns, LANES) * (6 if n.kind == LAYER or n.kind == RMS else 14)
     launch.task = <Task>normalise_part
     launch.tasks = n.tasks = task_count(launch, n.rows if n.columns else 0, cycles)
+    if n.columns and is_staged(n):
+        launch.scratch = 4 * n.columns * rows_together(n.columns)
 
 
 cdef struct NormGradient:

@@ -6,6 +6,7 @@ wide pixels would not stay in L1, so those are blended along both axes at once.
 from libc.stdint cimport int32_t
 from libc.string cimport memcpy
 
+from .chain cimport Chain, run_chain
 from .kernel cimport CACHE_LINE, Int, Launch, Task, Worker, ceil_div, round_up, share, task_count
 from .runs cimport permute
 from .simd cimport (
@@ -14,6 +15,8 @@ from .simd cimport (
 )
 
 cdef enum:
+    WIDE = 64  # channels
+    AT_ONCE_WITH_CHAIN = 1 << 14  # elements, which are then still in L2
     MOST_TAPS_AT_ONCE = 16  # of both axes together
     LONGEST_BY_LANES = 1 << 13  # pixels of a line; a longer one's lists would not stay in the cache
 
@@ -35,6 +38,8 @@ cdef struct Resample:
     Int channels
     Int itemsize  # only picking takes any but 4
     Int blends
+    const Chain* chain  # any post-ops, which run in place
+    Int columns  # of the chain's rows
     # Derived:
     Int by_lanes  # whether a vector spans several pixels, which are then found by permuting
     Int tasks
@@ -83,13 +88,12 @@ cdef void pick_line(const Table* t, Picks run, const char* line, char* out, Int 
         pick_pixels(t, run, line, out, size)
 
 
-cdef void pick_lines(const Resample* r, Int index, Worker* worker) noexcept nogil:
-    cdef Int lines = r.images * r.down.outputs, first = share(lines, index, r.tasks)
+cdef void pick_lines(const Resample* r, Int first, Int end) noexcept nogil:
     cdef Int size = r.channels * r.itemsize, count = r.across.outputs * size
     cdef Int line, source, previous = -1, image = first // r.down.outputs, y = first % r.down.outputs
     cdef Picks run = middle_run(&r.across) if r.across.taps else Picks(0, 0)
     cdef char* out
-    for line in range(first, share(lines, index + 1, r.tasks)):
+    for line in range(first, end):
         source, out = image * r.down.length + (r.down.positions[y] if r.down.taps else y), <char*>r.out + line * count
         if not r.across.taps:
             copy_bytes(out, <char*>r.x + source * count, count)
@@ -202,11 +206,11 @@ cdef inline Int kept_floats(const Resample* r) noexcept nogil:
     return round_up(r.across.outputs * r.channels, LANES)
 
 
-cdef void blend_lines(const Resample* r, Int index, Worker* worker) noexcept nogil:
+cdef void blend_lines(const Resample* r, Int first, Int end, Worker* worker) noexcept nogil:
     """A line's taps are neighbours, so input line n can be kept in slot n % slots."""
-    cdef Int lines = r.images * r.down.outputs, taps = r.down.taps, slots = slots_for(taps), channels = r.channels
+    cdef Int taps = r.down.taps, slots = slots_for(taps), channels = r.channels
     cdef Int line, tap, source, width = r.across.length * channels, count = r.across.outputs * channels
-    cdef Int first = share(lines, index, r.tasks), image = first // r.down.outputs, y = first % r.down.outputs
+    cdef Int image = first // r.down.outputs, y = first % r.down.outputs
     cdef Int stride = kept_floats(r) if r.across.taps else width
     cdef Lanes* lanes = <Lanes*>worker.scratch
     cdef float* kept = <float*>(worker.scratch + lanes_bytes(r))
@@ -220,7 +224,7 @@ cdef void blend_lines(const Resample* r, Int index, Worker* worker) noexcept nog
         worker.holds = 0
     for tap in range(slots):
         holds[tap] = -1
-    for line in range(first, share(lines, index + 1, r.tasks)):
+    for line in range(first, end):
         out, weights = r.out + line * count, r.down.weights + y * taps
         for tap in range(taps):
             source = image * r.down.length + r.down.positions[y * taps + tap]
@@ -255,9 +259,9 @@ cdef inline void blend_pixels(const Resample* r, Int line, Int down, Int across)
         blend_runs(image, starts, channels, weights, down * across, out + pixel * channels, channels)
 
 
-cdef void blend_wide_lines(const Resample* r, Int index, Worker* worker) noexcept nogil:
-    cdef Int line, lines = r.images * r.down.outputs
-    for line in range(share(lines, index, r.tasks), share(lines, index + 1, r.tasks)):
+cdef void blend_wide_lines(const Resample* r, Int first, Int end) noexcept nogil:
+    cdef Int line
+    for line in range(first, end):
         if r.down.taps == r.across.taps == 2:
             blend_pixels(r, line, 2, 2)
         elif r.down.taps == r.across.taps == 4:
@@ -266,14 +270,29 @@ cdef void blend_wide_lines(const Resample* r, Int index, Worker* worker) noexcep
             blend_pixels(r, line, r.down.taps, r.across.taps)
 
 
+cdef void resample_part(const Resample* r, Int index, Worker* worker) noexcept nogil:
+    cdef Int lines = r.images * r.down.outputs, count = r.across.outputs * r.channels
+    cdef Int first = share(lines, index, r.tasks), end = share(lines, index + 1, r.tasks), stop, rows
+    while first < end:
+        stop = min(first + ceil_div(AT_ONCE_WITH_CHAIN, count), end) if r.chain else end
+        if not r.blends:
+            pick_lines(r, first, stop)
+        elif r.channels >= WIDE and 0 < r.down.taps * r.across.taps <= MOST_TAPS_AT_ONCE:
+            blend_wide_lines(r, first, stop)
+        else:
+            blend_lines(r, first, stop, worker)
+        if r.chain:
+            rows = count // r.columns
+            run_chain(r.chain, r.out + first * count, r.columns, first * rows, (stop - first) * rows, 0, r.columns)
+        first = stop
+
+
 cdef void prepare_resample(Resample* r, Launch* launch) noexcept nogil:
     cdef Int vectors = r.across.outputs * ceil_div(r.channels, LANES)
     r.by_lanes = False
     if vectors:
         r.tasks = task_count(launch, r.images * r.down.outputs, vectors * max(r.down.taps + r.across.taps, 2))
-        launch.task, launch.tasks = <Task>blend_lines if r.blends else <Task>pick_lines, r.tasks
-        if r.blends and r.channels >= 64 and 0 < r.down.taps * r.across.taps <= MOST_TAPS_AT_ONCE:
-            launch.task = <Task>blend_wide_lines
+        launch.task, launch.tasks = <Task>resample_part, r.tasks
         if r.blends and 2 * r.channels <= LANES and r.across.outputs <= LONGEST_BY_LANES:
             r.by_lanes = r.across.length <= 8 * r.across.outputs and r.images * r.down.outputs >= 8
         launch.scratch = slots_for(r.down.taps) * (2 * sizeof(Int) + (4 * kept_floats(r) if r.across.taps else 0))

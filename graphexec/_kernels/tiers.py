@@ -40,4 +40,4 @@ TIERS = (
 )
 
 # These hold no vector code, and are built once.
-BASELINE_MODULES = ("boxes", "machine", "memory", "pool", "tape", "frame", "runner", "call", "launches")
+BASELINE_MODULES = ("boxes", "machine", "memory", "pool", "tape", "frame", "runner", "call", "dlpack", "launches")

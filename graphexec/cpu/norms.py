@@ -17,7 +17,7 @@ def _fields(op: Softmax | LayerNorm | RMSNorm) -> dict[str, float]:
 @lowering(Softmax, LayerNorm, RMSNorm, post_ops=True)
 def lower_norm(planner: CpuPlanner, op: Softmax | LayerNorm | RMSNorm, call: Call) -> None:
     call.require(FLOAT32)
-    post_ops.check(call, in_place=True)
+    post_ops.check(call, in_place=False)
     x = planner.rows(call.inputs[0])
     planner.emit(
         "Norm",

@@ -3,6 +3,8 @@
 from typing import Any
 
 from graphexec._kernels.panels import VECTOR_LANES
+from graphexec.cpu import chain as chains
+from graphexec.cpu import post_ops
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.graph import Value
@@ -18,11 +20,12 @@ def _table(planner: CpuPlanner, length: Dim, *tables: Value) -> dict[str, Any]:
     return {"length": length, "outputs": outputs, "taps": product(taps), **fields}
 
 
-@lowering(Pick, Blend)
+@lowering(Pick, Blend, post_ops=True)
 def lower_resample(planner: CpuPlanner, op: Pick | Blend, call: Call) -> None:
     (x, *flat), (output,), count = call.inputs, call.outputs, len(op.axes)
-    if x.dtype != FLOAT32 and (isinstance(op, Blend) or x.dtype.hasobject):
+    if x.dtype != FLOAT32 and (isinstance(op, Blend) or call.chain or x.dtype.hasobject):
         raise Declined(f"no kernel for {x.dtype}")
+    post_ops.check(call, in_place=bool(call.chain))
     tables, last = {axis: flat[index::count] for index, axis in enumerate(op.axes)}, op.axes[-1]
     together = op.axes[-2:] if last - 1 in tables else op.axes[-1:]
     if earlier := op.axes[: -len(together)]:
@@ -32,11 +35,14 @@ def lower_resample(planner: CpuPlanner, op: Pick | Blend, call: Call) -> None:
     channels = product(x.shape[last + 1 :])
     if len(axes) == 1:  # wide pixels serve as lines, which threads can share
         axes.insert(int(sample(channels) >= 4 * VECTOR_LANES), _table(planner, 1))
+    out, operands = planner.result(output), [planner.tensor(y).broadcast_to(output.shape) for y in call.operands]
     planner.emit(
         "Resample",
         op.name.lower(),
         x=planner.dense(x),
-        out=planner.result(output),
+        out=out,
+        chain=chains.encode(call.chain, FLOAT32, operands, out) if call.chain else None,
+        columns=output.shape[-1],
         images=product(x.shape[: together[0]]),
         down=axes[0],
         across=axes[1],

@@ -33,6 +33,7 @@ class Pick(Op):
     """`Take` along each of sorted `axes`, by vectors of positions that the caller vouches for."""
 
     axes: tuple[int, ...]
+    takes_post_ops = True
 
     def infer(self, x: Value, *tables: Value) -> TensorType:
         lengths = {axis: table.shape[0] for axis, table in zip(self.axes, tables, strict=False)}
@@ -56,6 +57,7 @@ class Blend(Op):
     """
 
     axes: tuple[int, ...]
+    takes_post_ops = True
 
     def infer(self, x: Value, *tables: Value) -> TensorType:
         return Pick(self.axes).infer(x, *tables)

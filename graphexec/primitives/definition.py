@@ -135,7 +135,15 @@ class Definition:
             return tensor.logical()
         if tensor.layout == self._layout and tensor.shape == self.shape:
             return tensor.storage
-        return self._laid_out(tensor.logical())
+        return self.laid_out(tensor.logical())
+
+    def laid_out(self, value: Value) -> Value:
+        """A value that broadcasts to the result, in the layout that the primitive computes in."""
+        if not self.is_pointwise or value.ndim == 0:
+            return value
+        value = reshape(value, (1,) * (len(self.shape) - value.ndim) + value.shape)
+        packed: Value = self._layout.broadcasting(value.shape).pack(value)
+        return packed
 
     def exact_or_real(self, tensor: Tensor) -> Value:
         """Numbers that stand for themselves as they are, and quantised ones as `read` gives them."""
@@ -158,7 +166,7 @@ class Definition:
         if value.size == 1:
             return reshape(value, ())
         shaped = reshape(value, (*value.shape, *[1] * (rank - 1 - axis % rank))) if value.ndim == 1 < rank else value
-        return self._laid_out(broadcasting(name, shaped, owner.shape))
+        return self.laid_out(broadcasting(name, shaped, owner.shape))
 
     def operand(self, name: str, given: Given) -> Value:
         if name in (self._name, "scratchpad"):
@@ -199,6 +207,16 @@ class Definition:
         else:
             self.outputs[self._name] = self._desc()
             self.graph.output(self._name, self._layout.pack(value))
+
+    def shares_layout(self, *tensors: Tensor) -> bool:
+        """Whether all lie as the result does, and stand for themselves."""
+        return self.is_unscaled(*tensors) and all(tensor.layout == self._layout for tensor in tensors)
+
+    def store_laid_out(self, storage: Value, shape: Shape) -> None:
+        """As `store`, for a result of `shape` that is in the destination's layout already."""
+        self._settle(shape)
+        self.is_pointwise = True
+        self.store(storage)
 
     def also_store(self, name: str, value: Value, dtype: DType) -> None:
         self.output(name, Desc(_labels(value.shape), dtype), _saturated(value, dtype))
@@ -261,14 +279,6 @@ class Definition:
 
     def _desc(self) -> Desc:
         return Desc(_labels(self.shape), self.dtype, self._layout)
-
-    def _laid_out(self, value: Value) -> Value:
-        """A value that broadcasts to the result, in the layout that the primitive computes in."""
-        if not self.is_pointwise or value.ndim == 0:
-            return value
-        value = reshape(value, (1,) * (len(self.shape) - value.ndim) + value.shape)
-        packed: Value = self._layout.broadcasting(value.shape).pack(value)
-        return packed
 
 
 def _contents(name: str, given: Given, dtype: DType) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from graphexec._kernels.dlpack import from_dlpack
 from graphexec.errors import ArgumentError, DTypeError, OutOfMemoryError, ShapeError
 from graphexec.ir.dtypes import FLOAT32, UINT8, Array, DType, as_dtype, is_float
 from graphexec.plan.resident import Resident
@@ -123,7 +124,7 @@ def as_array(tensor: Any) -> Array:
     if not hasattr(tensor, "__dlpack__"):
         raise DTypeError(f"expected a memory, an array or a DLPack tensor, got {type(tensor).__name__}")
     try:
-        return np.from_dlpack(tensor)
+        return from_dlpack(tensor)
     except (BufferError, RuntimeError, TypeError) as error:
         raise DTypeError(f"NumPy cannot share this tensor: {error}") from error
 

@@ -96,18 +96,21 @@ def batch_norm(
     **options: Unpack[Options],
 ) -> Primitive:
     """Without `mean` and `variance`, the batch's own are used, and are outputs of those names."""
-    d, x = _begin("batch_norm", src, dst, options)
-    channels = axis_of(1, x.ndim)
-    gain, offset = _affine(d, x, scale, shift, channels)
-    if mean is None and variance is None:
+    d, is_training = Definition("batch_norm", options), mean is None and variance is None
+    source = d.tensor("src", src)
+    d.destination(dst, source, pointwise=not is_training)
+    d.in_place.add("src")
+    x, logical, channels = d.read(source), source.logical(), axis_of(1, len(source.shape))
+    gain, offset = _affine(d, logical, scale, shift, channels)
+    if is_training:
         centre, spread = _batch_moments(d, x)
         d.store(_normalised(x, centre, spread, eps, gain, offset))
         d.also_store("mean", reshape(centre, x.shape[channels]), d.real)
         d.also_store("variance", reshape(spread, x.shape[channels]), d.real)
     else:
-        centre, spread = _given_statistics(d, x, mean, variance, [channels])
+        centre, spread = _given_statistics(d, logical, mean, variance, [channels])
         factor = _scaled(rsqrt(spread + eps), gain, None)
-        d.store(x * factor + _scaled(centre, -factor, offset))
+        d.store(x * d.laid_out(factor) + d.laid_out(_scaled(centre, -factor, offset)))
     return create(d)
 
 

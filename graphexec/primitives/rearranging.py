@@ -8,24 +8,38 @@ import numpy as np
 from graphexec.errors import ArgumentError
 from graphexec.ir.graph import Value
 from graphexec.ops import spatial, upsampling
+from graphexec.ops.arranging import flatten
 from graphexec.ops.movement import Concat, concatenate
 from graphexec.ops.operands import Axes, axis_of
 from graphexec.ops.spatial import Padding, PerAxis
-from graphexec.ops.views import transpose
+from graphexec.ops.views import reshape, transpose
 from graphexec.primitives.algorithms import REDUCTIONS, look_up
-from graphexec.primitives.definition import Definition, Destination, Given, Options
+from graphexec.primitives.definition import Definition, Destination, Given, Options, Tensor
+from graphexec.primitives.memory import Desc
 from graphexec.primitives.primitive import Primitive, create
 
 
-def _unary(
+def _on_planes(
     kind: str, src: Given, dst: Destination, options: Options, function: Callable[[Value], Value], selects: bool
 ) -> Primitive:
-    """A function that only `selects` among elements can take any dtype as it is."""
+    """`function` treats each channel alike. If it only `selects` among elements, it takes any dtype as it is."""
     d = Definition(kind, options)
     source = d.tensor("src", src)
     d.destination(dst, source)
-    d.store(function(d.exact_or_real(source) if selects else d.read(source)))
+    order, blocks = source.layout
+    if order == tuple(range(len(order))) and [axis for axis, _ in blocks] == [1] and d.shares_layout(source):
+        # Each block of channels is a channels-last image.
+        blocked = source.storage if selects else source.storage.astype(d.real)
+        result = spatial.channels_last(function(spatial.channels_first(flatten(blocked, 0, 1))))
+        shape = source.shape[:2] + result.shape[1:-1]
+        d.store_laid_out(reshape(result, (*blocked.shape[:2], *result.shape[1:])), shape)
+    else:
+        d.store(function(d.exact_or_real(source) if selects else d.read(source)))
     return create(d)
+
+
+def _declared_shape(dst: Destination) -> tuple[int | str, ...] | None:
+    return dst.shape if isinstance(dst, Desc) else dst if isinstance(dst, tuple) else None
 
 
 def pooling(
@@ -45,7 +59,7 @@ def pooling(
         "avg_include_padding": lambda x: spatial.avg_pool(x, kernel, stride, padding, False, True, dilation=dilation),
         "avg_exclude_padding": lambda x: spatial.avg_pool(x, kernel, stride, padding, False, False, dilation=dilation),
     }
-    return _unary("pooling", src, dst, options, look_up(pools, algorithm), selects=algorithm == "max")
+    return _on_planes("pooling", src, dst, options, look_up(pools, algorithm), selects=algorithm == "max")
 
 
 def reduction(
@@ -58,21 +72,34 @@ def reduction(
     eps: float = 0,
     **options: Unpack[Options],
 ) -> Primitive:
-    """The reduced axes stay, with size 1. `p` and `eps` are for the norms."""
-    reduce = look_up(REDUCTIONS, algorithm)
-    return _unary("reduction", src, dst, options, lambda x: reduce(x, axes, p, eps), algorithm in ("max", "min"))
+    """The reduced axes stay, with size 1. By default they are those of size 1 in `dst`, or else all.
+
+    `p` and `eps` are for the norms.
+    """
+    reduce, d = look_up(REDUCTIONS, algorithm), Definition("reduction", options)
+    source = d.tensor("src", src)
+    d.destination(dst, source)
+    if axes is None and (shape := _declared_shape(dst)) and len(shape) == len(source.shape):
+        axes = [axis for axis, length in enumerate(shape) if length == 1]
+    needs_all_bits = algorithm in ("max", "min") and source.dtype.itemsize >= 4
+    d.store(reduce(d.exact_or_real(source) if needs_all_bits else d.read(source), axes, p, eps))
+    return create(d)
 
 
 def resampling(
-    algorithm: str, src: Given, dst: Destination = None, *, size: PerAxis, **options: Unpack[Options]
+    algorithm: str, src: Given, dst: Destination = None, *, size: PerAxis | None = None, **options: Unpack[Options]
 ) -> Primitive:
-    """`size` is that of the result's spatial axes. Pixels lie at the centres of their cells."""
+    """`size` is that of the result's spatial axes, by default as in `dst`. Pixels lie at the centres of their cells."""
     mode = look_up({"nearest": "nearest-exact", "linear": "linear"}, algorithm)
+    if size is None:
+        size = [length for length in (_declared_shape(dst) or ())[2:] if isinstance(length, int)]
+    if size == []:
+        raise ArgumentError("resampling needs a size, or a dst whose spatial axes are fixed")
 
     def resample(x: Value) -> Value:
         return upsampling.interpolate(x, size, mode=mode)
 
-    return _unary("resampling", src, dst, options, resample, selects=algorithm == "nearest")
+    return _on_planes("resampling", src, dst, options, resample, selects=algorithm == "nearest")
 
 
 def shuffle(
@@ -88,6 +115,10 @@ def shuffle(
     return create(d)
 
 
+def _fill_their_blocks(tensors: Sequence[Tensor], axis: int) -> bool:
+    return all(tensor.layout.blocks and tensor.shape[axis] % tensor.layout.block_of(axis) == 0 for tensor in tensors)
+
+
 def concat(srcs: Sequence[Given], dst: Destination = None, *, axis: int = 1, **options: Unpack[Options]) -> Primitive:
     """The arguments are src_0, src_1 and so on."""
     if not srcs:
@@ -97,8 +128,12 @@ def concat(srcs: Sequence[Given], dst: Destination = None, *, axis: int = 1, **o
     d.destination(dst, *sources)
     is_alike = d.is_unscaled(*sources) and len({source.dtype for source in sources}) == 1
     parts = [*map(d.exact if is_alike or d.is_plain_integer(*sources) else d.read, sources)]
-    Concat(axis_of(axis, parts[0].ndim)).infer(*parts)  # so that an error names the shapes that the caller sees
+    # An error here names the shapes that the caller sees.
+    shape = Concat(axis_of(axis, parts[0].ndim)).infer(*parts).shape
     order = d.order_of(parts[0].ndim)
-    joined = concatenate([transpose(part, order) for part in parts], order.index(axis % len(order)))
-    d.store(transpose(joined, np.argsort(order).tolist()))
+    place = order.index(axis % len(order))
+    if is_alike and d.shares_layout(*sources) and _fill_their_blocks(sources, axis % len(order)):
+        d.store_laid_out(concatenate([source.storage for source in sources], place), shape)
+    else:
+        d.store(transpose(concatenate([transpose(part, order) for part in parts], place), np.argsort(order).tolist()))
     return create(d)

@@ -1,6 +1,7 @@
 """Make a chain's result inside the chains and reductions that read it, so that it is never written out.
 
 A reduction takes over any chain that only it reads. A light chain is computed again by each of several readers.
+A chain that is transposed for another, or for an output, reads its operands transposed instead.
 """
 
 from collections.abc import Sequence
@@ -12,37 +13,58 @@ from graphexec.ops import formulas
 from graphexec.ops.elementwise import cast
 from graphexec.ops.fused import Chain, Fused, Link, ReducedChain
 from graphexec.ops.reductions import Reduce
+from graphexec.ops.views import broadcast_to
+from graphexec.rewrite.fusion import MOST_LINKS, MOST_OPERANDS
+from graphexec.rewrite.shapes import axis_order
 
 _LIGHT_FORMULAS = (cast, formulas.add, formulas.subtract, formulas.multiply, formulas.floor)
 _MOST_LIGHT_LINKS = 2
-_MOST_INPUTS = 12  # of a chain that takes in others, so that it stays within what a kernel has room for
 
 
 def inline_chains(graph: Graph) -> Graph:
     readers = graph.readers()
 
+    lifted: set[Value] = set()
+
+    def lifts(node: Node) -> bool:
+        """Whether the node is a transpose of all of a chain, which could as well come before it."""
+        if not axis_order(result := node.outputs[0]):
+            return False
+        (x,), (reader, *others) = node.inputs, readers[result]
+        is_private = _is_chain(x.op) and x.size == result.size and len(readers[x]) == 1 and not others
+        return is_private and (reader is None or _continues(reader, result))
+
     def is_inlined(old: Value, new: Value) -> bool:
+        if old in lifted:
+            return True
         if not _is_chain(new.op) or new.dtype != FLOAT32:
             return False
         nodes = set(readers[old])
-        if not all(node and (_reduces(node, old) or _has_room_for(node, old)) for node in nodes):
+        if not all(node and (_reduces(node, old) or _continues(node, old)) for node in nodes):
             return False
         return _is_light(new) or (len(nodes) == 1 and all(node and _reduces(node, old) for node in nodes))
 
     def emit(target: Graph, node: Node, op: Op, inputs: list[Value]) -> Sequence[Value]:
+        if lifts(node):
+            source = inputs[0].node
+            target.origin = source.origin
+            operands = [op(broadcast_to(x, inputs[0].shape)) if x.ndim else x for x in source.inputs]
+            lifted.update(node.outputs)
+            return [source.op(*operands)]
         if not (inlined := [new for old, new in zip(node.inputs, inputs, strict=True) if is_inlined(old, new)]):
             return target.apply(op, inputs)
         target.origin = tuple(dict.fromkeys((*(origin for x in inlined for origin in x.node.origin), *node.origin)))
         if isinstance(op, Fused) and op.head is None:
             chain, operands = _spliced(op.chain, inputs, set(inlined))
-            return target.apply(Fused(None, 0, chain), operands)
+            fits = len(chain) <= MOST_LINKS and sum(x.scalar is None for x in operands) <= MOST_OPERANDS
+            return target.apply(Fused(None, 0, chain), operands) if fits else target.apply(op, inputs)
         source, reduce = inputs[0].node, op.head if isinstance(op, Fused) else op
         assert isinstance(source.op, Fused) and isinstance(reduce, Reduce)
         head = ReducedChain(reduce, source.op.chain)
         op = Fused(head, len(source.inputs), op.chain) if isinstance(op, Fused) else head
         return target.apply(op, [*source.inputs, *inputs[1:]])
 
-    if not any(is_inlined(value, value) for value in readers):
+    if not any(is_inlined(x, x) or lifts(x.node) for x in readers):
         return graph
     return graph.rebuild(emit)
 
@@ -55,8 +77,8 @@ def _reduces(node: Node, x: Value) -> bool:
     return isinstance(node.op.head if isinstance(node.op, Fused) else node.op, Reduce) and x not in set(node.inputs[1:])
 
 
-def _has_room_for(node: Node, x: Value) -> bool:
-    return _is_chain(node.op) and node.outputs[0].shape == x.shape and len(node.inputs) <= _MOST_INPUTS
+def _continues(node: Node, x: Value) -> bool:
+    return _is_chain(node.op) and node.outputs[0].shape == x.shape
 
 
 def _is_light(x: Value) -> bool:

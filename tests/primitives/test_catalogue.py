@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import graphexec as gx
 from graphexec import primitives as px
 from graphexec.ir.dtypes import as_dtype
 from graphexec.primitives import Desc
@@ -154,3 +155,45 @@ def test_softmax_backward_from_the_result(log):
 @pytest.mark.parametrize("norm", [px.batch_norm, px.layer_norm])
 def test_a_norm_takes_its_arguments_in_the_order_of_its_signature(norm):
     assert list(norm((3, 3), (3,), (3,), (3,), (3,)).inputs) == ["src", "scale", "shift", "mean", "variance"]
+
+
+def test_a_sum_of_mixed_dtypes_and_orders_is_one_pass():
+    shape, kinds = (2, 20, 5, 7), [("int8", "nhwc"), ("float16", "nchw"), ("float32", "chwn"), ("float32", "nhwc")]
+    primitive = px.sum([px.Desc(shape, *kind) for kind in kinds], [1, 2, 3, 4], "float32")
+    terms = [np.random.default_rng(seed).integers(-9, 9, shape).astype(kinds[seed][0]) for seed in range(4)]
+    assert primitive.implementation().count("(") == 1
+    np.testing.assert_array_equal(primitive(*terms), terms[0] + 2 * terms[1] + 3 * terms[2] + 4 * terms[3])
+
+
+@pytest.mark.parametrize(
+    "create",
+    [
+        lambda src: px.pooling("max", src, kernel=2, post_ops=[px.Eltwise("exp")]),
+        lambda src: px.resampling("linear", src, size=(9, 4), post_ops=[px.Eltwise("exp")]),
+        lambda src: px.concat([src, src], axis=2),
+    ],
+)
+def test_blocks_of_channels_are_read_as_they_lie(create):
+    x = np.random.default_rng(0).standard_normal((2, 11, 6, 6), "float32")
+    blocked = px.reorder(x.shape, px.Desc(x.shape, "float32", "nChw8c"))(x)
+    blocked.storage[:, 1, :, :, 3:] = np.nan
+    primitive, plain = create(blocked.desc), create(x.shape)
+    result = primitive(*[blocked] * len(plain.inputs))
+    assert "Reshape" not in primitive.implementation()
+    assert not result.storage[:, 1, :, :, 3:].any()
+    np.testing.assert_allclose(result, plain(*[x] * len(plain.inputs)), 1e-6)
+
+
+def test_dst_may_give_the_axes_or_the_size():
+    x = np.ones((2, 3, 4, 5), "float32")
+    np.testing.assert_array_equal(px.reduction("sum", x.shape, (2, 1, 4, 1))(x), np.full((2, 1, 4, 1), 15))
+    np.testing.assert_array_equal(px.resampling("nearest", x.shape, (2, 3, 7, 2))(x), np.ones((2, 3, 7, 2)))
+    with pytest.raises(gx.Error, match="needs a size"):
+        px.resampling("nearest", x.shape)
+
+
+def test_a_norm_stores_any_dtype_itself():
+    x = np.random.default_rng(0).standard_normal((50, 37), "float32")
+    primitive = px.softmax(x.shape, "uint8", scales={"dst": 1 / 256})
+    assert primitive.implementation().count("(") == 1
+    np.testing.assert_array_equal(primitive(x), np.rint(px.softmax(x.shape)(x) * 256))

@@ -90,3 +90,11 @@ def test_mapped_memory_is_not_an_argument():
 def test_mistakes(mistake):
     with pytest.raises(gx.Error):
         mistake()
+
+
+def test_pytorch_shares_bfloat16():
+    torch = pytest.importorskip("torch")
+    src = torch.tensor([[-1.5, 2.5], [3, -4]], dtype=torch.bfloat16).T
+    dst = torch.empty_like(src)
+    assert reorder(Desc.of(src), Desc.of(dst))(src, dst) is dst
+    assert dst.tolist() == np.asarray(Memory.wrap(src)).tolist() == [[-1.5, 3], [2.5, -4]]
