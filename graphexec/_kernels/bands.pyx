@@ -10,6 +10,7 @@ from .gemm cimport Gemm, multiply_rows, prepare_gemm
 from .kernel cimport CACHE_LINE, Int, Launch, Task, Worker, ceil_div, round_up, share, task_count
 from .machine cimport l2_bytes
 from .product cimport tile_height
+from .runs cimport bundle_count
 from .simd cimport LANES
 from .sliding cimport Sliding, slide_lines
 from .window cimport Axis
@@ -71,11 +72,11 @@ cdef void slide(Bands* b, Band* band, Int line, Int end_line, char* scratch) noe
         b.before.post.out = b.stem.post.out = make_room(band, input_row(b, line, 0), end, height)
         b.middle.images = <char*>b.before.post.out
         if b.stem.rows:
-            convolve_rows(&b.stem, band.end, end, scratch)
+            convolve_rows(&b.stem, band.end, end, 0, bundle_count(&b.stem.groups), scratch)
         else:
             multiply_rows(&b.before, band.end, end, scratch)
         band.end = max(band.end, end)
-    slide_lines(&b.middle, line, end_line)
+    slide_lines(&b.middle, line, end_line, 0, b.middle.window.channels)
 
 
 cdef void run_lines(const Bands* arguments, Int index, Worker* worker) noexcept nogil:

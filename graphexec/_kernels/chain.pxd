@@ -1,5 +1,5 @@
 from .copy cimport Matrix
-from .kernel cimport Int
+from .kernel cimport Int, Unrolled
 from .simd cimport larger, load_upto, smaller, splat, vf
 
 cpdef enum:
@@ -73,15 +73,28 @@ cdef void run_chain(
 ) noexcept nogil
 
 
-cdef inline vf apply_tail(const PostOps* post, vf x, Int row, Int column, Int count) noexcept nogil:
+cdef inline void apply_tail_to_rows(
+    const PostOps* post, vf* x, int height, Int row, Int rows, Int column, Int count
+) noexcept nogil:
+    """To a vector from each of `height` rows, a stage at a time. Only the first `rows` need exist."""
+    cdef Unrolled i
     if post.scale:
-        x = x * load_upto(post.scale + column, count)
+        for i in range(height):
+            x[i] = x[i] * load_upto(post.scale + column, count)
     if post.bias:
-        x = x + load_upto(post.bias + column, count)
+        for i in range(height):
+            x[i] = x[i] + load_upto(post.bias + column, count)
     if post.residual:
-        x = x + load_upto(post.residual + row * post.residual_stride + column, count)
+        for i in range(height):
+            if i < rows:
+                x[i] = x[i] + load_upto(post.residual + (row + i) * post.residual_stride + column, count)
     if post.clamps:
-        x = smaller(splat(<float>post.high), larger(splat(<float>post.low), x))
+        for i in range(height):
+            x[i] = smaller(splat(<float>post.high), larger(splat(<float>post.low), x[i]))
+
+
+cdef inline vf apply_tail(const PostOps* post, vf x, Int row, Int column, Int count) noexcept nogil:
+    apply_tail_to_rows(post, &x, 1, row, 1, column, count)
     return x
 
 

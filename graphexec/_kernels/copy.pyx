@@ -20,6 +20,10 @@ cdef inline Matrix corner(Matrix matrix, Int row, Int column) noexcept nogil:
     return Matrix(data, matrix.row_stride, matrix.column_stride)
 
 
+cdef inline Matrix turned(Matrix matrix) noexcept nogil:
+    return Matrix(matrix.data, matrix.column_stride, matrix.row_stride)
+
+
 cdef inline vf load_lanes(const char* source, Int count, Int itemsize) noexcept nogil:
     """The bits of one element in each lane."""
     cdef uint16_t some[LANES]
@@ -133,9 +137,7 @@ cdef void copy_singly(Element* unused, const Matrix* to, const Matrix* origin, I
     cdef Matrix target = to[0], source = origin[0]
     cdef Int row, column
     if columns < min(rows, 8):  # the inner loop should be the long one
-        target = Matrix(target.data, target.column_stride, target.row_stride)
-        source = Matrix(source.data, source.column_stride, source.row_stride)
-        rows, columns = columns, rows
+        target, source, rows, columns = turned(target), turned(source), columns, rows
     for row in range(rows):
         for column in range(columns):
             (<Element*>corner(target, row, column).data)[0] = (<Element*>corner(source, row, column).data)[0]
@@ -174,9 +176,13 @@ cdef inline void copy_elements(
 
 
 cdef void copy_matrix(const Matrix* target, const Matrix* source, Int rows, Int columns, Int itemsize) noexcept nogil:
+    cdef Matrix turned_target, turned_source
     if columns == 0:
         return
-    if target.column_stride == itemsize and source.column_stride == itemsize:
+    if target.row_stride == itemsize != target.column_stride and rows > 1:
+        turned_target, turned_source = turned(target[0]), turned(source[0])
+        copy_matrix(&turned_target, &turned_source, columns, rows, itemsize)
+    elif target.column_stride == itemsize and source.column_stride == itemsize:
         copy_rows(target, source, rows, columns * itemsize)
     elif itemsize == 1:
         copy_elements(<uint8_t*>target.data, target, source, rows, columns)

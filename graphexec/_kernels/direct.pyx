@@ -1,15 +1,13 @@
 """Convolution that reads pixels where they lie. With few filters, gathering patches would not repay itself."""
-from .chain cimport PostOps, run_chain
+from .blocks cimport block_at
+from .chain cimport PostOps, apply_tail_to_rows, run_chain
 from .kernel cimport Task, Unrolled, Worker, round_up
 from .panels cimport lay_out_weights
 from .runs cimport (
     BROADCAST, IN_PAIRS, PERMUTED, Reading, Runs, bundle_count, first_channels, first_of_pairs, groups_in, list_runs,
     one_of_pairs, read_channel, runs_bytes, runs_in,
 )
-from .simd cimport (
-    LANES, accumulate, in_register, larger, load, load_upto, opaque, prefetch, prefetch_near, smaller, splat,
-    store_upto, vf, vi, zeros,
-)
+from .simd cimport LANES, accumulate, in_register, load, opaque, prefetch, prefetch_near, store_upto, vf, vi, zeros
 from .split cimport Piece, piece_of, split_product
 from .tile cimport PANEL, VECTORS
 from .tile cimport PLAIN_ROWS as ROWS
@@ -33,28 +31,15 @@ cdef struct Strip:  # one panel of filters on the pixels of one task
     Int columns
     float* out  # at its corner
     Int out_stride
+    Int vector_step  # along a row of `out`
 
 
-cdef inline void finish(const Strip* s, vf* sums, Int first, Int column, Int count) noexcept nogil:
-    """The tail of one vector of a tile's columns, a stage at a time."""
-    cdef const PostOps* post = s.post
-    cdef Int row = s.row + first, rows = s.rows - first, stride = s.out_stride
-    cdef float* out = s.out + first * stride + column
+cdef inline void finish(const Strip* s, vf* sums, Int first, int vector, Int count) noexcept nogil:
+    """One vector of a tile's columns."""
+    cdef Int rows = s.rows - first, stride = s.out_stride
+    cdef float* out = s.out + first * stride + vector * s.vector_step
     cdef Unrolled i
-    column += s.column
-    if post.scale:
-        for i in range(ROWS):
-            sums[i] = sums[i] * load_upto(post.scale + column, count)
-    if post.bias:
-        for i in range(ROWS):
-            sums[i] = sums[i] + load_upto(post.bias + column, count)
-    if post.residual:
-        for i in range(ROWS):
-            if i < rows:
-                sums[i] = sums[i] + load_upto(post.residual + (row + i) * post.residual_stride + column, count)
-    if post.clamps:
-        for i in range(ROWS):
-            sums[i] = smaller(splat(<float>post.high), larger(splat(<float>post.low), sums[i]))
+    apply_tail_to_rows(s.post, sums, ROWS, s.row + first, rows, s.column + vector * LANES, count)
     for i in range(ROWS):
         if i < rows:
             store_upto(out + i * stride, sums[i], count)
@@ -83,7 +68,7 @@ cdef inline void convolve_tile(
     for i in range(ROWS):
         for j in range(vectors):
             sums[i][j] = zeros()
-            prefetch_near(s.out + (first + i) * s.out_stride + j * LANES)
+            prefetch_near(s.out + (first + i) * s.out_stride + j * s.vector_step)
     for _ in range(s.runs.count):
         for i in range(ROWS):
             pixels[i] = starts[i] + s.first_channel
@@ -111,7 +96,7 @@ cdef inline void convolve_tile(
         for i in range(ROWS):
             results[i] = in_register(sums[i][j])
         s = <const Strip*>opaque(s)
-        finish(s, results, first, j * LANES, LANES if j < vectors - 1 else s.columns - j * LANES)
+        finish(s, results, first, j, LANES if j < vectors - 1 else s.columns - j * LANES)
 
 
 cdef inline void convolve_tiles(const Strip* s, Reading reading, int vectors) noexcept nogil:
@@ -154,16 +139,18 @@ cdef void convolve_piece(const Direct* d, const Piece* piece, char* scratch, bin
     cdef const Groups* groups = &d.groups
     cdef Runs runs = runs_in(&d.window, groups, d.split.chunk_rows, scratch)
     cdef Int panel, bundle, column, run, row, first = column_of(d, piece.first_panel)
-    cdef float* out = d.post.out + piece.row * d.post.out_stride + first
     cdef Strip s
+    s.runs, s.post, s.row, s.rows = &runs, &d.post, piece.matrix * d.rows + piece.row, piece.rows
+    cdef float* out = d.post.out + s.row * d.post.out_stride + first
     if not is_listed:
-        list_runs(&runs, &d.window, d.images, piece.row, piece.rows)
+        list_runs(&runs, &d.window, d.images, s.row, s.rows)
         for row in range(piece.rows, round_up(piece.rows, ROWS)):
             for run in range(runs.count):
                 runs.starts[run * runs.stride + row] = runs.padding
-    s.runs, s.post, s.row, s.rows = &runs, &d.post, piece.row, piece.rows
     s.firsts = first_of_pairs() if d.in_pairs else first_channels(groups)
-    s.out_stride = d.post.out_stride
+    s.out_stride, s.vector_step = d.post.out_stride, LANES
+    if d.blocked.data:
+        s.out_stride, s.vector_step = d.blocked.pixel_step, d.blocked.block_step
     if d.post.chain and not d.post.in_place:
         out, s.out_stride = <float*>(scratch + d.spare_at), spare_stride(d)
     for panel in range(piece.first_panel, piece.end_panel):
@@ -172,11 +159,11 @@ cdef void convolve_piece(const Direct* d, const Piece* piece, char* scratch, bin
         s.channels = groups_in(groups, bundle) * groups.channels
         s.weights = <const float*>(d.b.data + panel * d.b.panel_bytes)
         s.column = column_of(d, panel)
-        s.out = out + s.column - first
+        s.out = block_at(&d.blocked, piece.matrix, piece.row, s.column) if d.blocked.data else out + s.column - first
         s.columns = min(groups_in(groups, bundle) * groups.filters - column, panel_filters(d))
         convolve_strip(d, &s)
     if d.post.chain:
-        run_chain(d.post.chain, out, s.out_stride, piece.row, piece.rows, first, s.column + s.columns - first)
+        run_chain(d.post.chain, out, s.out_stride, s.row, s.rows, first, s.column + s.columns - first)
 
 
 cdef void direct_piece(const Direct* d, Int index, Worker* worker) noexcept nogil:
@@ -185,11 +172,11 @@ cdef void direct_piece(const Direct* d, Int index, Worker* worker) noexcept nogi
     worker.holds = piece.chunk
 
 
-cdef void convolve_rows(const Direct* d, Int first, Int end, char* scratch) noexcept nogil:
+cdef void convolve_rows(const Direct* d, Int first, Int end, Int bundle, Int bundles, char* scratch) noexcept nogil:
     """For a kernel that nests this one."""
-    cdef Piece piece
+    cdef Piece piece = Piece(0, 0, 0, 0, bundle * d.b.panels, (bundle + bundles) * d.b.panels)
     while first < end:
-        piece = Piece(0, 0, first, min(end - first, d.split.chunk_rows), 0, bundle_count(&d.groups) * d.b.panels)
+        piece.row, piece.rows = first, min(end - first, d.split.chunk_rows)
         convolve_piece(d, &piece, scratch, False)
         first += d.split.chunk_rows
 
@@ -198,9 +185,9 @@ cdef void prepare_direct(Direct* d, Launch* launch) noexcept nogil:
     lay_out_weights(&d.b)
     cdef Int panels = bundle_count(&d.groups) * d.b.panels
     cdef Int most_rows = SHALLOW_CHUNK_ROWS if d.b.depth <= 32 else CHUNK_ROWS
-    if d.groups.count > 1:
+    if d.groups.count > 1 and d.window.x.step > LANES:
         most_rows = GROUPED_CHUNK_ROWS
-    d.split = split_product(launch, 1, d.rows, panels, ROWS, most_rows, 2.0 / PANEL, 4 + d.b.depth)
+    d.split = split_product(launch, d.matrices, d.rows, panels, ROWS, most_rows, 2.0 / PANEL, 4 + d.b.depth)
     launch.task, launch.flushes = <Task>direct_piece, True
     launch.scratch = d.spare_at = runs_bytes(&d.window, &d.groups, d.split.chunk_rows)
     if d.post.chain and not d.post.in_place:

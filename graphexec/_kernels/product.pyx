@@ -83,26 +83,35 @@ cdef void multiply(const Product* p) noexcept nogil:
         run_tiles(&t, arithmetic, first, a.count)
 
 
+cdef inline vf dot_columns(const float* a, const float* b, Int b_stride, Int count, Int depth, int most) noexcept nogil:
+    """A row times `count` contiguous columns, of which it takes `most` at once."""
+    cdef vf totals[LANES]
+    cdef vf x
+    cdef const float* source
+    cdef Int k
+    cdef Unrolled lane
+    for lane in range(LANES):
+        totals[lane] = zeros()
+    for k from 0 <= k < depth by LANES:
+        x, source = load_upto(a + k, depth - k), b + k
+        for lane in range(most):
+            totals[lane] = madd(x, load_upto(source, depth - k), totals[lane])
+            source += b_stride if lane + 1 < count else 0
+    return lane_sums(totals)
+
+
 cdef void multiply_by_transpose(
     const float* a, Int a_stride, Int rows, const float* b, Int b_stride, Int columns, Int depth, float* out,
     Int out_stride
 ) noexcept nogil:
     """Dot products with a B whose columns are contiguous, for so few rows that packing B would not pay."""
-    cdef vf totals[LANES]
-    cdef vf x
-    cdef const float* source
-    cdef Int group, row, k, count
-    cdef Unrolled lane
-    for group in range(ceil_div(columns, LANES)):
-        count = columns - group * LANES
+    cdef Int column, row, count
+    cdef vf sums
+    for column from 0 <= column < columns by LANES:
+        count = columns - column
         for row in range(rows):
-            for lane in range(LANES):
-                totals[lane] = zeros()
-            k = 0
-            while k < depth:
-                x, source = load_upto(a + row * a_stride + k, depth - k), b + group * LANES * b_stride + k
-                for lane in range(LANES):
-                    totals[lane] = madd(x, load_upto(source, depth - k), totals[lane])
-                    source += b_stride if lane + 1 < count else 0
-                k += LANES
-            store_upto(out + row * out_stride + group * LANES, lane_sums(totals), count)
+            if count <= 4:
+                sums = dot_columns(a + row * a_stride, b + column * b_stride, b_stride, count, depth, 4)
+            else:
+                sums = dot_columns(a + row * a_stride, b + column * b_stride, b_stride, count, depth, LANES)
+            store_upto(out + row * out_stride + column, sums, count)

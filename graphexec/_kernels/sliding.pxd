@@ -18,4 +18,4 @@ cdef struct Sliding:
     Int strips  # of channels, when there are too few pixels to share out
 
 
-cdef void slide_lines(const Sliding* s, Int first, Int end) noexcept nogil
+cdef void slide_lines(const Sliding* s, Int first, Int end, Int channel, Int channels) noexcept nogil

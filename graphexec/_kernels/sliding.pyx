@@ -403,9 +403,9 @@ cdef void slide_stretches(const Sliding* s, Int start, Int stop, Int channel, In
             at.column += at.pixels
 
 
-cdef void slide_lines(const Sliding* s, Int first, Int end) noexcept nogil:
+cdef void slide_lines(const Sliding* s, Int first, Int end, Int channel, Int channels) noexcept nogil:
     cdef Int stretches = ceil_div(s.window.x.positions, PIXELS)
-    slide_stretches(s, first * stretches, end * stretches, 0, s.window.channels)
+    slide_stretches(s, first * stretches, end * stretches, channel, channel + channels)
 
 
 cdef void slide_part(const Sliding* s, Int index, Worker* worker) noexcept nogil:

@@ -6,6 +6,7 @@ from typing import Any
 
 from graphexec._kernels.machine import L2_BYTES
 from graphexec._kernels.sliding import Gathering
+from graphexec.cpu import post_ops
 from graphexec.ir.size import sample
 from graphexec.plan.lowering import Step, buffers_in
 from graphexec.plan.tensor import Buffer
@@ -35,7 +36,7 @@ def _stages(step: Step) -> dict[str, Any]:
 
 
 def _is_small_product(step: Step) -> bool:
-    if step.kernel not in ("Gemm", "Direct") or step.arguments.get("matrices", 1) != 1:
+    if step.kernel not in ("Gemm", "Direct") or step.arguments["matrices"] != 1 or "blocked" in step.arguments:
         return False
     weights = step.arguments["b"].get("data")
     return weights is not None and sample(weights.buffer.nbytes) <= _LARGEST_WEIGHTS
@@ -64,7 +65,7 @@ def _feeds(first: Step, second: Step, uses: Counter[Buffer], threads: int) -> bo
 def _joined(first: Step, second: Step) -> Step:
     stages = dict(_stages(first))
     producer = "middle" if "middle" in stages else _FIRST_STAGES[first.kernel]
-    stages[producer] = stages[producer] | {"post": _left_in_place(stages[producer]["post"])}
+    stages[producer] = stages[producer] | {"post": post_ops.left_in_place(stages[producer]["post"])}
     if producer != "middle":
         stages["middle"] = second.arguments | {"images": None}
     else:
@@ -80,14 +81,3 @@ def _joined(first: Step, second: Step) -> Step:
         nested=(*first.nested, first.node),
         needs=(first.needs | second.needs) - {first.number},
     )
-
-
-def _left_in_place(post: dict[str, Any]) -> dict[str, Any]:
-    """Post-ops whose result stays where the kernel put it, rather than going to a tensor."""
-    post = post | {"out": None}
-    if chain := post.get("chain"):
-        *operands, target = chain["streams"]
-        *instructions, last = chain["instructions"]
-        instructions.append(last | {"result": last["result"] | {"place": 0}})
-        post["chain"] = chain | {"streams": [*operands, target | {"data": None}], "instructions": instructions}
-    return post

@@ -5,10 +5,10 @@ import math
 from typing import Any
 
 from graphexec._kernels.panels import VECTOR_LANES, Storage
-from graphexec.cpu import post_ops, weights
+from graphexec.cpu import layouts, post_ops, weights
 from graphexec.cpu.matmul import batch_fields, lower_matmul
 from graphexec.cpu.planner import CpuPlanner, lowering
-from graphexec.cpu.windows import images_of, window_fields
+from graphexec.cpu.windows import images_of, require_window, slab_window_fields, window_fields, with_contiguous_channels
 from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Shape, product, sample, specialise
@@ -16,14 +16,15 @@ from graphexec.ops.arranging import flatten
 from graphexec.ops.matmul import MatMul
 from graphexec.ops.movement import pad_axis, pad_constant
 from graphexec.ops.views import Walk, flip, moveaxis, reshape, swapaxes, transpose, view
-from graphexec.ops.windows import Conv
-from graphexec.plan.lowering import Call, Declined
+from graphexec.ops.windows import Conv, Slide
+from graphexec.plan.lowering import Call, Declined, before_reshape
 from graphexec.plan.products import filter_stack, is_pointwise
 
 MANY_FILTERS = 64  # of a group
 _MANY_WEIGHTS = 1 << 18  # elements; fewer are put in order within L2
 _FEWEST_ROWS = 16  # two tiles
 _ROWS_TO_REPAY_PACKING = 1024
+_DEPTH_TO_REPAY_REORDERING = 512
 
 
 def group_fields(groups: int, weights_shape: Shape) -> dict[str, Any]:
@@ -35,11 +36,33 @@ def group_fields(groups: int, weights_shape: Shape) -> dict[str, Any]:
 
 
 @lowering(Conv, post_ops=True)
+def lower_blocks_as_taps(planner: CpuPlanner, op: Conv, call: Call) -> None:
+    """A blocked image is a channels-last one with one more axis, all of which the window covers."""
+    call.require(FLOAT32)
+    x, filters = call.inputs
+    if op.groups != 1 or len(op.window) > 2 or not (given := layouts.as_given(planner, x)) or not given.is_blocked:
+        raise Declined("not a blocked image of one or two axes, in one group")
+    count = specialise(x.shape[-1]) // VECTOR_LANES
+    blocks = moveaxis(reshape(before_reshape(x), (*x.shape[:-1], count, VECTOR_LANES)), -2, 1)
+    by_block = moveaxis(reshape(filters, (*filters.shape[:-2], count, VECTOR_LANES, filters.shape[-1])), -3, 0)
+    if not planner.try_lowerings(Conv((Slide(count), *op.window)), call._replace(inputs=(blocks, by_block))):
+        raise Declined("no kernel for its post-ops")
+
+
+@lowering(Conv, post_ops=True)
 def lower_pointwise(planner: CpuPlanner, op: Conv, call: Call) -> None:
     images, filters = call.inputs
     if not is_pointwise(op):
         raise Declined("the window is more than one pixel")
+    if _stores_blocks(planner, call):
+        raise Declined("the result is wanted in blocks")
     lower_matmul(planner, MatMul(), call._replace(inputs=(images, reshape(filters, filters.shape[-2:]))))
+
+
+def _stores_blocks(planner: CpuPlanner, call: Call) -> bool:
+    """Only the direct kernel can. For shallow sums, that outweighs the faster formats of the others."""
+    wanted, depth = layouts.as_wanted(planner, call.outputs[0]), sample(product(call.inputs[1].shape[:-1]))
+    return wanted is not None and wanted.is_blocked and depth < _DEPTH_TO_REPAY_REORDERING
 
 
 @lowering(Conv, post_ops=True)
@@ -96,27 +119,34 @@ def _by_bundle(filters: Value, groups: dict[str, Any], together: int) -> Value:
 
 @lowering(Conv, post_ops=True)
 def lower_direct(planner: CpuPlanner, op: Conv, call: Call) -> None:
-    filters, rows = call.inputs[1], product(call.outputs[0].shape[:-1])
+    (x, filters), (output,) = call.inputs, call.outputs
+    rows = product(output.shape[:-1])
     if not all(isinstance(length, int) and length for length in filters.shape):
         raise Declined("the weights are empty, or their size varies")
     groups = group_fields(op.groups, filters.shape)
-    if _gathering_pays(planner, filters, groups, sample(rows)):
+    stores_blocks = op.groups == 1 and _stores_blocks(planner, call)
+    if not stores_blocks and _gathering_pays(planner, filters, groups, sample(rows)):
         raise Declined("gathering the patches costs less")
-    images = images_of(planner, op.window, call, in_place=False)
+    require_window(op.window, call)
+    post_ops.check(call, in_place=False)
     # Two channels at a time fill a vector that would be half empty, and spare a tile of one vector half its loads.
     is_narrow = groups["filters"] <= VECTOR_LANES or 0 < groups["filters"] % VECTOR_LANES <= VECTOR_LANES // 2
     in_pairs = is_narrow and groups["bundled"] == 1 and groups["channels"] % 2 == 0
-    planner.emit(
-        "Direct",
-        "direct convolution",
-        window=window_fields(op.window, images, groups["channels"]),
-        images=images,
-        rows=rows,
-        groups=groups,
-        b=weights.panels_of(planner, _by_bundle(filters, groups, 1 + in_pairs), weights.Format(narrows=False)),
-        in_pairs=in_pairs,
-        post=post_ops.encode(planner, call, overwrites_residual=True),
-    )
+    b = weights.panels_of(planner, _by_bundle(filters, groups, 1 + in_pairs), weights.Format(narrows=False))
+    arguments = {"rows": rows, "matrices": 1, "groups": groups, "b": b, "in_pairs": in_pairs}
+    keeps_vectors = op.groups > 1 and groups["channels"] == groups["filters"] == VECTOR_LANES / groups["bundled"]
+    if keeps_vectors and output.dtype == FLOAT32 and layouts.suits_slabs(planner, x):
+        arguments["window"] = slab_window_fields(op.window, call, groups["channels"])
+        layouts.emit_slabs(planner, "direct convolution", call, "direct", arguments)
+        return
+    images = with_contiguous_channels(planner, op.window, x)
+    post = post_ops.encode(planner, call, overwrites_residual=True, transposes=True)
+    if stores_blocks and "chain" not in post and (wanted := layouts.as_wanted(planner, output)):
+        planner.alias(output, wanted.data)
+        post["out"] = None
+        arguments |= {"rows": product(output.shape[1:-1]), "matrices": output.shape[0], "blocked": wanted._asdict()}
+    window = window_fields(op.window, images, groups["channels"])
+    planner.emit("Direct", "direct convolution", window=window, images=images, post=post, **arguments)
 
 
 @lowering(Conv, post_ops=True)
@@ -142,6 +172,6 @@ def lower_convolution(planner: CpuPlanner, op: Conv, call: Call) -> None:
         b=panels,
         unpacked_b=unpacked,
         side_by_side=True,
-        post=post_ops.encode(planner, call, overwrites_residual=True),
+        post=post_ops.encode(planner, call, overwrites_residual=True, transposes=True),
         **batch_fields((op.groups,)),
     )

@@ -60,7 +60,7 @@ def lower_matmul(planner: CpuPlanner, op: MatMul, call: Call) -> None:
         },
         b=panels,
         unpacked_b={"batch_strides": list(b_strides[:-1]), **unpacked},
-        post=post_ops.encode(planner, call, overwrites_residual=True),
+        post=post_ops.encode(planner, call, overwrites_residual=True, transposes=True),
         **batch_fields(shape[:-1]),
     )
 

@@ -8,6 +8,7 @@ from graphexec.ir.data import SMALL, Data
 from graphexec.ir.dtypes import FLOAT64, Array
 from graphexec.ir.graph import Graph
 from graphexec.plan.lowering import Lowerings, Planner, Precision
+from graphexec.plan.places import places_in_outputs
 from graphexec.plan.resources import Resources
 from graphexec.plan.tensor import Tensor
 
@@ -20,6 +21,7 @@ class CpuPlanner(Planner):
     def __init__(self, graph: Graph, resources: Resources, precision: Precision, threads: int) -> None:
         super().__init__(graph, resources, precision)
         self.threads = threads  # for packing weights
+        self.output_places = places_in_outputs(graph)
 
     def copy(self, source: Tensor, target: Tensor) -> None:
         if source.dtype == np.complex128:  # no kernel moves elements so wide

@@ -3,10 +3,12 @@
 import math
 from typing import Any
 
+from graphexec._kernels.panels import VECTOR_LANES
 from graphexec.cpu import chain as chains
 from graphexec.cpu.planner import CpuPlanner
 from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.graph import Value
+from graphexec.ir.size import product, sample
 from graphexec.ops import formulas
 from graphexec.ops.fused import Chain, Fused, Link
 from graphexec.plan.lowering import Call, Declined
@@ -22,10 +24,18 @@ def check(call: Call, in_place: bool) -> None:
         raise Declined("the post-ops change the dtype")
 
 
-def encode(planner: CpuPlanner, call: Call, overwrites_residual: bool = False) -> dict[str, Any]:
-    """The PostOps struct, with the node's result allocated."""
+def encode(
+    planner: CpuPlanner, call: Call, overwrites_residual: bool = False, transposes: bool = False
+) -> dict[str, Any]:
+    """The PostOps struct, with the node's result allocated.
+
+    A kernel that can hand blocks to its chain `transposes` them too, where an output is wanted that way round.
+    """
     (output,) = call.outputs
-    target, stride = planner.result_rows(output)
+    turned = _transposed_place(planner, output) if transposes else None
+    if turned:
+        planner.alias(output, turned)
+    target, stride = (turned, 0) if turned else planner.result_rows(output)
     operands = [planner.tensor(operand).broadcast_to(output.shape) for operand in call.operands]
     post: dict[str, Any] = {"out": target, "out_stride": stride, "low": -math.inf, "high": math.inf}
     running, taken, stages = 0, 0, _TAIL
@@ -41,13 +51,19 @@ def encode(planner: CpuPlanner, call: Call, overwrites_residual: bool = False) -
         post |= offers[stage]
         running, taken, stages = 1 + len(operands) + taken, taken + 1, stages[stages.index(stage) + 1 :]
     rest, used = _remainder(call.chain, taken, running, len(operands))
-    if rest:
+    if rest or turned:
         post["chain"] = chains.encode(rest, FLOAT32, [operands[index] for index in used], target)
         # In place, the kernel's stores wait for memory behind its arithmetic. But a caller may pass an input as the
         # output, as a sum post-op does, and the chain must then read it before anything is stored.
         may_be_output = any(operands[index].buffer.home == "input" and operands[index].is_dense for index in used)
-        post["in_place"] = output.dtype == FLOAT32 and not may_be_output
-    if overwrites_residual and "residual" in post and post["residual"].is_dense and post["residual"].offset == 0:
+        post["in_place"] = output.dtype == FLOAT32 and not (may_be_output or turned)
+    if (
+        overwrites_residual
+        and not turned
+        and "residual" in post
+        and post["residual"].is_dense
+        and post["residual"].offset == 0
+    ):
         buffer = post["residual"].buffer
         readers = [*operands, *(planner.tensor(value) for value in call.inputs if not value.data)]
         readers += [operands[index] for index in used]  # a chain may run after the tail has stored its result
@@ -56,10 +72,28 @@ def encode(planner: CpuPlanner, call: Call, overwrites_residual: bool = False) -
     return post
 
 
+def left_in_place(post: dict[str, Any]) -> dict[str, Any]:
+    """Post-ops whose result stays where the kernel put it, rather than going to a tensor."""
+    post = post | {"out": None, "in_place": True}
+    if chain := post.get("chain"):
+        *operands, target = chain["streams"]
+        *instructions, last = chain["instructions"]
+        instructions.append(last | {"result": last["result"] | {"place": 0}})
+        post["chain"] = chain | {"streams": [*operands, target | {"data": None}], "instructions": instructions}
+    return post
+
+
 def apply_apart(planner: CpuPlanner, call: Call, head: Value) -> None:
     """Run the post-ops as a step of their own, where other ops compute the node's head."""
     result = Fused(None, 0, call.chain)(head, *call.operands) if call.chain else head
     planner.alias(call.outputs[0], planner.tensor(result))
+
+
+def _transposed_place(planner: CpuPlanner, output: Value) -> Tensor | None:
+    place = planner.output_places.get(output)
+    place = place and place.reshape(output.shape)
+    is_large = min(map(sample, (product(output.shape[:-1]), output.shape[-1]))) >= VECTOR_LANES
+    return place if place and is_large and place.strides[-2] == 1 and not place.has_contiguous_rows else None
 
 
 def _tail_fields(link: Link, operand: Tensor, scalar: float | None) -> dict[str, dict[str, Any]]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from graphexec._kernels.sliding import Gathering
-from graphexec.cpu import post_ops
+from graphexec.cpu import layouts, post_ops
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.graph import Value
@@ -13,7 +13,7 @@ from graphexec.ops.pool_adjoints import MaxPoolGradient, MaxPoolIndices
 from graphexec.ops.views import transpose
 from graphexec.ops.windows import Conv, Pool, Slide, Window
 from graphexec.plan.lowering import Call, Declined
-from graphexec.plan.tensor import Tensor
+from graphexec.plan.tensor import Buffer, Tensor
 
 _LONG_LINE = 48  # pixels
 _GATHERINGS = {"max": Gathering.LARGEST, "sum": Gathering.TOTAL, "mean": Gathering.MEAN}
@@ -60,8 +60,19 @@ def window_fields(window: Window, images: Tensor, channels: Dim) -> dict[str, An
     return {**fields, "image_step": images.strides[0], "channels": channels}
 
 
+def slab_window_fields(window: Window, call: Call, channels: Dim) -> dict[str, Any]:
+    """The steps are left to the kernel."""
+    return window_fields(window, Tensor.dense(Buffer(0), call.inputs[0].type), channels)
+
+
 def _emit_sliding(planner: CpuPlanner, name: str, window: Window, call: Call, **arguments: Any) -> None:
-    images = images_of(planner, window, call, in_place=True)
+    require_window(window, call)
+    post_ops.check(call, in_place=True)
+    if layouts.suits_slabs(planner, call.inputs[0]):
+        geometry = slab_window_fields(window, call, call.inputs[0].shape[-1])
+        layouts.emit_slabs(planner, name, call, "sliding", arguments | {"window": geometry})
+        return
+    images = with_contiguous_channels(planner, window, call.inputs[0])
     planner.emit(
         "Sliding",
         name,

@@ -145,7 +145,7 @@ class Planner(ABC):
                 pending.pop()
             elif data := pending[-1].data:
                 self._tensors[pending[-1]] = self.constant(data)
-            elif missing := [v for v in node.inputs if v not in self._tensors and not v.data]:
+            elif missing := [v for v in map(before_reshape, node.inputs) if v not in self._tensors and not v.data]:
                 pending += reversed(missing)
             else:
                 self._lower(node)
@@ -244,7 +244,7 @@ class Planner(ABC):
             self.alias(node.outputs[0], self.tensor(node.inputs[0]).view(op))
         elif isinstance(op, Reshape):
             self.alias(node.outputs[0], self._reshaped(node.inputs[0], node.outputs[0]))
-        elif not self._try_lowerings(op.head or op if isinstance(op, Fused) else op, call):
+        elif not self.try_lowerings(op.head or op if isinstance(op, Fused) else op, call):
             self._fall_back(node, call)
         self._ready_after |= dict.fromkeys(node.outputs, frozenset(self._needs))
         self._node, self._declined, self._needs, self.graph.origin = outer
@@ -258,7 +258,7 @@ class Planner(ABC):
             return place
         return Tensor.dense(self.laid_out(x, lambda _: False).buffer, result.type)
 
-    def _try_lowerings(self, op: Op, call: Call) -> bool:
+    def try_lowerings(self, op: Op, call: Call) -> bool:
         for lowering in self.lowerings.of(op, bool(call.chain)):
             try:
                 lowering(self, op, call)
@@ -281,6 +281,11 @@ class Planner(ABC):
             return
         for value, result in zip(node.outputs, results, strict=True):
             self.alias(value, self.tensor(result)._replace(shape=tuple(map(resolve, value.shape))))
+
+
+def before_reshape(value: Value) -> Value:
+    """A reshape may copy, so it waits until a lowering asks for it."""
+    return value.node.inputs[0] if isinstance(value.op, Reshape) else value
 
 
 def buffers_in(arguments: dict[str, Any]) -> list[Buffer]:

@@ -1,8 +1,11 @@
-"""Where the parts of each concatenation would best be written: in their slices of its result."""
+"""Where values would best be written, so that a concatenation or an output needs no copy."""
+
+import functools
 
 from graphexec.ir.graph import Graph, Value
 from graphexec.ir.size import product, sample
 from graphexec.ops.movement import Concat
+from graphexec.ops.views import Reshape, View
 from graphexec.plan.tensor import Buffer, Tensor
 
 _SHORTEST_RUN = 64  # bytes; with less than a cache line, each part would move all the others' lines too
@@ -18,4 +21,16 @@ def places_in_concats(graph: Graph) -> dict[Value, Tensor]:
             for part, place in zip(node.inputs, whole.split(axis, [x.shape[axis] for x in node.inputs]), strict=True):
                 if sample(product(part.shape[axis:])) * part.dtype.itemsize >= _SHORTEST_RUN:
                     places.setdefault(part, place._replace(shape=part.shape))
+    return places
+
+
+def places_in_outputs(graph: Graph) -> dict[Value, Tensor]:
+    """For each value that is only transposed into an output. If it is reshaped first, its place has that shape."""
+    places: dict[Value, Tensor] = {}
+    readers = functools.cache(graph.readers)
+    for output in graph.outputs.values():
+        if isinstance(output.op, View) and (order := output.op.permutation((x := output.node.inputs[0]).shape)):
+            source = x.node.inputs[0] if isinstance(x.op, Reshape) else x
+            if all(len(readers()[value]) == 1 for value in (output, x, source)):
+                places[source] = Tensor.dense(Buffer(x.type.nbytes), x.type, order)
     return places
