@@ -5,8 +5,8 @@ from .chain cimport PostOps, apply_tail, run_chain_in_place
 from .kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, share, task_count
 from .moments cimport deviations
 from .simd cimport (
-    LANES, choose, first_lanes, lane_maxima, lane_sums, larger, load, load_first, load_padded, load_upto, madd,
-    prefetch_near, round_down, splat, square_root, store, store_upto, transpose, vf, zeros,
+    LANES, choose, fill_floats, first_lanes, lane_maxima, lane_sums, larger, load, load_first, load_padded, load_upto,
+    madd, prefetch_near, round_down, splat, square_root, store, store_upto, transpose, vf, zeros,
 )
 from .vmath cimport exp, log1p, negative
 
@@ -202,6 +202,7 @@ cdef struct NormGradient:
     Int known_stride
     const float* gain  # a row that multiplies `upstream`, if any
     float* out
+    Int segment  # if not 0, `out` gets the gain's gradient instead: a row of it from each segment of so many rows
     Int rows
     Int columns
     Int tasks
@@ -267,29 +268,59 @@ cdef inline void write_gradient(
         store_upto(n.out + row * count + at, g, count - at)
 
 
-cdef inline void differentiate_rows(const NormGradient* shared, Int index, Int kind) noexcept nogil:
+cdef inline void add_to_gain_gradient(
+    const NormGradient* n, Int row, const RowTerms* terms, Int lane, float* sums, Int ahead
+) noexcept nogil:
+    cdef Int at, count = n.columns
+    cdef vf y, centre = splat(terms.centre[lane]), factor = splat(terms.factor[lane])
+    for at from 0 <= at < count by LANES:
+        prefetch_near(n.upstream + (row + ahead) * n.upstream_stride + at)
+        prefetch_near(n.known + (row + ahead) * n.known_stride + at)
+        y = (load_upto(n.known + row * n.known_stride + at, count - at) - centre) * factor
+        store_upto(sums + at, madd(gained(n, row, at), y, load_upto(sums + at, count - at)), count - at)
+
+
+cdef inline void differentiate_rows(
+    const NormGradient* shared, Int kind, Int first, Int end, float* sums
+) noexcept nogil:
     cdef NormGradient n = shared[0]  # a copy, which no store can alias
     n.kind = kind
     cdef RowTerms terms
-    cdef Int first = share(n.rows, index, n.tasks), end = share(n.rows, index + 1, n.tasks), row, rows
+    cdef Int row, rows, together = rows_together(n.columns)
     while first < end:
-        rows = min(end - first, rows_together(n.columns))
+        rows = min(end - first, together)
         sum_rows(&n, first, rows, &terms)
         for row in range(rows):
-            write_gradient(&n, first + row, &terms, row, rows)
+            if sums:
+                add_to_gain_gradient(&n, first + row, &terms, row, sums, rows)
+            else:
+                write_gradient(&n, first + row, &terms, row, rows)
         first += rows
 
 
 cdef void differentiate_part(const NormGradient* n, Int index, Worker* worker) noexcept nogil:
-    if n.kind == SOFTMAX:  # as a constant, this drops two of the three sums
-        differentiate_rows(n, index, SOFTMAX)
+    cdef Int first = share(n.rows, index, n.tasks), end = share(n.rows, index + 1, n.tasks)
+    if n.kind == SOFTMAX:  # as a constant, the kind drops the sums that it does not need
+        differentiate_rows(n, SOFTMAX, first, end, NULL)
+    elif n.kind == LAYER:
+        differentiate_rows(n, LAYER, first, end, NULL)
     else:
-        differentiate_rows(n, index, n.kind)
+        differentiate_rows(n, n.kind, first, end, NULL)
+
+
+cdef void sum_segments(const NormGradient* n, Int index, Worker* worker) noexcept nogil:
+    cdef Int segment, segments = ceil_div(n.rows, n.segment)
+    cdef float* sums
+    for segment in range(share(segments, index, n.tasks), share(segments, index + 1, n.tasks)):
+        sums = n.out + segment * n.columns
+        fill_floats(sums, zeros(), n.columns)
+        differentiate_rows(n, n.kind, segment * n.segment, min((segment + 1) * n.segment, n.rows), sums)
 
 
 cdef void prepare_norm_gradient(NormGradient* n, Launch* launch) noexcept nogil:
-    launch.task = <Task>differentiate_part
-    launch.tasks = n.tasks = task_count(launch, n.rows if n.columns else 0, 20 + 10 * ceil_div(n.columns, LANES))
+    cdef Int rows = max(n.segment, 1), cycles = rows * (20 + 10 * ceil_div(n.columns, LANES))
+    launch.task = <Task>sum_segments if n.segment else <Task>differentiate_part
+    launch.tasks = n.tasks = task_count(launch, ceil_div(n.rows, rows) if n.columns else 0, cycles)
 
 
 KERNELS = {"Norm": <size_t>prepare_norm, "NormGradient": <size_t>prepare_norm_gradient}

@@ -1,11 +1,20 @@
 """Softmax and the norms of rows, and their gradients."""
 
+from typing import Any
+
 from graphexec._kernels.norms import Normalisation
 from graphexec.cpu import post_ops
 from graphexec.cpu.planner import CpuPlanner, lowering
-from graphexec.ir.dtypes import FLOAT32
-from graphexec.ops.norms import LayerNorm, RMSNorm, RowGradient, Softmax
+from graphexec.cpu.reductions import emit_reduction
+from graphexec.ir.dtypes import FLOAT32, TensorType
+from graphexec.ir.size import ceil_div, sample
+from graphexec.ops.norms import GainGradient, LayerNorm, RMSNorm, RowGradient, Softmax
+from graphexec.ops.reductions import Reduce
 from graphexec.plan.lowering import Call
+
+# These cut a sum of rows into segments for threads to share. The thread count may not, or results would depend on it.
+_SEGMENTS = 64
+_SHORTEST_SEGMENT = 8
 
 
 def _fields(op: Softmax | LayerNorm | RMSNorm) -> dict[str, float]:
@@ -31,20 +40,31 @@ def lower_norm(planner: CpuPlanner, op: Softmax | LayerNorm | RMSNorm, call: Cal
     )
 
 
-@lowering(RowGradient)
-def lower_norm_gradient(planner: CpuPlanner, op: RowGradient, call: Call) -> None:
+def _gradient_fields(planner: CpuPlanner, op: RowGradient | GainGradient, call: Call) -> dict[str, Any]:
     call.require(FLOAT32)
     upstream, known, *gain = map(planner.rows, call.inputs)
-    planner.emit(
-        "NormGradient",
-        "norm gradient",
-        upstream=upstream,
-        upstream_stride=upstream.strides[0],
-        known=known,
-        known_stride=known.strides[0],
-        gain=gain[0] if gain else None,
-        out=planner.result(call.outputs[0]),
-        rows=known.shape[0],
-        columns=known.shape[1],
+    return {
+        "upstream": upstream,
+        "upstream_stride": upstream.strides[0],
+        "known": known,
+        "known_stride": known.strides[0],
+        "gain": gain[0] if gain else None,
+        "rows": known.shape[0],
+        "columns": known.shape[1],
         **_fields(op.forward),
-    )
+    }
+
+
+@lowering(RowGradient)
+def lower_norm_gradient(planner: CpuPlanner, op: RowGradient, call: Call) -> None:
+    fields = _gradient_fields(planner, op, call)
+    planner.emit("NormGradient", "norm gradient", out=planner.result(call.outputs[0]), **fields)
+
+
+@lowering(GainGradient)
+def lower_gain_gradient(planner: CpuPlanner, op: GainGradient, call: Call) -> None:
+    fields = _gradient_fields(planner, op, call)
+    segment = max(sample(fields["rows"]) // _SEGMENTS, _SHORTEST_SEGMENT)
+    sums = planner.scratch(TensorType(FLOAT32, (ceil_div(fields["rows"], segment), fields["columns"])))
+    planner.emit("NormGradient", "gain gradient", out=sums, segment=segment, **fields)
+    emit_reduction(planner, Reduce("sum", (0,)), {"x": sums}, sums.shape, (0, 1), call.outputs[0])

@@ -36,7 +36,7 @@ def lower_reduce(planner: CpuPlanner, op: Reduce, call: Call) -> None:
     if (op.kind == "mean" and value.dtype != FLOAT32) or (op.kind == "sum" and value.dtype == BOOL):
         raise Declined(f"no kernel for the {op.kind} of {value.dtype}")
     x, order = densely(planner, value)
-    _reduce(planner, op, {"x": x}, value.shape, order, call.outputs[0])
+    emit_reduction(planner, op, {"x": x}, value.shape, order, call.outputs[0])
 
 
 @lowering(ReducedChain)
@@ -47,10 +47,10 @@ def lower_reduced_chain(planner: CpuPlanner, op: ReducedChain, call: Call) -> No
     order = min(operands, key=lambda operand: operand.strides.count(0)).memory_order
     operands = chains.merged([operand.transpose(order) for operand in operands])
     source = {"chain": chains.encode(op.chain, None, operands, None), "chain_columns": operands[0].shape[-1]}
-    _reduce(planner, op.reduce, source, shape, order, call.outputs[0])
+    emit_reduction(planner, op.reduce, source, shape, order, call.outputs[0])
 
 
-def _reduce(
+def emit_reduction(
     planner: CpuPlanner, op: Reduce, source: Source, shape: Sequence[Dim], order: Sequence[int], output: Value
 ) -> None:
     for outer, length, inner in passes(op, shape, order):

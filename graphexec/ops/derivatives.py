@@ -25,17 +25,13 @@ def _power(g: Value, y: Value, base: Value, exponent: Value) -> Gradients:
     return g * (exponent * lowered), g * f.where(f.equal(base, 0), 0, y * f.log(base))
 
 
-def _chosen(g: Value, first: Value) -> tuple[Value, Value]:
-    return f.where(first, g, 0), f.where(first, 0, g)
-
-
 def _silu(g: Value, y: Value, x: Value) -> Value:
     gate = f.sigmoid(x)
     return g * (gate * (1 + x * (1 - gate)))
 
 
 def _hard_sigmoid(g: Value, y: Value, x: Value, slope: Value, offset: Value) -> Gradients:
-    inside = f.where((y > 0) & (y < 1), g, 0)
+    inside = f.if_less(0, y, f.if_less(y, 1, g))
     return inside * slope, inside * x, inside
 
 
@@ -56,9 +52,9 @@ DERIVATIVES: dict[Formula, Callable[..., Gradients]] = {
     f.negative: lambda g, y, x: -g,
     f.abs: lambda g, y, x: g * f.sign(x),
     # A tie goes to the second operand, so relu has slope 0 at 0. Reading y, not a, lets a be fused away.
-    f.minimum: lambda g, y, a, b: _chosen(g, y < b),
-    f.maximum: lambda g, y, a, b: _chosen(g, y > b),
-    f.where: lambda g, y, condition, a, b: (None, *_chosen(g, condition)),
+    f.minimum: lambda g, y, a, b: (f.if_less(y, b, g), f.where(y < b, 0, g)),
+    f.maximum: lambda g, y, a, b: (f.if_less(b, y, g), f.where(b < y, 0, g)),
+    f.where: lambda g, y, condition, a, b: (None, f.where(condition, g, 0), f.where(condition, 0, g)),
     f.sqrt: lambda g, y, x: g / (2 * y),
     f.rsqrt: lambda g, y, x: g * (-0.5 * y * y * y),
     f.exp: lambda g, y, x: g * y,
@@ -84,6 +80,7 @@ DERIVATIVES: dict[Formula, Callable[..., Gradients]] = {
     f.sigmoid: lambda g, y, x: g * (y * (1 - y)),
     f.silu: _silu,
     f.softplus: lambda g, y, x: g * f.sigmoid(x),
+    f.leaky_relu: lambda g, y, x, slope: (f.leaky_relu_gradient(g, x, slope), f.where(x > 0, 0, g * x)),
     f.elu: _elu,
     f.hard_sigmoid: _hard_sigmoid,
 }

@@ -154,6 +154,16 @@ def leaky_relu(x: Value, slope: Value) -> Value:
     return where(x > 0, x, x * slope)
 
 
+@composite(ulps=0.5)
+def leaky_relu_gradient(upstream: Value, x: Value, slope: Value) -> Value:
+    return where(x > 0, upstream, upstream * slope)
+
+
+@composite(ulps=0.5)
+def if_less(a: Value, b: Value, x: Value) -> Value:
+    return where(a < b, x, 0)
+
+
 @composite(ulps=4)
 def elu(x: Value, alpha: Value) -> Value:
     return where(x > 0, x, alpha * expm1(x))

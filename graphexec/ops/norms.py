@@ -9,7 +9,7 @@ from graphexec.ir.op import Op
 from graphexec.ops import reductions
 from graphexec.ops.formulas import exp, floor, log1p, rsqrt
 from graphexec.ops.operands import axis_of, promote
-from graphexec.ops.views import moveaxis
+from graphexec.ops.views import moveaxis, reshape
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,19 @@ class RowGradient(Op):
         x, level = (v - _row_mean(v) if isinstance(self.forward, LayerNorm) else v for v in (known, g))
         factor = rsqrt(_row_mean(x * x) + self.forward.epsilon)
         return (level - x * (_row_mean(g * x) * factor * factor)) * factor
+
+
+@dataclass(frozen=True)
+class GainGradient(Op):
+    """The gradient of a row that multiplies `forward(x)`, from that of the product. It is a matrix of one row."""
+
+    forward: RMSNorm | LayerNorm
+
+    def infer(self, upstream: Value, x: Value) -> TensorType:
+        return TensorType(x.dtype, (1, x.shape[-1]))
+
+    def expand(self, upstream: Value, x: Value) -> Value:
+        return reshape(reductions.sum(upstream * self.forward(x), range(x.ndim - 1)), (1, x.shape[-1]))
 
 
 def _row_mean(x: Value) -> Value:

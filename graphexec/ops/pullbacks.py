@@ -14,6 +14,7 @@ from graphexec.ir.op import Op, as_tuple
 from graphexec.ir.size import Dim, Shape
 from graphexec.ops import reductions
 from graphexec.ops.arranging import flatten
+from graphexec.ops.channel_norms import GroupMoments
 from graphexec.ops.conv_adjoints import ConvWeightGradient, conv_transpose
 from graphexec.ops.counting import zeros_like
 from graphexec.ops.derivatives import DERIVATIVES, Gradients
@@ -234,6 +235,16 @@ def _pool(op: Pool, g: Value, y: Value, x: Value) -> Gradients:
 def _recurrence(op: Recurrence, *values: Value) -> Gradients:
     results = 1 + CELLS[op.cell].states
     return recurrence_gradients(op, values[2 * results :], values[:results])
+
+
+@_rule(GroupMoments)
+def _moments(op: GroupMoments, g_mean: Value, g_variance: Value, mean: Value, variance: Value, x: Value) -> Gradients:
+    def for_each_element(g: Value) -> Value:
+        grouped = reshape(g, (x.shape[0], op.groups, x.shape[-1] // op.groups))
+        shared = broadcast_to(reductions.mean(grouped, -1, keepdims=True), grouped.shape)
+        return reshape(shared, g.shape) / size.product(x.shape[1:-1])
+
+    return (x - mean) * (2 * for_each_element(g_variance)) + for_each_element(g_mean)
 
 
 @_rule(Softmax)

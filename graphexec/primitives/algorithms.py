@@ -28,14 +28,15 @@ def _power(x: Value, factor: float, exponent: float) -> Value:
 
 ELTWISE = {
     "relu": Eltwise(
-        lambda x, a, b: f.leaky_relu(x, a) if a else f.relu(x), from_dst=lambda g, y, a, b: f.where(y > 0, g, g * a)
+        lambda x, a, b: f.leaky_relu(x, a) if a else f.relu(x),
+        from_dst=lambda g, y, a, b: f.leaky_relu_gradient(g, y, a) if a else f.if_less(0, y, g),
     ),
     "elu": Eltwise(lambda x, a, b: f.elu(x, a), 1, from_dst=lambda g, y, a, b: f.where(y > 0, g, g * (y + a))),
     "tanh": Eltwise(lambda x, a, b: f.tanh(x), from_dst=lambda g, y, a, b: g * (1 - y * y)),
     "logistic": Eltwise(lambda x, a, b: f.sigmoid(x), from_dst=lambda g, y, a, b: g * (y * (1 - y))),
     "exp": Eltwise(lambda x, a, b: f.exp(x), from_dst=lambda g, y, a, b: g * y),
     "sqrt": Eltwise(lambda x, a, b: f.sqrt(x), from_dst=lambda g, y, a, b: g / (2 * y)),
-    "clip_v2": Eltwise(clip, 0, 1, from_dst=lambda g, y, a, b: f.where((y > a) & (y < b), g, 0)),
+    "clip_v2": Eltwise(clip, 0, 1, from_dst=lambda g, y, a, b: f.if_less(a, y, f.if_less(y, b, g))),
     "clip": Eltwise(lambda x, a, b: f.minimum(b, f.maximum(x, a)), 0, 1),  # in this order, x has the gradient at b
     "abs": Eltwise(lambda x, a, b: abs(x)),
     "square": Eltwise(lambda x, a, b: x * x),

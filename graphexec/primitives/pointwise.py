@@ -133,5 +133,8 @@ def eltwise_backward(
         raise DTypeError(f"eltwise_backward: expected floats, got {known.dtype}")
     d.destination(diff, known, pointwise=True, name="diff_src")
     x, upstream = d.read(known), d.like_destination("diff_dst").astype(d.real)
-    d.store(from_dst(upstream, x, alpha, beta) if use_dst and from_dst else grad(forward(x, alpha, beta), x, upstream))
+    if from_dst and (use_dst or algorithm in ("relu", "clip_v2")):  # for these two, src serves as well as dst
+        d.store(from_dst(upstream, x, alpha, beta))
+    else:
+        d.store(grad(forward(x, alpha, beta), x, upstream))
     return create(d)

@@ -11,12 +11,15 @@ from graphexec.ops import spatial, upsampling
 from graphexec.ops.arranging import flatten
 from graphexec.ops.movement import Concat, concatenate
 from graphexec.ops.operands import Axes, axis_of
+from graphexec.ops.resample import counting, pick
 from graphexec.ops.spatial import Padding, PerAxis
 from graphexec.ops.views import reshape, transpose
 from graphexec.primitives.algorithms import REDUCTIONS, look_up
 from graphexec.primitives.definition import Definition, Destination, Given, Options, Tensor
 from graphexec.primitives.memory import Desc
 from graphexec.primitives.primitive import Primitive, create
+
+_FEWEST_TO_TRANSPOSE = 64  # elements; fewer are picked one by one before a transpose has started
 
 
 def _on_planes(
@@ -110,7 +113,10 @@ def shuffle(
     source = d.tensor("src", src)
     d.destination(dst, source)
     x, order = d.exact_or_real(source), d.order_of(len(source.shape))
-    dealt = upsampling.channel_shuffle(transpose(x, order), groups, order.index(axis_of(axis, x.ndim)))
+    x, axis = transpose(x, order), order.index(axis_of(axis, x.ndim))
+    dealt, length = upsampling.channel_shuffle(x, groups, axis), x.shape[axis]
+    if axis == x.ndim - 1 and isinstance(length, int) and length < _FEWEST_TO_TRANSPOSE:
+        dealt = pick(x, {axis: upsampling.channel_shuffle(counting(x.graph, length), groups, 0)})
     d.store(transpose(dealt, np.argsort(order).tolist()))
     return create(d)
 

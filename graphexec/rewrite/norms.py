@@ -1,12 +1,16 @@
 """Recognise norms and softmax that a model spells out, along any one axis."""
 
+import itertools
+
+from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.graph import Value
 from graphexec.ops import formulas as f
 from graphexec.ops.channel_norms import GroupNorm, group_norm
-from graphexec.ops.norms import LayerNorm, RMSNorm, along, log_softmax, softmax
+from graphexec.ops.elementwise import formula_of
+from graphexec.ops.norms import GainGradient, LayerNorm, RMSNorm, along, log_softmax, softmax
 from graphexec.ops.reductions import Reduce
 from graphexec.ops.views import Reshape, moveaxis, reshape
-from graphexec.rewrite.engine import Rules
+from graphexec.rewrite.engine import Rules, is_shared
 from graphexec.rewrite.patterns import Pattern, is_number, pattern
 
 rules = Rules()
@@ -48,6 +52,17 @@ def _norm_as_scale_and_shift(x: Value, epsilon: Value, weight: Value, bias: Valu
 @pattern(rules, f.add, _norm_as_scale_and_shift)
 def recognise_scale_and_shift(x: Value, epsilon: Value, weight: Value, bias: Value, axis: int) -> Value | None:
     return None if epsilon.scalar is None else along(LayerNorm(epsilon.scalar), x, axis) * weight + bias
+
+
+@rules.on(Reduce)
+def recognise_gain_gradient(op: Reduce, result: Value, terms: Value) -> Value | None:
+    sums_rows = op.kind == "sum" and op.axes == tuple(range(terms.ndim - 1))
+    if not sums_rows or formula_of(terms) is not f.multiply or is_shared(terms) or terms.dtype != FLOAT32:
+        return None
+    for upstream, y in itertools.permutations(terms.node.inputs):
+        if isinstance(y.op, LayerNorm | RMSNorm) and upstream.shape == y.shape:
+            return reshape(GainGradient(y.op)(upstream, *y.node.inputs), result.shape)
+    return None
 
 
 @rules.on(GroupNorm)

@@ -197,3 +197,10 @@ def test_a_norm_stores_any_dtype_itself():
     primitive = px.softmax(x.shape, "uint8", scales={"dst": 1 / 256})
     assert primitive.implementation().count("(") == 1
     np.testing.assert_array_equal(primitive(x), np.rint(px.softmax(x.shape)(x) * 256))
+
+
+@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+@pytest.mark.parametrize("norm", [px.batch_norm, lambda *tensors: px.group_norm(*tensors, groups=4)])
+def test_the_gradients_of_a_norm_need_no_temporary_image(norm, layout):
+    src = Desc((2, 16, 64, 64), "float32", layout)
+    assert norm(src, (16,), (16,)).backward("src", "scale", "shift").scratchpad_size() < src.nbytes // 4

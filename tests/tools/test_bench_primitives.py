@@ -5,8 +5,12 @@ import pytest
 pytest.importorskip("torch")
 from tools.contests import check, memory_bound, products
 
+SMALL = (1, 16, 4, 4)
 
-@pytest.mark.parametrize("case", [*memory_bound.on_images((1, 16, 4, 4))], ids=lambda case: case[0])
+
+@pytest.mark.parametrize(
+    "case", [*memory_bound.on_images(SMALL), *memory_bound.in_both_layouts(SMALL)], ids=lambda case: case[0]
+)
 def test_small_cases_agree(case):
     check(case[1]())
 

@@ -29,7 +29,7 @@ def contest(
     create: Callable[..., px.Primitive], theirs: Sequence[Callable[..., Any]], *tensors: torch.Tensor
 ) -> Contest:
     """`create` takes the description of each tensor, and each of `theirs` the tensors."""
-    arrays = [tensor.numpy() for tensor in tensors]
+    arrays = [np.asarray(px.Memory.wrap(tensor)) for tensor in tensors]
     primitive = create(*map(px.Desc.of, arrays))
     return Contest(functools.partial(primitive, *arrays), [functools.partial(each, *tensors) for each in theirs])
 

@@ -2,12 +2,13 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch.nn import functional as F
 
+import graphexec as gx
 from graphexec import primitives as px
 from tools.contests import Case, Contest, Shape, contest, normal
 
@@ -130,8 +131,80 @@ def on_images(shape: Shape) -> Iterator[Case]:
     yield f"chain of 5 {shape}", P(chain, shape)
 
 
+def gradients(create: Callable[..., px.Primitive], forward: Callable[..., Any], *tensors: torch.Tensor) -> Contest:
+    """Of all the inputs. PyTorch keeps from its forward pass what it needs, such as statistics and winning pixels."""
+    primitive, leaves = create(*map(px.Desc.of, tensors)), [tensor.detach().requires_grad_() for tensor in tensors]
+    result = forward(*leaves)
+    upstream, backward = torch.randn_like(result), primitive.backward(*primitive.inputs)
+    given = dict(zip([*primitive.inputs, "diff_dst"], [*tensors, upstream], strict=True))
+    ours = functools.partial(backward, *(given[name].numpy() for name in backward.inputs))
+    return Contest(ours, [functools.partial(torch.autograd.grad, result, leaves, upstream, retain_graph=True)])
+
+
+def in_both_layouts(shape: Shape) -> Iterator[Case]:
+    """Norms, pooling and resampling backwards, and the forward ones whose kernels differ with the layout."""
+    P, larger = functools.partial, [3 * n // 2 for n in shape[2:]]
+    table: dict[str, tuple[Any, ...]] = {
+        "batch_norm, training": (px.batch_norm, lambda x, *affine: F.batch_norm(x, None, None, *affine, True), 2),
+        "group_norm": (P(px.group_norm, groups=4), lambda x, *affine: F.group_norm(x, 4, *affine), 2),
+        "pooling max": (P(px.pooling, "max", kernel=3, stride=2, padding=1), lambda x: F.max_pool2d(x, 3, 2, 1), 0),
+        "pooling avg, 2x2": (P(px.pooling, "avg_include_padding", kernel=2), lambda x: F.avg_pool2d(x, 2), 0),
+        "resampling linear": (
+            P(px.resampling, "linear", size=larger),
+            P(F.interpolate, size=larger, mode="bilinear"),
+            0,
+        ),
+        "softmax of channels": (P(px.softmax, axis=1), lambda x: x.softmax(1), 0),
+    }
+
+    def make(create: Any, theirs: Any, vectors: int, layout: str, backwards: bool) -> Contest:
+        tensors = [normal(*shape, channels_last=layout == "nhwc"), *normal(vectors, shape[1])]
+        return gradients(create, theirs, *tensors) if backwards else contest(create, [theirs], *tensors)
+
+    for name, entry in table.items():
+        yield f"{name}, nchw {shape}", P(make, *entry, "nchw", False)
+        for layout in ("nchw", "nhwc") if "softmax" not in name else ():
+            yield f"{name} backward, {layout} {shape}", P(make, *entry, layout, True)
+
+
+def odd_ones() -> Iterator[Case]:
+    """Short rows, odd sizes and 16-bit floats."""
+    P = functools.partial
+
+    def case(name: str, create: Any, theirs: Any, *shapes: Shape, dtype: torch.dtype = torch.float32) -> Case:
+        return f"{name} {shapes[0]}", lambda: contest(create, [theirs], *(normal(*shape).to(dtype) for shape in shapes))
+
+    def transpose(x: px.Desc) -> px.Primitive:
+        return px.reorder(x, px.Desc(x.shape, x.dtype, "ba"))
+
+    yield case("reduction max of rows", P(px.reduction, "max", axes=1), lambda x: x.amax(1, True), (100_000, 10))
+    yield case(
+        "reduction norm of rows", P(px.reduction, "norm_lp_sum", axes=1), lambda x: x.norm(2, 1, True), (4097, 333)
+    )
+    yield case("log softmax", P(px.softmax, log=True), lambda x: x.log_softmax(1), (4096, 49))
+    yield case("binary add, of a row", P(px.binary, "add"), torch.add, (100_000, 3), (3,))
+    yield case("eltwise pow", P(px.eltwise, "pow", beta=-3), lambda x: x**-3, (400_003,))
+    yield case("transpose", transpose, lambda x: x.T.contiguous().T, (100_000, 3))
+    yield case("top 5", lambda _: gx.jit(P(gx.topk, k=5)), P(torch.topk, k=5), (2048, 1000))
+    for dtype in (torch.bfloat16, torch.float16):
+        name = str(dtype).removeprefix("torch.")
+        yield case(
+            f"binary mul, of a column, {name}", P(px.binary, "mul"), torch.mul, (6272, 256), (6272, 1), dtype=dtype
+        )
+        yield case(f"transpose, {name}", transpose, lambda x: x.T.contiguous().T, (1001, 777), dtype=dtype)
+    rows = [(6272, 256), (256,), (256,)]
+    yield (
+        "layer_norm backward, with weights (6272, 256)",
+        lambda: gradients(
+            px.layer_norm, lambda x, *affine: F.layer_norm(x, x.shape[1:], *affine), *(normal(*shape) for shape in rows)
+        ),
+    )
+
+
 def cases() -> Iterator[Case]:
     P = functools.partial
     for shape in [(1, 16, 4, 4), (8, 256, 28, 28)]:
         yield from on_images(shape)
     yield "sum of 8, larger than the caches", P(scaled_sum, 8, (32, 256, 56, 56))
+    yield from in_both_layouts((8, 256, 28, 28))
+    yield from odd_ones()
