@@ -9,6 +9,7 @@ check=${1:?expected old-x86, clang or arm}
 shift
 work=$PWD/build/$check
 tests=("${@:-tests/kernels}")
+unset OPENBLAS_CORETYPE  # NumPy must choose by the emulated CPU
 
 copy_sources() {
     mkdir -p "$work/source"

@@ -10,7 +10,7 @@ cd "$(dirname "$0")/.."
 kind=${1:-}
 case $kind in
     address) checks=address,undefined libraries="asan ubsan" tests="tests --ignore tests/opencl" ;;
-    thread) checks=thread libraries=tsan tests=tests/serving/test_threads.py ;;
+    thread) checks=thread libraries=tsan tests="tests/serving/test_threads.py tests/plan/test_phases.py" ;;
     *) echo "usage: $0 address|thread [arguments for python]" >&2; exit 2 ;;
 esac
 shift
