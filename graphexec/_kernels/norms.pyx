@@ -231,6 +231,8 @@ cdef inline void sum_rows(const NormGradient* n, Int first, Int rows, RowTerms* 
     for row in range(LANES):
         centre, total, product, square = splat(terms.centre[row]), zeros(), zeros(), zeros()
         for at from 0 <= at < count * (row < rows) by LANES:
+            if not n.segment:  # so that this pass keeps the memory busy too
+                prefetch_near(n.out + (first + row) * count + at)
             g = gained(n, first + row, at)
             x = load_padded(known + row * n.known_stride + at, count - at, centre) - centre
             total, product, square = total + g, madd(g, x, product), madd(x, x, square)
@@ -257,7 +259,6 @@ cdef inline void write_gradient(
         at = i * LANES
         prefetch_near(n.upstream + (row + ahead) * n.upstream_stride + at)
         prefetch_near(n.known + (row + ahead) * n.known_stride + at)
-        prefetch_near(n.out + (row + ahead) * count + at)
         g, x = gained(n, row, at), load_upto(n.known + row * n.known_stride + at, count - at)
         if n.kind == SOFTMAX:
             g = x * (g - slope)
