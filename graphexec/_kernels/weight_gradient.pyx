@@ -3,16 +3,15 @@
 That sums along the axis on which neither is contiguous, so the GEMM tile would need both copied; this one reads the
 pixels where they lie. The sum is long, so it is cut into segments.
 """
-from .kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, share, task_count
+from .kernel cimport Task, Unrolled, Worker, ceil_div, share, task_count
 from .runs cimport (
-    BROADCAST, IN_PAIRS, LANEWISE, PERMUTED, Groups, Reading, Runs, bundle_count, first_channels, first_of_pairs,
+    BROADCAST, IN_PAIRS, LANEWISE, PERMUTED, Reading, Runs, bundle_count, first_channels, first_of_pairs,
     groups_in, list_runs, one_of_pairs, read_channel, run_stride, runs_bytes, runs_in,
 )
 from .simd cimport (
     LANES, accumulate, any_lane, in_register, is_unequal, load, load_upto, opaque, prefetch, store, store_upto, vf, vi,
     zeros, zip_high, zip_low,
 )
-from .window cimport Window
 
 cdef enum:
     ROWS = 6 + LANES / 16 * 3  # of a tile's sums: 9, the taps of a 3 by 3 window, if the registers allow
@@ -21,35 +20,6 @@ cdef enum:
     PIXEL_BLOCK = 128  # a tile's columns of the gradient then take a third of L1
     MOST_TILES = 256  # of a task, whose sums should stay in L2
     OWN_FLOATS = (PIXEL_BLOCK + MOST_TILES * ROWS) * WIDTH
-
-
-cdef struct WeightGradient:
-    Window window
-    const float* x
-    const float* gradient  # (pixels, filters)
-    Int pixels
-    Groups groups
-    Int segments
-    float* out  # (segments, taps, channels of a group, filters)
-    Int mends  # whether `out` has a result already, which is to be replaced only where it is not finite
-    # Derived:
-    Int runs  # of a patch
-    Int run_length
-    Int in_pairs  # whether each row of a tile's sums is two channels, which spares a narrow tile half its loads
-    Int cuts_runs  # whether it is the runs that are cut into tiles, or the length of each
-    Int cuts
-    Int tiles
-    Int panels  # of a bundle of groups
-    Int row_parts
-    Int column_parts
-
-
-cdef struct GradientPart:  # one task's
-    Int segment
-    Int first_tile
-    Int end_tile
-    Int first_panel
-    Int end_panel
 
 
 cdef struct PixelBlock:  # some pixels, for one panel of filters
@@ -186,7 +156,7 @@ cdef inline void aim_at_panel(
     b.channels = groups_in(groups, bundle) * groups.channels
     b.columns = min(groups_in(groups, bundle) * groups.filters - column, <Int>WIDTH)
     column += bundle * groups.bundled * groups.filters
-    b.gradient, b.gradient_stride = g.gradient + pixel * filters + column, filters
+    b.gradient, b.gradient_stride = g.gradient + pixel * g.gradient_stride + column, g.gradient_stride
     b.out, b.out_stride = g.out + part.segment * g.runs * g.run_length * filters + column, filters
 
 
@@ -208,9 +178,10 @@ cdef bint is_finite(const WeightGradient* g, const GradientPart* part) noexcept 
     return not any_lane(is_unequal(total, zeros()))
 
 
-cdef void sum_part(const WeightGradient* g, const GradientPart* part, float* scratch) noexcept nogil:
-    cdef Int start = share(g.pixels, part.segment, g.segments)
-    cdef Int pixels = share(g.pixels, part.segment + 1, g.segments) - start
+cdef void add_pixels(
+    const WeightGradient* g, const GradientPart* part, Int start, Int pixels, bint opens, bint closes, float* scratch
+) noexcept nogil:
+    """The sums stay in scratch, from the call that `opens` them to the one that `closes` them."""
     cdef Int block, pixel, panel, blocks = max(ceil_div(pixels, PIXEL_BLOCK), 1)
     cdef Runs runs = runs_in(&g.window, &g.groups, PIXEL_BLOCK, <char*>(scratch + OWN_FLOATS))
     cdef float* kept
@@ -218,8 +189,8 @@ cdef void sum_part(const WeightGradient* g, const GradientPart* part, float* scr
     b.runs, b.firsts = &runs, first_of_pairs() if g.in_pairs else first_channels(&g.groups)
     for block in range(blocks):
         pixel = start + share(pixels, block, blocks)
-        b.pixels, b.is_first = start + share(pixels, block + 1, blocks) - pixel, block == 0
-        b.is_last, kept = block == blocks - 1, scratch + PIXEL_BLOCK * WIDTH
+        b.pixels, b.is_first = start + share(pixels, block + 1, blocks) - pixel, opens and block == 0
+        b.is_last, kept = closes and block == blocks - 1, scratch + PIXEL_BLOCK * WIDTH
         if b.pixels:
             list_runs(&runs, &g.window, g.x, pixel, b.pixels)
         for panel in range(part.first_panel, part.end_panel):
@@ -229,16 +200,21 @@ cdef void sum_part(const WeightGradient* g, const GradientPart* part, float* scr
             kept = add_block(g, b, part, kept)
 
 
-cdef void weight_gradient_part(const WeightGradient* g, Int index, Worker* worker) noexcept nogil:
+cdef GradientPart part_of(const WeightGradient* g, Int index) noexcept nogil:
     cdef Int rows = index % g.row_parts, columns = index // g.row_parts % g.column_parts
     cdef Int panels = bundle_count(&g.groups) * g.panels
-    cdef GradientPart part = GradientPart(
+    return GradientPart(
         index // (g.row_parts * g.column_parts), share(g.tiles, rows, g.row_parts),
         share(g.tiles, rows + 1, g.row_parts), share(panels, columns, g.column_parts),
         share(panels, columns + 1, g.column_parts),
     )
+
+
+cdef void weight_gradient_part(const WeightGradient* g, Int index, Worker* worker) noexcept nogil:
+    cdef GradientPart part = part_of(g, index)
+    cdef Int start = share(g.pixels, part.segment, g.segments), end = share(g.pixels, part.segment + 1, g.segments)
     if not (g.mends and is_finite(g, &part)):
-        sum_part(g, &part, <float*>worker.scratch)
+        add_pixels(g, &part, start, end - start, True, True, <float*>worker.scratch)
 
 
 cdef void prepare_weight_gradient(WeightGradient* g, Launch* launch) noexcept nogil:
@@ -246,7 +222,7 @@ cdef void prepare_weight_gradient(WeightGradient* g, Launch* launch) noexcept no
     cdef Runs runs = runs_in(&g.window, groups, 0, NULL)
     if groups.channels == 0 or groups.filters == 0:
         return
-    g.runs, g.run_length = runs.count, runs.length
+    g.runs, g.run_length, g.gradient_stride = runs.count, runs.length, groups.count * groups.filters
     g.in_pairs = groups.bundled == 1 and groups.filters <= LANES and g.run_length % 2 == 0
     g.cuts_runs = groups.bundled > 1 or g.run_length == SHORT_RUN
     if groups.bundled > 1:

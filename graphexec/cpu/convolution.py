@@ -35,6 +35,12 @@ def group_fields(groups: int, weights_shape: Shape) -> dict[str, Any]:
     return {"count": groups, "channels": channels, "filters": filters, "bundled": bundled}
 
 
+def keeps_vectors(groups: dict[str, Any]) -> bool:
+    """Whether each vector of filters reads only its own vector of channels."""
+    lanes = groups["bundled"] * groups["channels"]
+    return bool(groups["count"] > 1 and groups["channels"] == groups["filters"] and lanes == VECTOR_LANES)
+
+
 @lowering(Conv, post_ops=True)
 def lower_blocks_as_taps(planner: CpuPlanner, op: Conv, call: Call) -> None:
     """A blocked image is a channels-last one with one more axis, all of which the window covers."""
@@ -134,10 +140,10 @@ def lower_direct(planner: CpuPlanner, op: Conv, call: Call) -> None:
     in_pairs = is_narrow and groups["bundled"] == 1 and groups["channels"] % 2 == 0
     b = weights.panels_of(planner, _by_bundle(filters, groups, 1 + in_pairs), weights.Format(narrows=False))
     arguments = {"rows": rows, "matrices": 1, "groups": groups, "b": b, "in_pairs": in_pairs}
-    keeps_vectors = op.groups > 1 and groups["channels"] == groups["filters"] == VECTOR_LANES / groups["bundled"]
-    if keeps_vectors and output.dtype == FLOAT32 and layouts.suits_slabs(planner, x):
+    if keeps_vectors(groups) and output.dtype == FLOAT32 and layouts.suits_slabs(planner, x):
         arguments["window"] = slab_window_fields(op.window, call, groups["channels"])
-        layouts.emit_slabs(planner, "direct convolution", call, "direct", arguments)
+        arguments["post"], result = layouts.post_ops_in_slabs(planner, call)
+        layouts.emit_slabs(planner, "direct convolution", x, result, direct=arguments)
         return
     images = with_contiguous_channels(planner, op.window, x)
     post = post_ops.encode(planner, call, overwrites_residual=True, transposes=True)

@@ -10,6 +10,8 @@ from graphexec.ir.size import Dim, Shape, product, sample
 from graphexec.plan.lowering import Call, before_reshape
 from graphexec.plan.tensor import Tensor
 
+_SLAB_VECTORS = 5  # they share the finding of each patch; an odd number spreads pixels over the cache's sets
+
 
 class Blocks(NamedTuple):
     """The Blocks struct."""
@@ -26,7 +28,7 @@ class Blocks(NamedTuple):
 
     @property
     def is_blocked(self) -> bool:
-        return self.channel_step == 1 and not self.is_channels_last
+        return self.block_step != VECTOR_LANES * self.channel_step
 
 
 def _blocks(tensor: Tensor, shape: Shape) -> Blocks | None:
@@ -38,7 +40,7 @@ def _blocks(tensor: Tensor, shape: Shape) -> Blocks | None:
     if channels % VECTOR_LANES == 0 and (
         split := tensor.reshape((images, pixels, channels // VECTOR_LANES, VECTOR_LANES))
     ):
-        return Blocks(tensor, *split.strides)
+        return Blocks(tensor, *split.strides) if split.strides[-1] == 1 else None
     return None
 
 
@@ -57,21 +59,18 @@ def suits_slabs(planner: CpuPlanner, images: Value) -> bool:
     return given is not None and not given.is_channels_last
 
 
-def emit_slabs(planner: CpuPlanner, name: str, call: Call, kernel: str, nested: dict[str, Any]) -> None:
-    """`nested` are the arguments of the `kernel` that runs on each slab, but for its images and post-ops."""
-    images, (output,) = call.inputs[0], call.outputs
-    post = post_ops.encode(planner, call)
+def emit_slabs(planner: CpuPlanner, name: str, images: Value, result: Blocks | None, **nested: dict[str, Any]) -> None:
     source = as_given(planner, images)
-    target = as_wanted(planner, output) or _blocks(post["out"], output.shape)
     assert source
-    assert target
-    planner.alias(output, target.data)
-    planner.emit(
-        "Slabs",
-        f"{name} in slabs",
-        source=source._asdict(),
-        target=target._asdict(),
-        images=images.shape[0],
-        channels=images.shape[-1],
-        **{kernel: nested | {"post": post_ops.left_in_place(post)}},
-    )
+    assert result
+    vectors = 1 if source.is_blocked or result.is_blocked else _SLAB_VECTORS
+    sizes = {"images": images.shape[0], "channels": images.shape[-1], "vectors": vectors}
+    planner.emit("Slabs", f"{name} in slabs", source=source._asdict(), result=result._asdict(), **sizes, **nested)
+
+
+def post_ops_in_slabs(planner: CpuPlanner, call: Call) -> tuple[dict[str, Any], Blocks | None]:
+    """The PostOps struct of a nested kernel, and where its results go."""
+    (output,), post = call.outputs, post_ops.encode(planner, call)
+    if wanted := as_wanted(planner, output):
+        planner.alias(output, wanted.data)
+    return post_ops.left_in_place(post), wanted or _blocks(post["out"], output.shape)

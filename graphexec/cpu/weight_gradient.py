@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from graphexec._kernels.panels import VECTOR_LANES
-from graphexec.cpu.convolution import group_fields
+from graphexec.cpu import layouts
+from graphexec.cpu.convolution import group_fields, keeps_vectors
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.cpu.toom import PRICE_OF_ROUNDING, Scheme, powers, whole_schemes
-from graphexec.cpu.windows import images_of, require_window, window_fields
+from graphexec.cpu.windows import images_of, require_window, slab_window_fields, window_fields
 from graphexec.ir.dtypes import FLOAT32, Array, TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
@@ -20,7 +21,7 @@ from graphexec.ops import reductions
 from graphexec.ops.arranging import flatten
 from graphexec.ops.conv_adjoints import ConvWeightGradient
 from graphexec.ops.matmul import matmul
-from graphexec.ops.views import flip, reshape, squeeze, swapaxes
+from graphexec.ops.views import flip, moveaxis, narrow, reshape, squeeze, swapaxes
 from graphexec.ops.windows import Conv, Slide, Window, output_space
 from graphexec.plan.lowering import Call, Declined
 from graphexec.plan.products import is_pointwise
@@ -64,6 +65,22 @@ class TileValues(Op):
     def infer(self, x: Value, down: Value, across: Value) -> TensorType:
         tiles = x.shape[0] * product(output_space("convolution", self.window, x)) // self.segments
         return TensorType(x.dtype, (self.segments * down.shape[1] * across.shape[1], tiles, x.shape[-1]))
+
+
+@lowering(ConvWeightGradient)
+def lower_planar_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: Call) -> None:
+    """For a window of one pixel, each image adds a plain product of its planes."""
+    (x, gradient), (output,) = call.inputs, call.outputs
+    if op.groups != 1 or any((slide.taps, slide.before, slide.after) != (1, 0, 0) for slide in op.window):
+        raise Declined("the window is more than one pixel")
+    if not all((given := layouts.as_given(planner, each)) and given.pixel_step == 1 for each in call.inputs):
+        raise Declined("the images are not in planes")
+    if sample(x.shape[0] * output.size) > 2 * sample(x.size + gradient.size):
+        raise Declined("the images' products would cost more than transposing them")
+    for axis, slide in enumerate(op.window, 1):
+        x = narrow(x, axis, 0, gradient.shape[axis], slide.stride)
+    by_channel, by_filter = (flatten(moveaxis(each, -1, 1), 2) for each in (x, gradient))
+    planner.alias(output, planner.tensor(reshape(reductions.sum(by_filter @ by_channel.mT, 0).T, output.shape)))
 
 
 @lowering(ConvWeightGradient)
@@ -153,13 +170,29 @@ def lower_weight_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: Cal
     require_window(op.window, call)
     (x, gradient), (output,) = call.inputs, call.outputs
     segments = _segments(call, output.size)
+    if _suits_slabs(planner, op, call):
+        segments = min(segments, sample(x.shape[0]))
     parts = SegmentGradients(op, segments)(x, gradient)
     planner.alias(output, planner.tensor(reductions.sum(parts, 0) if segments > 1 else squeeze(parts, 0)))
 
 
 @lowering(SegmentGradients)
 def lower_segment_gradients(planner: CpuPlanner, op: SegmentGradients, call: Call) -> None:
-    _emit_sums(planner, "weight gradient", op.whole, call, segments=op.segments, out=planner.result(call.outputs[0]))
+    (x, gradient), out = call.inputs, planner.result(call.outputs[0])
+    if _suits_slabs(planner, op.whole, call) and not less(x.shape[0], op.segments):
+        groups = group_fields(op.whole.groups, out.shape)
+        window = slab_window_fields(op.whole.window, call, groups["channels"])
+        sums = {"window": window, "groups": groups, "segments": op.segments, "out": out}
+        layouts.emit_slabs(planner, "weight gradient", x, layouts.as_given(planner, gradient), gradient=sums)
+    else:
+        _emit_sums(planner, "weight gradient", op.whole, call, segments=op.segments, out=out)
+
+
+def _suits_slabs(planner: CpuPlanner, op: ConvWeightGradient, call: Call) -> bool:
+    x, gradient = call.inputs
+    if not (keeps_vectors(group_fields(op.groups, call.outputs[0].shape)) and layouts.suits_slabs(planner, x)):
+        return False
+    return layouts.as_given(planner, gradient) is not None and less(0, gradient.size)
 
 
 def _emit_sums(planner: CpuPlanner, name: str, op: ConvWeightGradient, call: Call, **arguments: Any) -> None:

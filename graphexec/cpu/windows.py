@@ -70,7 +70,9 @@ def _emit_sliding(planner: CpuPlanner, name: str, window: Window, call: Call, **
     post_ops.check(call, in_place=True)
     if layouts.suits_slabs(planner, call.inputs[0]):
         geometry = slab_window_fields(window, call, call.inputs[0].shape[-1])
-        layouts.emit_slabs(planner, name, call, "sliding", arguments | {"window": geometry})
+        post, result = layouts.post_ops_in_slabs(planner, call)
+        sliding = {"window": geometry, "post": post, **arguments}
+        layouts.emit_slabs(planner, name, call.inputs[0], result, sliding=sliding)
         return
     images = with_contiguous_channels(planner, window, call.inputs[0])
     planner.emit(
