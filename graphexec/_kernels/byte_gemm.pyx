@@ -1,7 +1,7 @@
 """Matmul and convolution on bytes."""
 from libc.stdint cimport int32_t, uint8_t, uint32_t
 
-from .byte_panels cimport PanelHeader, PlainBytes, byte_panel_bytes, byte_words, pack_byte_panel, plain_column
+from .byte_panels cimport PanelHeader, PlainBytes, byte_panel_bytes, byte_words, pack_byte_panels, plain_column
 from .byte_tail cimport Rescaling, Tail, prepare_tail
 from .byte_tile cimport ByteProduct, multiply_by_columns, multiply_bytes
 from .chain cimport Chain, run_chain
@@ -40,6 +40,7 @@ cdef struct ByteGemm:
     Split split
     Int panels
     Int panel_bytes
+    Int together  # how many panels of a plain B are packed at once
     Int gathered_stride  # 0 if A's rows are read where they lie
     Int sums_at  # offsets in scratch
     Int panel_at
@@ -85,8 +86,9 @@ cdef void ready_byte_rows(const ByteGemm* g, const Piece* piece, Worker* worker,
 
 
 cdef void multiply_by_panel(
-    const ByteGemm* g, Int matrix, Int panel, Worker* worker, ByteProduct* p, Tail* tail
+    const ByteGemm* g, Int matrix, const Piece* piece, Int panel, Worker* worker, ByteProduct* p, Tail* tail
 ) noexcept nogil:
+    cdef Int slot = (panel - piece.first_panel) % g.together, count = min(piece.end_panel - panel, g.together)
     if g.b:
         p.panel = <const PanelHeader*>(g.b + (matrix * g.panels + panel) * g.panel_bytes)
         p.ahead = <const char*>p.panel + g.panel_bytes
@@ -94,8 +96,9 @@ cdef void multiply_by_panel(
         multiply_by_columns(p[0], &g.plain_b, matrix, panel * PANEL, tail)
         return
     else:
-        pack_byte_panel(&g.plain_b, matrix, panel * PANEL, p.rows, <PanelHeader*>(worker.scratch + g.panel_at))
-        p.panel = <const PanelHeader*>(worker.scratch + g.panel_at)
+        if slot == 0:
+            pack_byte_panels(&g.plain_b, matrix, panel * PANEL, count, p.rows, worker.scratch + g.panel_at)
+        p.panel = <const PanelHeader*>(worker.scratch + g.panel_at + slot * g.panel_bytes)
         p.ahead = <const char*>plain_column(&g.plain_b, matrix, (panel + 1) * PANEL)
     multiply_bytes(p, tail)
 
@@ -118,7 +121,7 @@ cdef void byte_gemm_piece(const ByteGemm* g, Int index, Worker* worker) noexcept
         if chain and not g.rescaling.post.in_place:
             tail.out, tail.out_stride = worker.scratch + g.spare_at, 4 * PANEL
         head, head_stride = tail.out, tail.out_stride // 4
-        multiply_by_panel(g, matrix, panel, worker, &p, &tail)
+        multiply_by_panel(g, matrix, &piece, panel, worker, &p, &tail)
         if chain:
             run_chain(chain, head, head_stride, row, p.rows, column, p.columns)
 
@@ -142,7 +145,8 @@ cdef void prepare_byte_gemm(ByteGemm* g, Launch* launch) noexcept nogil:
         g.gathered_stride = round_up(g.depth + OVERRUN, CACHE_LINE) | CACHE_LINE
     g.sums_at = g.gathered_stride * g.split.chunk_rows
     g.panel_at = g.sums_at + round_up(4 * g.split.chunk_rows, CACHE_LINE)
-    g.spare_at = g.panel_at + (g.panel_bytes if g.plain_b.matrices else 0)
+    g.together = min(max(l2_bytes * 7 // 8 // g.panel_bytes, 1), 8) if g.plain_b.column_stride == 1 else 1
+    g.spare_at = g.panel_at + (g.together * g.panel_bytes if g.plain_b.matrices else 0)
     launch.task, launch.scratch = <Task>byte_gemm_piece, g.spare_at + 4 * PANEL * g.split.chunk_rows
 
 

@@ -1,7 +1,6 @@
 from libc.stdint cimport int32_t, uint8_t
 
-from .kernel cimport Int, Unrolled, ceil_div, offset_of
-from .simd cimport load_bytes_upto, shift_left, splat_int, vi
+from .kernel cimport Int, ceil_div, offset_of
 from .tile cimport PANEL
 
 
@@ -34,15 +33,6 @@ cdef inline Int byte_words(Int depth) noexcept nogil:
     return ceil_div(depth, 4)
 
 
-cdef inline vi load_words(const uint8_t* source, Int stride, Int columns) noexcept nogil:
-    """Four rows of up to a vector of columns, with each column in a word."""
-    cdef vi words = splat_int(0)
-    cdef Unrolled i
-    for i in range(4 if columns > 0 else 0):
-        words |= shift_left(load_bytes_upto(source + i * stride, columns), 8 * i)
-    return words
-
-
 cdef inline int32_t* order_of(const PanelHeader* panel, Int words, Int vector) noexcept nogil:
     """Without HAS_BYTE_DOTS, a panel ends with an order for each vector of its columns.
 
@@ -53,4 +43,4 @@ cdef inline int32_t* order_of(const PanelHeader* panel, Int words, Int vector) n
 
 cdef Int byte_panel_bytes(Int depth) noexcept nogil
 cdef void note_zeros(const PlainBytes* p, Int matrix, Int column, PanelHeader* header) noexcept nogil
-cdef void pack_byte_panel(const PlainBytes* p, Int matrix, Int column, Int rows, PanelHeader* header) noexcept nogil
+cdef void pack_byte_panels(const PlainBytes* p, Int matrix, Int column, Int count, Int rows, char* packed) noexcept nogil

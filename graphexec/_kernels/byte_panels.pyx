@@ -34,30 +34,35 @@ cdef struct PackBytes:
     Int tasks
 
 
-cdef inline void interleave_rows(const uint8_t* source, Int stride, Int words, Int columns, vi* target) noexcept nogil:
-    cdef Int _
+cdef inline void interleave_rows(const uint8_t* source, Int stride, Int columns, vi* target) noexcept nogil:
     cdef Unrolled i, j
     cdef vi word
-    for _ in range(words):
-        for j in range(VECTORS):
-            word = splat_int(0)
-            for i in range(4 if j * LANES < columns else 0):
-                word |= shift_left(load_bytes_upto(source + i * stride + j * LANES, columns - j * LANES), 8 * i)
-            target[j] = word
-        source, target = source + 4 * stride, target + VECTORS
+    for j in range(VECTORS):
+        word = splat_int(0)
+        for i in range(4 if j * LANES < columns else 0):
+            word |= shift_left(load_bytes_upto(source + i * stride + j * LANES, columns - j * LANES), 8 * i)
+        target[j] = word
+
+
+cdef void arrange_rows(const PlainBytes* p, const uint8_t* source, Int columns, char* words) noexcept nogil:
+    """The whole words of some panels. They take turns, since a row of one is less than a cache line."""
+    cdef Int _, panel, stride = p.row_stride, panel_bytes = byte_panel_bytes(p.depth), whole = columns // PANEL
+    for _ in range(p.depth // 4):
+        for panel in range(whole):
+            interleave_rows(source + panel * PANEL, stride, PANEL, <vi*>(words + panel * panel_bytes))
+        if columns % PANEL:
+            interleave_rows(source + whole * PANEL, stride, columns % PANEL, <vi*>(words + whole * panel_bytes))
+        source, words = source + 4 * stride, words + 4 * PANEL
 
 
 cdef void arrange(const PlainBytes* p, const uint8_t* source, Int columns, char* words) noexcept nogil:
+    """What `arrange_rows` has not done of a panel."""
     cdef Int k, j, whole = p.depth // 4 if p.column_stride == 1 or p.row_stride == 1 else 0
-    cdef Int filled = whole if columns == PANEL else 0
+    cdef Int filled = whole if columns == PANEL or p.row_stride != 1 else 0
     cdef Matrix target = Matrix(words, 4 * PANEL, 4), quadruples = Matrix(<char*>source, 4, p.column_stride)
     memset(words + 4 * PANEL * filled, p.flip, 4 * PANEL * (byte_words(p.depth) - filled))
     if p.row_stride == 1:
         copy_matrix(&target, &quadruples, whole, columns, 4)
-    elif columns == PANEL:
-        interleave_rows(source, p.row_stride, whole, PANEL, <vi*>words)
-    else:
-        interleave_rows(source, p.row_stride, whole, columns, <vi*>words)
     for k in range(4 * whole, p.depth):
         for j in range(columns):
             words[4 * (k // 4 * PANEL + j) + k % 4] = source[k * p.row_stride + j * p.column_stride]
@@ -138,8 +143,7 @@ cdef void note_zeros(const PlainBytes* p, Int matrix, Int column, PanelHeader* h
         header.sums[j] = header.sums[j] - p.depth * header.zeros[j]
 
 
-cdef void pack_byte_panel(const PlainBytes* p, Int matrix, Int column, Int rows, PanelHeader* header) noexcept nogil:
-    """`rows` is how many will be multiplied by it."""
+cdef void complete(const PlainBytes* p, Int matrix, Int column, Int rows, PanelHeader* header) noexcept nogil:
     cdef Int j, columns = min(p.columns - column, <Int>PANEL), words = byte_words(p.depth)
     arrange(p, plain_column(p, matrix, column), columns, <char*>(header + 1))
     sum_columns(header, words, p.flip)
@@ -148,12 +152,21 @@ cdef void pack_byte_panel(const PlainBytes* p, Int matrix, Int column, Int rows,
         couple_words(<const vi*>(header + 1) + j, words, rows >= ROWS_TO_REPAY_COUPLING, order_of(header, words, j))
 
 
+cdef void pack_byte_panels(const PlainBytes* p, Int matrix, Int column, Int count, Int rows, char* packed) noexcept nogil:
+    """`rows` is how many will be multiplied by them."""
+    cdef Int panel, columns = min(p.columns - column, count * PANEL)
+    if p.column_stride == 1 and p.row_stride != 1:
+        arrange_rows(p, plain_column(p, matrix, column), columns, packed + sizeof(PanelHeader))
+    for panel in range(count):
+        complete(p, matrix, column + panel * PANEL, rows, <PanelHeader*>(packed + panel * byte_panel_bytes(p.depth)))
+
+
 cdef void pack_bytes_part(const PackBytes* p, Int index, Worker* worker) noexcept nogil:
     cdef Int slot, slots = p.plain.matrices * p.panels
-    cdef PanelHeader* header
+    cdef char* packed
     for slot in range(share(slots, index, p.tasks), share(slots, index + 1, p.tasks)):
-        header = <PanelHeader*>(p.packed + slot * byte_panel_bytes(p.plain.depth))
-        pack_byte_panel(&p.plain, slot // p.panels, slot % p.panels * PANEL, ROWS_TO_REPAY_COUPLING, header)
+        packed = p.packed + slot * byte_panel_bytes(p.plain.depth)
+        pack_byte_panels(&p.plain, slot // p.panels, slot % p.panels * PANEL, 1, ROWS_TO_REPAY_COUPLING, packed)
 
 
 cdef void prepare_pack_bytes(PackBytes* p, Launch* launch) noexcept nogil:

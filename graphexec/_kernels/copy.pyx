@@ -92,8 +92,8 @@ cdef void transpose_squares(
 ) noexcept nogil:
     cdef Matrix target = to[0], source = origin[0], into, block
     cdef Int row, column
-    for column from 0 <= column < columns by LANES:
-        for row from 0 <= row < rows by LANES:
+    for row from 0 <= row < rows by LANES:  # stores suffer more than loads from going to many rows by turns
+        for column from 0 <= column < columns by LANES:
             into, block = corner(target, row, column), corner(source, row, column)
             if rows - row >= LANES and columns - column >= LANES:
                 transpose_square(into, block, LANES, LANES, sizeof(Element))

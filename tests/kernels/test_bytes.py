@@ -56,7 +56,17 @@ def test_small_and_large_weights_mix(deviation):
 @pytest.mark.parametrize(("a_type", "b_type"), PAIRS)
 @pytest.mark.parametrize(
     ("m", "k", "n"),
-    [(1, 1, 1), (3, 7, 17), (2, 140, 53), (13, 64, 32), (70, 130, 81), (300, 9, 300), (0, 4, 4), (4, 0, 4)],
+    [
+        (1, 1, 1),
+        (3, 7, 17),
+        (2, 140, 53),
+        (13, 64, 32),
+        (70, 130, 81),
+        (300, 9, 300),
+        (2, 22, 2000),
+        (0, 4, 4),
+        (4, 0, 4),
+    ],
 )
 def test_integer_matmul(a_type, b_type, m, k, n):
     a, b, zeros = random_bytes(0, a_type, m, k), random_bytes(1, b_type, k, n), random_bytes(2, b_type, n)
