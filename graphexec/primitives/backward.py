@@ -5,8 +5,10 @@ from typing import cast
 
 from graphexec.builder.gradient import grad
 from graphexec.errors import ArgumentError
-from graphexec.ir.size import Size
-from graphexec.primitives.definition import PREVIOUS, Definition, Options
+from graphexec.ir.graph import Node, Value
+from graphexec.ir.op import Op
+from graphexec.ir.size import Shape, Size
+from graphexec.primitives.definition import PREVIOUS, WORKSPACE, Definition, Options
 
 
 def backward_of(forward: Definition, names: Sequence[str]) -> Definition:
@@ -23,9 +25,17 @@ def backward_of(forward: Definition, names: Sequence[str]) -> Definition:
         for name, desc in forward.inputs.items()
     }
     scope.inherit(forward.graph.scope.requirements())
-    result = forward.graph.replay(d.graph, inputs, [dst], scope.adopt)[dst]
-    shape = tuple(scope.adopt(n) if isinstance(n, Size) else n for n in forward.shape)
-    upstream = d.shaped_input("diff_dst", forward.outputs["dst"], shape).storage
+
+    def adopted(shape: Shape) -> Shape:
+        return tuple(scope.adopt(n) if isinstance(n, Size) else n for n in shape)
+
+    def emit(node: Node, op: Op, operands: list[Value]) -> Sequence[Value]:
+        if node.outputs[0] is forward.graph.outputs.get(WORKSPACE):
+            return [d.shaped_input(WORKSPACE, forward.outputs[WORKSPACE], adopted(node.outputs[0].shape)).storage]
+        return d.graph.apply(op, operands)
+
+    result = forward.graph.replay(d.graph, inputs, [dst], scope.adopt, emit)[dst]
+    upstream = d.shaped_input("diff_dst", forward.outputs["dst"], adopted(forward.shape)).storage
     for name, gradient in zip(names, grad(result, [inputs[name] for name in names], upstream), strict=True):
         d.output(f"diff_{name}", forward.inputs[name], gradient)
     if forward.is_pointwise:

@@ -29,6 +29,7 @@ Given: TypeAlias = Any
 Destination: TypeAlias = Desc | DTypeLike | None
 
 PREVIOUS = "previous dst"  # the graph's input for what a sum post-op reads
+WORKSPACE = "workspace"  # an output that the backward form takes, in place of computing it again
 _CONTAINERS: dict[str, type] = {"post_ops": Sequence, "scales": Mapping, "zero_points": Mapping}
 _PLACEMENT = ("device", "precision", "threads")
 

@@ -7,15 +7,19 @@ import numpy as np
 
 from graphexec.errors import ArgumentError
 from graphexec.ir.graph import Value
+from graphexec.ir.size import less, maximum
 from graphexec.ops import spatial, upsampling
 from graphexec.ops.arranging import flatten
 from graphexec.ops.movement import Concat, concatenate
 from graphexec.ops.operands import Axes, axis_of
+from graphexec.ops.pool_adjoints import MaxPoolIndices
 from graphexec.ops.resample import counting, pick
+from graphexec.ops.scatter import TakeAlong
 from graphexec.ops.spatial import Padding, PerAxis
 from graphexec.ops.views import reshape, transpose
+from graphexec.ops.windows import Window
 from graphexec.primitives.algorithms import REDUCTIONS, look_up
-from graphexec.primitives.definition import Definition, Destination, Given, Options, Tensor
+from graphexec.primitives.definition import WORKSPACE, Definition, Destination, Given, Options, Tensor
 from graphexec.primitives.memory import Desc
 from graphexec.primitives.primitive import Primitive, create
 
@@ -45,6 +49,22 @@ def _declared_shape(dst: Destination) -> tuple[int | str, ...] | None:
     return dst.shape if isinstance(dst, Desc) else dst if isinstance(dst, tuple) else None
 
 
+def _store_winners(d: Definition, x: Value, window: Window) -> None:
+    """The result is taken from the pixels that the workspace names, so its gradient needs nothing else."""
+    for slide, length in zip(window, x.shape[2:], strict=True):
+        if not less(maximum(slide.before, slide.after), slide.extent) or less(length, slide.dilation):
+            raise ArgumentError("pooling: a workspace needs every window to hold a pixel")
+    winners = spatial.channels_first(MaxPoolIndices(window)(spatial.channels_last(x)))
+    if d.order_of(x.ndim)[-1] == 1:
+        pixels, numbers = (flatten(spatial.channels_last(y), 1, -2) for y in (x, winners))
+        result = spatial.channels_first(reshape(TakeAlong(1)(pixels, numbers), spatial.channels_last(winners).shape))
+    else:
+        pixels, numbers = (flatten(y, 2, -1) for y in (x, winners))
+        result = reshape(TakeAlong(2)(pixels, numbers), winners.shape)
+    d.store(result)
+    d.also_store(WORKSPACE, numbers, numbers.dtype)
+
+
 def pooling(
     algorithm: str,
     src: Given,
@@ -54,9 +74,20 @@ def pooling(
     stride: PerAxis | None = None,
     padding: Padding = 0,
     dilation: PerAxis = 1,
+    workspace: bool = False,
     **options: Unpack[Options],
 ) -> Primitive:
-    """The stride defaults to the kernel's size."""
+    """The stride defaults to the kernel's size. With `workspace`, "max" also gives what its backward form needs."""
+    stride = kernel if stride is None else stride
+    if workspace:
+        if algorithm != "max":
+            raise ArgumentError(f'only "max" pooling has a workspace, got {algorithm!r}')
+        d = Definition("pooling", options)
+        source = d.tensor("src", src)
+        d.destination(dst, source)
+        x = d.exact_or_real(source)
+        _store_winners(d, x, spatial.window_of(spatial.space_of(x), kernel, stride, padding, dilation))
+        return create(d)
     pools: dict[str, Callable[[Value], Value]] = {
         "max": lambda x: spatial.max_pool(x, kernel, stride, padding, dilation),
         "avg_include_padding": lambda x: spatial.avg_pool(x, kernel, stride, padding, False, True, dilation=dilation),

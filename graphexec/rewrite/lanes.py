@@ -1,6 +1,6 @@
 """Respell ops that would leave most lanes of a vector empty, or visit each pixel more often than they need.
 
-Kernels put channels, filters or the reduced axis in the lanes. Where those are few, elementwise maths on shifted views
+Kernels put channels or filters in the lanes. Where those are few, elementwise maths on shifted views
 fills the lanes with pixels instead.
 """
 
@@ -13,7 +13,6 @@ from graphexec.ir.graph import Value
 from graphexec.ir.size import is_static, sample
 from graphexec.ops import formulas, reductions
 from graphexec.ops.movement import pad_constant
-from graphexec.ops.reductions import Reduce
 from graphexec.ops.views import narrow, reshape
 from graphexec.ops.windows import Conv, Pool, Slide, Window
 from graphexec.rewrite.engine import Rules
@@ -22,11 +21,11 @@ from graphexec.rewrite.shapes import axis_order
 rules = Rules()
 
 FEWEST_CHANNELS = 16  # to fill a vector
-_FEW = 4  # channels, or terms of a reduction
+_FEW = 4  # channels
 _MOST_TAPS = 128  # each becomes three nodes
 _FEWEST_ROWS = 256  # to repay them
 
-_COMBINATIONS = {"max": formulas.maximum, "min": formulas.minimum, "sum": formulas.add, "mean": formulas.add}
+_COMBINATIONS = {"max": formulas.maximum, "sum": formulas.add, "mean": formulas.add}
 
 
 @rules.on(Conv)
@@ -71,17 +70,6 @@ def pool_axis_by_axis(op: Pool, result: Value, x: Value) -> Value | None:
     for axis, slide in enumerate(op.window):
         x = Pool(op.kind, tuple(slide if other == axis else Slide(1) for other in range(len(op.window))))(x)
     return x
-
-
-@rules.on(Reduce)
-def reduce_short_rows(op: Reduce, result: Value, x: Value) -> Value | None:
-    if op.axes != (x.ndim - 1,) or op.kind not in _COMBINATIONS or x.dtype != FLOAT32:
-        return None
-    length = x.shape[-1]
-    if not isinstance(length, int) or not 0 < length <= _FEW or sample(result.size) < _FEWEST_ROWS:
-        return None
-    total = functools.reduce(_COMBINATIONS[op.kind], [narrow(x, -1, column, 1) for column in range(length)])
-    return total / length if op.kind == "mean" else total
 
 
 def _is_few_planes(x: Value, window: Window) -> bool:

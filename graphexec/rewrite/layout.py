@@ -7,12 +7,12 @@ the one after a convolution brings it to the one before the next, and leaves pos
 from collections import Counter
 from collections.abc import Sequence
 
-from graphexec.ir.dtypes import FLOAT32
+from graphexec.ir.dtypes import FLOAT32, is_narrow_float
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Input, Op
 from graphexec.ir.size import Shape, sample
 from graphexec.ops.channel_norms import GroupNorm
-from graphexec.ops.elementwise import Elementwise
+from graphexec.ops.elementwise import Elementwise, cast, formula_of
 from graphexec.ops.matmul import MatMul
 from graphexec.ops.movement import Concat
 from graphexec.ops.norms import LayerNorm, RowGradient, Softmax
@@ -110,6 +110,13 @@ def spell_out_softmax_of_columns(op: Softmax | RowGradient, result: Value, *oper
     order, *others = map(axis_order, operands)
     lies_across = order and order[-1] != result.ndim - 1 and others in ([], [order])
     return op.expand(*operands) if result.dtype == FLOAT32 and (lies_across or result.shape[-1] == 1) else None
+
+
+@rules.on(RowGradient)
+def spell_out_narrow_softmax_gradient(op: RowGradient, result: Value, *operands: Value) -> Value | None:
+    """Reductions and chains read narrow floats as they lie too."""
+    is_widened = all(formula_of(x) is cast and is_narrow_float(x.node.inputs[0].dtype) for x in operands)
+    return op.expand(*operands) if is_widened and isinstance(op.forward, Softmax) else None
 
 
 @rules.on(Op)

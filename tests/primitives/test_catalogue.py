@@ -204,3 +204,18 @@ def test_a_norm_stores_any_dtype_itself():
 def test_the_gradients_of_a_norm_need_no_temporary_image(norm, layout):
     src = Desc((2, 16, 64, 64), "float32", layout)
     assert norm(src, (16,), (16,)).backward("src", "scale", "shift").scratchpad_size() < src.nbytes // 4
+
+
+@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+@pytest.mark.parametrize("batch", [2, "batch"])
+def test_a_workspace_stands_in_for_the_source(batch, layout):
+    src, window = Desc((batch, *X.shape[1:]), "float32", layout), {"kernel": 3, "stride": 2, "padding": 1}
+    plain, keeping = px.pooling("max", src, **window), px.pooling("max", src, **window, workspace=True)
+    dst, workspace = keeping(X)
+    np.testing.assert_array_equal(dst, plain(X))
+    assert list(keeping.backward().inputs) == ["workspace", "diff_dst"]
+    np.testing.assert_allclose(keeping.backward()(workspace, dst), plain.backward()(X, dst), 1e-6)
+    with pytest.raises(gx.Error):
+        keeping.backward()(workspace + 1000, dst)
+    with pytest.raises(gx.Error, match="hold a pixel"):
+        px.pooling("max", src, kernel=2, padding=2, workspace=True)

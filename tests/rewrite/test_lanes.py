@@ -2,7 +2,6 @@
 
 import pytest
 
-from graphexec.ops import reductions
 from graphexec.ops.views import moveaxis
 from graphexec.ops.windows import Conv, Pool, Slide
 from tests.arrays import noise
@@ -33,11 +32,3 @@ def test_a_filter_for_each_of_a_few_planes(window, convolutions):
 def test_a_wide_pool_goes_axis_by_axis(kind, taps, pools):
     window = (Slide(taps, 1, 1, taps // 2, taps // 2),) * 2
     assert steps(optimised(lambda x: Pool(kind, window)(x), ("batch", "height", 7, 8))) == ["Pool"] * pools
-
-
-@pytest.mark.parametrize(
-    ("reduce", "length", "expected"),
-    [(reductions.mean, 3, "add+add+divide"), (reductions.min, 2, "minimum"), (reductions.sum, 5, "Reduce")],
-)
-def test_short_rows_are_reduced_column_by_column(reduce, length, expected):
-    assert steps(optimised(lambda x: reduce(x, -1), ("batch", 100, length))) == [expected]

@@ -141,6 +141,14 @@ def gradients(create: Callable[..., px.Primitive], forward: Callable[..., Any], 
     return Contest(ours, [functools.partial(torch.autograd.grad, result, leaves, upstream, retain_graph=True)])
 
 
+def max_pooling_from_workspace(x: torch.Tensor) -> Contest:
+    """Both sides keep the winning pixels from the forward pass."""
+    forward = px.pooling("max", px.Desc.of(x), kernel=3, stride=2, padding=1, workspace=True)
+    (_, workspace), (g, indices) = forward(x), F.max_pool2d(x, 3, 2, 1, return_indices=True)
+    theirs = functools.partial(torch.ops.aten.max_pool2d_with_indices_backward, g, x, 3, 2, 1, 1, False, indices)
+    return Contest(functools.partial(forward.backward(), workspace, g.numpy()), [theirs])
+
+
 def in_both_layouts(shape: Shape) -> Iterator[Case]:
     """Norms, pooling and resampling backwards, and the forward ones whose kernels differ with the layout."""
     P, larger = functools.partial, [3 * n // 2 for n in shape[2:]]
@@ -165,6 +173,9 @@ def in_both_layouts(shape: Shape) -> Iterator[Case]:
         yield f"{name}, nchw {shape}", P(make, *entry, "nchw", False)
         for layout in ("nchw", "nhwc") if "softmax" not in name else ():
             yield f"{name} backward, {layout} {shape}", P(make, *entry, layout, True)
+    for layout in ("nchw", "nhwc"):
+        x = normal(*shape, channels_last=layout == "nhwc")
+        yield f"pooling max backward, workspace, {layout} {shape}", P(max_pooling_from_workspace, x)
 
 
 def odd_ones() -> Iterator[Case]:
