@@ -2,11 +2,13 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from graphexec._kernels.machine import L2_BYTES
 from graphexec._kernels.sliding import Gathering
 from graphexec.cpu import post_ops
+from graphexec.cpu.choices import limit_growth
 from graphexec.ir.size import sample
 from graphexec.plan.lowering import Step, buffers_in
 from graphexec.plan.tensor import Buffer
@@ -18,6 +20,7 @@ _FIRST_STAGES = {"Gemm": "before", "Direct": "stem", "Sliding": "middle"}
 
 
 def nest(steps: list[Step], threads: int) -> list[Step]:
+    _guard_small_pairs(steps)
     uses = Counter(buffer for step in steps for buffer in step.buffers)
     result: list[Step] = []
     for step in steps:
@@ -26,6 +29,15 @@ def nest(steps: list[Step], threads: int) -> list[Step]:
         else:
             result.append(step)
     return result
+
+
+def _guard_small_pairs(steps: list[Step]) -> None:
+    """Steps that pass too little to be nested will want to be, once that has outgrown L2."""
+    for first, second in pairwise(steps):
+        if any(_is_small_product(a) and _is_planar_window(b, threads=0) for a, b in ((first, second), (second, first))):
+            nbytes = first.arguments["post"]["out"].buffer.nbytes
+            if sample(nbytes) < _SMALLEST_PASSED:
+                limit_growth(nbytes, L2_BYTES // 2)
 
 
 def _stages(step: Step) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from graphexec._kernels.byte_tile import PRODUCTS_PER_CYCLE
 from graphexec._kernels.byte_winograd import WEIGHTINGS
 from graphexec._kernels.panels import PANEL_COLUMNS, VECTOR_LANES, Storage
 from graphexec.cpu import quantised
+from graphexec.cpu.choices import cheapest
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.cpu.program import borrowed
 from graphexec.cpu.weight_memory import weight_array
@@ -16,7 +17,6 @@ from graphexec.cpu.windows import window_fields, with_contiguous_channels
 from graphexec.cpu.winograd import product_cycles
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import Array
-from graphexec.ir.size import sample
 from graphexec.ops.quantised import IntegerConv
 from graphexec.ops.rescaled import Requantised
 from graphexec.plan.lowering import Call, Declined
@@ -37,7 +37,7 @@ def lower_byte_winograd(planner: CpuPlanner, op: Requantised, call: Call) -> Non
     if not (data and zeros and data.size) or data.shape[2] % (4 * VECTOR_LANES) or data.shape[3] % VECTOR_LANES:
         raise Declined("not constant weights, with whole vectors of channels")
     channels, columns = data.shape[2:]
-    if not _pays(tuple(map(sample, call.outputs[0].shape)), channels):
+    if cheapest((1, 4), lambda size, shape: _cycles(size, shape, channels), call.outputs[0].shape) == 1:
         raise Declined("the direct algorithm costs less")
     transformed = planner.resources.get((data, zeros, "byte winograd"), lambda: _transformed(data, zeros))
     if transformed is None:
@@ -57,12 +57,14 @@ def lower_byte_winograd(planner: CpuPlanner, op: Requantised, call: Call) -> Non
     )
 
 
-def _pays(output: tuple[int, ...], channels: int) -> bool:
+def _cycles(size: int, output: tuple[int, ...], channels: int) -> float:
+    """An estimate for tiles of 4 squared outputs, or of 1, which is the direct algorithm."""
+    if size == 1:
+        return float(_MARGIN * math.prod(output) * 9 * channels / PRODUCTS_PER_CYCLE)
     batch, height, width, columns = output
     tiles = batch * math.ceil(height / 4) * math.ceil(width / 4)
-    moving = tiles * 36 * (channels / 2 + columns) / VECTOR_LANES * _TRANSFORM_CYCLES
-    cycles = product_cycles(tiles, 36 * channels * columns, Format(Storage.INT16, PAIRS)) + moving
-    return bool(cycles < _MARGIN * math.prod(output) * 9 * channels / PRODUCTS_PER_CYCLE)
+    moving: float = tiles * 36 * (channels / 2 + columns) / VECTOR_LANES * _TRANSFORM_CYCLES
+    return product_cycles(tiles, 36 * channels * columns, Format(Storage.INT16, PAIRS)) + moving
 
 
 def _transformed(filters: Data, zeros: Data) -> Array | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from graphexec._kernels.panels import VECTOR_LANES, Storage
 from graphexec.cpu import layouts, post_ops, weights
+from graphexec.cpu.choices import limit_growth
 from graphexec.cpu.matmul import batch_fields, lower_matmul
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.cpu.windows import images_of, require_window, slab_window_fields, window_fields, with_contiguous_channels
@@ -87,6 +88,7 @@ def lower_taps_as_columns(planner: CpuPlanner, op: Conv, call: Call) -> None:
     order = sorted(range(filters.ndim), key=lambda axis: -abs(strides[axis]))
     if order[0] != rank:
         raise Declined("the weights' channels are not outermost")
+    limit_growth(product(x.shape[:-1]), sample(x.shape[-1]) // 2)
     backwards = [axis for axis in range(rank) if strides[axis] < 0]
     as_stored = transpose(flip(filters, backwards), order)
     products = reshape(x @ flatten(as_stored, 1), (*x.shape[:-1], *as_stored.shape[1:]))
@@ -132,6 +134,8 @@ def lower_direct(planner: CpuPlanner, op: Conv, call: Call) -> None:
     groups = group_fields(op.groups, filters.shape)
     stores_blocks = op.groups == 1 and _stores_blocks(planner, call)
     if not stores_blocks and _gathering_pays(planner, filters, groups, sample(rows)):
+        if not _gathering_pays(planner, filters, groups, _ROWS_TO_REPAY_PACKING):
+            limit_growth(rows)
         raise Declined("gathering the patches costs less")
     require_window(op.window, call)
     post_ops.check(call, in_place=False)

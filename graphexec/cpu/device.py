@@ -44,7 +44,7 @@ class Cpu:
         planner = CpuPlanner(graph, self.resources, self.precision, self.threads)
         with side_by_side():
             planner.plan()
-        tape = TapeWriter([value.shape for value in traced.inputs.values()], graph.scope.guards)
         steps = phases.gather(bands.nest(planner.steps, self.threads), self.threads)
+        tape = TapeWriter([value.shape for value in traced.inputs.values()], graph.scope.guards)
         outputs = [value.type for value in graph.outputs.values()]
         return assemble(steps, tape, len(graph.inputs), outputs, self.reuse)

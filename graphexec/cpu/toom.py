@@ -7,13 +7,13 @@ import numpy as np
 
 from graphexec._kernels.panels import VECTOR_LANES
 from graphexec.cpu import post_ops, weights
+from graphexec.cpu.choices import cheapest
 from graphexec.cpu.convolution import MANY_FILTERS
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.cpu.windows import images_of, window_fields
 from graphexec.cpu.winograd import mix_taps, product_cycles
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT32, Array
-from graphexec.ir.size import sample
 from graphexec.ops.views import reshape
 from graphexec.ops.windows import Conv, Slide
 from graphexec.plan.lowering import Call, Declined
@@ -63,24 +63,26 @@ def lower_toom(planner: CpuPlanner, op: Conv, call: Call) -> None:
     if [each.taps for each in op.window] == [3, 3]:
         raise Declined("Winograd's algorithm on both axes costs less")
     data, (*_, taps, channels, columns) = filters.data, filters.data.shape
-    batch, *space, length, _ = map(sample, call.outputs[0].shape)
     lines = math.prod(other.taps for other in others)
-    shape = _Shape(math.prod(space), length, lines, channels, columns)
+    depth = lines * taps * channels
 
     def format_of(pieces: int) -> weights.Format:
         return weights.fastest_format(planner.precision, pieces * lines * channels, columns)
 
-    def cycles(scheme: Scheme) -> float:
-        return batch * _cycles(scheme, slide, shape, format_of(scheme.pieces))
+    def cycles(scheme: Scheme | None, output: tuple[int, ...]) -> float:
+        batch, *space, length, _ = output
+        if scheme:
+            shape = _Shape(math.prod(space), length, lines, channels, columns)
+            return batch * _cycles(scheme, slide, shape, format_of(scheme.pieces))
+        rows = math.prod(output[:-1])
+        gathering: float = rows * 2 * depth / VECTOR_LANES if columns >= MANY_FILTERS else 0
+        return gathering + product_cycles(rows, (columns + -columns % (VECTOR_LANES // 2)) * depth, format_of(taps))
 
     schemes = whole_schemes(taps) + _cut_schemes(taps)
     if others:  # the sums are long, and round enough already; a few filters would gain too little for that
         schemes = [s for s in whole_schemes(taps) if s.size <= _LONGEST_TILE_OF_IMAGE and columns >= _FEWEST_FILTERS]
-    scheme = min(schemes, key=cycles, default=None)
-    rows, depth = batch * shape.height * length, lines * taps * channels
-    direct = product_cycles(rows, (columns + -columns % (VECTOR_LANES // 2)) * depth, format_of(taps))
-    direct += rows * 2 * depth / VECTOR_LANES if columns >= MANY_FILTERS else 0  # for gathering
-    if scheme is None or cycles(scheme) >= direct:
+    scheme = cheapest([None, *schemes], cycles, call.outputs[0].shape)
+    if scheme is None:
         raise Declined("the direct algorithm costs less")
     images, format_ = images_of(planner, op.window, call, in_place=True), format_of(scheme.pieces)
     evaluated = planner.resources.get(

@@ -8,6 +8,7 @@ import numpy as np
 from graphexec._kernels.panels import VECTOR_LANES, Storage
 from graphexec._kernels.winograd import POINTS
 from graphexec.cpu import post_ops, weights
+from graphexec.cpu.choices import cheapest, limit_growth
 from graphexec.cpu.matmul import batch_fields
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.cpu.program import borrowed, run_now
@@ -30,18 +31,18 @@ _REGROUPING_CYCLES = 0.6  # for an element: two copies through L3
 
 @lowering(Conv, post_ops=True, first=True)
 def lower_winograd(planner: CpuPlanner, op: Conv, call: Call) -> None:
-    filters, output = call.inputs[1], tuple(map(sample, call.outputs[0].shape))
+    filters, output = call.inputs[1], call.outputs[0].shape
     if op.groups != 1 or [slide.spacing for slide in op.window] != [(3, 1, 1)] * 2:
         raise Declined("not 3x3 weights, with stride 1 and one group")
     data, (channels, columns) = filters.data, map(sample, filters.shape[2:])
     format_ = weights.fastest_format(planner.precision, channels, columns) if data else weights.Format()
     per_position = 0 if data else channels * columns / VECTOR_LANES * _WEIGHT_CYCLES
 
-    def cycles(size: int) -> float:
+    def cycles(size: int, shape: tuple[int, ...]) -> float:
         transforming = 0 if size == 1 else (size + 2) ** 2 * per_position
-        return _cycles(size, output, channels, format_) + transforming
+        return _cycles(size, shape, channels, format_) + transforming
 
-    size = min((1, 2, 4), key=cycles)
+    size = cheapest((1, 2, 4), cycles, output)
     if size == 1:
         raise Declined("the direct algorithm costs less")
     images = images_of(planner, op.window, call, in_place=True)
@@ -65,14 +66,18 @@ def lower_winograd(planner: CpuPlanner, op: Conv, call: Call) -> None:
     whole = {"size": size, "window": window, "images": images, "batch": images.shape[0], "b": b, "direct": direct}
     post = post_ops.encode(planner, call, overwrites_residual=True)
     if in_stages:
-        _emit_stages(planner, name, whole, post, _tiles(call.outputs[0].shape, size))
+        _emit_stages(planner, name, whole, post, _tiles(output, size))
     else:
         planner.emit("Winograd", name, post=post, **whole)
 
 
 def _needs_stages(tiles: Dim, channels: int, columns: int, threads: int) -> bool:
     """Where weights outweigh tiles, many threads would all transform the same tiles or read the same weights."""
-    return threads >= _THREADS_FOR_STAGES and channels * columns >= sample(tiles) * (channels + columns)
+    most_tiles = channels * columns // max(channels + columns, 1)
+    if sample(tiles) > most_tiles:
+        return False
+    limit_growth(tiles, most_tiles)
+    return threads >= _THREADS_FOR_STAGES
 
 
 def _emit_stages(planner: CpuPlanner, name: str, whole: dict[str, Any], post: dict[str, Any], tiles: Dim) -> None:
@@ -109,11 +114,16 @@ def lower_dilated(planner: CpuPlanner, op: Conv, call: Call) -> None:
     call.require(FLOAT32)
     (batch, *space, columns), channels = output.shape, filters.data.shape[2]
     height, width = (ceil_div(length, gap) for length, gap in zip(space, gaps, strict=True))
-    small = tuple(map(sample, (batch * math.prod(gaps), height, width, columns)))
-    format_ = weights.fastest_format(planner.precision, channels, small[-1])
-    copying = small[0] * (small[1] + 2) * (small[2] + 2) * (channels + small[-1]) * _REGROUPING_CYCLES
-    direct = _cycles(1, tuple(map(sample, output.shape)), channels, format_)
-    if copying + min(_cycles(size, small, channels, format_) for size in (2, 4)) >= direct:
+    format_ = weights.fastest_format(planner.precision, channels, sample(columns))
+
+    def cycles(size: int, shape: tuple[int, ...]) -> float:
+        if size == 1:
+            return _cycles(1, shape, channels, format_)
+        small = (shape[0] * math.prod(gaps), math.ceil(shape[1] / gaps[0]), math.ceil(shape[2] / gaps[1]), shape[3])
+        copying: float = small[0] * (small[1] + 2) * (small[2] + 2) * (channels + small[3]) * _REGROUPING_CYCLES
+        return copying + _cycles(size, small, channels, format_)
+
+    if cheapest((1, 2, 4), cycles, output.shape) == 1:
         raise Declined("the direct algorithm costs less")
 
     sides = zip(op.window, (height, width), x.shape[1:-1], strict=True)
