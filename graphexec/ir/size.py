@@ -301,6 +301,7 @@ def less(a: Dim, b: Dim) -> bool:
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
+    """Where the samples tie, the guard is that `a` stays the larger."""
     gap = resolve(a - b)
     if _is_nonnegative(-gap):
         return b

@@ -159,7 +159,7 @@ def pad(x: Value, widths: Sequence[tuple[Dim, Dim]], mode: str = "constant", fil
     if len(widths) != x.ndim:
         raise ShapeError(f"cannot pad shape {x.shape} by {tuple(widths)}")
     for axis, pair in enumerate(widths):
-        start, end = (size.maximum(-width, 0) for width in pair)
+        start, end = (size.maximum(0, -width) for width in pair)  # a width that is 0 by chance is no crop
         if size.less(x.shape[axis], start + end):
             raise ShapeError(f"cannot crop {start + end} from an axis of size {x.shape[axis]}")
         x = narrow(x, axis, start, x.shape[axis] - start - end)

@@ -59,6 +59,17 @@ def test_new_sizes_need_no_new_plan():
     assert len(model.runner().programs) == 1
 
 
+@pytest.mark.parametrize("mode", ["constant", "reflect"])
+def test_padding_that_is_0_by_chance_needs_no_new_plan(mode):
+    steps = "n = Shape(x)  short = Neg(n)  extra = Mod(short, four)  widths = Concat<axis=0>(zero, extra)"
+    text = f'(float[N] x) => (float[?] y) {{ {steps}  y = Pad<mode="{mode}">(x, widths) }}'
+    proto = parse(text, zero=ints(0), four=ints(4))
+    model = gx.load(proto)
+    for length in (8, 9, 14, 12):
+        assert_like_the_reference(proto, model, x=(length,))
+    assert len(model.runner().programs) == 1
+
+
 def test_each_way_to_broadcast_has_a_plan():
     proto = parse("(float[A] x, float[B] z) => (float[?] y) { y = Sub(x, z) }")
     model = gx.load(proto)

@@ -148,7 +148,7 @@ def pad(
     pairs = [widths.get(axis, (0, 0)) for axis in range(x.ndim)]
     if mode == "constant":  # a crop may reach into the other end's padding, so it comes second
         x = resample.pad(x, [(size.maximum(a, 0), size.maximum(b, 0)) for a, b in pairs], mode, fill)
-        pairs = [(size.minimum(a, 0), size.minimum(b, 0)) for a, b in pairs]
+        pairs = [(size.minimum(0, a), size.minimum(0, b)) for a, b in pairs]
     return resample.pad(x, pairs, mode, fill)
 
 
