@@ -1,9 +1,11 @@
 """Floats times weights of 4 or 8 bits that have a scale for each block of a column.
 
 Each block of a row of A is rounded to int8 with a scale of its own, so a block's dot product is an integer. For
-float32's accuracy a row becomes three such planes, each of which rounds what those before it left over.
+float32's accuracy a row becomes three such planes, each of which rounds what those before it left over. For
+many rows it costs less to widen the weights to floats instead, a slab at a time, and run the ordinary tile.
 """
 from libc.stdint cimport int32_t, uint8_t, uint16_t
+from libc.string cimport memset
 
 from .chain cimport PostOps, apply_tail, run_chain
 from .kernel cimport CACHE_LINE, Int, Launch, Task, Unrolled, Worker, ceil_div, round_up
@@ -14,12 +16,14 @@ from .simd cimport (
     splat_int, store, store_low_bytes, store_upto, to_float, vf, vi, zeros,
 )
 from .split cimport Piece, Split, piece_of, split_product
-from .tile cimport PANEL, VECTORS
+from .tile cimport FLOATS, PANEL, PLAIN_ROWS, VECTORS, Tile, run_tiles
 from .vmath cimport abs
 
 cdef enum:
     TALLEST = 4 + LANES // 16 * 2  # each row of a tile needs registers for its integer sums and for its totals
     AHEAD = 4096  # bytes; what memory delivers to one core in the time that it takes to answer
+    SLAB = 256  # rows of a panel that are widened at a time; a multiple of 16
+    ROWS_TO_REPAY_WIDENING = 12
 
 
 cdef struct BlockNote:  # on one block of one plane
@@ -99,6 +103,10 @@ cdef void round_rows(const BlockGemm* shared, const Piece* piece, char* planes) 
         planes += g.planes * g.plane_bytes
 
 
+cdef inline vf load_scales(const BlockGemm* g, Int at) noexcept nogil:
+    return load_bfloat16(<const uint16_t*>g.scales + at) if g.narrow_scales else load(<const float*>g.scales + at)
+
+
 cdef inline vi dot_nibbles(vi weights, const int32_t* eight, vi sums) noexcept nogil:
     cdef vi low = weights & splat_int(0x0f0f0f0f), high = shift_right(weights, 4) & splat_int(0x0f0f0f0f)
     if HAS_BYTE_DOTS:
@@ -145,10 +153,7 @@ cdef inline void block_tile(
             a, b = a + 32 // bits, b + PANEL
         prefetch(g.scales + at * (2 if g.narrow_scales else 4) + AHEAD // 4)
         for j in range(VECTORS):
-            if g.narrow_scales:
-                scales = load_bfloat16(<const uint16_t*>g.scales + at + j * LANES)
-            else:
-                scales = load(<const float*>g.scales + at + j * LANES)
+            scales = load_scales(g, at + j * LANES)
             for i in range(rows):
                 totals[i * VECTORS + j] = madd(
                     to_float(sums[i * VECTORS + j]), scales * splat((<const BlockNote*>(notes + i * stride)).scale),
@@ -176,7 +181,7 @@ cdef inline void multiply_planes(
         a, out, rows = a + height * g.plane_bytes, out + height * PANEL, rows - height
 
 
-cdef void finish_panel(const BlockGemm* g, const Piece* piece, Int column, float* totals) noexcept nogil:
+cdef void finish_panel(const BlockGemm* g, const Piece* piece, Int column, float* totals, Int planes) noexcept nogil:
     """Add up each row's planes, and apply the post-ops."""
     cdef const PostOps* post = &g.post
     cdef Int row, j, p, count, columns = min(g.columns - column, <Int>PANEL)
@@ -186,8 +191,8 @@ cdef void finish_panel(const BlockGemm* g, const Piece* piece, Int column, float
         out = totals + row * PANEL if post.chain else post.out + (piece.row + row) * post.out_stride + column
         for j in range(ceil_div(columns, LANES)):
             x, count = zeros(), columns - j * LANES
-            for p in range(g.planes - 1, -1, -1):
-                x = x + load(totals + (row * g.planes + p) * PANEL + j * LANES)
+            for p in range(planes - 1, -1, -1):
+                x = x + load(totals + (row * planes + p) * PANEL + j * LANES)
             store_upto(out + j * LANES, apply_tail(post, x, piece.row + row, column + j * LANES, count), count)
     if post.chain:
         run_chain(post.chain, totals, PANEL, piece.row, piece.rows, column, columns)
@@ -205,11 +210,67 @@ cdef void block_gemm_piece(const BlockGemm* g, Int index, Worker* worker) noexce
             multiply_planes(g, worker.scratch, piece.rows * g.planes, panel, totals, 4)
         else:
             multiply_planes(g, worker.scratch, piece.rows * g.planes, panel, totals, 8)
-        finish_panel(g, &piece, panel * PANEL, totals)
+        finish_panel(g, &piece, panel * PANEL, totals, g.planes)
+
+
+cdef inline const float* words_from(const BlockGemm* g, Int panel, Int row) noexcept nogil:
+    return g.b + (panel * g.blocks * g.block + row) * g.bits // 32 * PANEL
+
+
+cdef inline void widen_slab(const BlockGemm* g, Int panel, Int first, Int count, float* slab, int bits) noexcept nogil:
+    """`count` rows of a panel from `first` on, sixteen at a time, since those share a block."""
+    cdef const float* b = words_from(g, panel, first)
+    cdef Int group, at
+    cdef vf scales, zero
+    cdef vi word
+    cdef Unrolled i, j
+    for group in range(ceil_div(count, 16)):
+        at = (panel * g.blocks + (first + 16 * group) // g.block) * PANEL
+        for j in range(VECTORS):
+            scales = load_scales(g, at + j * LANES)
+            zero = to_float(load_bytes(g.zeros + at + j * LANES)) if g.zeros else splat(g.zero)
+            for i in range(16):
+                word = as_bits(load(b + i * bits // 32 * PANEL + j * LANES))
+                word = shift_right(word, i * bits % 32) & splat_int((1 << bits) - 1)
+                store(slab + i * PANEL + j * LANES, (to_float(word) - zero) * scales)
+        b, slab = b + bits // 2 * PANEL, slab + 16 * PANEL
+
+
+cdef void widened_piece(const BlockGemm* g, Int index, Worker* worker) noexcept nogil:
+    cdef Piece piece = piece_of(&g.split, index, g.rows, g.panels)
+    cdef Int panel, slab, first
+    cdef Tile t
+    memset(&t, 0, sizeof(t))
+    t.a_stride, t.b, t.b_stride = g.a_stride, worker.scratch, 4 * PANEL
+    t.out, t.out_stride = <float*>(worker.scratch + g.totals_at), PANEL
+    t.ahead_stride = ceil_div(PANEL * g.bits // 8, ceil_div(piece.rows, PLAIN_ROWS))
+    for panel in range(piece.first_panel, piece.end_panel):
+        t.columns = min(g.columns - panel * PANEL, <Int>PANEL)
+        for slab in range(ceil_div(g.depth, SLAB)):
+            first = slab * SLAB
+            t.a, t.words = g.a + piece.row * g.a_stride + first, min(g.depth - first, <Int>SLAB)
+            t.sums, t.ahead = t.out if slab else NULL, <const char*>words_from(g, panel, first + t.words)
+            if g.bits == 4:
+                widen_slab(g, panel, first, t.words, <float*>worker.scratch, 4)
+            else:
+                widen_slab(g, panel, first, t.words, <float*>worker.scratch, 8)
+            run_tiles(&t, FLOATS, 0, piece.rows)
+        finish_panel(g, &piece, panel * PANEL, t.out, 1)
+
+
+cdef void prepare_widened(BlockGemm* g, Launch* launch) noexcept nogil:
+    cdef Int most_rows = min(max(l2_bytes // 2 // (4 * g.depth), 64), 256)
+    g.split = split_product(launch, 1, g.rows, g.panels, PLAIN_ROWS, most_rows, 0.5 / PANEL, 8 + g.depth)
+    g.totals_at = 4 * PANEL * SLAB
+    launch.task, launch.scratch = <Task>widened_piece, g.totals_at + 4 * PANEL * g.split.chunk_rows
 
 
 cdef void prepare_block_gemm(BlockGemm* g, Launch* launch) noexcept nogil:
     g.blocks, g.panels = ceil_div(g.depth, g.block), ceil_div(g.columns, PANEL)
+    launch.flushes = True
+    if g.planes > 1 and g.rows >= ROWS_TO_REPAY_WIDENING:
+        prepare_widened(g, launch)
+        return
     g.plane_bytes = round_up(g.blocks * (g.block + sizeof(BlockNote)), CACHE_LINE) | CACHE_LINE
     cdef Int most_rows = min(max(l2_bytes // 2 // (g.planes * g.plane_bytes), 24), 192)
     cdef Int cycles = 8 + g.depth * g.planes // 3 + g.depth * g.bits * PANEL // (64 * max(g.rows, 1))
@@ -217,7 +278,7 @@ cdef void prepare_block_gemm(BlockGemm* g, Launch* launch) noexcept nogil:
         launch, 1, g.rows, g.panels, TALLEST if g.rows > TALLEST else 1, most_rows, 2.0 / PANEL, cycles
     )
     g.totals_at = g.split.chunk_rows * g.planes * g.plane_bytes
-    launch.task, launch.flushes = <Task>block_gemm_piece, True
+    launch.task = <Task>block_gemm_piece
     launch.scratch = g.totals_at + 4 * PANEL * g.split.chunk_rows * g.planes
 
 

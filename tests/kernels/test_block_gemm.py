@@ -37,20 +37,31 @@ def test_activations_that_fit_int8_are_exact(bits):
     check(layer(64, 40, bits, 32, 4, narrow=True), x)
 
 
-def test_post_ops_and_merged_projections():
+@pytest.mark.parametrize("rows", [5, 31])
+def test_post_ops_and_merged_projections(rows):
     gate, up, down = layer(64, 96, 4, 32, 1), layer(64, 96, 4, 32, 1, seed=1), layer(96, 64, 4, 32, 1)
 
     def block(x):
         return formulas.tanh((down(formulas.silu(gate(x)) * up(x)) + normal(2, 64) + x) * 1e-4)
 
-    x = normal(0, 2, 5, 64)
+    x = normal(0, 2, rows, 64)
     check(block, x, tolerance=1e-5)
     assert implementations(block, x).count("gemm 4-bit blocks") == 2
 
 
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("block", [16, 512])
+def test_many_rows_are_not_rounded(bits, block):
+    x, apply = whole_numbers(0, 301, 600), layer(600, 70, bits, block, 0, zeros=True, narrow=True)
+    check(apply, x)
+    x = normal(0, 301, 600)
+    np.testing.assert_array_equal(run(apply, x, threads=1), run(apply, x, threads=7))
+
+
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
-def test_a_bad_input_spoils_only_its_row(bad):
-    x, apply = normal(0, 3, 64), layer(64, 20, 4, 32, 4)
+@pytest.mark.parametrize(("rows", "level"), [(3, 4), (20, 0)])
+def test_a_bad_input_spoils_only_its_row(bad, rows, level):
+    x, apply = normal(0, rows, 64), layer(64, 20, 4, 32, level)
     x[1, 40], x[2, :32] = bad, 0
     y = run(apply, x)
     assert not np.isfinite(y[1]).any()
