@@ -36,6 +36,13 @@ def test_formulas_hold_their_stated_error(name):
         assert (np.abs(actual[finite] - exact[finite]) / unit).max() <= formula.ulps
 
 
+@pytest.mark.parametrize("name", ["arcsin", "arccos", "arctan"])
+def test_arcs_hold_their_error_where_their_pieces_meet(name):
+    formula, x = FORMULAS[name], np.linspace(-1, 1, 400_001, dtype="f") * (2 if name == "arctan" else 1)
+    exact = reference(formula, x.astype(float))
+    assert (np.abs(run(formula, x) - exact) / np.spacing(np.abs(exact).astype("f"))).max() <= formula.ulps
+
+
 @pytest.mark.parametrize("name", [name for name in ON_FLOATS if FORMULAS[name].arity == 2 and not FORMULAS[name].body])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_pairs_of_special_values(name, dtype):

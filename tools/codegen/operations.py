@@ -17,6 +17,7 @@ VECTOR = {
     "sqrt": "simd.square_root({a})",
     "minimum": "vmath.minimum({a}, {b})",
     "maximum": "vmath.maximum({a}, {b})",
+    **{name: f"arcs.{name}({{a}})" for name in ("arcsin", "arccos", "arctan")},
     **{
         name: f"vmath.{name}({{a}})"
         for name in (
@@ -104,7 +105,9 @@ WIDENED = {"int8": "int32", "uint8": "int32", "int16": "int32", "uint16": "int32
 PREAMBLE = """\
 from libc cimport math
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from graphexec._kernels cimport cursors, scalars, simd, vmath
+cimport graphexec._kernels.arcs as arcs  # spelt so that Cython sees when these two have changed
+cimport graphexec._kernels.vmath as vmath
+from graphexec._kernels cimport cursors, scalars, simd
 from graphexec._kernels.chain cimport Instruction
 from graphexec._kernels.copy cimport Matrix, copy_matrix
 from graphexec._kernels.cursors cimport Cursor, cursor_of
