@@ -35,19 +35,16 @@ def encode(chain: Chain, head: DType | None, operands: Sequence[Tensor], target:
     if not shape:
         shape, strides = (1,), [(0,) for _ in streams]
     packs_rows = bool(head is None and chain and isinstance(columns, int) and 1 < columns < _SHORT_ROW)
-    in_order = [
-        stream.has_contiguous_rows and (not packs_rows or rows[-1] == columns)
-        for stream, rows in zip(streams, strides, strict=True)
-    ]
-    variables = [
-        Variable(
-            "stream", index, x.dtype, not in_order[index] and x.strides[-1] == 0 and not (packs_rows and rows[-1] != 0)
-        )
-        for index, (x, rows) in enumerate(zip(streams, strides, strict=True))
-    ]
+    variables, strided = [], set()
+    for index, (stream, (*_, row_stride)) in enumerate(zip(streams, strides, strict=True)):
+        lies_in_order = stream.has_contiguous_rows and (row_stride == columns or not packs_rows)
+        repeats = not lies_in_order and stream.strides[-1] == 0 and (row_stride == 0 or not packs_rows)
+        variables.append(Variable("stream", index, stream.dtype, repeats))
+        if not lies_in_order:
+            strided.add(variables[-1])
     destination = variables[-1] if target else Variable("head", 0, FLOAT32)
     sources = [*([] if head is None else [Variable("head", 0, head)]), *variables[: len(operands)]]
-    assembler = _assemble(chain, sources, destination, {x for x in variables if not in_order[x.number]})
+    assembler = _assemble(chain, sources, destination, strided)
     instructions, temporaries = assembler.allocate(len(streams), packs_rows)
 
     itemsize = max(x.dtype.itemsize for _, x, _ in assembler.code)

@@ -23,8 +23,7 @@ _MOST_LIGHT_LINKS = 2
 
 def inline_chains(graph: Graph) -> Graph:
     readers = graph.readers()
-
-    lifted: set[Value] = set()
+    lifted: set[Value] = set()  # transposes that are now chains, for their readers to take in
 
     def lifts(node: Node) -> bool:
         """Whether the node is a transpose of all of a chain, which could as well come before it."""

@@ -118,9 +118,9 @@ ctypedef float float32_t
 ctypedef double float64_t
 OPERATIONS = {}
 """
-FUNCTION = (
-    "cdef void NAME(const Matrix* registers, const Instruction* instruction, Int rows, Int columns) noexcept nogil:\n"
-)
+FUNCTION = """\
+cdef void NAME(const Matrix* registers, const Instruction* instruction, Int rows, Int columns) noexcept nogil:
+"""
 # Whole vectors of float32 have a function to themselves, since on short blocks the other's preamble outlasts its loop.
 VECTOR_FUNCTION = """\
 cdef void NAME_from(
@@ -135,18 +135,19 @@ cdef void NAME(const Matrix* registers, const Instruction* instruction, Int rows
     if columns % LANES:
         NAME_from(registers, instruction, rows, columns % LANES, columns - columns % LANES)"""
 # A temporary leaves its column stride, and with packed rows its row stride too, to whoever uses it.
-COPY = (
-    FUNCTION
-    + """\
+COPY = """\
     cdef Matrix result = registers[instruction.result.place], a = registers[instruction.a.place]
     result.row_stride, result.column_stride = result.row_stride or columns * {size}, result.column_stride or {size}
-    a.row_stride, a.column_stride = {source_rows}, {source_columns}
+    if {is_contiguous}:
+        a.row_stride, a.column_stride = a.row_stride or columns * {size}, {size}
     copy_matrix(&result, &a, rows, columns, {size})"""
-)
 
 
 def source() -> str:
-    """For a float32, those in VECTOR_OPERATIONS also take a narrow float, or one number for each row."""
+    """Each function's text says NAME for its own name.
+
+    For a float32, those in VECTOR_OPERATIONS also take a narrow float, or one number for each row.
+    """
     vector = dict(_vector_functions())
     functions = dict(_scalar_functions()) | vector
     texts = (f"{text}\nOPERATIONS['NAME'] = <size_t>NAME\n".replace("NAME", name) for name, text in functions.items())
@@ -169,11 +170,8 @@ def _scalar_functions() -> Iterator[tuple[str, str]]:
         spelling = "a != 0" if "bool" in (origin, target) else "a"
         yield f"cast_{origin}_{target}", _scalar_function({"a": origin}, target, spelling)
     for size in (1, 2, 4, 8):
-        yield f"gather_{size}", COPY.format(size=size, source_rows="a.row_stride", source_columns="a.column_stride")
-        yield (
-            f"scatter_{size}",
-            COPY.format(size=size, source_rows=f"a.row_stride or columns * {size}", source_columns=size),
-        )
+        yield f"gather_{size}", FUNCTION + COPY.format(size=size, is_contiguous=False)
+        yield f"scatter_{size}", FUNCTION + COPY.format(size=size, is_contiguous=True)
 
 
 def _vector_functions() -> Iterator[tuple[str, str]]:
