@@ -136,8 +136,10 @@ cdef void NAME(const Matrix* registers, const Instruction* instruction, Int rows
         NAME_from(registers, instruction, rows, columns % LANES, columns - columns % LANES)"""
 # A temporary leaves its column stride, and with packed rows its row stride too, to whoever uses it.
 COPY = """\
-    cdef Matrix result = registers[instruction.result.place], a = registers[instruction.a.place]
-    result.row_stride, result.column_stride = result.row_stride or columns * {size}, result.column_stride or {size}
+    cdef const Matrix* to = registers + instruction.result.place
+    cdef const Matrix* origin = registers + instruction.a.place
+    cdef Matrix result = Matrix(to.data, to.row_stride or columns * {size}, to.column_stride or {size})
+    cdef Matrix a = Matrix(origin.data, origin.row_stride, origin.column_stride)
     if {is_contiguous}:
         a.row_stride, a.column_stride = a.row_stride or columns * {size}, {size}
     copy_matrix(&result, &a, rows, columns, {size})"""
