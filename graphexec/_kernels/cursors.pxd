@@ -16,10 +16,9 @@ cdef struct Cursor:
     Int is_bfloat16
 
 
-cdef inline Cursor cursor_of(const Matrix* registers, const Operand* operand, Int column) noexcept nogil:
+cdef inline Cursor cursor_of(const Matrix* registers, const Operand* operand) noexcept nogil:
     cdef const Matrix* block = registers + operand.place
-    cdef char* start = block.data + column * operand.itemsize
-    return Cursor(start, block.row_stride, NULL, operand.itemsize * LANES, operand.is_bfloat16)
+    return Cursor(block.data, block.row_stride, NULL, operand.itemsize * LANES, operand.is_bfloat16)
 
 
 cdef inline void begin_row(Cursor* cursor, float* spare) noexcept nogil:

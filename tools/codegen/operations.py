@@ -121,19 +121,13 @@ OPERATIONS = {}
 FUNCTION = """\
 cdef void NAME(const Matrix* registers, const Instruction* instruction, Int rows, Int columns) noexcept nogil:
 """
-# Whole vectors of float32 have a function to themselves, since on short blocks the other's preamble outlasts its loop.
-VECTOR_FUNCTION = """\
-cdef void NAME_from(
-    const Matrix* registers, const Instruction* instruction, Int rows, Int columns, Int first
-) noexcept nogil:
-{anything}
-cdef void NAME(const Matrix* registers, const Instruction* instruction, Int rows, Int columns) noexcept nogil:
-    if instruction.has_narrow_floats or columns < LANES:
-        NAME_from(registers, instruction, rows, columns, 0)
+# Narrow floats have a function to themselves, whose preamble would outlast a short block of float32.
+VECTOR_FUNCTION = f"""\
+{FUNCTION.replace("NAME", "NAME_narrow")}{{narrow}}
+{FUNCTION}    if instruction.has_narrow_floats:
+        NAME_narrow(registers, instruction, rows, columns)
         return
-{whole_vectors}
-    if columns % LANES:
-        NAME_from(registers, instruction, rows, columns % LANES, columns - columns % LANES)"""
+{{wide}}"""
 # A temporary leaves its column stride, and with packed rows its row stride too, to whoever uses it.
 COPY = """\
     cdef const Matrix* to = registers + instruction.result.place
@@ -249,22 +243,19 @@ def _vector_function(operands: dict[str, str], result: str, assignments: list[tu
         steps = [f"{name} = {spelling}" for _, name, spelling in assignments]
         return _indented([*reads, *steps, access("write", "result", result, last)])
 
-    def over_rows(first: str, loops: list[str]) -> str:
+    def over_rows(may_be_narrow: bool) -> str:
+        whole = ["for _ in range(columns // LANES):", *one_vector("LANES", may_be_narrow)]
+        rest = ["if columns % LANES:", *one_vector("columns % LANES", may_be_narrow)]
         starts = [*(f"cursors.begin_row(&{n}_at, {n}_spare)" for n in operands), "cursors.begin_row(&result_at, NULL)"]
         lines = [
             "cdef Int _, _row",
             *(f"cdef vf {name}" for name in operands),
             *(f"cdef float {name}_spare[LANES]" for name in operands),
             *(f"cdef {type_} {name}" for type_, name, _ in assignments),
-            *(f"cdef Cursor {n}_at = cursor_of(registers, &instruction.{n}, {first})" for n in [*operands, "result"]),
+            *(f"cdef Cursor {n}_at = cursor_of(registers, &instruction.{n})" for n in [*operands, "result"]),
             "for _row in range(rows):",
-            *_indented([*starts, *loops]),
+            *_indented([*starts, *whole, *rest]),
         ]
         return "\n".join(_indented(lines))
 
-    whole = "for _ in range(columns // LANES):"
-    rest = ["if columns % LANES:", *one_vector("columns % LANES", True)]
-    return VECTOR_FUNCTION.format(
-        anything=over_rows("first", [whole, *one_vector("LANES", True), *rest]),
-        whole_vectors=over_rows("0", [whole, *one_vector("LANES", False)]),
-    )
+    return VECTOR_FUNCTION.format(narrow=over_rows(True), wide=over_rows(False))
