@@ -28,7 +28,7 @@ class Blocks(NamedTuple):
 
     @property
     def is_blocked(self) -> bool:
-        return self.block_step != VECTOR_LANES * self.channel_step
+        return bool(self.block_step != VECTOR_LANES * self.channel_step)
 
 
 def _blocks(tensor: Tensor, shape: Shape) -> Blocks | None:
