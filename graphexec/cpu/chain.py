@@ -14,6 +14,7 @@ from graphexec.plan.tensor import Tensor, merge_axes
 _BLOCK = 1024  # elements: enough to hide an instruction's dispatch, and few enough that temporaries stay in L1
 _SHORT_ROW = 16  # columns; fewer would leave much of each vector empty
 _TRANSPOSING_WIDTH = 64  # leaves a block 16 rows, which is a whole vector of a transposed operand
+_LEAST_TRANSPOSED = 32  # elements of a block; fewer would not repay its dispatch
 _CHEAP = frozenset({"add", "subtract", "multiply", "minimum", "maximum", "gather", "scatter", "cast", "where"})
 
 
@@ -118,6 +119,7 @@ def _block_axes_last(shape: Shape, strides: list[Shape]) -> list[int]:
     """A block's rows run along the axis on which an operand is contiguous, or else along one that is not short."""
     *outer, columns = range(len(shape))
     contiguous = [axis for axis in outer if any(operand[axis] == 1 and operand[columns] != 0 for operand in strides)]
+    contiguous = [axis for axis in contiguous if sample(shape[axis] * shape[columns]) >= _LEAST_TRANSPOSED]
     long_enough = [axis for axis in outer if sample(shape[axis] * shape[columns]) >= _BLOCK // 4]
     rows = (contiguous or long_enough or sorted(outer, key=lambda axis: sample(shape[axis])))[-1:]
     return [*(axis for axis in outer if axis not in rows), *rows, columns]
