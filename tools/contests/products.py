@@ -26,6 +26,16 @@ def convolution(src: Shape, wei: Shape, groups: int, stride: Shape, dilation: Sh
     return contest(lambda x: px.convolution(x, w, b, **geometry, post_ops=[px.Eltwise("relu")]), theirs, x)
 
 
+def convolution_in_layout(layout: str, src: Shape, filters: int, taps: int, stride: int, groups: int) -> Contest:
+    """Blocked images are timed against PyTorch's channels-last ones."""
+    x, w = normal(*src), normal(filters, src[1] // groups, taps, taps)
+    described = px.Desc(tuple(src), "float32", layout)
+    ours = px.convolution(described, w, stride=stride, padding=taps // 2, groups=groups)
+    image = x if layout == "nchw" else x.to(memory_format=torch.channels_last)
+    theirs = functools.partial(F.conv2d, image, w, None, stride, taps // 2, 1, groups)
+    return Contest(functools.partial(ours, px.reorder(px.Desc.of(x), described)(x)), [theirs])
+
+
 def inner_product(rows: int, depth: int, outputs: int) -> Contest:
     w, b = normal(outputs, depth), normal(outputs)
     packed = torch.ops.mkldnn._reorder_linear_weight(w, rows)
@@ -66,6 +76,11 @@ def matmul(a: Shape, b: Shape) -> Contest:
     return contest(px.matmul, [torch.matmul], normal(*a), normal(*b))
 
 
+def integer_matmul(rows: int, depth: int, columns: int) -> Contest:
+    x, w = (torch.randint(-64, 64, shape, dtype=torch.int8) for shape in [(rows, depth), (depth, columns)])
+    return contest(functools.partial(px.matmul, dst="int32"), [torch._int_mm], x, w)
+
+
 def in_onnx_order(cell: str, parameter: torch.Tensor, units: int) -> Any:
     order = {"rnn": [0], "gru": [1, 0, 2], "lstm": [0, 3, 1, 2]}[cell]
     return parameter.reshape(-1, units, *parameter.shape[1:])[order].flatten(0, 1)[None]
@@ -88,9 +103,9 @@ def recurrent_backward(cell: str, steps: int, batch: int, units: int) -> Contest
     return Contest(ours, [lambda: torch.autograd.grad(layer(x)[0], sources, upstream)])
 
 
-def on_filters(shape: Shape, taps: int = 3, stride: int = 1, groups: int = 1) -> Iterator[Case]:
+def on_filters(shape: Shape, taps: int = 3, stride: int = 1, groups: int = 1, planar: bool = False) -> Iterator[Case]:
     """Convolution backwards, with as many filters as channels."""
-    x, w = normal(*shape, channels_last=True), normal(shape[1], shape[1] // groups, taps, taps, channels_last=True)
+    x, w = (normal(*each, channels_last=not planar) for each in (shape, (shape[1], shape[1] // groups, taps, taps)))
     create = functools.partial(px.convolution, stride=stride, padding=taps // 2, groups=groups)
     geometry = [stride] * 2, [taps // 2] * 2, [1, 1], False, [0, 0], groups
     for place, name in enumerate(["src", "weights"]):
@@ -98,7 +113,7 @@ def on_filters(shape: Shape, taps: int = 3, stride: int = 1, groups: int = 1) ->
         def theirs(g: Any, x: Any, w: Any, place: int = place) -> Any:
             return torch.ops.aten.convolution_backward(g, x, w, None, *geometry, [place == 0, place == 1, False])[place]
 
-        label = f"convolution backward, {name} {shape} k{taps} s{stride} g{groups}"
+        label = f"convolution backward, {name} {shape} k{taps} s{stride} g{groups}{' nchw' * planar}"
         yield label, functools.partial(backward, create, name, theirs, x, w)
 
 
@@ -116,6 +131,13 @@ def cases() -> Iterator[Case]:
         yield f"deconvolution {shape}", P(deconvolution, shape)
     for taps, stride, groups in [(1, 1, 1), (5, 1, 1), (3, 2, 1), (3, 1, 32), (3, 2, 128)]:
         yield from on_filters((4, 128, 28, 28), taps, stride, groups)
+    for taps, groups in [(1, 1), (3, 128)]:
+        yield from on_filters((4, 128, 28, 28), taps, 1, groups, planar=True)
+        for layout in ("nchw", "nChw16c"):
+            name = f"convolution {layout} k{taps} g{groups}"
+            yield name, P(convolution_in_layout, layout, (4, 128, 28, 28), 128, taps, 1, groups)
+    yield "convolution nchw of 3 channels", P(convolution_in_layout, "nchw", (1, 3, 224, 224), 32, 3, 2, 1)
+    yield "matmul int8 of one row", P(integer_matmul, 1, 2048, 2048)
     yield "convolution in groups of 4", P(convolution, (4, 128, 28, 28), (128, 4, 3, 3), 32, [1, 1], [1, 1], [1, 1])
     yield "convolution 5x5", P(convolution, (4, 32, 28, 28), (64, 32, 5, 5), 1, [1, 1], [1, 1], [2, 2])
     yield "matmul of one row", P(matmul, (1, 2048), (2048, 2048))
