@@ -123,7 +123,8 @@ cdef Int most_chunk_rows(const Gemm* g) noexcept nogil:
     cdef Int row_bytes = max(4 * words_in(&g.b, g.b.depth), 1)
     if g.b.sliced:  # each chunk slices B again
         return min(max(l2_bytes // 2 // (row_bytes if g.b.storage == INT16 else row_bytes * 3 // 2), 32), 256)
-    if g.b.data and g.b.panels * g.b.panel_bytes <= l2_bytes // 2:
+    cdef bint is_transposed = g.post.out_stride == 0  # its columns are then written in runs as long as a chunk
+    if g.b.data and g.b.panels * g.b.panel_bytes <= l2_bytes // 2 and not is_transposed:
         return 48
     return min(max(l2_bytes * 5 // 8 // row_bytes, 64), 256)
 

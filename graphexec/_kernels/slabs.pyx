@@ -8,7 +8,7 @@ from .blocks cimport Blocks, block_at
 from .chain cimport PostOps
 from .copy cimport Matrix, copy_matrix
 from .direct cimport Direct, convolve_rows, prepare_direct
-from .kernel cimport Int, Launch, Task, Worker, ceil_div, share, task_count
+from .kernel cimport Int, Launch, Task, Worker, ceil_div, round_up, share, task_count
 from .simd cimport LANES
 from .sliding cimport Sliding, slide_lines
 from .weight_gradient cimport GradientPart, WeightGradient, add_pixels, part_of, prepare_weight_gradient
@@ -22,7 +22,7 @@ cdef struct Slabs:
     # One of these three. In the last two, a bundle of groups has one vector of channels, and one of filters.
     Sliding sliding
     Direct direct
-    WeightGradient gradient  # with no more segments than images
+    WeightGradient gradient  # with no more segments than lines
     Blocks source
     Blocks result  # or its gradient
     Int images
@@ -133,9 +133,10 @@ cdef void prepare_slabs(Slabs* s, Launch* launch) noexcept nogil:
     if vectors == 0:
         return
     s.vectors, s.strips = min(s.vectors, blocks), ceil_div(blocks, s.vectors)
-    s.cuts = min(ceil_div(w.y.length * w.x.length * s.vectors, SLAB_VECTORS), w.y.positions // w.y.taps) or 1
-    if not s.gradient.segments:  # whose sums would then depend on the threads
-        s.cuts = min(max(s.cuts, ceil_div(launch.threads, s.images * s.strips)), w.y.positions)
+    # There are cuts enough for the threads. A gradient's sums may not depend on those, so it has them for its segments.
+    cdef Int cached = min(ceil_div(w.y.length * w.x.length * s.vectors, SLAB_VECTORS), w.y.positions // w.y.taps)
+    cdef Int shared = ceil_div(s.gradient.segments or ceil_div(launch.threads, s.strips), s.images)
+    s.cuts = min(round_up(max(cached, 1), shared), w.y.positions)
     s.units, w.x.step, nested.threads, nested.scratch = s.images * s.cuts * s.strips, LANES, 1, 0
     if s.direct.matrices:
         prepare_direct(&s.direct, &nested)

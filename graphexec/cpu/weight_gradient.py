@@ -170,8 +170,8 @@ def lower_weight_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: Cal
     require_window(op.window, call)
     (x, gradient), (output,) = call.inputs, call.outputs
     segments = _segments(call, output.size)
-    if _suits_slabs(planner, op, call):
-        segments = min(segments, sample(x.shape[0]))
+    if op.groups > 1 and layouts.suits_slabs(planner, x):  # a cut through an image costs its slabs an overlap
+        segments = min(segments, max(sample(x.shape[0]), _MOST_SEGMENTS // 4))
     parts = SegmentGradients(op, segments)(x, gradient)
     planner.alias(output, planner.tensor(reductions.sum(parts, 0) if segments > 1 else squeeze(parts, 0)))
 
@@ -179,7 +179,7 @@ def lower_weight_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: Cal
 @lowering(SegmentGradients)
 def lower_segment_gradients(planner: CpuPlanner, op: SegmentGradients, call: Call) -> None:
     (x, gradient), out = call.inputs, planner.result(call.outputs[0])
-    if _suits_slabs(planner, op.whole, call) and not less(x.shape[0], op.segments):
+    if _suits_slabs(planner, op, call):
         groups = group_fields(op.whole.groups, out.shape)
         window = slab_window_fields(op.whole.window, call, groups["channels"])
         sums = {"window": window, "groups": groups, "segments": op.segments, "out": out}
@@ -188,11 +188,12 @@ def lower_segment_gradients(planner: CpuPlanner, op: SegmentGradients, call: Cal
         _emit_sums(planner, "weight gradient", op.whole, call, segments=op.segments, out=out)
 
 
-def _suits_slabs(planner: CpuPlanner, op: ConvWeightGradient, call: Call) -> bool:
+def _suits_slabs(planner: CpuPlanner, op: SegmentGradients, call: Call) -> bool:
     x, gradient = call.inputs
-    if not (keeps_vectors(group_fields(op.groups, call.outputs[0].shape)) and layouts.suits_slabs(planner, x)):
+    if not (keeps_vectors(group_fields(op.whole.groups, call.outputs[0].shape)) and layouts.suits_slabs(planner, x)):
         return False
-    return layouts.as_given(planner, gradient) is not None and less(0, gradient.size)
+    has_enough_lines = less(0, gradient.size) and not less(product(gradient.shape[:2]), op.segments)
+    return has_enough_lines and layouts.as_given(planner, gradient) is not None
 
 
 def _emit_sums(planner: CpuPlanner, name: str, op: ConvWeightGradient, call: Call, **arguments: Any) -> None:
