@@ -390,7 +390,7 @@ cdef void slide_stretches(const Sliding* s, Int start, Int stop, Int channel, In
     cdef Stretch at
     if s.gathering >= WEIGHTED_BYTES:
         at.reader = reader_of(&s.coding)
-    cdef Int stretches = ceil_div(w.x.positions, PIXELS), first, last
+    cdef Int stretches = ceil_div(w.x.positions, PIXELS), first, last, whole = end - (end - channel) % LANES
     for line in range(start // stretches, ceil_div(stop, stretches)):
         first, last = max(start - line * stretches, 0), min(stop - line * stretches, stretches)
         at.image = s.images + line // (w.y.positions * w.z.positions) * w.image_step * pixel_bytes(s.gathering)
@@ -398,7 +398,9 @@ cdef void slide_stretches(const Sliding* s, Int start, Int stop, Int channel, In
         at.column, last = first * PIXELS, min(last * PIXELS, w.x.positions)
         while at.column < last:
             at.pixels, at.row = min(last - at.column, <Int>LONGEST_WALK), line * w.x.positions + at.column
-            slide_stretch(s, &at, channel, end)
+            slide_stretch(s, &at, channel, whole)
+            if whole < end:  # the last vector overlaps the one before, since only whole ones have the fast loops
+                slide_stretch(s, &at, max(end - LANES, channel), end)
             run_chain_in_place(&s.post, at.row, at.pixels, channel, end - channel)
             at.column += at.pixels
 
@@ -409,11 +411,12 @@ cdef void slide_lines(const Sliding* s, Int first, Int end, Int channel, Int cha
 
 
 cdef void slide_part(const Sliding* s, Int index, Worker* worker) noexcept nogil:
-    cdef Int part = index // s.strips, strip = index % s.strips, vectors = ceil_div(s.window.channels, LANES)
+    cdef Int part = index // s.strips, strip = index % s.strips, vectors = s.window.channels // LANES
     cdef Int stretches = s.lines * ceil_div(s.window.x.positions, PIXELS)
     slide_stretches(
         s, share(stretches, part, s.parts), share(stretches, part + 1, s.parts),
-        share(vectors, strip, s.strips) * LANES, min(share(vectors, strip + 1, s.strips) * LANES, s.window.channels),
+        share(vectors, strip, s.strips) * LANES,
+        share(vectors, strip + 1, s.strips) * LANES if strip + 1 < s.strips else s.window.channels,
     )
 
 
@@ -428,7 +431,7 @@ cdef void prepare_sliding(Sliding* s, Launch* launch) noexcept nogil:
             s.parts = 1  # the product before this was split by columns too
         else:
             s.parts = min(tasks, stretches)
-        s.strips = min(tasks // s.parts, vectors)
+        s.strips = min(tasks // s.parts, max(w.channels // LANES, 1))
         launch.task, launch.tasks, launch.flushes = <Task>slide_part, s.parts * s.strips, is_weighted(s.gathering)
 
 
