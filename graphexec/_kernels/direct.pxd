@@ -6,6 +6,10 @@ from .runs cimport Groups
 from .split cimport Split
 from .window cimport Window
 
+cdef enum:
+    # Ends a worker's scratch. Zen 5 fetches up to 64 KB past a strided walk, and would take the next worker's lines.
+    SCRATCH_GAP = 128 << 10
+
 
 cdef struct Direct:
     Window window
