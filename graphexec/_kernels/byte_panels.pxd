@@ -43,4 +43,6 @@ cdef inline int32_t* order_of(const PanelHeader* panel, Int words, Int vector) n
 
 cdef Int byte_panel_bytes(Int depth) noexcept nogil
 cdef void note_zeros(const PlainBytes* p, Int matrix, Int column, PanelHeader* header) noexcept nogil
-cdef void pack_byte_panels(const PlainBytes* p, Int matrix, Int column, Int count, Int rows, char* packed) noexcept nogil
+cdef void pack_byte_panels(
+    const PlainBytes* p, Int matrix, Int column, Int count, Int rows, char* packed
+) noexcept nogil

@@ -143,7 +143,7 @@ cdef void note_zeros(const PlainBytes* p, Int matrix, Int column, PanelHeader* h
         header.sums[j] = header.sums[j] - p.depth * header.zeros[j]
 
 
-cdef void complete(const PlainBytes* p, Int matrix, Int column, Int rows, PanelHeader* header) noexcept nogil:
+cdef void complete_panel(const PlainBytes* p, Int matrix, Int column, Int rows, PanelHeader* header) noexcept nogil:
     cdef Int j, columns = min(p.columns - column, <Int>PANEL), words = byte_words(p.depth)
     arrange(p, plain_column(p, matrix, column), columns, <char*>(header + 1))
     sum_columns(header, words, p.flip)
@@ -152,13 +152,16 @@ cdef void complete(const PlainBytes* p, Int matrix, Int column, Int rows, PanelH
         couple_words(<const vi*>(header + 1) + j, words, rows >= ROWS_TO_REPAY_COUPLING, order_of(header, words, j))
 
 
-cdef void pack_byte_panels(const PlainBytes* p, Int matrix, Int column, Int count, Int rows, char* packed) noexcept nogil:
+cdef void pack_byte_panels(
+    const PlainBytes* p, Int matrix, Int column, Int count, Int rows, char* packed
+) noexcept nogil:
     """`rows` is how many will be multiplied by them."""
     cdef Int panel, columns = min(p.columns - column, count * PANEL)
     if p.column_stride == 1 and p.row_stride != 1:
         arrange_rows(p, plain_column(p, matrix, column), columns, packed + sizeof(PanelHeader))
     for panel in range(count):
-        complete(p, matrix, column + panel * PANEL, rows, <PanelHeader*>(packed + panel * byte_panel_bytes(p.depth)))
+        complete_panel(p, matrix, column + panel * PANEL, rows, <PanelHeader*>packed)
+        packed += byte_panel_bytes(p.depth)
 
 
 cdef void pack_bytes_part(const PackBytes* p, Int index, Worker* worker) noexcept nogil:

@@ -7,7 +7,7 @@ from .split cimport Split
 from .window cimport Window
 
 cdef enum:
-    # Ends a worker's scratch. Zen 5 fetches up to 64 KB past a strided walk, and would take the next worker's lines.
+    # After scratch that is transposed. Zen 5 fetches 64 KB past such a walk, and would take the next worker's lines.
     SCRATCH_GAP = 128 << 10
 
 

@@ -77,7 +77,8 @@ cdef Slab fetch_slab(Slabs* s, Int cut, Int strip, char* scratch) noexcept nogil
     cdef Int lines = share(w.y.positions, cut % s.cuts + 1, s.cuts) - first
     cdef Int origin = first * w.y.stride - w.y.before, top = max(origin, 0)
     cdef Int bottom = max(min(origin + lines_under(&w.y, lines), w.y.length), top)
-    cdef Matrix source = matrix_at(&s.source, image, top * w.x.length, channel), pixels = channels_last(s, source, scratch)
+    cdef Matrix source = matrix_at(&s.source, image, top * w.x.length, channel)
+    cdef Matrix pixels = channels_last(s, source, scratch)
     cdef Slab slab
     slab.channel, slab.channels = channel, min(share(blocks, strip + 1, s.strips) * LANES, s.channels) - channel
     slab.row, slab.rows = (image * w.y.positions + first) * w.x.positions, lines * w.x.positions
@@ -91,15 +92,15 @@ cdef Slab fetch_slab(Slabs* s, Int cut, Int strip, char* scratch) noexcept nogil
 
 
 cdef void compute_slab(Slabs* s, Int unit, char* scratch) noexcept nogil:
-    cdef Int width = s.sliding.window.x.positions
     cdef Slab at = fetch_slab(s, unit // s.strips, unit % s.strips, scratch)
+    cdef Int end = at.row + at.rows, width = s.sliding.window.x.positions
     cdef PostOps* post = &s.direct.post if s.direct.matrices else &s.sliding.post
     post.out, post.out_stride = at.results, at.near.row_stride // 4
     s.direct.images, s.sliding.images = at.pixels, <const char*>at.pixels
     if s.direct.matrices:
-        convolve_rows(&s.direct, at.row, at.row + at.rows, at.channel // LANES, ceil_div(at.channels, LANES), scratch + s.nested_at)
+        convolve_rows(&s.direct, at.row, end, at.channel // LANES, ceil_div(at.channels, LANES), scratch + s.nested_at)
     else:
-        slide_lines(&s.sliding, at.row // width, (at.row + at.rows) // width, at.channel, at.channels)
+        slide_lines(&s.sliding, at.row // width, end // width, at.channel, at.channels)
     move_slab(&at.place, &at.near, at.rows, at.channels)
 
 

@@ -37,14 +37,12 @@ def _blocks(tensor: Tensor, shape: Shape) -> Blocks | None:
     if plain := tensor.reshape((images, pixels, channels)):
         image_step, pixel_step, channel_step = plain.strides
         return Blocks(tensor, image_step, pixel_step, VECTOR_LANES * channel_step, channel_step)
-    if channels % VECTOR_LANES == 0 and (
-        split := tensor.reshape((images, pixels, channels // VECTOR_LANES, VECTOR_LANES))
-    ):
-        return Blocks(tensor, *split.strides) if split.strides[-1] == 1 else None
-    return None
+    split = channels % VECTOR_LANES == 0 and tensor.reshape((images, pixels, channels // VECTOR_LANES, VECTOR_LANES))
+    return Blocks(tensor, *split.strides) if split and split.has_contiguous_rows else None
 
 
 def as_given(planner: CpuPlanner, images: Value) -> Blocks | None:
+    """Where images lie. This copies nothing, as asking for their tensor would if they are blocked."""
     return _blocks(planner.tensor(before_reshape(images)), images.shape)
 
 

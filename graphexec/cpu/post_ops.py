@@ -57,17 +57,11 @@ def encode(
         # output, as a sum post-op does, and the chain must then read it before anything is stored.
         may_be_output = any(operands[index].buffer.home == "input" and operands[index].is_dense for index in used)
         post["in_place"] = output.dtype == FLOAT32 and not (may_be_output or turned)
-    if (
-        overwrites_residual
-        and not turned
-        and "residual" in post
-        and post["residual"].is_dense
-        and post["residual"].offset == 0
-    ):
+    if overwrites_residual and "residual" in post and post["residual"].is_dense and post["residual"].offset == 0:
         buffer = post["residual"].buffer
         readers = [*operands, *(planner.tensor(value) for value in call.inputs if not value.data)]
         readers += [operands[index] for index in used]  # a chain may run after the tail has stored its result
-        if output.dtype == FLOAT32 and sum(tensor.buffer is buffer for tensor in readers) == 1:
+        if output.dtype == FLOAT32 and not turned and sum(tensor.buffer is buffer for tensor in readers) == 1:
             target.may_replace(post["residual"])
     return post
 
