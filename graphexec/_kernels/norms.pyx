@@ -208,9 +208,9 @@ cdef struct NormGradient:
     Int tasks
 
 
-cdef inline vf gained(const NormGradient* n, Int row, Int at) noexcept nogil:
-    cdef vf g = load_upto(n.upstream + row * n.upstream_stride + at, n.columns - at)
-    return g * load_upto(n.gain + at, n.columns - at) if n.gain else g
+cdef inline vf gained(const NormGradient* n, Int row, Int at, Int count) noexcept nogil:
+    cdef vf g = load_upto(n.upstream + row * n.upstream_stride + at, count)
+    return g * load_upto(n.gain + at, count) if n.gain else g
 
 
 cdef struct RowTerms:  # a norm's gradient is (g - level - (x - centre) * slope) * factor; each row has a lane
@@ -220,23 +220,38 @@ cdef struct RowTerms:  # a norm's gradient is (g - level - (x - centre) * slope)
     float factor[LANES]
 
 
+cdef struct RowSums:
+    vf total
+    vf product
+    vf square
+
+
+cdef inline void add_vector(const NormGradient* n, Int row, Int at, Int count, vf centre, RowSums* sums) noexcept nogil:
+    cdef const float* known = n.known + row * n.known_stride + at
+    cdef vf g = gained(n, row, at, count)
+    cdef vf x = load_padded(known, count, centre) - centre if n.kind == LAYER else load_upto(known, count)
+    if not n.segment:  # so that this pass keeps the memory busy too
+        prefetch_near(n.out + row * n.columns + at)
+    sums[0] = RowSums(sums.total + g, madd(g, x, sums.product), madd(x, x, sums.square))
+
+
 cdef inline void sum_rows(const NormGradient* n, Int first, Int rows, RowTerms* terms) noexcept nogil:
     cdef vf totals[LANES]
     cdef vf products[LANES]
     cdef vf squares[LANES]
     cdef const float* known = n.known + first * n.known_stride
-    cdef Int row, at, count = n.columns
-    cdef vf g, x, centre, total, product, square, factor
+    cdef Int row, at, count = n.columns, whole = count - count % LANES
+    cdef vf centre, factor
+    cdef RowSums sums
     store(terms.centre, row_means(known, n.known_stride, rows, count, NULL) if n.kind == LAYER else zeros())
     for row in range(LANES):
-        centre, total, product, square = splat(terms.centre[row]), zeros(), zeros(), zeros()
-        for at from 0 <= at < count * (row < rows) by LANES:
-            if not n.segment:  # so that this pass keeps the memory busy too
-                prefetch_near(n.out + (first + row) * count + at)
-            g = gained(n, first + row, at)
-            x = load_padded(known + row * n.known_stride + at, count - at, centre) - centre
-            total, product, square = total + g, madd(g, x, product), madd(x, x, square)
-        totals[row], products[row], squares[row] = total, product, square
+        centre, sums = splat(terms.centre[row]), RowSums(zeros(), zeros(), zeros())
+        if row < rows:
+            for at from 0 <= at < whole by LANES:
+                add_vector(n, first + row, at, LANES, centre, &sums)
+            if whole < count:
+                add_vector(n, first + row, whole, count - whole, centre, &sums)
+        totals[row], products[row], squares[row] = sums.total, sums.product, sums.square
     if n.kind == SOFTMAX:
         store(terms.slope, lane_sums(products))
     elif n.kind == LOG_SOFTMAX:
@@ -248,25 +263,31 @@ cdef inline void sum_rows(const NormGradient* n, Int first, Int rows, RowTerms* 
         store(terms.slope, lane_sums(products) * (factor * factor / splat(count)))
 
 
+cdef inline void write_vector(
+    const NormGradient* n, Int row, Int at, Int count, const RowTerms* terms, Int lane, Int ahead
+) noexcept nogil:
+    """This row is in the cache by now, so meanwhile it fetches the one that is so many `ahead`."""
+    cdef vf g = gained(n, row, at, count), x = load_upto(n.known + row * n.known_stride + at, count)
+    prefetch_near(n.upstream + (row + ahead) * n.upstream_stride + at)
+    prefetch_near(n.known + (row + ahead) * n.known_stride + at)
+    if n.kind == SOFTMAX:
+        g = x * (g - splat(terms.slope[lane]))
+    elif n.kind == LOG_SOFTMAX:
+        g = madd(exp(x), splat(-terms.level[lane]), g)
+    else:
+        g = madd(splat(terms.centre[lane]) - x, splat(terms.slope[lane]), g - splat(terms.level[lane]))
+        g = g * splat(terms.factor[lane])
+    store_upto(n.out + row * n.columns + at, g, count)
+
+
 cdef inline void write_gradient(
     const NormGradient* n, Int row, const RowTerms* terms, Int lane, Int ahead
 ) noexcept nogil:
-    """This row is in the cache by now, so meanwhile it fetches the one that is so many `ahead`."""
-    cdef Int i, at, count = n.columns
-    cdef vf g, x, centre = splat(terms.centre[lane]), level = splat(terms.level[lane])
-    cdef vf slope = splat(terms.slope[lane]), factor = splat(terms.factor[lane])
-    for i in range(ceil_div(count, LANES)):
-        at = i * LANES
-        prefetch_near(n.upstream + (row + ahead) * n.upstream_stride + at)
-        prefetch_near(n.known + (row + ahead) * n.known_stride + at)
-        g, x = gained(n, row, at), load_upto(n.known + row * n.known_stride + at, count - at)
-        if n.kind == SOFTMAX:
-            g = x * (g - slope)
-        elif n.kind == LOG_SOFTMAX:
-            g = madd(exp(x), negative(level), g)
-        else:
-            g = madd(centre - x, slope, g - level) * factor
-        store_upto(n.out + row * count + at, g, count - at)
+    cdef Int at, whole = n.columns - n.columns % LANES
+    for at from 0 <= at < whole by LANES:
+        write_vector(n, row, at, LANES, terms, lane, ahead)
+    if whole < n.columns:
+        write_vector(n, row, whole, n.columns - whole, terms, lane, ahead)
 
 
 cdef inline void add_to_gain_gradient(
@@ -278,14 +299,14 @@ cdef inline void add_to_gain_gradient(
         prefetch_near(n.upstream + (row + ahead) * n.upstream_stride + at)
         prefetch_near(n.known + (row + ahead) * n.known_stride + at)
         y = (load_upto(n.known + row * n.known_stride + at, count - at) - centre) * factor
-        store_upto(sums + at, madd(gained(n, row, at), y, load_upto(sums + at, count - at)), count - at)
+        store_upto(sums + at, madd(gained(n, row, at, count - at), y, load_upto(sums + at, count - at)), count - at)
 
 
 cdef inline void differentiate_rows(
     const NormGradient* shared, Int kind, Int first, Int end, float* sums
 ) noexcept nogil:
     cdef NormGradient n = shared[0]  # a copy, which no store can alias
-    n.kind = kind
+    n.kind, n.segment = kind, sums != NULL
     cdef RowTerms terms
     cdef Int row, rows, together = rows_together(n.columns)
     while first < end:
