@@ -26,7 +26,8 @@ emulate() {
 case $check in
 old-x86)
     emulate qemu-x86_64 "$(command -v python)" Nehalem portable
-    READABLE_GUARDS=1 emulate qemu-x86_64 "$(command -v python)" Haswell avx2
+    # QEMU 7.2 gets some of NumPy's own AVX2 loops wrong.
+    NPY_DISABLE_CPU_FEATURES=X86_V3 READABLE_GUARDS=1 emulate qemu-x86_64 "$(command -v python)" Haswell avx2
     ;;
 clang)
     copy_sources
