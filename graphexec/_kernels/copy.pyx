@@ -8,6 +8,9 @@ from .simd cimport (
     splat_int, store_bytes_upto, store_low_halves, store_upto, transpose, vf, zeros,
 )
 
+cdef enum:
+    FAR_APART = 8192  # bytes
+
 ctypedef fused Element:
     uint8_t
     uint16_t
@@ -91,9 +94,12 @@ cdef void transpose_squares(
     Element* unused, const Matrix* to, const Matrix* origin, Int rows, Int columns
 ) noexcept nogil:
     cdef Matrix target = to[0], source = origin[0], into, block
-    cdef Int row, column
-    for row from 0 <= row < rows by LANES:  # stores suffer more than loads from going to many rows by turns
-        for column from 0 <= column < columns by LANES:
+    # Stores suffer more than loads from going to many lines by turns, unless the loads are pages apart.
+    cdef bint follows_source = source.column_stride > max(target.row_stride, <Int>FAR_APART)
+    cdef Int row, column, outer, inner
+    for outer from 0 <= outer < (columns if follows_source else rows) by LANES:
+        for inner from 0 <= inner < (rows if follows_source else columns) by LANES:
+            row, column = inner if follows_source else outer, outer if follows_source else inner
             into, block = corner(target, row, column), corner(source, row, column)
             if rows - row >= LANES and columns - column >= LANES:
                 transpose_square(into, block, LANES, LANES, sizeof(Element))

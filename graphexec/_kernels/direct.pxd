@@ -6,10 +6,6 @@ from .runs cimport Groups
 from .split cimport Split
 from .window cimport Window
 
-cdef enum:
-    # After scratch that is transposed. Zen 5 fetches 64 KB past such a walk, and would take the next worker's lines.
-    SCRATCH_GAP = 128 << 10
-
 
 cdef struct Direct:
     Window window

@@ -191,7 +191,7 @@ cdef void prepare_direct(Direct* d, Launch* launch) noexcept nogil:
     launch.task, launch.flushes = <Task>direct_piece, True
     launch.scratch = d.spare_at = runs_bytes(&d.window, &d.groups, d.split.chunk_rows)
     if d.post.chain and not d.post.in_place:
-        launch.scratch += 4 * d.split.chunk_rows * spare_stride(d) + (SCRATCH_GAP if launch.tasks > 1 else 0)
+        launch.scratch += 4 * d.split.chunk_rows * spare_stride(d)
 
 
 KERNELS = {"Direct": <size_t>prepare_direct}

@@ -10,6 +10,10 @@ from .system cimport enter_float_mode, float_mode, nanoseconds
 import os
 import threading
 
+cdef enum:
+    # After a worker's scratch. Zen 5 fetches up to 64 KB past a strided walk, and would take the next worker's lines.
+    SCRATCH_GAP = 128 << 10
+
 cdef size_t main_thread = threading.main_thread().ident
 
 
@@ -106,7 +110,8 @@ cdef class Frame:
             launch.threads, launch.arguments = self.threads, self.words + program.steps[step, 1]
             if program.steps[step, 0]:
                 (<Prepare>program.steps[step, 0])(<void*>launch.arguments, launch)
-            self.scratch_stride = max(self.scratch_stride, round_up(launch.scratch, CACHE_LINE))
+            gap = SCRATCH_GAP if launch.scratch and min(launch.tasks, self.threads) > 1 else 0
+            self.scratch_stride = max(self.scratch_stride, round_up(launch.scratch + gap, CACHE_LINE))
         self.arena_bytes = self.registers[program.arena_register] + self.threads * self.scratch_stride
         self.program = program
         return True

@@ -7,7 +7,7 @@ channels as in the whole batch, so it is given the address at which 0 would be.
 from .blocks cimport Blocks, block_at
 from .chain cimport PostOps
 from .copy cimport Matrix, copy_matrix
-from .direct cimport SCRATCH_GAP, Direct, convolve_rows, prepare_direct
+from .direct cimport Direct, convolve_rows, prepare_direct
 from .kernel cimport Int, Launch, Task, Worker, ceil_div, round_up, share, task_count
 from .simd cimport LANES
 from .sliding cimport Sliding, slide_lines
@@ -150,7 +150,7 @@ cdef void prepare_slabs(Slabs* s, Launch* launch) noexcept nogil:
     s.result_at = 4 * LANES * s.vectors * min(lines_under(&w.y, lines), w.y.length) * w.x.length
     s.nested_at = s.result_at + 4 * LANES * s.vectors * lines * w.x.positions
     launch.tasks = s.tasks = task_count(launch, s.units, vectors // s.units * (8 + terms // 2))
-    launch.task, launch.scratch = <Task>run_slabs, s.nested_at + nested.scratch + (SCRATCH_GAP if s.tasks > 1 else 0)
+    launch.task, launch.scratch = <Task>run_slabs, s.nested_at + nested.scratch
     launch.flushes = nested.scratch or s.sliding.weights != NULL  # wherever something is multiplied
 
 
