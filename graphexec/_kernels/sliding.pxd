@@ -3,6 +3,14 @@ from .kernel cimport Int
 from .requantise cimport Coding, Requantise
 from .window cimport Window
 
+cpdef enum Gathering:
+    WEIGHTED
+    LARGEST
+    TOTAL
+    MEAN
+    WEIGHTED_BYTES  # bytes are read as steps from their zero point
+    LARGEST_BYTES
+
 
 cdef struct Sliding:
     Int gathering
