@@ -2,6 +2,7 @@
 from libc.stdint cimport int32_t, uint64_t
 from libc.string cimport memcpy
 
+from .copy cimport Matrix, copy_matrix
 from .kernel cimport Int, Launch, Task, Worker, ceil_div, share, task_count
 from .simd cimport (
     LANES, any_lane, choose, fill_floats, from_bits, is_equal, is_less, is_unequal, larger, load, load_upto, splat,
@@ -13,6 +14,7 @@ from .window cimport Span, Window, inside
 cdef struct MaxGradient:
     Window window  # over contiguous images, which `out` is like; its steps are not read
     Int images
+    Int planes  # if not 0, each image is so many planes, which are transposed a slab of `window.channels` at a time
     const float* x
     const float* gradient
     float* out
@@ -21,6 +23,8 @@ cdef struct MaxGradient:
     Int bands  # of an image's lines. Each task adds only to its own, from all the windows that reach them.
     Int first_alike  # of a line's windows, those up to `end_alike` meet none of its padding
     Int end_alike
+    Int slab_floats  # of scratch
+    Int units  # bands or slabs
     Int tasks
 
 
@@ -174,15 +178,43 @@ cdef inline void judge_band(const MaxGradient* g, Contest contest, Int channels,
 
 
 cdef inline Int most_winners(const Window* w) noexcept nogil:
-    return w.channels * (w.x.length if w.channels < LANES else 1) + LANES
+    return max(w.channels, min(w.channels, <Int>LANES) * w.x.length) + LANES
+
+
+cdef inline Int pixel_count(const Window* w) noexcept nogil:
+    return w.z.length * w.y.length * w.x.length
+
+
+cdef inline Int window_count(const Window* w) noexcept nogil:
+    return w.z.positions * w.y.positions * w.x.positions
+
+
+cdef inline void transpose_into(const float* target, const float* source, Int rows, Int columns) noexcept nogil:
+    cdef Matrix to = Matrix(<char*>target, 4 * columns, 4), origin = Matrix(<char*>source, 4, 4 * rows)
+    copy_matrix(&to, &origin, rows, columns, 4)
+
+
+cdef inline void judge_slab(const MaxGradient* g, Contest contest, Int unit, float* room) noexcept nogil:
+    cdef MaxGradient slab = g[0]
+    cdef Int most = g.window.channels, slabs = ceil_div(g.planes, most), first = unit % slabs * most
+    cdef Int plane = unit // slabs * g.planes + first, channels = min(g.planes - first, most)
+    cdef Int pixels = pixel_count(&g.window), windows = window_count(&g.window)
+    slab.x, slab.out, slab.gradient = room, room + pixels * most, room + 2 * pixels * most
+    transpose_into(slab.x, g.x + plane * pixels, pixels, channels)
+    transpose_into(slab.gradient, g.gradient + plane * windows, windows, channels)
+    judge_band(&slab, contest, channels, 0, 0)
+    transpose_into(g.out + plane * pixels, slab.out, channels, pixels)
 
 
 cdef void max_gradient_part(const MaxGradient* shared, Int index, Worker* worker) noexcept nogil:
     cdef MaxGradient g = shared[0]  # a copy, which no store can alias
-    cdef Contest contest = Contest(0, <int32_t*>worker.scratch + most_winners(&g.window), <int32_t*>worker.scratch)
-    cdef Int unit, units = g.images * g.bands
-    for unit in range(share(units, index, g.tasks), share(units, index + 1, g.tasks)):
-        if g.window.channels == 1:
+    cdef int32_t* winners = <int32_t*>worker.scratch + g.slab_floats
+    cdef Contest contest = Contest(0, winners + most_winners(&g.window), winners)
+    cdef Int unit
+    for unit in range(share(g.units, index, g.tasks), share(g.units, index + 1, g.tasks)):
+        if g.planes:
+            judge_slab(&g, contest, unit, <float*>worker.scratch)
+        elif g.window.channels == 1:
             judge_band(&g, contest, 1, unit // g.bands, unit % g.bands)
         else:
             judge_band(&g, contest, g.window.channels, unit // g.bands, unit % g.bands)
@@ -190,14 +222,16 @@ cdef void max_gradient_part(const MaxGradient* shared, Int index, Worker* worker
 
 cdef void prepare_max_gradient(MaxGradient* g, Launch* launch) noexcept nogil:
     cdef const Window* w = &g.window
-    cdef Int taps = w.z.taps * w.y.taps * w.x.taps, results = w.z.positions * w.y.positions * w.x.positions * w.channels
+    cdef Int taps = w.z.taps * w.y.taps * w.x.taps, results = window_count(w) * w.channels
     cdef Int room = w.x.before + w.x.length - (w.x.taps - 1) * w.x.dilation
     g.first_alike = ceil_div(max(w.x.before, 0), w.x.stride)
     g.end_alike = min(ceil_div(room, w.x.stride), w.x.positions)
     if g.images and w.channels:
-        g.bands = 1 if g.images % launch.threads == 0 or g.images > 4 * launch.threads else launch.threads
-        g.tasks = task_count(launch, g.images * g.bands, 1 + results * (3 + taps // 8) // g.bands)
-        launch.task, launch.tasks, launch.scratch = <Task>max_gradient_part, g.tasks, 4 * (most_winners(w) + taps)
+        g.bands = 1 if g.planes or g.images % launch.threads == 0 or g.images > 4 * launch.threads else launch.threads
+        g.units = g.images * (ceil_div(g.planes, w.channels) if g.planes else g.bands)
+        g.slab_floats = 2 * pixel_count(w) * w.channels + results if g.planes else 0
+        launch.tasks = g.tasks = task_count(launch, g.units, 1 + results * (3 + taps // 8) // g.bands)
+        launch.task, launch.scratch = <Task>max_gradient_part, 4 * (g.slab_floats + most_winners(w) + taps)
 
 
 KERNELS = {"MaxGradient": <size_t>prepare_max_gradient}

@@ -16,6 +16,8 @@ from graphexec.plan.lowering import Call, Declined
 from graphexec.plan.tensor import Buffer, Tensor
 
 _LONG_LINE = 48  # pixels
+_SLAB = 1 << 18  # elements of the planes that are transposed together, at most
+_SLAB_CHANNELS = 32  # more would leave the threads of a single image uneven shares
 _GATHERINGS = {"max": Gathering.LARGEST, "sum": Gathering.TOTAL, "mean": Gathering.MEAN}
 
 
@@ -98,14 +100,18 @@ def lower_max_pool_winners(planner: CpuPlanner, op: MaxPoolGradient | MaxPoolInd
     *shape, channels = images.shape
     if not less(product(shape[1:]), 2**31):
         raise Declined("the pixels' numbers do not fit 32 bits")
-    # Planes are read where they lie, unless their lines are so short that transposing them costs less.
     planar, order = [0, images.ndim - 1, *range(1, images.ndim - 1)], list(range(images.ndim))
-    if planner.tensor(images).transpose(planar).is_dense and (sample(channels) < 16 or sample(shape[-1]) >= _LONG_LINE):
-        order, shape[0], channels = planar, shape[0] * channels, 1
+    planes: Dim = 0
+    if planner.tensor(images).transpose(planar).is_dense:
+        slab = min(_SLAB // max(sample(product(shape[1:])), 1) // 16 * 16, _SLAB_CHANNELS)
+        if isinstance(op, MaxPoolGradient) and min(slab, sample(channels)) >= 16:
+            order, planes, channels = planar, channels, slab
+        elif sample(channels) < 16 or sample(shape[-1]) >= _LONG_LINE:  # short lines are cheaper to transpose
+            order, shape[0], channels = planar, shape[0] * channels, 1
     x, *gradient = (planner.dense(transpose(value, order)) for value in call.inputs)
     out, window = planner.result(output, order), window_fields(op.window, planner.tensor(images), channels)
     name, results = ("gradient", {"gradient": gradient[0], "out": out}) if gradient else ("indices", {"indices": out})
-    planner.emit("MaxGradient", f"max pool {name}", window=window, images=shape[0], x=x, **results)
+    planner.emit("MaxGradient", f"max pool {name}", window=window, images=shape[0], planes=planes, x=x, **results)
 
 
 @lowering(Conv, post_ops=True)

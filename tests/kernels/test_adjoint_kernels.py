@@ -43,6 +43,14 @@ def test_pooling(kind, window, batch, channels):
     check(lambda x, g: (pool_gradient(kind, window, x, g), MaxPoolIndices(window)(x)), x, gradient, tolerance=1e-6)
 
 
+@pytest.mark.parametrize("window", WINDOWS)
+@pytest.mark.parametrize(("batch", "channels"), [(0, 16), (1, 3), (1, 16), (3, 33), (2, 70)])
+def test_max_pooling_of_planes(window, batch, channels):
+    x, gradient = (np.moveaxis(array, -1, 1).copy() for array in image_and_gradient(window, batch, channels, channels))
+    x[x == 4], x[x < -1] = np.nan, -np.inf
+    check(lambda x, g: pool_gradient("max", window, moveaxis(x, 1, -1), moveaxis(g, 1, -1)), x, gradient)
+
+
 def test_an_upsampled_image_stays_channels_last():
     def function(x):
         upsampled = conv_transpose(x, x.graph.constant(whole_numbers(1, 2, 2, 16, 3)), (Slide(2, 2),) * 2)
