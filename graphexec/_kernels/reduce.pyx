@@ -4,7 +4,7 @@ from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN, int32_t, in
 
 from .chain cimport Chain, run_chain
 from .kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, round_up, share, task_count
-from .simd cimport LANES, fill_floats, load, load_padded, splat, store, store_upto, transpose, vf
+from .simd cimport LANES, fill_floats, in_register, load, load_padded, splat, store, store_upto, transpose, vf
 from .vmath cimport maximum, minimum
 
 cpdef enum Combination:
@@ -36,6 +36,7 @@ cdef struct Reduce:
     const char* x
     const Chain* chain  # in place of `x`; its result has no stream
     Int chain_columns
+    Int squares  # each element first; only for a sum with no inner axis
     char* out  # (outer, pieces, inner)
     Int outer
     Int length
@@ -96,7 +97,11 @@ cdef inline Int start_of(const Reduce* r, Int part) noexcept nogil:
     return part * r.length if r.pieces == 1 else part // r.pieces * r.length + part % r.pieces * r.piece
 
 
-cdef inline vf fold_run(Combination combination, const float* x, Int count) noexcept nogil:
+cdef inline vf term_of(vf x, bint squared) noexcept nogil:
+    return in_register(x * x) if squared else x
+
+
+cdef inline vf fold_run(Combination combination, const float* x, Int count, bint squared) noexcept nogil:
     """Each lane combines some of the floats."""
     cdef vf totals[WAYS]
     cdef vf nothing = identity(combination), total = nothing
@@ -106,12 +111,12 @@ cdef inline vf fold_run(Combination combination, const float* x, Int count) noex
             totals[way] = nothing
         while count >= WAYS * LANES:
             for way in range(WAYS):
-                totals[way] = combine(combination, totals[way], load(x + way * LANES))
+                totals[way] = combine(combination, totals[way], term_of(load(x + way * LANES), squared))
             x, count = x + WAYS * LANES, count - WAYS * LANES
         for way in range(WAYS):
             total = combine(combination, total, totals[way])
     while count > 0:
-        total = combine(combination, total, load_padded(x, count, nothing))
+        total = combine(combination, total, term_of(load_padded(x, count, nothing), squared))
         x, count = x + LANES, count - LANES
     return total
 
@@ -121,6 +126,7 @@ cdef inline void reduce_rows(Combination combination, const Reduce* r, Stage* st
     cdef vf square[LANES]
     cdef vf total, nothing = identity(combination)
     cdef Int row, rows, count, stop, at = start_of(r, part), last = start_of(r, end), length = r.length
+    cdef bint squared = combination == SUM and r.squares
     cdef const float* x
     cdef Unrolled i
     while part < end:
@@ -128,14 +134,14 @@ cdef inline void reduce_rows(Combination combination, const Reduce* r, Stage* st
         if length <= LANES and rows == LANES and r.pieces == 1:
             x, at = elements(r, stage, at, LANES * length, last), at + LANES * length
             for i in range(LANES):
-                square[i] = load_padded(x + i * length, length, nothing)
+                square[i] = term_of(load_padded(x + i * length, length, nothing), squared)
         else:
             for row in range(LANES):
                 total, stop = nothing, start_of(r, part + row + 1) if row < rows else at
                 while at < stop:
                     count = min(stop - at, <Int>STAGE)
                     x, at = elements(r, stage, at, count, last), at + count
-                    total = combine(combination, total, fold_run(combination, x, count))
+                    total = combine(combination, total, fold_run(combination, x, count, squared))
                 square[row] = total
         transpose(square)
         for i in range(1, LANES):

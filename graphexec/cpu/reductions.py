@@ -9,6 +9,7 @@ from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.ir.dtypes import BOOL, FLOAT32, INT32, INT64, DType, TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, broadcast_shapes, ceil_div, sample
+from graphexec.ops.formulas import multiply
 from graphexec.ops.fused import ReducedChain
 from graphexec.ops.reductions import Reduce
 from graphexec.plan.lowering import Call, Declined
@@ -45,9 +46,20 @@ def lower_reduced_chain(planner: CpuPlanner, op: ReducedChain, call: Call) -> No
     shape = broadcast_shapes(*(operand.shape for operand in call.inputs))
     operands = [planner.tensor(operand).broadcast_to(shape) for operand in call.inputs]
     order = min(operands, key=lambda operand: operand.strides.count(0)).memory_order
+    if operands[0].transpose(order).is_dense and _sums_squares_of_rows(op, call, order):
+        emit_reduction(planner, op.reduce, {"x": operands[0], "squares": True}, shape, order, call.outputs[0])
+        return
     operands = chains.merged([operand.transpose(order) for operand in operands])
     source = {"chain": chains.encode(op.chain, None, operands, None), "chain_columns": operands[0].shape[-1]}
     emit_reduction(planner, op.reduce, source, shape, order, call.outputs[0])
+
+
+def _sums_squares_of_rows(op: ReducedChain, call: Call, order: Sequence[int]) -> bool:
+    (x, *others), links = call.inputs, [link.op.formula for link in op.chain]
+    if others or x.dtype != FLOAT32 or links != [multiply] or _COMBINATIONS[op.reduce.kind] != Combination.SUM:
+        return False
+    *_, inner = next(iter(passes(op.reduce, x.shape, order)))
+    return inner == 1
 
 
 def emit_reduction(

@@ -34,6 +34,13 @@ def test_reductions(kind, axes):
             check(lambda x: reduce(kind, x, axes), x.astype(np.int64) * (1 if kind == "prod" else 2**40))
 
 
+@pytest.mark.parametrize("shape", [(40, 1, 3), (5, 7, 333), (2, 1, 70_001)])
+@pytest.mark.parametrize("axes", [2, 0, (0, 2), None])
+def test_sums_of_squares(shape, axes):
+    check(lambda x: gx.sum(x * x, axes), whole_numbers(0, *shape))
+    check(lambda x: gx.mean(x * x, axes), whole_numbers(0, *shape), tolerance=1e-6)
+
+
 def test_long_reductions_stay_accurate():
     x = np.full((600_001, 2), 0.1, np.float32)
     check(lambda x: (gx.sum(x), gx.mean(x, 0)), x, tolerance=3e-6)
