@@ -116,6 +116,17 @@ def sigmoid(x: Value) -> Value:
     return where(x < 0, tail, 1) / (1 + tail)
 
 
+@composite(ulps=6, floor=1e-30)
+def sigmoid_slope(x: Value) -> Value:
+    tail = exp(-abs(x))
+    return tail / ((1 + tail) * (1 + tail))
+
+
+@composite(ulps=6, floor=1e-30)
+def tanh_slope(x: Value) -> Value:
+    return 4 * sigmoid_slope(x + x)
+
+
 @composite(ulps=5, floor=1e-30)
 def silu(x: Value) -> Value:
     return x * sigmoid(x)

@@ -20,6 +20,7 @@ class Eltwise(NamedTuple):
     alpha: float = 0  # the defaults
     beta: float = 0
     from_dst: Callable[[Value, Value, float, float], Value] | None = None  # diff_src of diff_dst, dst, alpha and beta
+    slope: Callable[[Value], Value] | None = None  # at src, where one formula beats the chain rule
 
 
 def _power(x: Value, factor: float, exponent: float) -> Value:
@@ -32,8 +33,10 @@ ELTWISE = {
         from_dst=lambda g, y, a, b: f.leaky_relu_gradient(g, y, a) if a else f.if_less(0, y, g),
     ),
     "elu": Eltwise(lambda x, a, b: f.elu(x, a), 1, from_dst=lambda g, y, a, b: f.where(y > 0, g, g * (y + a))),
-    "tanh": Eltwise(lambda x, a, b: f.tanh(x), from_dst=lambda g, y, a, b: g * (1 - y * y)),
-    "logistic": Eltwise(lambda x, a, b: f.sigmoid(x), from_dst=lambda g, y, a, b: g * (y * (1 - y))),
+    "tanh": Eltwise(lambda x, a, b: f.tanh(x), from_dst=lambda g, y, a, b: g * (1 - y * y), slope=f.tanh_slope),
+    "logistic": Eltwise(
+        lambda x, a, b: f.sigmoid(x), from_dst=lambda g, y, a, b: g * (y * (1 - y)), slope=f.sigmoid_slope
+    ),
     "exp": Eltwise(lambda x, a, b: f.exp(x), from_dst=lambda g, y, a, b: g * y),
     "sqrt": Eltwise(lambda x, a, b: f.sqrt(x), from_dst=lambda g, y, a, b: g / (2 * y)),
     "clip_v2": Eltwise(clip, 0, 1, from_dst=lambda g, y, a, b: f.if_less(a, y, f.if_less(y, b, g))),

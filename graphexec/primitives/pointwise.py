@@ -99,7 +99,7 @@ def eltwise(
     beta: float | None = None,
     **options: Unpack[Options],
 ) -> Primitive:
-    forward, alpha, beta, _ = eltwise_of(algorithm, alpha, beta)
+    forward, alpha, beta, *_ = eltwise_of(algorithm, alpha, beta)
     d = Definition("eltwise", options)
     source = d.tensor("src", src)
     d.destination(dst, source, pointwise=True)
@@ -122,7 +122,7 @@ def eltwise_backward(
 
     `data` describes src or dst, and `diff` both gradients.
     """
-    forward, alpha, beta, from_dst = eltwise_of(algorithm, alpha, beta)
+    forward, alpha, beta, from_dst, slope = eltwise_of(algorithm, alpha, beta)
     if algorithm == "round" or (use_dst and from_dst is None):
         raise ArgumentError(f"{algorithm} has no gradient{' from its result' * use_dst}")
     if use_dst and algorithm in ("relu", "elu") and alpha < 0:
@@ -136,5 +136,5 @@ def eltwise_backward(
     if from_dst and (use_dst or algorithm in ("relu", "clip_v2")):  # for these two, src serves as well as dst
         d.store(from_dst(upstream, x, alpha, beta))
     else:
-        d.store(grad(forward(x, alpha, beta), x, upstream))
+        d.store(upstream * slope(x) if slope else grad(forward(x, alpha, beta), x, upstream))
     return create(d)

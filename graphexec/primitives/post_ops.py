@@ -30,7 +30,7 @@ class Eltwise:
     beta: float | None = None
 
     def apply(self, value: Value, host: Host, name: str) -> Value:
-        forward, alpha, beta, _ = eltwise_of(self.algorithm, self.alpha, self.beta)
+        forward, alpha, beta, *_ = eltwise_of(self.algorithm, self.alpha, self.beta)
         return forward(value, alpha, beta)
 
 
