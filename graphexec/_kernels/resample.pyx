@@ -38,10 +38,12 @@ cdef struct Resample:
     Int channels
     Int itemsize  # only picking takes any but 4
     Int blends
-    const Chain* chain  # any post-ops, which run in place
+    const Chain* chain  # any post-ops
     Int columns  # of the chain's rows
+    Int is_staged  # lines go to scratch, and from there the chain stores them as another dtype
     # Derived:
     Int by_lanes  # whether a vector spans several pixels, which are then found by permuting
+    Int staged_at  # bytes into scratch
     Int tasks
 
 
@@ -270,11 +272,14 @@ cdef void blend_wide_lines(const Resample* r, Int first, Int end) noexcept nogil
             blend_pixels(r, line, r.down.taps, r.across.taps)
 
 
-cdef void resample_part(const Resample* r, Int index, Worker* worker) noexcept nogil:
+cdef void resample_part(const Resample* shared, Int index, Worker* worker) noexcept nogil:
+    cdef Resample staged = shared[0]
+    cdef const Resample* r = <const Resample*>&staged if shared.is_staged else shared
     cdef Int lines = r.images * r.down.outputs, count = r.across.outputs * r.channels
     cdef Int first = share(lines, index, r.tasks), end = share(lines, index + 1, r.tasks), stop, rows
     while first < end:
         stop = min(first + ceil_div(AT_ONCE_WITH_CHAIN, count), end) if r.chain else end
+        staged.out = <float*>(worker.scratch + r.staged_at) - first * count
         if not r.blends:
             pick_lines(r, first, stop)
         elif r.channels >= WIDE and 0 < r.down.taps * r.across.taps <= MOST_TAPS_AT_ONCE:
@@ -296,7 +301,9 @@ cdef void prepare_resample(Resample* r, Launch* launch) noexcept nogil:
         if r.blends and 2 * r.channels <= LANES and r.across.outputs <= LONGEST_BY_LANES:
             r.by_lanes = r.across.length <= 8 * r.across.outputs and r.images * r.down.outputs >= 8
         launch.scratch = slots_for(r.down.taps) * (2 * sizeof(Int) + (4 * kept_floats(r) if r.across.taps else 0))
-        launch.scratch += lanes_bytes(r)
+        launch.scratch = r.staged_at = round_up(launch.scratch + lanes_bytes(r), CACHE_LINE)
+        if r.is_staged:
+            launch.scratch += 4 * (AT_ONCE_WITH_CHAIN + r.across.outputs * r.channels)
 
 
 KERNELS = {"Resample": <size_t>prepare_resample}

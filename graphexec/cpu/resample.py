@@ -25,7 +25,7 @@ def lower_resample(planner: CpuPlanner, op: Pick | Blend, call: Call) -> None:
     (x, *flat), (output,), count = call.inputs, call.outputs, len(op.axes)
     if x.dtype != FLOAT32 and (isinstance(op, Blend) or call.chain or x.dtype.hasobject):
         raise Declined(f"no kernel for {x.dtype}")
-    post_ops.check(call, in_place=bool(call.chain))
+    post_ops.check(call, in_place=False)
     tables, last = {axis: flat[index::count] for index, axis in enumerate(op.axes)}, op.axes[-1]
     together = op.axes[-2:] if last - 1 in tables else op.axes[-1:]
     if earlier := op.axes[: -len(together)]:
@@ -43,6 +43,7 @@ def lower_resample(planner: CpuPlanner, op: Pick | Blend, call: Call) -> None:
         out=out,
         chain=chains.encode(call.chain, FLOAT32, operands, out) if call.chain else None,
         columns=output.shape[-1],
+        is_staged=output.dtype != x.dtype,
         images=product(x.shape[: together[0]]),
         down=axes[0],
         across=axes[1],

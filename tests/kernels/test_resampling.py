@@ -11,7 +11,7 @@ from graphexec.ops.norms import LayerNorm
 from graphexec.ops.resample import pad
 from graphexec.ops.resizing import resize
 from graphexec.ops.views import moveaxis
-from tests.kernels.harness import check, guarded, implementations, normal, reference, run
+from tests.kernels.harness import check, guarded, implementations, normal, reference, run, whole_numbers
 
 FILTERS = [{"mode": "nearest"}, {"mode": "linear"}, {"mode": "cubic"}, {"mode": "linear", "antialias": True}]
 
@@ -24,6 +24,17 @@ FILTERS = [{"mode": "nearest"}, {"mode": "linear"}, {"mode": "cubic"}, {"mode": 
 def test_resize(sizes, channels, options):
     x = normal(0, 2, 9, 13, channels)
     check(lambda x: resize(x, list(sizes), list(sizes.values()), **options), x, tolerance=1e-6)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize("channels", [1, 20, 70, 600])
+def test_a_resize_stores_another_dtype_in_one_step(mode, channels):
+    def function(x):
+        return resize(x, (1, 2), (36, 52), mode=mode).astype("float16")
+
+    x = whole_numbers(0, 2, 9, 13, channels)
+    assert len(implementations(function, x)) == 1
+    check(function, x)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "uint8", "int64"])
