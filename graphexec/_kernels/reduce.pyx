@@ -126,6 +126,7 @@ cdef inline void reduce_rows(Combination combination, const Reduce* r, Stage* st
     cdef vf square[LANES]
     cdef vf total, nothing = identity(combination)
     cdef Int row, rows, count, stop, at = start_of(r, part), last = start_of(r, end), length = r.length
+    cdef Int wanted = STAGE - STAGE % length if 0 < length <= STAGE else STAGE  # part of a row would be made twice
     cdef bint squared = combination == SUM and r.squares
     cdef const float* x
     cdef Unrolled i
@@ -140,7 +141,7 @@ cdef inline void reduce_rows(Combination combination, const Reduce* r, Stage* st
                 total, stop = nothing, start_of(r, part + row + 1) if row < rows else at
                 while at < stop:
                     count = min(stop - at, <Int>STAGE)
-                    x, at = elements(r, stage, at, count, last), at + count
+                    x, at = elements(r, stage, at, count, min(at + wanted, last)), at + count
                     total = combine(combination, total, fold_run(combination, x, count, squared))
                 square[row] = total
         transpose(square)
