@@ -146,7 +146,7 @@ cdef void copy_singly(Element* unused, const Matrix* to, const Matrix* origin, I
         target, source, rows, columns = turned(target), turned(source), columns, rows
     for row in range(rows):
         for column in range(columns):
-            (<Element*>corner(target, row, column).data)[0] = (<Element*>corner(source, row, column).data)[0]
+            memcpy(corner(target, row, column).data, corner(source, row, column).data, sizeof(Element))
 
 
 cdef void fill_rows(Element* row, Int stride, const Matrix* origin, Int rows, Int columns) noexcept nogil:

@@ -15,6 +15,8 @@ class Tier(NamedTuple):
     def flags(self) -> list[str]:
         """For GCC and Clang."""
         header = f"-DTIER_{self.header.upper()}"
+        if self.machine is None:
+            return [header, "-ffp-contract=off"]  # on Arm, GCC would fuse operations that must round apart
         if self.machine != "aarch64":
             return [header, *(f"-m{feature}" for feature in self.features)]
         architecture = "+".join(("-march=armv8.2-a", *self.features)) if self.features else "-march=armv8-a"
