@@ -65,8 +65,15 @@ cdef class Block:
 cdef Int untrimmed = 0  # bytes of weights that were freed, and that no newer weights have taken
 
 
+cpdef void return_freed_pages() noexcept:
+    """glibc keeps the pages of freed blocks, and gives them back to the OS only on request."""
+    global untrimmed
+    malloc_trim(0)
+    untrimmed = 0
+
+
 cdef class Weights(Block):
-    """glibc keeps the pages of freed blocks, so those of a dropped model go back to the OS only on request."""
+    """The pages of a dropped model go back to the OS."""
 
     def __cinit__(self, Int size):
         global untrimmed
@@ -76,8 +83,7 @@ cdef class Weights(Block):
         global untrimmed
         untrimmed += 0 if self.mapping else self.size
         if untrimmed > WORTH_TRIMMING:
-            malloc_trim(0)
-            untrimmed = 0
+            return_freed_pages()
 
 
 cdef class Lease:

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 
 import numpy as np
 
-from graphexec._kernels.memory import Weights
+from graphexec._kernels.memory import Weights, return_freed_pages
 from graphexec.ir.dtypes import UINT8, Array, DType
 from graphexec.plan.memory import ALIGNMENT
 
@@ -18,11 +18,11 @@ _WITHOUT_SLAB = 1 << 20  # so that a small model does not pay for a whole huge p
 class _Slabs:
     def __init__(self) -> None:
         self._rest: Array = np.empty(0, UINT8)
-        self._taken = 0
+        self.taken = 0
 
     def take(self, nbytes: int) -> Array | None:
-        self._taken += nbytes
-        if self._taken < _WITHOUT_SLAB or nbytes > _SLAB_BYTES // 4:
+        self.taken += nbytes
+        if self.taken < _WITHOUT_SLAB or nbytes > _SLAB_BYTES // 4:
             return None
         if nbytes > len(self._rest):
             self._rest = np.frombuffer(Weights(_SLAB_BYTES), UINT8)
@@ -36,11 +36,13 @@ _slabs: ContextVar[_Slabs] = ContextVar("slabs")
 @contextmanager
 def side_by_side() -> Iterator[None]:
     """Within this, `weight_array` shares slabs. A slab is freed with its last array."""
-    token = _slabs.set(_Slabs())
+    token = _slabs.set(slabs := _Slabs())
     try:
         yield
     finally:
         _slabs.reset(token)
+        if slabs.taken >= _WITHOUT_SLAB:  # packing has freed the originals, and its own temporaries
+            return_freed_pages()
 
 
 def aligned_array(shape: tuple[int, ...], dtype: DType) -> Array:
