@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from graphexec.ir.dtypes import FLOAT32, TensorType
 from graphexec.ir.graph import Value
-from graphexec.ir.size import Dim, Shape, ceil_div, product
+from graphexec.ir.size import Dim, Shape, ceil_div, less, product
 from graphexec.opencl import tensor_cores
 from graphexec.opencl.planner import THREADS, OpenClPlanner, lowering, magnitude
 from graphexec.opencl.source import c_type
@@ -18,6 +18,8 @@ from graphexec.plan.tensor import Tensor
 
 # For B as it lies: the axes that walk the result's rows, with the strides of A and of B, as `merge_rows` gives them.
 Walk = Callable[[Tensor], tuple[Shape, ...]]
+
+_SHALLOWEST = 16  # on tensor cores. Shallower products tend to be coordinates or angles, which need every bit.
 
 
 class Left(NamedTuple):
@@ -43,7 +45,7 @@ def lower_matmul(planner: OpenClPlanner, op: MatMul, call: Call) -> None:
 
 def multiply(planner: OpenClPlanner, name: str, call: Call, left: Left, right: Value, walk: Walk) -> None:
     (output,), dtype, (depth, columns) = call.outputs, right.dtype, right.shape[-2:]
-    on_tensor_cores = planner.engine.is_hopper and dtype == FLOAT32
+    on_tensor_cores = planner.engine.is_hopper and dtype == FLOAT32 and not less(depth, _SHALLOWEST)
     b = tensor_cores.packed(planner, right) if on_tensor_cores else planner.tensor(right)
     (*batch, rows), a_strides, b_strides = walk(b)
     problem = Problem._make([*map(magnitude, (product(batch), rows, depth, columns)), planner.engine.units])

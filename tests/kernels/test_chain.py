@@ -120,6 +120,7 @@ def test_joined_operations_round_as_they_would_apart():
 @pytest.mark.parametrize("columns", [3, 15, 16, 37, 1100])
 def test_operands_of_any_width_that_repeat_along_any_axis(columns, dtype):
     x, row, column = normal(0, 2, 50, columns).astype(dtype), normal(1, columns), normal(2, 50, 1)
+    column = np.copysign(np.exp2(np.rint(column)), column)  # exact products, whether or not a driver fuses them
 
     def function(x, row, column):
         wide = x.astype("float32") * column + row

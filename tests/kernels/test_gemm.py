@@ -145,3 +145,10 @@ def test_many_rows_by_a_few_columns(columns):
     check(lambda a, b: gx.relu(a @ b + bias), a, b)
     check(lambda a: gx.relu(a @ b[0] + bias), a)
     check(lambda a, b: a.mT @ b, a[0].T.copy(), b[0])
+
+
+@pytest.mark.parametrize("precision", ["float32", "fast"])
+def test_shallow_products_keep_every_bit(precision):
+    """As rotary embeddings' angles need: a position of thousands times a frequency."""
+    frequencies, positions = abs(normal(0, 2, 32, 1)), np.arange(4000, 4100, dtype=np.float32).reshape(2, 1, 50)
+    check(lambda a, b: a @ b, frequencies, positions, precision=precision)

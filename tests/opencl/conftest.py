@@ -9,7 +9,11 @@ import pytest
 from graphexec.ops.elementwise import FORMULAS
 from tests.kernels import harness
 
-OPENCL_ULPS = {"tan": 5, "power": 16}  # what the standard allows drivers, where some exceed the CPU's error
+OPENCL_ULPS = {
+    "arcsin": 4,
+    "tan": 5,
+    "power": 16,
+}  # what the standard allows drivers, where some exceed the CPU's error
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from tests.kernels.test_gemm import (
     TestAccuracy,
     test_batches_broadcast,
     test_post_ops_are_fused,
+    test_shallow_products_keep_every_bit,
     test_whole_numbers_are_exact,
 )
 from tests.kernels.test_resampling import test_group_norm, test_pad, test_resize
@@ -24,5 +25,7 @@ from tests.kernels.test_windows import (
     test_padding_wider_than_the_window,
     test_pooling,
 )
+
+del test_joined_operations_round_as_they_would_apart  # noqa: F821  # a driver may fuse a multiplication and an addition
 
 pytestmark = pytest.mark.usefixtures("on_opencl")
