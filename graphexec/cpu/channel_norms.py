@@ -1,11 +1,14 @@
-"""The statistics of batch, group and instance norms. Applying them is elementwise."""
+"""The statistics of batch, group and instance norms, and their gradient. Applying them is elementwise."""
 
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.ir.dtypes import FLOAT32, TensorType
-from graphexec.ir.size import ceil_div, product
+from graphexec.ir.size import ceil_div, less, product, sample
 from graphexec.ops.channel_norms import GroupMoments
-from graphexec.plan.lowering import Call
+from graphexec.ops.planar_norms import PlanarNormGradient
+from graphexec.plan.lowering import Call, Declined
 
+_FEWEST_SETS = 8  # for threads to share
+_PLANES = 16, 1 << 14  # pixels; fewer leave lanes empty, and more round too much in one sum
 _STRETCH = 128  # pixels
 _PLANAR_STRETCH = 2048  # which is read twice, from L1
 
@@ -33,3 +36,24 @@ def lower_group_moments(planner: CpuPlanner, op: GroupMoments, call: Call) -> No
     planner.emit("Stretches", "partial moments", **stretches)
     results = dict(zip(("mean", "variance"), map(planner.result, call.outputs), strict=True))
     planner.emit("Moments", "moments", stretches=stretches, groups=groups, copies=size, **results)
+
+
+@lowering(PlanarNormGradient)
+def lower_planar_gradient(planner: CpuPlanner, op: PlanarNormGradient, call: Call) -> None:
+    call.require(FLOAT32)
+    (images, channels, *space), groups = call.inputs[1].shape, op.forward.groups
+    if groups is None:
+        sets = {"sets": channels, "members": images, "set_step": 1, "member_step": channels}
+    else:
+        sets = {
+            "sets": images * groups,
+            "members": channels // groups,
+            "set_step": channels // groups,
+            "member_step": 1,
+        }
+    if sample(sets["sets"]) < _FEWEST_SETS or less(product(space), _PLANES[0]) or less(_PLANES[1], product(space)):
+        raise Declined("the sets of planes are few, or the planes very small or large")
+    inputs = dict(zip(("upstream", "x", "gain"), map(planner.dense, call.inputs), strict=True))
+    results = dict(zip(("of_x", "of_gain", "of_offset"), map(planner.result, call.outputs), strict=True))
+    sizes = {"channels": channels, "pixels": product(space), **sets}
+    planner.emit("PlanarGradient", "planar norm gradient", epsilon=op.forward.epsilon, **sizes, **inputs, **results)

@@ -24,6 +24,7 @@ from graphexec.ops.matmul import MatMul
 from graphexec.ops.movement import Concat, Pad, Take, iota, pad_axis, pad_constant
 from graphexec.ops.norms import LayerNorm, RMSNorm, RowGradient, Softmax
 from graphexec.ops.ordering import Accumulate, TopK, cumprod, cumsum
+from graphexec.ops.planar_norms import PlanarNorm, PlanarNormGradient
 from graphexec.ops.pool_adjoints import pool_gradient
 from graphexec.ops.recurrent import CELLS, Recurrence
 from graphexec.ops.recurrent_adjoints import is_usual, recurrence_gradients
@@ -245,6 +246,11 @@ def _moments(op: GroupMoments, g_mean: Value, g_variance: Value, mean: Value, va
         return reshape(shared, g.shape) / size.product(x.shape[1:-1])
 
     return (x - mean) * (2 * for_each_element(g_variance)) + for_each_element(g_mean)
+
+
+@_rule(PlanarNorm)
+def _planar_norm(op: PlanarNorm, g: Value, y: Value, x: Value, gain: Value, offset: Value) -> Gradients:
+    return x.graph.apply(PlanarNormGradient(op), [g, x, gain])
 
 
 @_rule(Softmax)

@@ -9,6 +9,7 @@ from graphexec.ir.graph import Value
 from graphexec.ops import channel_norms, norms
 from graphexec.ops.formulas import rsqrt
 from graphexec.ops.operands import axis_of
+from graphexec.ops.planar_norms import PlanarNorm
 from graphexec.ops.spatial import channels_first, channels_last
 from graphexec.ops.views import broadcast_to, moveaxis, reshape
 from graphexec.primitives.definition import Definition, Destination, Given, Options
@@ -43,8 +44,13 @@ def _scaled(y: Value, gain: Value | None, offset: Value | None) -> Value:
     return y if offset is None else y + offset
 
 
-def _normalised(x: Value, mean: Value, variance: Value, eps: float, gain: Value | None, offset: Value | None) -> Value:
-    """With statistics that have few elements. The gain meets them first."""
+def _normalised(
+    d: Definition, norm: PlanarNorm, x: Value, moments: Sequence[Value], gain: Value | None, offset: Value | None
+) -> Value:
+    """The statistics have few elements, so the gain meets them first."""
+    if gain is not None and offset is not None and x.ndim > 2 and d.order_of(x.ndim) == tuple(range(x.ndim)):
+        return norm(x, gain, offset)
+    (mean, variance), eps = moments, norm.epsilon
     factor = _scaled(rsqrt(variance + eps), gain, None)
     # In this shape, the offset's gradient shares a sum over the pixels with the mean's.
     return _scaled(x - mean, factor, None if offset is None else broadcast_to(offset, factor.shape))
@@ -104,7 +110,7 @@ def batch_norm(
     gain, offset = _affine(d, logical, scale, shift, channels)
     if is_training:
         centre, spread = _batch_moments(d, x)
-        d.store(_normalised(x, centre, spread, eps, gain, offset))
+        d.store(_normalised(d, PlanarNorm(None, eps), x, (centre, spread), gain, offset))
         d.also_store("mean", reshape(centre, x.shape[channels]), d.real)
         d.also_store("variance", reshape(spread, x.shape[channels]), d.real)
     else:
@@ -156,8 +162,8 @@ def group_norm(
     **options: Unpack[Options],
 ) -> Primitive:
     d, x = _begin("group_norm", src, dst, options)
-    centre, spread = channel_norms.group_moments(x, groups)
-    d.store(_normalised(x, centre, spread, eps, *_affine(d, x, scale, shift, 1)))
+    moments = channel_norms.group_moments(x, groups)
+    d.store(_normalised(d, PlanarNorm(groups, eps), x, moments, *_affine(d, x, scale, shift, 1)))
     return create(d)
 
 

@@ -1,9 +1,11 @@
 """The gradients of softmax and of the norms of rows."""
 
+import numpy as np
 import pytest
 
 import graphexec as gx
-from tests.kernels.harness import check, implementations, normal
+from graphexec.ops.planar_norms import PlanarNorm
+from tests.kernels.harness import check, implementations, normal, reference, relative_error, run
 
 FORWARD = {
     "softmax": lambda x, gain: gx.softmax(x),
@@ -34,3 +36,21 @@ def test_the_gradient_of_the_gain(shape, norm):
     arrays = normal(0, *shape) + 2, normal(1, shape[-1]), normal(2, *shape)
     assert "gain gradient" in implementations(function, *arrays)
     check(function, *arrays, tolerance=3e-6)
+
+
+@pytest.mark.parametrize("groups", [None, 3, 12])
+@pytest.mark.parametrize("shape", [(3, 12, 5, 7), (4, 12, 16), (3, 12, 9, 40, 3)])
+@pytest.mark.parametrize("mean", [0, 300])
+def test_a_planar_norm_against_the_gradient_of_its_definition(shape, groups, mean):
+    norm, vector = PlanarNorm(groups, 1e-5), (12, *[1] * (len(shape) - 2))
+    x = np.round(normal(0, *shape) * 64) / 64 + np.round(normal(4, *vector)) + np.float32(mean)
+    operands = x, normal(1, *vector), normal(2, *vector), normal(3, *shape)
+
+    def gradients(forward):
+        return lambda *values: tuple(gx.grad(forward(*values[:3]), values[:3], values[3]))
+
+    assert "planar norm gradient" in implementations(gradients(norm), *operands)
+    wide = [array.astype(float) for array in operands]
+    exact = reference(gradients(norm.expand), *wide)
+    for found in run(gradients(norm), *operands), reference(gradients(norm), *wide):
+        assert max(map(relative_error, found, exact)) < 2e-6
