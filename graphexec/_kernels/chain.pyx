@@ -3,12 +3,14 @@
 Values between formulas stay in L1. This is every kernel's epilogue, and by itself the kernel for elementwise
 maths, casts, strided copies and transposes.
 """
+from .copy cimport copy_matrix
 from .kernel cimport CACHE_LINE, Launch, Task, Worker, ceil_div, offset_of, round_up, share, task_count
 from .machine cimport l2_bytes
 from .simd cimport LANES, prefetch_near
 
 cdef enum:
     FETCHED_BLOCK = 512  # elements; this block and the next, of 8 streams or so, then fit L1
+    SMALL_MATRIX = 1024  # elements
     LINE_FLOATS = CACHE_LINE / 4
 
 
@@ -92,22 +94,48 @@ cdef struct Map:
     Chain chain
     Int rows
     Int columns
+    Int copied_bytes  # of an element, if the chain only copies
+    # Derived:
+    Int sweeps  # a task takes its part of each of so many runs of rows
     Int row_parts
     Int column_parts
 
 
 cdef void map_part(const Map* map, Int index, Worker* worker) noexcept nogil:
     cdef Int part = index // map.column_parts, lines = ceil_div(map.columns, CACHE_LINE)
-    cdef Int row = share(map.rows, part, map.row_parts), rows = share(map.rows, part + 1, map.row_parts) - row
+    cdef Int sweep, run = map.rows // map.sweeps
+    cdef Int row = share(run, part, map.row_parts), rows = share(run, part + 1, map.row_parts) - row
     part = index % map.column_parts
     cdef Int column = share(lines, part, map.column_parts) * CACHE_LINE
     cdef Int end = min(share(lines, part + 1, map.column_parts) * CACHE_LINE, map.columns)
-    run_chain(&map.chain, NULL, 0, row, rows, column, end - column)
+    for sweep in range(map.sweeps):
+        run_chain(&map.chain, NULL, 0, sweep * run + row, rows, column, end - column)
+
+
+cdef inline Int count_sweeps(const Map* map) noexcept nogil:
+    """Where a few matrices take turns in the result's cache lines, threads must not have one each."""
+    cdef const Chain* chain = &map.chain
+    cdef const Stream* result = chain.streams + chain.stream_count - 1
+    cdef bint take_turns = chain.outer_rank and result.outer_strides[chain.outer_rank - 1] < result.row_stride
+    return map.rows // chain.period if take_turns and map.rows // chain.period <= chain.period else 1
+
+
+cdef void copy_small_matrices(const Map* map, Int index, Worker* worker) noexcept nogil:
+    """As a channel shuffle does. Setting up a block for each would take as long as copying it."""
+    cdef const Stream* origin = map.chain.streams
+    cdef const Stream* to = origin + 1
+    cdef Int rows = map.chain.period, matrices = map.rows // rows, matrix
+    cdef Matrix source = Matrix(NULL, origin.row_stride, origin.column_stride)
+    cdef Matrix target = Matrix(NULL, to.row_stride, to.column_stride)
+    for matrix in range(share(matrices, index, map.row_parts), share(matrices, index + 1, map.row_parts)):
+        source.data = origin.data + matrix * origin.outer_strides[0]
+        target.data = to.data + matrix * to.outer_strides[0]
+        copy_matrix(&target, &source, rows, map.columns, map.copied_bytes)
 
 
 cdef void prepare_map(Map* map, Launch* launch) noexcept nogil:
     cdef Int tasks = task_count(launch, map.rows * ceil_div(map.columns, LANES), map.chain.cycles)
-    cdef Int stream, moved = 0
+    cdef Int stream, together, moved = 0
     for stream in range(map.chain.stream_count):
         moved += map.rows * map.columns * map.chain.streams[stream].column_stride
     # Short blocks of many streams defeat the hardware's prefetcher: a sum of 8 from memory ran 3 times slower on Zen 5.
@@ -115,9 +143,14 @@ cdef void prepare_map(Map* map, Launch* launch) noexcept nogil:
     if map.chain.fetches_ahead:
         map.chain.capacity = min(map.chain.capacity, <Int>FETCHED_BLOCK)
         map.chain.width = min(map.chain.width, map.chain.capacity)
-    if tasks:
+    if tasks and map.copied_bytes and map.chain.outer_rank == 1 and map.chain.period * map.columns <= SMALL_MATRIX:
+        launch.task, launch.tasks = <Task>copy_small_matrices, tasks
+        map.row_parts = tasks
+    elif tasks:
         # Whole vectors of rows keep a transpose, whose blocks are narrow, in its fast path.
-        map.row_parts = min(tasks, ceil_div(map.rows, <Int>LANES if map.chain.width <= map.chain.capacity // 8 else 1))
+        together = LANES if map.chain.width <= map.chain.capacity // 8 else 1
+        map.sweeps = count_sweeps(map)
+        map.row_parts = min(tasks, ceil_div(map.rows // map.sweeps, together))
         map.column_parts = min(tasks // map.row_parts, ceil_div(map.columns, CACHE_LINE))
         launch.task, launch.tasks = <Task>map_part, map.row_parts * map.column_parts
 

@@ -103,8 +103,9 @@ def emit_map(planner: Planner, name: str, chain: Chain, operands: Sequence[Tenso
     tensors = merged([tensor.transpose(target.memory_order) for tensor in tensors])
     order = _block_axes_last(tensors[0].shape, [tensor.strides for tensor in tensors])
     *sources, target = (tensor.transpose(order) for tensor in tensors)
-    arguments = encode(chain, None, sources, target)
-    planner.emit("Map", name, chain=arguments, rows=product(target.shape[:-1]), columns=target.shape[-1])
+    sizes = {"rows": product(target.shape[:-1]), "columns": target.shape[-1]}
+    copied_bytes = 0 if chain else target.dtype.itemsize
+    planner.emit("Map", name, chain=encode(chain, None, sources, target), copied_bytes=copied_bytes, **sizes)
 
 
 def merged(tensors: Sequence[Tensor]) -> list[Tensor]:

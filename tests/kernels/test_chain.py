@@ -140,3 +140,10 @@ def test_copies_with_a_short_axis(short, dtype):
 def test_inputs_are_joined(axis):
     parts = [normal(seed, *(n + seed * (place == axis) for place, n in enumerate((9, 70, 33)))) for seed in range(3)]
     check(lambda *parts: gx.concatenate(parts, axis), *parts)
+
+
+@pytest.mark.parametrize("shape", [(5001, 4, 4), (3001, 2, 3), (700, 7, 9), (301, 4, 64), (3, 2000, 2, 3)])
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_many_small_transposes_are_shared_among_threads(shape, dtype):
+    x = (normal(0, *shape) * 30 + 128).astype(dtype)
+    check(lambda x: (x.mT, x.mT + x[..., :1].mT, x[::2, ::-1]), x)
