@@ -8,7 +8,8 @@ from graphexec.ops.planar_norms import PlanarNormGradient
 from graphexec.plan.lowering import Call, Declined
 
 _FEWEST_SETS = 8  # for threads to share
-_PLANES = 16, 1 << 14  # pixels; fewer leave lanes empty, and more round too much in one sum
+_SMALLEST_PLANE = 16  # pixels; fewer leave lanes empty
+_LARGEST_PLANE = 1 << 14  # more round too much in one sum
 _STRETCH = 128  # pixels
 _PLANAR_STRETCH = 2048  # which is read twice, from L1
 
@@ -39,7 +40,7 @@ def lower_group_moments(planner: CpuPlanner, op: GroupMoments, call: Call) -> No
 
 
 @lowering(PlanarNormGradient)
-def lower_planar_gradient(planner: CpuPlanner, op: PlanarNormGradient, call: Call) -> None:
+def lower_planar_norm_gradient(planner: CpuPlanner, op: PlanarNormGradient, call: Call) -> None:
     call.require(FLOAT32)
     (images, channels, *space), groups = call.inputs[1].shape, op.forward.groups
     if groups is None:
@@ -51,9 +52,10 @@ def lower_planar_gradient(planner: CpuPlanner, op: PlanarNormGradient, call: Cal
             "set_step": channels // groups,
             "member_step": 1,
         }
-    if sample(sets["sets"]) < _FEWEST_SETS or less(product(space), _PLANES[0]) or less(_PLANES[1], product(space)):
+    pixels = product(space)
+    if sample(sets["sets"]) < _FEWEST_SETS or less(pixels, _SMALLEST_PLANE) or less(_LARGEST_PLANE, pixels):
         raise Declined("the sets of planes are few, or the planes very small or large")
     inputs = dict(zip(("upstream", "x", "gain"), map(planner.dense, call.inputs), strict=True))
     results = dict(zip(("of_x", "of_gain", "of_offset"), map(planner.result, call.outputs), strict=True))
-    sizes = {"channels": channels, "pixels": product(space), **sets}
+    sizes = {"channels": channels, "pixels": pixels, **sets}
     planner.emit("PlanarGradient", "planar norm gradient", epsilon=op.forward.epsilon, **sizes, **inputs, **results)
