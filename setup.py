@@ -18,15 +18,16 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 
 KERNELS = Path("graphexec/_kernels")
+HEADERS = KERNELS / "simd/include"
 GENERATED = Path("build/generated")
 JOBS = os.cpu_count() or 1
 # CPython's own -fwrapv keeps the compiler from turning indices into pointers.
 FLAGS = ["-O3", "-g0", "-fno-wrapv", "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing", "-Wno-psabi"]
 # Copying a struct as vectors, just after its fields were written, stalls until every earlier store is done.
 FLAGS += ["-fno-tree-slp-vectorize"]
-FLAGS += [f"-I{KERNELS / 'include'}"]
+FLAGS += [f"-I{HEADERS}"]
 # Compiles only if the compiler and its assembler know a tier's newest instructions.
-PROBE = '#include "simd.h"\nvi probe(vi x) { if (HAS_MATRIX_UNIT) matrix_zero(0); return dot8(x, x, x); }\n'
+PROBE = '#include "simd.h"\nvi probe(vi x) { if (HAS_AMX) matrix_zero(0); return dot8(x, x, x); }\n'
 DIRECTIVES = {"language_level": 3, "boundscheck": False, "wraparound": False, "cdivision": True}
 DIRECTIVES |= {"initializedcheck": False, "auto_pickle": False, "binding": False}
 
@@ -46,13 +47,14 @@ def write_if_changed(path: Path, text: str) -> Path:
 
 
 def translate() -> dict[str, str]:
-    """The C file of each module."""
+    """The C file of each module, by its family and name."""
     write_if_changed(KERNELS / "layouts.py", import_unbuilt("tools.codegen.layouts").source(KERNELS))
     operations = write_if_changed(GENERATED / "operations.pyx", import_unbuilt("tools.codegen.operations").source())
-    sources = [operations, *sorted(KERNELS.glob("*.pyx"))]
-    modules = [Extension(f"graphexec._kernels.{path.stem}", [str(path)]) for path in sources]
+    sources = {f"{path.parent.name}.{path.stem}": path for path in sorted(KERNELS.glob("*/*.pyx"))}
+    sources = {"elementwise.operations": operations} | sources
+    modules = [Extension(f"graphexec._kernels.{name}", [str(path)]) for name, path in sources.items()]
     translated = cythonize(modules, build_dir="build/c", compiler_directives=DIRECTIVES, nthreads=JOBS, quiet=True)
-    return {module.name.rpartition(".")[2]: module.sources[0] for module in translated}
+    return {module.name.removeprefix("graphexec._kernels."): module.sources[0] for module in translated}
 
 
 def extension(name: str, source: str, flags: list[str]) -> Extension:
@@ -60,7 +62,7 @@ def extension(name: str, source: str, flags: list[str]) -> Extension:
         f"graphexec._kernels.{name}",
         [source],
         include_dirs=[np.get_include()],
-        depends=[str(header) for header in (KERNELS / "include").iterdir()],
+        depends=[str(header) for header in HEADERS.iterdir()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         extra_compile_args=FLAGS + flags + os.environ.get("GRAPHEXEC_BUILD_FLAGS", "").split(),
         libraries=["m"],
@@ -78,7 +80,7 @@ def wanted_tiers() -> list[Any]:
 def extensions() -> list[Extension]:
     sources, baseline = translate(), import_unbuilt("graphexec._kernels.tiers").BASELINE_MODULES
     with_pragmas = import_unbuilt("tools.codegen.unroll").with_pragmas
-    result = [extension(name, sources.pop(name), []) for name in baseline]
+    result = [extension(name, sources.pop(name), []) for name in list(sources) if name.startswith(baseline)]
     for tier in wanted_tiers():
         for name in tier.modules or sources:
             # A C file of its own gives each tier an object file of its own.
@@ -103,7 +105,7 @@ class BuildKernels(build_ext):
 
     def copy_extensions_to_source(self) -> None:
         for module in self.extensions:
-            Path(*module.name.split(".")[:-1]).mkdir(exist_ok=True)
+            Path(*module.name.split(".")[:-1]).mkdir(parents=True, exist_ok=True)
         super().copy_extensions_to_source()
 
 

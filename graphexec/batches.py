@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from graphexec.distance import distance
 from graphexec.errors import ArgumentError, Error, ShapeError
 from graphexec.ir.dtypes import Array
 from graphexec.model import Model
+from graphexec.support.distance import distance
 
 # A batch of this size keeps the kernels busy, and makes the cost of a call vanish.
 _FEWEST_ROWS, _FEWEST_BYTES = 32, 64 << 10

@@ -9,13 +9,13 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, Self, cast, get_args
 
-from graphexec import feeds as feeding
-from graphexec._kernels.runner import Runner
+from graphexec._kernels.runtime.runner import Runner
 from graphexec.cpu import Cpu
 from graphexec.errors import ArgumentError, OutOfMemoryError, ShapeError
 from graphexec.ir.dtypes import Array, DType
 from graphexec.ir.graph import Graph
 from graphexec.ir.source import Source, TensorInfo, trace
+from graphexec.plan import feeds as feeding
 from graphexec.plan import verbose
 from graphexec.plan.lowering import Precision
 from graphexec.plan.resources import Resources
@@ -40,7 +40,7 @@ def _collecting_once() -> Iterator[None]:
 
 
 class Device(Protocol):
-    """One model's use of a device. Its runners offer what _kernels/runner.pyi does, and run its programs."""
+    """One model's use of a device. Its runners offer what _kernels/runtime/runner.pyi does, and run its programs."""
 
     resources: Resources
     rewrites: bool

@@ -11,7 +11,7 @@ install "pip>=25.1"  # for --group
 for group; do install --group "$group"; done
 
 sources=$(cat setup.py pyproject.toml tools/codegen/*.py graphexec/ops/*.py graphexec/_kernels/tiers.py \
-    graphexec/_kernels/*.pyx graphexec/_kernels/*.pxd graphexec/_kernels/include/* | cksum)
+    graphexec/_kernels/*/*.pyx graphexec/_kernels/*/*.pxd graphexec/_kernels/simd/include/* | cksum)
 if [ ! -f graphexec/_kernels/layouts.py ] || ! grep -qsxF "$sources" .venv/built-from; then
     echo "Compiling the kernels, which takes a few minutes"
     # Building inside .venv keeps the compiler's command lines the same from build to build, as ccache needs.

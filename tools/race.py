@@ -18,7 +18,7 @@ from graphexec.cpu.threads import thread_count
 from graphexec.diagnostics import Benchmark, Engine, bench, machine
 from graphexec.diagnostics.benchmark import Timing
 from graphexec.diagnostics.engines import Process
-from graphexec.distance import distance
+from graphexec.support.distance import distance
 from tools.zoo import files
 from tools.zoo.inputs import Feeds
 from tools.zoo.workloads import HELP, Workload, choice, select

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from graphexec._kernels.layouts import MODULES
-from graphexec._kernels.machine import FEATURES
+from graphexec._kernels.runtime.cpu_info import FEATURES
 from graphexec._kernels.tiers import TIERS, Tier
 from graphexec.errors import ArgumentError
 
@@ -23,7 +23,7 @@ def _best_tier() -> Tier:
 
 
 TIER = _best_tier()
-# The tier's modules become this package's own, so kernels cimport each other without naming a tier.
+# Each family is a namespace package, to which this adds the tier's modules. So kernels cimport without naming a tier.
 __path__ += [str(_FOLDER / name) for name in (TIER.name, *TIER.extends)]
 
 

@@ -7,7 +7,7 @@ class Tier(NamedTuple):
     name: str
     machine: str | None  # None for any
     header: str
-    features: tuple[str, ...] = ()  # as the compiler and machine.pyx spell them
+    features: tuple[str, ...] = ()  # as the compiler and cpu_info.pyx spell them
     modules: tuple[str, ...] = ()  # if any, only these are built, and the rest come from the tiers in `extends`
     extends: tuple[str, ...] = ()
 
@@ -26,20 +26,22 @@ class Tier(NamedTuple):
 _AVX2 = ("avx2", "fma", "f16c", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512dq", "avx512bw", "avx512vl")
 _AMX = (*_AVX512, "avx512vnni", "amx-tile", "amx-int8", "amx-bf16")
-_BYTE_DOTS = ("byte_panels", "byte_tile", "block_gemm")
+_INT8_DOTS = ("quantised.int8_pack", "quantised.int8_microkernel", "quantised.blockwise_gemm")
+_INTEGER_DOTS = ("gemm.microkernel", *_INT8_DOTS)
+_AMX_PRODUCTS = ("gemm.amx_split", "quantised.int8_microkernel")
 
 # Slowest first.
 TIERS = (
     Tier("portable", None, "portable"),
     Tier("neon", "aarch64", "neon"),
-    Tier("neon_dotprod", "aarch64", "neon", ("dotprod",), _BYTE_DOTS, ("neon",)),
-    Tier("neon_i8mm", "aarch64", "neon", ("dotprod", "i8mm"), _BYTE_DOTS, ("neon",)),
+    Tier("neon_dotprod", "aarch64", "neon", ("dotprod",), _INT8_DOTS, ("neon",)),
+    Tier("neon_i8mm", "aarch64", "neon", ("dotprod", "i8mm"), _INT8_DOTS, ("neon",)),
     Tier("avx2", "x86_64", "avx2", _AVX2),
-    Tier("avx2_vnni", "x86_64", "avx2", (*_AVX2, "avxvnni"), ("tile", *_BYTE_DOTS), ("avx2",)),
+    Tier("avx2_vnni", "x86_64", "avx2", (*_AVX2, "avxvnni"), _INTEGER_DOTS, ("avx2",)),
     Tier("avx512", "x86_64", "avx512", _AVX512),
-    Tier("avx512_vnni", "x86_64", "avx512", (*_AVX512, "avx512vnni"), ("tile", *_BYTE_DOTS), ("avx512",)),
-    Tier("avx512_amx", "x86_64", "avx512", _AMX, ("slices", "byte_tile"), ("avx512_vnni", "avx512")),
+    Tier("avx512_vnni", "x86_64", "avx512", (*_AVX512, "avx512vnni"), _INTEGER_DOTS, ("avx512",)),
+    Tier("avx512_amx", "x86_64", "avx512", _AMX, _AMX_PRODUCTS, ("avx512_vnni", "avx512")),
 )
 
-# These hold no vector code, and are built once.
-BASELINE_MODULES = ("boxes", "machine", "memory", "pool", "tape", "frame", "runner", "call", "dlpack", "launches")
+# Modules whose names begin so hold no vector code, and are built once.
+BASELINE_MODULES = ("runtime.", "tensor.nms")

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from graphexec.builder.recording import recording_of
 from graphexec.ir.dtypes import FLOAT32, as_dtype
 from graphexec.ir.size import Dim
-from graphexec.ops import counting
+from graphexec.ops.functional import counting
 from graphexec.ops.views import broadcast_to
 
 

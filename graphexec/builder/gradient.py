@@ -9,9 +9,9 @@ from graphexec.ir import size
 from graphexec.ir.dtypes import is_float
 from graphexec.ir.graph import Node, Value
 from graphexec.ir.op import as_tuple
-from graphexec.ops.counting import ones_like, zeros_like
+from graphexec.ops.backward.vjps import has_rule, pull_back
+from graphexec.ops.functional.counting import ones_like, zeros_like
 from graphexec.ops.operands import Operand, as_value
-from graphexec.ops.pullbacks import has_rule, pull_back
 
 
 @overload

@@ -57,7 +57,7 @@ class Graph(Recording):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a standard ONNX file."""
-        from graphexec.onnx.export import save  # imports onnx, which is slow
+        from graphexec.onnx.export.writer import save  # imports onnx, which is slow
 
         save(self, path)
 
@@ -83,7 +83,7 @@ class Graph(Recording):
 
     def _repr_svg_(self) -> str:
         """How a notebook shows the graph."""
-        from graphexec.drawing import draw  # only notebooks pay for importing it
+        from graphexec.ir.drawing import draw  # only notebooks pay for importing it
 
         return draw(self)
 

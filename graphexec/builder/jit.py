@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphexec.builder.nests import Outline, put_together, take_apart
+from graphexec.builder.pytrees import Outline, put_together, take_apart
 from graphexec.builder.recording import Recording
 from graphexec.errors import DTypeError, UnsupportedError
 from graphexec.ir import size

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from graphexec import errors
 from graphexec.cli.parser import build_parser
-from graphexec.text import printable
+from graphexec.support.text import printable
 
 _EXIT_CODES = {
     2: (errors.ArgumentError, errors.ShapeError, errors.DTypeError, errors.OutOfRangeError),

@@ -18,7 +18,7 @@ from graphexec.diagnostics.engines import Engine, EngineError
 from graphexec.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
 from graphexec.ir.dtypes import Array
 from graphexec.model import Model
-from graphexec.text import shape_text
+from graphexec.support.text import shape_text
 
 _TURN_SECONDS = 0.4
 

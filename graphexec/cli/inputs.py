@@ -14,7 +14,7 @@ import numpy as np
 from graphexec.errors import ArgumentError, DTypeError, Error, FileError, ShapeError
 from graphexec.ir.dtypes import Array, is_float
 from graphexec.ir.source import TensorInfo
-from graphexec.text import shape_text
+from graphexec.support.text import shape_text
 
 _UNREADABLE = (ValueError, EOFError, RecursionError, zipfile.BadZipFile, zlib.error)
 

@@ -12,7 +12,7 @@ from graphexec.diagnostics import Benchmark, Comparison, Inspection, Machine, Pe
 from graphexec.diagnostics.inspection import PlanInfo, StepInfo
 from graphexec.diagnostics.profiling import Cost
 from graphexec.ir.dtypes import Array
-from graphexec.text import bytes_text, seconds_text, shape_text
+from graphexec.support.text import bytes_text, seconds_text, shape_text
 
 Report = Iterator[RenderableType]
 

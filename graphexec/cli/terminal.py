@@ -13,7 +13,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeRe
 from rich.table import Table
 from rich.text import Text
 
-from graphexec.text import printable
+from graphexec.support.text import printable
 
 Item = TypeVar("Item")
 

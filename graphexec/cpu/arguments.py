@@ -3,8 +3,8 @@
 import struct
 from typing import Any
 
-from graphexec._kernels.frame import Base
 from graphexec._kernels.layouts import LAYOUTS
+from graphexec._kernels.runtime.frame import Base
 from graphexec.ir.size import Size
 from graphexec.plan.memory import Arena
 from graphexec.plan.tape import TapeWriter

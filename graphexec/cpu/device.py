@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from graphexec._kernels.frame import Program
-from graphexec._kernels.runner import Runner
-from graphexec.cpu import bands, phases, quantised
+from graphexec._kernels.runtime.frame import Program
+from graphexec._kernels.runtime.runner import Runner
+from graphexec.cpu.lower import int8
+from graphexec.cpu.passes import fused_depthwise_block, phases
 from graphexec.cpu.planner import CpuPlanner, lowering
 from graphexec.cpu.program import assemble
 from graphexec.cpu.threads import thread_count
-from graphexec.cpu.weight_memory import side_by_side
+from graphexec.cpu.weights.memory import side_by_side
 from graphexec.ir.dtypes import FLOAT32, DType
 from graphexec.ir.graph import Graph, Node
 from graphexec.ops.elementwise import Elementwise
@@ -23,7 +24,7 @@ def has_kernel(node: Node) -> bool:
     """Whether a composite op is better left whole."""
     if isinstance(node.op, Elementwise):
         return node.op.dtype == FLOAT32
-    if isinstance(node.op, quantised.OPS | Pick):
+    if isinstance(node.op, int8.OPS | Pick):
         return True
     return bool(lowering.of(node.op)) and node.outputs[0].dtype == FLOAT32
 
@@ -44,7 +45,7 @@ class Cpu:
         planner = CpuPlanner(graph, self.resources, self.precision, self.threads)
         with side_by_side():
             planner.plan()
-        steps = phases.gather(bands.nest(planner.steps, self.threads), self.threads)
+        steps = phases.gather(fused_depthwise_block.nest(planner.steps, self.threads), self.threads)
         tape = TapeWriter([value.shape for value in traced.inputs.values()], graph.scope.guards)
         outputs = [value.type for value in graph.outputs.values()]
         return assemble(steps, tape, len(graph.inputs), outputs, self.reuse)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from graphexec.cpu.chain import emit_map
-from graphexec.cpu.weight_memory import aligned_array
+from graphexec.cpu.chain.chain import emit_map
+from graphexec.cpu.weights.memory import aligned_array
 from graphexec.ir.data import SMALL, Data
 from graphexec.ir.dtypes import FLOAT64, Array
 from graphexec.ir.graph import Graph

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from graphexec._kernels import kernel_address
-from graphexec._kernels.frame import Program
-from graphexec._kernels.runner import Runner
+from graphexec._kernels.runtime.frame import Program
+from graphexec._kernels.runtime.runner import Runner
 from graphexec.cpu.arguments import ArgumentWriter
 from graphexec.ir.dtypes import UINT8, Array, TensorType
 from graphexec.ir.graph import Graph

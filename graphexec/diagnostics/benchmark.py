@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from graphexec.diagnostics.engines import Engine, EngineError, Process
-from graphexec.distance import distance
 from graphexec.errors import ArgumentError
+from graphexec.support.distance import distance
 
 _SETTLING_SECONDS = 0.1  # for the previous engine's threads to stop spinning
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphexec.diagnostics.engines import Engine, Process
-from graphexec.distance import distance
 from graphexec.errors import ArgumentError
-from graphexec.onnx.document import Body, needed_nodes
-from graphexec.onnx.reader import read_document
+from graphexec.onnx.file.document import Body, needed_nodes
+from graphexec.onnx.file.reader import read_document
+from graphexec.support.distance import distance
 
 _PROBES = 12  # values fetched in one run
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 
 from graphexec.diagnostics.inspection import Inspection, PlanInfo
-from graphexec.drawing import draw
+from graphexec.ir.drawing import draw
 from graphexec.ir.source import TensorInfo
-from graphexec.text import bytes_text, printable, shape_text
+from graphexec.support.text import bytes_text, printable, shape_text
 
 _STYLE = """
 body { font: 14px system-ui, sans-serif; background: white; margin: 2em auto; max-width: 1500px; padding: 0 2em }

@@ -12,8 +12,8 @@ import numpy as np
 from graphexec.ir.dtypes import Array
 from graphexec.ir.graph import Graph
 from graphexec.model import Model
-from graphexec.onnx.program import HostStep
-from graphexec.onnx.segmented import ProgramRunner
+from graphexec.onnx.control_flow.program import HostStep
+from graphexec.onnx.control_flow.segmented import ProgramRunner
 from graphexec.plan.lowering import Step
 from graphexec.plan.memory import Arena
 

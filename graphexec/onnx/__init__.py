@@ -2,8 +2,8 @@
 
 from graphexec.model import Model
 from graphexec.onnx import operators  # noqa: F401  # fills the registry
-from graphexec.onnx.reader import ModelLike, read_document
-from graphexec.onnx.segmented import model_for
+from graphexec.onnx.control_flow.segmented import model_for
+from graphexec.onnx.file.reader import ModelLike, read_document
 from graphexec.onnx.source import OnnxSource
 from graphexec.plan.lowering import Precision
 

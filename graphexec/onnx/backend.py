@@ -10,7 +10,7 @@ from onnx.backend import base
 from graphexec.errors import ArgumentError
 from graphexec.model import Model
 from graphexec.onnx import load
-from graphexec.onnx.schema import code_of
+from graphexec.onnx.file.schema import code_of
 
 __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

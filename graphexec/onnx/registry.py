@@ -23,7 +23,7 @@ from graphexec.ir.data import Data
 from graphexec.ir.dtypes import Array
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, Size
-from graphexec.onnx.document import Node
+from graphexec.onnx.file.document import Node
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Known: TypeAlias = Value  # one that must be known, but arrives as it is

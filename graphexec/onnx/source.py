@@ -5,8 +5,8 @@ from typing import Any
 
 from graphexec.errors import ArgumentError, UnsupportedError
 from graphexec.ir.graph import Graph, Value
-from graphexec.onnx.document import Document
-from graphexec.onnx.flow import Flow
+from graphexec.onnx.control_flow.flow import Flow
+from graphexec.onnx.file.document import Document
 from graphexec.onnx.registry import OPERATORS
 from graphexec.onnx.tracer import trace_outputs
 

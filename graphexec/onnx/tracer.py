@@ -15,9 +15,9 @@ from graphexec.ir.dtypes import Array
 from graphexec.ir.evaluate import evaluate
 from graphexec.ir.graph import Graph, Value
 from graphexec.ir.op import Input
-from graphexec.onnx.document import Body, Node, needed_nodes
+from graphexec.onnx.file.document import Body, Node, needed_nodes
+from graphexec.onnx.file.tensors import require_rank
 from graphexec.onnx.registry import KNOWN_TYPES, OPERATORS, Subgraph
-from graphexec.onnx.tensors import require_rank
 from graphexec.ops.elementwise import cast, formula_of
 
 # What a converter raises when a file's attributes or inputs are not of the kind, number or range that the op takes

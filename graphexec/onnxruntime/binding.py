@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphexec.ir.dtypes import Array, DType
-from graphexec.onnx.schema import ELEMENT_TYPES, code_of, dtype_of
+from graphexec.onnx.file.schema import ELEMENT_TYPES, code_of, dtype_of
 from graphexec.onnxruntime.errors import InvalidArgument
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from typing import Any
 from graphexec.errors import Error
 from graphexec.model import Model
 from graphexec.onnx import read
-from graphexec.onnx.document import Declared
-from graphexec.onnx.segmented import model_for
+from graphexec.onnx.control_flow.segmented import model_for
+from graphexec.onnx.file.document import Declared
 from graphexec.onnx.source import OnnxSource
 from graphexec.onnxruntime.binding import IOBinding, OrtValue
 from graphexec.onnxruntime.errors import Fail, translated

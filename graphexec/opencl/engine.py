@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphexec._kernels.launches import enqueue
+from graphexec._kernels.runtime.opencl_enqueue import enqueue
 from graphexec.errors import DeviceError, OutOfMemoryError
 from graphexec.ir.dtypes import UINT8, Array
 from graphexec.opencl.driver import cl, error_of, find, translating_errors

@@ -5,7 +5,7 @@ from typing import Any
 
 from graphexec.ir.value import METHODS, Value
 from graphexec.ops import functions
-from graphexec.ops.indexing import index
+from graphexec.ops.functional.indexing import index
 
 
 def _gathering(function: Callable[..., Value]) -> Callable[..., Value]:

@@ -2,18 +2,18 @@
 
 # isort: skip_file
 # fmt: off
-from graphexec.ops.activations import (
+from graphexec.ops.functional.activations import (
     celu, elu, gelu, glu, hardsigmoid, hardswish, hardtanh, leaky_relu, logsigmoid, prelu, relu6, selu, softplus,
     softsign,
 )
-from graphexec.ops.arithmetic import (
+from graphexec.ops.functional.arithmetic import (
     all, any, ceil, clip, cumprod, cumsum, floor, greater, greater_equal, isfinite, isinf, log10, log2, logical_and,
     logical_not, logical_or, logical_xor, logsumexp, prod, reciprocal, round, square, std, sum, trunc, var,
 )
-from graphexec.ops.arranging import flatten, pad, ravel, repeat, roll, split, stack, tile, unstack
+from graphexec.ops.functional.arranging import flatten, pad, ravel, repeat, roll, split, stack, tile, unstack
 from graphexec.ops.channel_norms import group_norm, instance_norm, local_response_norm
-from graphexec.ops.counting import one_hot, ones_like, tril, triu, zeros_like
-from graphexec.ops.einsum import dot, einsum, outer
+from graphexec.ops.functional.counting import one_hot, ones_like, tril, triu, zeros_like
+from graphexec.ops.functional.einsum import dot, einsum, outer
 from graphexec.ops.elementwise import astype
 from graphexec.ops.formulas import (
     abs, add, arccos, arccosh, arcsin, arcsinh, arctan, arctanh, bitwise_and, bitwise_or, bitwise_xor, cos, cosh,
@@ -21,7 +21,7 @@ from graphexec.ops.formulas import (
     maximum, minimum, mish, multiply, negative, not_equal, power, relu, remainder, right_shift, rint, rsqrt, sigmoid,
     sign, silu, sin, sinh, sqrt, subtract, tan, tanh, where,
 )
-from graphexec.ops.layers import (
+from graphexec.ops.functional.layers import (
     batch_norm, cross_entropy, embedding, layer_norm, linear, mse_loss, rms_norm, scaled_dot_product_attention,
 )
 from graphexec.ops.matmul import matmul
@@ -32,9 +32,9 @@ from graphexec.ops.ordering import argmax, argmin, argsort, sort, topk
 from graphexec.ops.quantised import dequantize, quantize
 from graphexec.ops.reductions import max, mean, min
 from graphexec.ops.scatter import gather, scatter, take_along_axis
-from graphexec.ops.sequences import gru, lstm, rnn
-from graphexec.ops.spatial import adaptive_avg_pool, adaptive_max_pool, avg_pool, conv, max_pool, of_rank
-from graphexec.ops.upsampling import channel_shuffle, conv_transpose, interpolate, pixel_shuffle
+from graphexec.ops.functional.rnn import gru, lstm, rnn
+from graphexec.ops.functional.spatial import adaptive_avg_pool, adaptive_max_pool, avg_pool, conv, max_pool, of_rank
+from graphexec.ops.functional.upsampling import channel_shuffle, conv_transpose, interpolate, pixel_shuffle
 from graphexec.ops.views import broadcast_to, expand_dims, flip, moveaxis, reshape, squeeze, swapaxes, transpose
 
 absolute, concat, mod, pow, true_divide = abs, concatenate, remainder, power, divide

@@ -7,7 +7,7 @@ from graphexec.ir.dtypes import FLOAT32, DType, TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
 from graphexec.ops import reductions
-from graphexec.ops.arithmetic import clip
+from graphexec.ops.functional.arithmetic import clip
 from graphexec.ops.quantised import IntegerConv, IntegerMatMul, dequantize, quantize
 
 

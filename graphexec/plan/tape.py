@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from graphexec._kernels.tape import Opcode, Tape
+from graphexec._kernels.runtime.tape import Opcode, Tape
 from graphexec.ir.size import Atom, Dim, Guard, Monomial, Size
 
 _REQUIRE = {"==": Opcode.REQUIRE_EQUAL, "!=": Opcode.REQUIRE_UNEQUAL, ">=": Opcode.REQUIRE_AT_LEAST}

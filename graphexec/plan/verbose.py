@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphexec.text import printable, shape_text
+from graphexec.support.text import printable, shape_text
 
 
 def is_on() -> bool:

@@ -8,8 +8,8 @@ from graphexec.errors import ArgumentError
 from graphexec.ir.graph import Value
 from graphexec.ops import formulas as f
 from graphexec.ops import reductions
-from graphexec.ops.activations import softplus
-from graphexec.ops.arithmetic import clip, greater, greater_equal
+from graphexec.ops.functional.activations import softplus
+from graphexec.ops.functional.arithmetic import clip, greater, greater_equal
 from graphexec.ops.operands import Axes
 
 Entry = TypeVar("Entry")

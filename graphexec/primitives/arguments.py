@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from graphexec import feeds
 from graphexec.errors import ArgumentError, DTypeError, ShapeError
 from graphexec.ir.dtypes import Array
 from graphexec.ir.source import TensorInfo
+from graphexec.plan import feeds
 from graphexec.plan.resident import Resident
 from graphexec.primitives.memory import Desc, Memory
 

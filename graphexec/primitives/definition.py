@@ -14,8 +14,8 @@ from graphexec.ir.data import SMALL
 from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT8, UINT8, Array, DType, as_dtype, is_float, is_integer, widen_float
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Shape
-from graphexec.ops.arithmetic import clip
 from graphexec.ops.formulas import rint, where
+from graphexec.ops.functional.arithmetic import clip
 from graphexec.ops.operands import integer
 from graphexec.ops.quantised import Quantize, limits, quantize
 from graphexec.ops.views import broadcast_to, narrow, reshape

@@ -12,7 +12,7 @@ from graphexec.errors import ArgumentError
 from graphexec.ir.dtypes import Array
 from graphexec.ir.graph import Value
 from graphexec.ir.size import ceil_div
-from graphexec.ops.arranging import pad
+from graphexec.ops.functional.arranging import pad
 
 _ALPHABET = "abcdefghijkl"
 _NAMED_AXES = "tgnoicdhw"  # in their logical order: tnc, ncdhw, goidhw

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graphexec._kernels.dlpack import from_dlpack
+from graphexec._kernels.runtime.dlpack import from_dlpack
 from graphexec.errors import ArgumentError, DTypeError, OutOfMemoryError, ShapeError
 from graphexec.ir.dtypes import FLOAT32, UINT8, Array, DType, as_dtype, is_float
 from graphexec.plan.resident import Resident

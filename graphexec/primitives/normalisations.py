@@ -8,9 +8,9 @@ from graphexec.ir import size
 from graphexec.ir.graph import Value
 from graphexec.ops import channel_norms, norms
 from graphexec.ops.formulas import rsqrt
+from graphexec.ops.functional.spatial import channels_first, channels_last
+from graphexec.ops.nchw_norms import NchwNorm
 from graphexec.ops.operands import axis_of
-from graphexec.ops.planar_norms import PlanarNorm
-from graphexec.ops.spatial import channels_first, channels_last
 from graphexec.ops.views import broadcast_to, moveaxis, reshape
 from graphexec.primitives.definition import Definition, Destination, Given, Options
 from graphexec.primitives.primitive import Primitive, create
@@ -45,7 +45,7 @@ def _scaled(y: Value, gain: Value | None, offset: Value | None) -> Value:
 
 
 def _normalised(
-    d: Definition, norm: PlanarNorm, x: Value, moments: Sequence[Value], gain: Value | None, offset: Value | None
+    d: Definition, norm: NchwNorm, x: Value, moments: Sequence[Value], gain: Value | None, offset: Value | None
 ) -> Value:
     """The statistics have few elements, so the gain meets them first."""
     if gain is not None and offset is not None and x.ndim > 2 and d.order_of(x.ndim) == tuple(range(x.ndim)):
@@ -110,7 +110,7 @@ def batch_norm(
     gain, offset = _affine(d, logical, scale, shift, channels)
     if is_training:
         centre, spread = _batch_moments(d, x)
-        d.store(_normalised(d, PlanarNorm(None, eps), x, (centre, spread), gain, offset))
+        d.store(_normalised(d, NchwNorm(None, eps), x, (centre, spread), gain, offset))
         d.also_store("mean", reshape(centre, x.shape[channels]), d.real)
         d.also_store("variance", reshape(spread, x.shape[channels]), d.real)
     else:
@@ -163,7 +163,7 @@ def group_norm(
 ) -> Primitive:
     d, x = _begin("group_norm", src, dst, options)
     moments = channel_norms.group_moments(x, groups)
-    d.store(_normalised(d, PlanarNorm(groups, eps), x, moments, *_affine(d, x, scale, shift, 1)))
+    d.store(_normalised(d, NchwNorm(groups, eps), x, moments, *_affine(d, x, scale, shift, 1)))
     return create(d)
 
 

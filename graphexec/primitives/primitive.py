@@ -8,9 +8,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from graphexec._kernels.call import Call, Slot
+from graphexec._kernels.runtime.primitive_call import Call, Slot
 from graphexec.builder.graph import GraphSource
-from graphexec.cpu.aliasing import can_overwrite
+from graphexec.cpu.passes.aliasing import can_overwrite
 from graphexec.errors import ArgumentError, ShapeError
 from graphexec.ir.dtypes import Array
 from graphexec.model import Model

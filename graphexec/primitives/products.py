@@ -7,12 +7,12 @@ from graphexec.errors import DTypeError, ShapeError, UnsupportedError
 from graphexec.ir import size
 from graphexec.ir.dtypes import INT8, INT64, UINT8, is_integer
 from graphexec.ir.graph import Value
-from graphexec.ops import spatial, upsampling
-from graphexec.ops.arranging import flatten
+from graphexec.ops.functional import spatial, upsampling
+from graphexec.ops.functional.arranging import flatten
+from graphexec.ops.functional.spatial import Padding, PerAxis, channels_first, channels_last, filters_last, per_channel
 from graphexec.ops.matmul import MatMul
 from graphexec.ops.operands import integer
 from graphexec.ops.quantised import Blocks, Dequantize, IntegerMatMul, integer_conv
-from graphexec.ops.spatial import Padding, PerAxis, channels_first, channels_last, filters_last, per_channel
 from graphexec.ops.views import broadcast_to, reshape, transpose
 from graphexec.primitives.definition import Definition, Destination, Given, Options, Tensor, broadcasting
 from graphexec.primitives.primitive import Primitive, create

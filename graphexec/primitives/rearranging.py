@@ -8,14 +8,14 @@ import numpy as np
 from graphexec.errors import ArgumentError
 from graphexec.ir.graph import Value
 from graphexec.ir.size import less, maximum
-from graphexec.ops import spatial, upsampling
-from graphexec.ops.arranging import flatten
+from graphexec.ops.backward.pool import MaxPoolIndices
+from graphexec.ops.functional import spatial, upsampling
+from graphexec.ops.functional.arranging import flatten
+from graphexec.ops.functional.spatial import Padding, PerAxis
 from graphexec.ops.movement import Concat, concatenate
 from graphexec.ops.operands import Axes, axis_of
-from graphexec.ops.pool_adjoints import MaxPoolIndices
 from graphexec.ops.resample import counting, pick
 from graphexec.ops.scatter import TakeAlong
-from graphexec.ops.spatial import Padding, PerAxis
 from graphexec.ops.views import reshape, transpose
 from graphexec.ops.windows import Window
 from graphexec.primitives.algorithms import REDUCTIONS, look_up

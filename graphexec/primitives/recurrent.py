@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Literal, Unpack
 
 from graphexec.errors import ArgumentError
-from graphexec.ops.arranging import flatten
-from graphexec.ops.recurrent import CELLS, Activation, recurrent
+from graphexec.ops.functional.arranging import flatten
+from graphexec.ops.rnn import CELLS, Activation, recurrent
 from graphexec.ops.views import swapaxes
 from graphexec.primitives.algorithms import look_up
 from graphexec.primitives.definition import Definition, Destination, Given, Options

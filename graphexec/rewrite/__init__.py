@@ -11,7 +11,7 @@ from graphexec.rewrite import (
     lanes,
     layout,
     norms,
-    rotary,
+    rope,
     views,
 )
 from graphexec.rewrite.engine import Rules, rewrite
@@ -25,7 +25,7 @@ from graphexec.rewrite.quantised import keep_integers
 __all__ = ["declined_fusions", "optimise"]
 
 SIMPLIFY = Rules(views.rules, algebra.rules)
-RECOGNISE = Rules(SIMPLIFY, folding.rules, activations.rules, norms.rules, rotary.rules, attention.rules)
+RECOGNISE = Rules(SIMPLIFY, folding.rules, activations.rules, norms.rules, rope.rules, attention.rules)
 LAY_OUT = Rules(SIMPLIFY, layout.rules, convolutions.rules, lanes.rules)
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import graphexec as gx
 from graphexec.ir.evaluate import evaluate
-from graphexec.ops.derivatives import DERIVATIVES
+from graphexec.ops.backward.derivatives import DERIVATIVES
 from graphexec.ops.elementwise import FORMULAS
 from tests.builder.cases import CASES, differentiated, in_numpy, traced
 

@@ -7,7 +7,7 @@ from onnx import helper
 
 import graphexec as gx
 from graphexec.diagnostics import Engine, bench, compare
-from graphexec.distance import distance
+from graphexec.support.distance import distance
 from tests.small_models import layer, rows, save
 
 

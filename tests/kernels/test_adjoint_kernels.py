@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import graphexec as gx
-from graphexec.ops.conv_adjoints import ConvWeightGradient, conv_transpose
-from graphexec.ops.pool_adjoints import MaxPoolIndices, pool_gradient
+from graphexec.ops.backward.conv import ConvWeightGradient, conv_transpose
+from graphexec.ops.backward.pool import MaxPoolIndices, pool_gradient
 from graphexec.ops.views import moveaxis, transpose
 from graphexec.ops.windows import Slide
 from tests.kernels.harness import check, implementations, normal, run, whole_numbers

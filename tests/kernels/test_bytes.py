@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from graphexec.ops import formulas, spatial
+from graphexec.ops import formulas
+from graphexec.ops.functional import spatial
 from graphexec.ops.movement import concatenate
 from graphexec.ops.quantised import dequantize, dynamic_quantize, integer_conv, integer_matmul, quantize
 from graphexec.ops.windows import Slide
@@ -210,7 +211,7 @@ def three_by_three(x, weights, padding=1):
 @pytest.fixture
 def slow_bytes(monkeypatch):
     """Beside a matrix unit, Winograd's algorithm never pays."""
-    monkeypatch.setattr("graphexec.cpu.byte_winograd.PRODUCTS_PER_CYCLE", 1)
+    monkeypatch.setattr("graphexec.cpu.lower.winograd_int8.PRODUCTS_PER_CYCLE", 1)
 
 
 @pytest.mark.parametrize(

@@ -29,9 +29,9 @@ def test_batches_broadcast(left, right, rows):
 
 
 POST_OPS = {
-    "tail": lambda y, row, full: gx.clip(y * row + row + full, -20, 30),
+    "epilogue": lambda y, row, full: gx.clip(y * row + row + full, -20, 30),
     "chain": lambda y, row, full: gx.where(y + row > 0, y, full * 2) - full[..., :1],
-    "tail then chain": lambda y, row, full: abs(gx.relu(y + row)) * full,
+    "epilogue then chain": lambda y, row, full: abs(gx.relu(y + row)) * full,
     "reused head": lambda y, row, full: (y + row) * y,
     "broadcast over the batch": lambda y, row, full: y + full[0],
     "transposed operand": lambda y, row, full: y + gx.swapaxes(gx.reshape(full, (2, -1, y.shape[1])), 1, 2),

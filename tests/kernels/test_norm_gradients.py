@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphexec as gx
-from graphexec.ops.planar_norms import PlanarNorm
+from graphexec.ops.nchw_norms import NchwNorm
 from tests.kernels.harness import check, implementations, normal, reference, relative_error, run
 
 FORWARD = {
@@ -42,7 +42,7 @@ def test_the_gradient_of_the_gain(shape, norm):
 @pytest.mark.parametrize("shape", [(3, 12, 5, 7), (4, 12, 16), (3, 12, 9, 40, 3)])
 @pytest.mark.parametrize("mean", [0, 300])
 def test_a_planar_norm_against_the_gradient_of_its_definition(shape, groups, mean):
-    norm, vector = PlanarNorm(groups, 1e-5), (12, *[1] * (len(shape) - 2))
+    norm, vector = NchwNorm(groups, 1e-5), (12, *[1] * (len(shape) - 2))
     x = np.round(normal(0, *shape) * 64) / 64 + np.round(normal(4, *vector)) + np.float32(mean)
     operands = x, normal(1, *vector), normal(2, *vector), normal(3, *shape)
 

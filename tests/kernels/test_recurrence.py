@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import graphexec as gx
-from graphexec.ops import pullbacks
-from graphexec.ops.recurrent import CELLS, recurrent
+from graphexec.ops.backward import vjps
+from graphexec.ops.rnn import CELLS, recurrent
 from tests.kernels.harness import check, implementations, normal, reference, run
 
 VARIANTS = [
@@ -87,6 +87,6 @@ def test_gradients_equal_those_of_the_unrolled_steps(monkeypatch, cell, options,
     check(function, *operands, tolerance=1e-5)
     found = run(function, *operands)
     np.testing.assert_equal(found, run(function, *operands, threads=1))
-    monkeypatch.setattr(pullbacks, "is_usual", lambda *_: False)
+    monkeypatch.setattr(vjps, "is_usual", lambda *_: False)
     for actual, expected in zip(found, reference(function, *operands), strict=True):
         np.testing.assert_allclose(actual, expected, atol=1e-5 * abs(expected).max(initial=0))

@@ -25,7 +25,7 @@ def weights(dtype, depth, columns):
 
 
 @pytest.mark.parametrize(("m", "k", "n"), SIZES)
-def test_bfloat16_weights_with_a_tail(m, k, n):
+def test_bfloat16_weights_with_an_epilogue(m, k, n):
     w, bias = whole_numbers(0, k, n), whole_numbers(1, n)
     a, residual = whole_numbers(2, m, k, limit=1000), whole_numbers(3, m, n)
     check(lambda a, residual: gx.relu(a @ w + bias + residual), a, residual, tolerance=2e-6)

@@ -13,7 +13,7 @@ def convolution(slide, channels, columns):
     return lambda x: Conv((slide,))(x, x.graph.constant(weights, x.dtype))
 
 
-def is_toom(function, *arrays, **options):
+def is_winograd(function, *arrays, **options):
     return implementations(function, *arrays, **options)[0].startswith("toom")
 
 
@@ -35,7 +35,7 @@ def test_with_post_ops(slide, batch, length, channels, columns):
     def function(x, residual):
         return gx.leaky_relu(convolve(x) + bias + residual, 0.1)
 
-    assert is_toom(function, x, residual)
+    assert is_winograd(function, x, residual)
     check(function, x, residual, tolerance=1e-5)
     check(function, x, residual, tolerance=3e-3, precision="fast")
     assert relative_error(run(convolve, x), reference(convolve, x.astype("float64"))) < 4e-6
@@ -45,7 +45,7 @@ def test_with_post_ops(slide, batch, length, channels, columns):
 def test_inf_and_nan_reach_only_their_own_outputs():
     convolve, x = convolution(Slide(7, 1, 2, 6, 6), 64, 50), normal(0, 1, 300, 64)
     x[0, 40, 3], x[0, 200, 63], x[0, 299, 0] = np.inf, np.nan, -np.inf
-    assert is_toom(convolve, x)
+    assert is_winograd(convolve, x)
     check(convolve, x, tolerance=1e-5)
 
 
@@ -78,7 +78,7 @@ def test_windows_of_several_lines(space, window):
     def function(x):
         return gx.leaky_relu(Conv(window)(x, x.graph.constant(weights)), 0.1)
 
-    assert is_toom(function, x)
+    assert is_winograd(function, x)
     np.testing.assert_array_equal(run(function, x, threads=1), run(function, x, threads=4))
     x[1, 2, 3] = np.nan
     check(function, x, tolerance=1e-5)

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import graphexec as gx
-from graphexec.cpu import bands, winograd
+from graphexec.cpu.lower import winograd_2d
+from graphexec.cpu.passes import fused_depthwise_block
 from graphexec.ops.windows import Conv, Pool, Slide
 from tests.kernels.harness import check, implementations, normal, run, whole_numbers
 
@@ -81,8 +82,8 @@ def test_empty_batch(groups):
 )
 @pytest.mark.parametrize("in_stages", [False, True])
 def test_winograd(monkeypatch, size, shape, filters, padding, precision, tolerance, in_stages):
-    monkeypatch.setattr(winograd, "_cycles", lambda candidate, *_: candidate != size)
-    monkeypatch.setattr(winograd, "_needs_stages", lambda *sizes: in_stages and sizes[-1] > 1)  # not on one thread
+    monkeypatch.setattr(winograd_2d, "_cycles", lambda candidate, *_: candidate != size)
+    monkeypatch.setattr(winograd_2d, "_needs_stages", lambda *sizes: in_stages and sizes[-1] > 1)  # not on one thread
     x, w, bias = normal(0, *shape), normal(1, filters, shape[1], 3, 3), normal(2, filters)
 
     def function(x):
@@ -107,11 +108,11 @@ def test_nested_blocks_equal_their_separate_steps(monkeypatch, shape, stride):
         y = gx.conv2d(y, project) + x[..., ::stride, ::stride]
         return y, gx.max_pool2d(gx.tanh(gx.conv2d(-x, stem, stride=(1, 2), padding=1)), 3, 2, 1)
 
-    monkeypatch.setattr(bands, "_SMALLEST_PASSED", 0)
-    monkeypatch.setattr(bands, "_LEAST_LINES", 1)
-    monkeypatch.setattr(bands, "_LARGEST_WEIGHTS", 0)
+    monkeypatch.setattr(fused_depthwise_block, "_SMALLEST_PASSED", 0)
+    monkeypatch.setattr(fused_depthwise_block, "_LEAST_LINES", 1)
+    monkeypatch.setattr(fused_depthwise_block, "_LARGEST_WEIGHTS", 0)
     separate = run(function, x)
-    monkeypatch.setattr(bands, "_LARGEST_WEIGHTS", 2**20)
+    monkeypatch.setattr(fused_depthwise_block, "_LARGEST_WEIGHTS", 2**20)
     nestings = sum(name.count(">") for name in implementations(function, x, threads=1))
     assert nestings == (3 if shape[0] == 1 else 2)  # a batch of channels-first images is not one matrix
     for threads in (1, 5):
@@ -121,7 +122,7 @@ def test_nested_blocks_equal_their_separate_steps(monkeypatch, shape, stride):
 
 @pytest.mark.parametrize("in_stages", [False, True])
 def test_winograd_with_weights_that_arrive_at_run_time(monkeypatch, in_stages):
-    monkeypatch.setattr(winograd, "_needs_stages", lambda *_: in_stages)
+    monkeypatch.setattr(winograd_2d, "_needs_stages", lambda *_: in_stages)
     x, w = normal(0, 3, 40, 23, 18), normal(1, 70, 40, 3, 3)
 
     def function(x, w):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import graphexec as gx
-from graphexec.onnx.segmented import SegmentedModel
+from graphexec.onnx.control_flow.segmented import SegmentedModel
 from tests.arrays import noise
 from tests.onnx.models import assert_like_onnxruntime, ints, parse, run
 

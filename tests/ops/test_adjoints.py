@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from graphexec.ops import conv_adjoints, pool_adjoints
+from graphexec.ops.backward import conv as conv_backward
+from graphexec.ops.backward import pool as pool_backward
 from graphexec.ops.views import moveaxis, transpose
 from graphexec.ops.windows import Conv, Pool, Slide
 from tests.arrays import noise
@@ -29,8 +30,8 @@ def test_the_adjoints_of_convolution(window, channels, groups):
     weights = noise(*(slide.taps for slide in window), channels // groups, 8).astype("float64")
     y = run(Conv(window, groups), x, weights)
     gradient = noise(*y.shape).astype("float64")
-    for_x = run(lambda g, w: conv_adjoints.conv_transpose(g, w, window, groups, space=x.shape[1:-1]), gradient, weights)
-    for_weights = run(conv_adjoints.ConvWeightGradient(window, groups), x, gradient, varying=[0, 1])
+    for_x = run(lambda g, w: conv_backward.conv_transpose(g, w, window, groups, space=x.shape[1:-1]), gradient, weights)
+    for_weights = run(conv_backward.ConvWeightGradient(window, groups), x, gradient, varying=[0, 1])
     assert (for_x.shape, for_weights.shape) == (x.shape, weights.shape)
     assert [np.vdot(x, for_x), np.vdot(weights, for_weights)] == pytest.approx([np.vdot(y, gradient)] * 2)
 
@@ -40,7 +41,7 @@ def test_conv_transpose_with_a_bias_and_output_padding(channels, filters, groups
     def function(x, weights, bias):
         window = Slide(3, 2, 1, 1, 0), Slide(2, 3, 1, 0, -2)
         return moveaxis(
-            conv_adjoints.conv_transpose(moveaxis(x, 1, -1), transpose(weights, (2, 3, 1, 0)), window, groups, bias),
+            conv_backward.conv_transpose(moveaxis(x, 1, -1), transpose(weights, (2, 3, 1, 0)), window, groups, bias),
             -1,
             1,
         )
@@ -58,11 +59,11 @@ def test_the_adjoint_of_pooling(window, kind):
     x = image(window)
     y = run(Pool(kind, window), x)
     gradient = noise(*y.shape).astype("float64")
-    found = run(lambda *values: pool_adjoints.pool_gradient(kind, window, *values), x, gradient, varying=[0, 1])
+    found = run(lambda *values: pool_backward.pool_gradient(kind, window, *values), x, gradient, varying=[0, 1])
     assert found.shape == x.shape
     assert np.vdot(x, found) == pytest.approx(np.vdot(y, gradient))
 
 
 def test_the_first_maximum_or_nan_wins_and_padding_never_does():
     x = np.float32([-np.inf, -np.inf, 2, 2, np.nan, np.nan, 5]).reshape(1, -1, 1)
-    assert run(pool_adjoints.MaxPoolIndices((Slide(2, 1, 1, 1, 1),)), x).ravel().tolist() == [0, 0, 2, 2, 4, 4, 5, 6]
+    assert run(pool_backward.MaxPoolIndices((Slide(2, 1, 1, 1, 1),)), x).ravel().tolist() == [0, 0, 2, 2, 4, 4, 5, 6]

@@ -8,7 +8,8 @@ from graphexec.errors import Error
 from graphexec.ir.dtypes import TensorType
 from graphexec.ir.evaluate import evaluate
 from graphexec.ir.graph import Graph
-from graphexec.ops import arithmetic, arranging, counting, einsum, views
+from graphexec.ops import views
+from graphexec.ops.functional import arithmetic, arranging, counting, einsum
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((3, 4, 6)).astype("float32")

@@ -3,7 +3,7 @@ import pytest
 
 from graphexec.errors import ShapeError
 from graphexec.ops.formulas import relu, sigmoid, tanh
-from graphexec.ops.recurrent import CELLS, recurrent
+from graphexec.ops.rnn import CELLS, recurrent
 from tests.arrays import noise
 from tests.ops.oracles import assert_close, onnx_node, run
 

@@ -5,7 +5,7 @@ import pytest
 
 import graphexec as gx
 from graphexec.builder.graph import GraphSource
-from graphexec.cpu import phases
+from graphexec.cpu.passes import phases
 from graphexec.model import Model
 from tests.kernels.harness import check, graph_of, normal, run
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import graphexec as gx
-from graphexec.cpu import weights
+from graphexec.cpu.weights import floats as float_weights
 from tests.arrays import noise
 from tests.onnx.models import parse
 from tests.serving.models import LOADERS, encoder, tokens
@@ -16,14 +16,14 @@ from tests.serving.models import LOADERS, encoder, tokens
 @pytest.fixture
 def packed(monkeypatch):
     """Weak references to the memory of everything that gets packed."""
-    made, pack = [], weights.pack
+    made, pack = [], float_weights.pack
 
     def watched(*arguments, **options):
         result = pack(*arguments, **options)
         made.append(weakref.ref(result.memory))
         return result
 
-    monkeypatch.setattr(weights, "pack", watched)
+    monkeypatch.setattr(float_weights, "pack", watched)
     return made
 
 

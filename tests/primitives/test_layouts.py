@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from graphexec._kernels.panels import VECTOR_LANES
+from graphexec._kernels.gemm.pack_b import VECTOR_LANES
 
 from graphexec import primitives as px
 from graphexec.primitives import Desc

@@ -4,7 +4,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from graphexec.ops import formulas, spatial
+from graphexec.ops import formulas
+from graphexec.ops.functional import spatial
 from graphexec.ops.movement import pad_constant, take
 from graphexec.ops.quantised import dequantize, dynamic_quantize, integer_conv, integer_matmul, quantize
 from graphexec.ops.windows import Slide

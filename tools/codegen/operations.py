@@ -17,7 +17,7 @@ VECTOR = {
     "sqrt": "simd.square_root({a})",
     "minimum": "vmath.minimum({a}, {b})",
     "maximum": "vmath.maximum({a}, {b})",
-    **{name: f"arcs.{name}({{a}})" for name in ("arcsin", "arccos", "arctan")},
+    **{name: f"inverse_trig.{name}({{a}})" for name in ("arcsin", "arccos", "arctan")},
     **{
         name: f"vmath.{name}({{a}})"
         for name in (
@@ -105,14 +105,15 @@ WIDENED = {"int8": "int32", "uint8": "int32", "int16": "int32", "uint16": "int32
 PREAMBLE = """\
 from libc cimport math
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-cimport graphexec._kernels.arcs as arcs  # spelt so that Cython sees when these two have changed
-cimport graphexec._kernels.vmath as vmath
-from graphexec._kernels cimport cursors, scalars, simd
-from graphexec._kernels.chain cimport Instruction
-from graphexec._kernels.copy cimport Matrix, copy_matrix
-from graphexec._kernels.cursors cimport Cursor, cursor_of
-from graphexec._kernels.kernel cimport Int
-from graphexec._kernels.simd cimport LANES, vf, vmask
+cimport graphexec._kernels.simd.inverse_trig as inverse_trig  # spelt so that Cython sees when these two have changed
+cimport graphexec._kernels.simd.vmath as vmath
+from graphexec._kernels.elementwise cimport chain_operands
+from graphexec._kernels.simd cimport scalars, simd
+from graphexec._kernels.elementwise.chain cimport Instruction
+from graphexec._kernels.elementwise.copy cimport Matrix, copy_matrix
+from graphexec._kernels.elementwise.chain_operands cimport Cursor, cursor_of
+from graphexec._kernels.runtime.kernel cimport Int
+from graphexec._kernels.simd.simd cimport LANES, vf, vmask
 ctypedef uint8_t bool_t
 ctypedef float float32_t
 ctypedef double float64_t
@@ -237,7 +238,7 @@ def _vector_function(operands: dict[str, str], result: str, assignments: list[tu
     def one_vector(count: str, may_be_narrow: bool) -> list[str]:
         def access(verb: str, name: str, dtype: str, *value: str) -> str:
             kind, option = ("float", may_be_narrow) if "float" in dtype else ("byte", dtype == "int8")
-            return f"cursors.{verb}_{kind}({', '.join((f'&{name}_at', *value, count))}, {option})"
+            return f"chain_operands.{verb}_{kind}({', '.join((f'&{name}_at', *value, count))}, {option})"
 
         reads = [f"{name} = {access('read', name, dtype)}" for name, dtype in operands.items()]
         steps = [f"{name} = {spelling}" for _, name, spelling in assignments]
@@ -246,7 +247,10 @@ def _vector_function(operands: dict[str, str], result: str, assignments: list[tu
     def over_rows(may_be_narrow: bool) -> str:
         whole = ["for _ in range(columns // LANES):", *one_vector("LANES", may_be_narrow)]
         rest = ["if columns % LANES:", *one_vector("columns % LANES", may_be_narrow)]
-        starts = [*(f"cursors.begin_row(&{n}_at, {n}_spare)" for n in operands), "cursors.begin_row(&result_at, NULL)"]
+        starts = [
+            *(f"chain_operands.begin_row(&{n}_at, {n}_spare)" for n in operands),
+            "chain_operands.begin_row(&result_at, NULL)",
+        ]
         lines = [
             "cdef Int _, _row",
             *(f"cdef vf {name}" for name in operands),

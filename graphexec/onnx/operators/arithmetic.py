@@ -10,8 +10,8 @@ import numpy as np
 from graphexec.ir.dtypes import BOOL, FLOAT32, FLOAT64, is_float
 from graphexec.ir.graph import Value
 from graphexec.onnx.registry import operator
-from graphexec.ops import activations, arithmetic
 from graphexec.ops import formulas as f
+from graphexec.ops.functional import activations, arithmetic
 
 _DIRECT: dict[str, Callable[..., Value]] = {
     "Abs": f.abs,

@@ -10,14 +10,14 @@ from graphexec.ir import size
 from graphexec.ir.dtypes import widen_float
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim
-from graphexec.onnx.document import Node
+from graphexec.onnx.file.document import Node
+from graphexec.onnx.file.schema import dtype_of
 from graphexec.onnx.operators.expanded import expand
 from graphexec.onnx.registry import Subgraph, operator
-from graphexec.onnx.schema import dtype_of
-from graphexec.ops.arranging import stack
 from graphexec.ops.attention import Attention, Rotary, repeat_heads
-from graphexec.ops.counting import tri
 from graphexec.ops.formulas import where
+from graphexec.ops.functional.arranging import stack
+from graphexec.ops.functional.counting import tri
 from graphexec.ops.movement import concatenate, take
 from graphexec.ops.norms import softmax
 from graphexec.ops.views import expand_dims, reshape, swapaxes

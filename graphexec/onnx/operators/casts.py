@@ -9,11 +9,11 @@ import numpy as np
 from graphexec.errors import DTypeError
 from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, DType, is_float, is_integer
 from graphexec.ir.graph import Value
+from graphexec.onnx.file.schema import dtype_of
 from graphexec.onnx.ratios import as_sizes
 from graphexec.onnx.registry import operator
-from graphexec.onnx.schema import dtype_of
 from graphexec.ops import formulas as f
-from graphexec.ops.arithmetic import clip
+from graphexec.ops.functional.arithmetic import clip
 from graphexec.ops.quantised import limits
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphexec.ir.dtypes import INT64, Array
-from graphexec.onnx.document import Node
+from graphexec.onnx.file.document import Node
 from graphexec.onnx.registry import Subgraph, operator
 
 _TRUE = np.array(True)

@@ -9,10 +9,10 @@ from typing import Any
 from graphexec.errors import ModelError
 from graphexec.ir.dtypes import Array, DType
 from graphexec.ir.graph import Value
-from graphexec.onnx.document import Body, Node
-from graphexec.onnx.reader import read_function
+from graphexec.onnx.file.document import Body, Node
+from graphexec.onnx.file.reader import read_function
+from graphexec.onnx.file.schema import code_of
 from graphexec.onnx.registry import Known, operator
-from graphexec.onnx.schema import code_of
 from graphexec.onnx.tracer import trace_body
 
 _Type = tuple[DType, tuple[int | None, ...]] | None

@@ -8,8 +8,9 @@ from graphexec.ir.dtypes import FLOAT64, INT64, is_float
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim
 from graphexec.onnx.registry import operator
-from graphexec.ops import counting, scatter
+from graphexec.ops import scatter
 from graphexec.ops.formulas import where
+from graphexec.ops.functional import counting
 from graphexec.ops.movement import iota, take
 from graphexec.ops.operands import axis_of
 from graphexec.ops.views import broadcast_to, expand_dims, moveaxis, reshape

@@ -8,7 +8,7 @@ from graphexec.errors import ShapeError
 from graphexec.ir.dtypes import Array
 from graphexec.ir.graph import Value
 from graphexec.onnx.registry import operator
-from graphexec.ops.einsum import einsum
+from graphexec.ops.functional.einsum import einsum
 from graphexec.ops.views import swapaxes
 
 

@@ -14,8 +14,8 @@ from graphexec.onnx.operators.recurrent import activation as activation_named
 from graphexec.onnx.operators.windows import conv
 from graphexec.onnx.registry import operator
 from graphexec.ops import reductions
-from graphexec.ops.arithmetic import clip
 from graphexec.ops.formulas import gelu_erf, gelu_tanh
+from graphexec.ops.functional.arithmetic import clip
 from graphexec.ops.movement import iota, take
 from graphexec.ops.views import broadcast_to, moveaxis, swapaxes
 

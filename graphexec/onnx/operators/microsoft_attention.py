@@ -11,7 +11,7 @@ from graphexec.ir import size
 from graphexec.ir.dtypes import INT64
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim
-from graphexec.onnx.document import Node
+from graphexec.onnx.file.document import Node
 from graphexec.onnx.operators.attention import (
     after_past,
     attend,
@@ -25,10 +25,10 @@ from graphexec.onnx.operators.attention import (
 from graphexec.onnx.operators.microsoft import plus
 from graphexec.onnx.operators.quantised import real
 from graphexec.onnx.registry import operator, uses
-from graphexec.ops.arranging import split, stack, unstack
 from graphexec.ops.attention import repeat_heads
-from graphexec.ops.counting import tri
 from graphexec.ops.formulas import maximum, tanh
+from graphexec.ops.functional.arranging import split, stack, unstack
+from graphexec.ops.functional.counting import tri
 from graphexec.ops.movement import concatenate, iota, pad_constant, take
 from graphexec.ops.norms import softmax
 from graphexec.ops.scatter import scatter

@@ -16,9 +16,9 @@ from graphexec.onnx.operators.recurrent import layer
 from graphexec.onnx.registry import operator, uses
 from graphexec.ops import formulas as f
 from graphexec.ops import quantised as q
+from graphexec.ops.functional.spatial import channels_first
 from graphexec.ops.movement import concatenate, take
 from graphexec.ops.operands import axis_of
-from graphexec.ops.spatial import channels_first
 from graphexec.ops.views import expand_dims, moveaxis, narrow, swapaxes
 
 

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from graphexec.ir import size
 from graphexec.ir.dtypes import widen_float
 from graphexec.ir.graph import Value
+from graphexec.onnx.file.schema import dtype_of
 from graphexec.onnx.operators.shapes import flatten
 from graphexec.onnx.registry import fixed, operator
-from graphexec.onnx.schema import dtype_of
-from graphexec.ops import arithmetic, channel_norms, layers, reductions
-from graphexec.ops.arranging import repeat
+from graphexec.ops import channel_norms, reductions
 from graphexec.ops.formulas import abs, rsqrt, sqrt, where
+from graphexec.ops.functional import arithmetic, layers
+from graphexec.ops.functional.arranging import repeat
 from graphexec.ops.norms import LayerNorm, RMSNorm, RowOp, Softmax, along
 from graphexec.ops.operands import axis_of
 from graphexec.ops.views import reshape

@@ -8,9 +8,9 @@ import numpy as np
 
 from graphexec.ir.dtypes import FLOAT16, FLOAT32, INT8, INT32
 from graphexec.ir.graph import Value
-from graphexec.onnx.document import Node
+from graphexec.onnx.file.document import Node
+from graphexec.onnx.file.schema import dtype_of
 from graphexec.onnx.registry import operator
-from graphexec.onnx.schema import dtype_of
 from graphexec.ops.formulas import right_shift
 from graphexec.ops.movement import concatenate, take
 from graphexec.ops.quantised import unpack_bits

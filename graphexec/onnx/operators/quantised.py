@@ -6,11 +6,11 @@ from typing import Any
 
 from graphexec.ir.dtypes import FLOAT32, UINT8
 from graphexec.ir.graph import Value
+from graphexec.onnx.file.schema import dtype_of
 from graphexec.onnx.operators.windows import conv, conv_window
 from graphexec.onnx.registry import operator
-from graphexec.onnx.schema import dtype_of
 from graphexec.ops import quantised as q
-from graphexec.ops.spatial import channels_first, channels_last, filters_last
+from graphexec.ops.functional.spatial import channels_first, channels_last, filters_last
 
 
 def or_zero(zero_point: Value | None) -> Value | int:

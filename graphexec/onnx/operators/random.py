@@ -9,9 +9,9 @@ import numpy as np
 from graphexec.ir.dtypes import BOOL, FLOAT32, FLOAT64, DType
 from graphexec.ir.graph import Graph, Value
 from graphexec.ir.size import Shape
-from graphexec.onnx.document import Node
+from graphexec.onnx.file.document import Node
+from graphexec.onnx.file.schema import dtype_of
 from graphexec.onnx.registry import operator
-from graphexec.onnx.schema import dtype_of
 from graphexec.ops import reductions
 from graphexec.ops.formulas import where
 from graphexec.ops.norms import softmax

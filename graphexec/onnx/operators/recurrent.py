@@ -10,8 +10,8 @@ from graphexec.ir.graph import Value
 from graphexec.onnx.operators import arithmetic
 from graphexec.onnx.registry import operator
 from graphexec.ops import formulas as f
-from graphexec.ops.activations import softsign
-from graphexec.ops.recurrent import Activation, recurrent
+from graphexec.ops.functional.activations import softsign
+from graphexec.ops.rnn import Activation, recurrent
 from graphexec.ops.views import moveaxis, swapaxes
 
 # Each activation, and the parameters that it takes from the lists of alphas and betas

@@ -12,7 +12,7 @@ from graphexec.onnx.operators.shapes import flatten
 from graphexec.onnx.registry import operator
 from graphexec.ops import formulas as f
 from graphexec.ops import ordering, reductions
-from graphexec.ops.arithmetic import logsumexp
+from graphexec.ops.functional.arithmetic import logsumexp
 from graphexec.ops.movement import iota
 from graphexec.ops.operands import axes_of, axis_of
 from graphexec.ops.views import reshape

@@ -17,10 +17,10 @@ from graphexec.onnx.operators.windows import conv_window
 from graphexec.onnx.registry import operator
 from graphexec.ops import formulas as f
 from graphexec.ops import resample, resizing
-from graphexec.ops.arithmetic import clip
-from graphexec.ops.arranging import stack
+from graphexec.ops.functional.arithmetic import clip
+from graphexec.ops.functional.arranging import stack
+from graphexec.ops.functional.spatial import channels_first, channels_last, space_of
 from graphexec.ops.movement import iota
-from graphexec.ops.spatial import channels_first, channels_last, space_of
 from graphexec.ops.views import reshape
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphexec._kernels.boxes import suppress
+from graphexec._kernels.tensor.nms import suppress
 from graphexec.ir.dtypes import FLOAT32, INT64, Array
 from graphexec.onnx.registry import operator
 

@@ -11,10 +11,11 @@ from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT32, is_float
 from graphexec.ir.graph import Graph, Value
 from graphexec.ir.size import Dim, Size
+from graphexec.onnx.file.schema import dtype_of
 from graphexec.onnx.registry import Known, fixed, operator
-from graphexec.onnx.schema import dtype_of
 from graphexec.onnx.tracer import known
-from graphexec.ops import arranging, resample, views
+from graphexec.ops import resample, views
+from graphexec.ops.functional import arranging
 from graphexec.ops.movement import concatenate, iota
 from graphexec.ops.operands import axis_of
 

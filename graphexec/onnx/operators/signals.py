@@ -8,8 +8,8 @@ from graphexec.errors import ShapeError
 from graphexec.ir import size
 from graphexec.ir.dtypes import INT64, Array, widen_float
 from graphexec.ir.graph import Value
+from graphexec.onnx.file.schema import dtype_of
 from graphexec.onnx.registry import operator
-from graphexec.onnx.schema import dtype_of
 from graphexec.ops.views import reshape
 from graphexec.ops.windows import Conv, Slide
 

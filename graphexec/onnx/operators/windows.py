@@ -14,10 +14,13 @@ from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, Shape
 from graphexec.onnx.operators.norms import p_norm
 from graphexec.onnx.registry import operator
-from graphexec.ops import conv_adjoints, pool_adjoints, reductions, spatial
+from graphexec.ops import reductions
+from graphexec.ops.backward import conv as conv_backward
+from graphexec.ops.backward import pool as pool_backward
+from graphexec.ops.functional import spatial
+from graphexec.ops.functional.spatial import channels_first, channels_last, filters_last, space_of
 from graphexec.ops.movement import iota, take
 from graphexec.ops.scatter import scatter
-from graphexec.ops.spatial import channels_first, channels_last, filters_last, space_of
 from graphexec.ops.views import broadcast_to, reshape
 from graphexec.ops.windows import Conv, Pool, Window
 
@@ -81,7 +84,7 @@ def conv_transpose(
             slide = slide._replace(before=before, after=total - before)
         window.append(slide._replace(after=slide.after - extras[axis]))
     return channels_first(
-        conv_adjoints.conv_transpose(channels_last(x), filters_last(weights), tuple(window), group, bias)
+        conv_backward.conv_transpose(channels_last(x), filters_last(weights), tuple(window), group, bias)
     )
 
 
@@ -93,7 +96,7 @@ def col2im(columns: Value, image_shape: list[Dim], block_shape: list[int], **geo
     positions = [slide.positions(length) for slide, length in zip(window, space, strict=True)]
     blocks = channels_last(reshape(columns, (batch * channels, taps, *positions)))
     placements = columns.graph.constant(np.eye(taps).reshape(*block_shape, 1, taps), columns.dtype)
-    return reshape(conv_adjoints.conv_transpose(blocks, placements, window, space=space), (batch, channels, *space))
+    return reshape(conv_backward.conv_transpose(blocks, placements, window, space=space), (batch, channels, *space))
 
 
 @operator("MaxPool")
@@ -102,7 +105,7 @@ def max_pool(x: Value, *, storage_order: int = 0, outputs: int = 1, **geometry: 
     y = channels_first(Pool("max", window)(channels_last(x)))
     if outputs == 1:
         return (y,)
-    pixels, area = channels_first(pool_adjoints.MaxPoolIndices(window)(channels_last(x))), size.product(space)
+    pixels, area = channels_first(pool_backward.MaxPoolIndices(window)(channels_last(x))), size.product(space)
     if storage_order:
         pixels = take(reshape(iota(x.graph, area), space[::-1]).T, pixels)
     planes = reshape(iota(x.graph, x.shape[0] * x.shape[1]), (*x.shape[:2], *[1] * len(space)))

@@ -1,0 +1,1 @@
+"""Gradients that have kernels of their own."""

@@ -1,0 +1,1 @@
+"""Convolution other than by im2col, and pooling."""

@@ -1,0 +1,338 @@
+"""Depthwise convolution and pooling: a window slides over each channel by itself, with vectors across channels."""
+from libc.stdint cimport uint64_t
+
+from ..elementwise.chain cimport run_chain_in_place
+from ..gemm.microkernel cimport REGISTERS
+from ..gemm.partition cimport ROWS_TO_HIDE_FETCHING
+from ..gemm.window cimport Span, Window, inside
+from ..quantised.requantise cimport Reader, reader_of
+from ..runtime.kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, share, task_count
+from ..simd.simd cimport LANES, accumulate, in_register, load, load_upto, opaque, vf, zeros
+from .depthwise_pool_taps cimport (
+    Ending, Stretch, ending_of, finish, is_weighted, line_under, load_pixel, nothing, pixel_bytes, pixels_in, take_in,
+    weights_of,
+)
+
+cdef enum:
+    PIXELS = 7  # along a line, at once: enough sums to hide latency, and a divisor of the usual map sizes
+    ACROSS = 4  # vectors of channels, at once
+    LONGEST_WALK = 56  # pixels; the lines of more would leave L1 before the next vector of channels came to them
+
+
+cdef inline void sweep_line(
+    Gathering gathering, vf* totals, const Window* w, Reader reader, const char* line, const float* weights,
+    Int origin, Int count,
+) noexcept nogil:
+    """Any window. `origin` is the pixel under the first output's first tap."""
+    cdef Unrolled i
+    cdef Int tap, x, stride = w.x.stride, step = w.x.step * pixel_bytes(gathering)
+    cdef uint64_t length = w.x.length
+    cdef vf weight = zeros()
+    cdef Int first = 0, end = w.x.taps
+    if end > w.x.length:  # most taps meet only padding
+        first = max(-(origin + (PIXELS - 1) * stride) // w.x.dilation, 0)
+        end = min(ceil_div(w.x.length - origin, w.x.dilation), end)
+    for tap in range(first, end):
+        if is_weighted(gathering):
+            weight = load_upto(weights + tap * w.channels, count)
+        x = origin + tap * w.x.dilation
+        for i in range(PIXELS):
+            if <uint64_t>x < length:
+                totals[i] = take_in(gathering, totals[i], load_pixel(gathering, reader, line + x * step, count), weight)
+            x += stride
+
+
+cdef inline void slide(
+    Gathering gathering, const DepthwisePool* s, const Stretch* at, Int first, Int channel, Int count
+) noexcept nogil:
+    """Any window, on PIXELS outputs and one vector of channels."""
+    cdef const Window* w = &s.window
+    cdef vf totals[PIXELS]
+    cdef Unrolled i
+    cdef Int z, y, origin = (at.column + first) * w.x.stride - w.x.before
+    for i in range(PIXELS):
+        totals[i] = nothing(gathering)
+    for z in range(at.z.first, at.z.end):
+        for y in range(at.y.first, at.y.end):
+            sweep_line(
+                gathering, totals, w, at.reader, line_under(gathering, s, at, z, y, channel),
+                weights_of(s, z, y, channel),
+                origin, count,
+            )
+    cdef Ending ending = ending_of(gathering, s, at.row + first, channel, count)
+    for i in range(PIXELS):
+        if first + i < at.pixels:
+            if gathering == MEAN:
+                totals[i] = totals[i] / pixels_in(at, inside(&w.x, at.column + first + i))
+            finish(&ending, i, totals[i], count)
+
+
+cdef void slide_any_window(const DepthwisePool* s, const Stretch* at, Int channel, Int end) noexcept nogil:
+    cdef Int group, first
+    while channel < end:
+        for group in range(ceil_div(at.pixels, PIXELS)):
+            first = group * PIXELS
+            if s.gathering == WEIGHTED:
+                slide(WEIGHTED, s, at, first, channel, end - channel)
+            elif s.gathering == LARGEST:
+                slide(LARGEST, s, at, first, channel, end - channel)
+            elif s.gathering == TOTAL:
+                slide(TOTAL, s, at, first, channel, end - channel)
+            elif s.gathering == MEAN:
+                slide(MEAN, s, at, first, channel, end - channel)
+            elif s.gathering == WEIGHTED_BYTES:
+                slide(WEIGHTED_BYTES, s, at, first, channel, end - channel)
+            else:
+                slide(LARGEST_BYTES, s, at, first, channel, end - channel)
+        channel += LANES
+
+
+cdef inline void sweep_taps(
+    Gathering gathering, vf* totals, int pixels, int taps, const Window* w, Reader reader, const char* line,
+    const float* weights, Int origin,
+) noexcept nogil:
+    """Some taps of a window with no stride or gaps. Their weights stay in registers, and each pixel is loaded once."""
+    cdef vf kernel[7]
+    cdef vf pixel
+    cdef Int step = w.x.step * pixel_bytes(gathering)
+    cdef uint64_t length = w.x.length
+    cdef Unrolled i, tap
+    for tap in range(taps):
+        kernel[tap] = in_register(load(weights + tap * w.channels))
+    line += origin * step
+    for i in range(pixels + taps - 1):
+        if <uint64_t>(origin + i) < length:
+            pixel = in_register(load_pixel(gathering, reader, line, LANES))
+            for tap in range(taps):
+                if 0 <= i - tap < pixels:
+                    totals[i - tap] = accumulate(pixel, kernel[tap], totals[i - tap])
+        line = <const char*>opaque(line + step)
+
+
+cdef inline void sweep(
+    Gathering gathering, const DepthwisePool* s, const Stretch* at, Int first, int pixels, Int channel
+) noexcept nogil:
+    cdef const Window* w = &s.window
+    cdef vf totals[2 * PIXELS]
+    cdef Unrolled i
+    cdef Int y, tap, origin = at.column + first - w.x.before
+    cdef const char* line
+    cdef const float* weights
+    for i in range(pixels):
+        totals[i] = zeros()
+    for y in range(at.y.first, at.y.end):
+        line, weights = line_under(gathering, s, at, at.z.first, y, channel), weights_of(s, at.z.first, y, channel)
+        tap = 0
+        while tap + 7 <= w.x.taps:
+            sweep_taps(gathering, totals, pixels, 7, w, at.reader, line, weights + tap * w.channels, origin + tap)
+            tap += 7
+        if tap + 5 <= w.x.taps:
+            sweep_taps(gathering, totals, pixels, 5, w, at.reader, line, weights + tap * w.channels, origin + tap)
+            tap += 5
+        for tap in range(tap, w.x.taps):
+            sweep_taps(gathering, totals, pixels, 1, w, at.reader, line, weights + tap * w.channels, origin + tap)
+    cdef Ending ending = ending_of(gathering, s, at.row + first, channel, LANES)
+    for i in range(pixels):
+        if first + i < at.pixels:
+            finish(&ending, i, totals[i], LANES)
+
+
+cdef inline Int sweep_channels(
+    Gathering gathering, const DepthwisePool* s, const Stretch* at, Int channel, Int end
+) noexcept nogil:
+    """Returns the first channel that is left over."""
+    cdef Int first
+    while channel + LANES <= end:
+        first = 0
+        while REGISTERS > 16 and first + PIXELS < at.pixels:
+            sweep(gathering, s, at, first, 2 * PIXELS, channel)
+            first += 2 * PIXELS
+        while first < at.pixels:
+            sweep(gathering, s, at, first, PIXELS, channel)
+            first += PIXELS
+        channel += LANES
+    return channel
+
+
+cdef inline Int pool_pixels(
+    Gathering gathering, const DepthwisePool* s, const Stretch* at, Int first, Int end
+) noexcept nogil:
+    """One output after another, which reads wide pixels as they lie. Returns the first channel that is left over."""
+    cdef const Window* w = &s.window
+    cdef vf totals[ACROSS]
+    cdef const float* source
+    cdef Int pixel, channel, z, y, tap, stop = end - (end - first) % (ACROSS * LANES)
+    cdef Unrolled i
+    cdef Ending ending
+    cdef Span x
+    for pixel in range(at.pixels if first < stop else 0):
+        x = inside(&w.x, at.column + pixel)
+        for channel from first <= channel < stop by ACROSS * LANES:
+            for i in range(ACROSS):
+                totals[i] = nothing(gathering)
+            for z in range(at.z.first, at.z.end):
+                for y in range(at.y.first, at.y.end):
+                    for tap in range(x.first, x.end):
+                        source = <float*>line_under(gathering, s, at, z, y, channel)
+                        source += (x.origin + tap * w.x.dilation) * w.x.step
+                        for i in range(ACROSS):
+                            totals[i] = take_in(gathering, totals[i], load(source + i * LANES), zeros())
+            for i in range(ACROSS):
+                ending = ending_of(gathering, s, at.row, channel + i * LANES, LANES)
+                finish(&ending, pixel, totals[i] / pixels_in(at, x) if s.gathering == MEAN else totals[i], LANES)
+    return stop
+
+
+cdef inline void walk(
+    Gathering gathering, const DepthwisePool* s, const Stretch* at, Int channel, int taps, int stride, int held
+) noexcept nogil:
+    """Along the line with constant `taps` and `stride`, loading each pixel once for all the outputs that it feeds.
+
+    totals[n] is the output whose window began n strides ago. `held` is 0, or the window's lines as a constant,
+    and then the weights stay in registers.
+    """
+    cdef const Window* w = &s.window
+    cdef const char* top = line_under(gathering, s, at, at.z.first, at.y.first, channel)
+    cdef const float* weights = weights_of(s, at.z.first, at.y.first, channel)
+    cdef Int step = w.x.step * pixel_bytes(gathering), down = w.y.dilation * w.y.step * pixel_bytes(gathering)
+    cdef Int x = at.column * w.x.stride - w.x.before, lines = at.y.end - at.y.first, channels = w.channels
+    cdef Int length = w.x.length, pixels = at.pixels, output, any_line
+    cdef int lag = (taps - 1) // stride
+    cdef Ending ending = ending_of(gathering, s, at.row, channel, LANES)
+    cdef Reader reader = at.reader
+    cdef vf kernel[3][3]
+    cdef vf totals[3]
+    cdef vf column[3]
+    cdef vf pixel, part, weight = zeros()
+    cdef Unrolled line, phase, n
+    for line in range(held):
+        for n in range(taps):
+            kernel[line][n] = load(weights + (line * taps + n) * channels) if is_weighted(gathering) else weight
+    for n in range(lag + 1):
+        totals[n] = nothing(gathering)
+    for output in range(-lag, pixels):
+        for phase in range(stride):
+            if <uint64_t>x < <uint64_t>length:
+                for line in range(held):
+                    column[line] = in_register(load_pixel(gathering, reader, top + x * step + line * down, LANES))
+                for n in range(ceil_div(taps - phase, stride) if held else 0):
+                    # The column is summed apart, which keeps the chain of dependent operations short.
+                    part = column[0] * kernel[0][n * stride + phase] if is_weighted(gathering) else column[0]
+                    for line in range(1, held):
+                        part = take_in(gathering, part, column[line], kernel[line][n * stride + phase])
+                    totals[n] = (
+                        totals[n] + part if is_weighted(gathering) else take_in(gathering, totals[n], part, part)
+                    )
+                for any_line in range(0 if held else lines):
+                    pixel = in_register(load_pixel(gathering, reader, top + x * step + any_line * down, LANES))
+                    for n in range(ceil_div(taps - phase, stride)):
+                        if is_weighted(gathering):
+                            weight = load(weights + (any_line * taps + n * stride + phase) * channels)
+                        totals[n] = take_in(gathering, totals[n], pixel, weight)
+            x += 1
+        if output >= 0:
+            finish(&ending, output, totals[lag], LANES)
+        for n in range(lag):
+            totals[lag - n] = totals[lag - n - 1]
+        totals[0] = nothing(gathering)
+
+
+cdef inline Int walk_channels(
+    Gathering gathering, const DepthwisePool* s, const Stretch* at, Int channel, Int end, int taps, int stride
+) noexcept nogil:
+    """Returns the first channel that is left over."""
+    while channel + LANES <= end:
+        if taps == 3 and at.y.end - at.y.first == 3:
+            walk(gathering, s, at, channel, taps, stride, 3)
+        elif taps == 3 and at.y.end - at.y.first == 2:
+            walk(gathering, s, at, channel, taps, stride, 2)
+        else:
+            walk(gathering, s, at, channel, taps, stride, 0)
+        channel += LANES
+    return channel
+
+
+cdef inline Int walk_weighted(
+    Gathering gathering, const DepthwisePool* s, const Stretch* at, Int channel, Int end
+) noexcept nogil:
+    cdef Int taps = s.window.x.taps, stride = s.window.x.stride
+    if taps == 3 and stride == 1:
+        return walk_channels(gathering, s, at, channel, end, 3, 1)
+    if taps == 3 and stride == 2:
+        return walk_channels(gathering, s, at, channel, end, 3, 2)
+    if taps == 5 and stride == 2:
+        return walk_channels(gathering, s, at, channel, end, 5, 2)
+    return sweep_channels(gathering, s, at, channel, end) if taps >= 5 and stride == 1 else channel
+
+
+cdef void slide_stretch(const DepthwisePool* s, const Stretch* at, Int channel, Int end) noexcept nogil:
+    if s.window.x.dilation == 1 and at.z.end - at.z.first == 1:
+        if s.gathering == WEIGHTED:
+            channel = walk_weighted(WEIGHTED, s, at, channel, end)
+        elif s.gathering == WEIGHTED_BYTES:
+            channel = walk_weighted(WEIGHTED_BYTES, s, at, channel, end)
+        elif s.gathering == LARGEST and s.window.x.taps == 3 and s.window.x.stride == 2:
+            channel = walk_channels(LARGEST, s, at, channel, end, 3, 2)
+        elif s.gathering == TOTAL and s.window.x.taps == 3 and s.window.x.stride == 1:
+            channel = walk_channels(TOTAL, s, at, channel, end, 3, 1)
+        elif s.gathering == LARGEST_BYTES and s.window.x.taps == 3 and s.window.x.stride == 2:
+            channel = walk_channels(LARGEST_BYTES, s, at, channel, end, 3, 2)
+    if s.gathering == LARGEST:
+        channel = pool_pixels(LARGEST, s, at, channel, end)
+    elif s.gathering == TOTAL or s.gathering == MEAN:
+        channel = pool_pixels(TOTAL, s, at, channel, end)
+    slide_any_window(s, at, channel, end)
+
+
+cdef void slide_stretches(const DepthwisePool* s, Int start, Int stop, Int channel, Int end) noexcept nogil:
+    cdef const Window* w = &s.window
+    cdef Int line
+    cdef Stretch at
+    if s.gathering >= WEIGHTED_BYTES:
+        at.reader = reader_of(&s.coding)
+    cdef Int stretches = ceil_div(w.x.positions, PIXELS), first, last, whole = end - (end - channel) % LANES
+    for line in range(start // stretches, ceil_div(stop, stretches)):
+        first, last = max(start - line * stretches, 0), min(stop - line * stretches, stretches)
+        at.image = s.images + line // (w.y.positions * w.z.positions) * w.image_step * pixel_bytes(s.gathering)
+        at.y, at.z = inside(&w.y, line % w.y.positions), inside(&w.z, line // w.y.positions % w.z.positions)
+        at.column, last = first * PIXELS, min(last * PIXELS, w.x.positions)
+        while at.column < last:
+            at.pixels, at.row = min(last - at.column, <Int>LONGEST_WALK), line * w.x.positions + at.column
+            slide_stretch(s, &at, channel, whole)
+            if whole < end:  # the last vector overlaps the one before, since only whole ones have the fast loops
+                slide_stretch(s, &at, max(end - LANES, channel), end)
+            run_chain_in_place(&s.post, at.row, at.pixels, channel, end - channel)
+            at.column += at.pixels
+
+
+cdef void slide_lines(const DepthwisePool* s, Int first, Int end, Int channel, Int channels) noexcept nogil:
+    cdef Int stretches = ceil_div(s.window.x.positions, PIXELS)
+    slide_stretches(s, first * stretches, end * stretches, channel, channel + channels)
+
+
+cdef void slide_part(const DepthwisePool* s, Int index, Worker* worker) noexcept nogil:
+    cdef Int part = index // s.strips, strip = index % s.strips, vectors = s.window.channels // LANES
+    cdef Int stretches = s.lines * ceil_div(s.window.x.positions, PIXELS)
+    slide_stretches(
+        s, share(stretches, part, s.parts), share(stretches, part + 1, s.parts),
+        share(vectors, strip, s.strips) * LANES,
+        share(vectors, strip + 1, s.strips) * LANES if strip + 1 < s.strips else s.window.channels,
+    )
+
+
+cdef void prepare_depthwise_pool(DepthwisePool* s, Launch* launch) noexcept nogil:
+    cdef const Window* w = &s.window
+    cdef Int vectors = ceil_div(w.channels, LANES), stretches = s.lines * ceil_div(w.x.positions, PIXELS)
+    cdef Int tasks = task_count(
+        launch, stretches * vectors, min(w.x.positions, <Int>PIXELS) * (4 + w.x.taps * w.y.taps * w.z.taps // 2)
+    )
+    if tasks:
+        if s.lines * w.x.positions < launch.threads * ROWS_TO_HIDE_FETCHING and vectors >= tasks:
+            s.parts = 1  # the product before this was split by columns too
+        else:
+            s.parts = min(tasks, stretches)
+        s.strips = min(tasks // s.parts, max(w.channels // LANES, 1))
+        launch.task, launch.tasks, launch.flushes = <Task>slide_part, s.parts * s.strips, is_weighted(s.gathering)
+
+
+KERNELS = {"DepthwisePool": <size_t>prepare_depthwise_pool}

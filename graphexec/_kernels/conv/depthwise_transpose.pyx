@@ -1,0 +1,90 @@
+"""A transposed depthwise convolution. Output pixels a stride apart meet the same taps, so a line is done by phases."""
+from ..gemm.window cimport Axis, Window
+from ..runtime.kernel cimport Int, Launch, Task, Worker, ceil_div, share, task_count
+from ..simd.simd cimport LANES, load_upto, madd, store_upto, vf
+
+
+cdef struct DepthwiseTranspose:
+    Window window  # over the result, which is contiguous; `x` has a pixel for each position
+    Int lines  # of the result
+    const float* x
+    const float* weights  # (taps, channels)
+    const float* bias
+    float* out
+    Int tasks  # derived
+
+
+cdef struct Term:  # a tap that the pixels of a phase meet
+    const float* line
+    Int first  # the pixel of the line that the phase's first meets; it may lie outside
+    const float* weights
+
+
+cdef inline Int source_of(const Axis* axis, Int pixel, Int tap) noexcept nogil:
+    """The position from which `tap` falls on `pixel`, or -1."""
+    cdef Int origin = pixel + axis.before - tap * axis.dilation
+    return origin // axis.stride if 0 <= origin < axis.positions * axis.stride and origin % axis.stride == 0 else -1
+
+
+cdef inline Int list_terms(const DepthwiseTranspose* s, Int line, Int phase, Term* terms) noexcept nogil:
+    cdef const Window* w = &s.window
+    cdef Int image = line // (w.y.length * w.z.length), count = 0, tap_z, tap_y, tap_x, z, y, origin
+    for tap_z in range(w.z.taps):
+        z = source_of(&w.z, line // w.y.length % w.z.length, tap_z)
+        for tap_y in range(w.y.taps if z >= 0 else 0):
+            y = source_of(&w.y, line % w.y.length, tap_y)
+            for tap_x in range(w.x.taps if y >= 0 else 0):
+                origin = phase + w.x.before - tap_x * w.x.dilation
+                if origin % w.x.stride == 0:
+                    terms[count] = Term(
+                        s.x + ((image * w.z.positions + z) * w.y.positions + y) * w.x.positions * w.channels,
+                        origin // w.x.stride,
+                        s.weights + ((tap_z * w.y.taps + tap_y) * w.x.taps + tap_x) * w.channels,
+                    )
+                    count += 1
+    return count
+
+
+cdef inline void sum_terms(
+    const DepthwiseTranspose* s, const Term* terms, Int count, Int pixel, float* out
+) noexcept nogil:
+    """Two vectors at a time, to share the finding of each term's pixel."""
+    cdef Int channel, i, left, channels = s.window.channels
+    cdef const float* x
+    cdef const float* weights
+    cdef vf low, high
+    for channel from 0 <= channel < channels by 2 * LANES:
+        left = channels - channel
+        low, high = load_upto(s.bias + channel, left), load_upto(s.bias + channel + LANES, max(left - LANES, 0))
+        for i in range(count):
+            if 0 <= terms[i].first + pixel < s.window.x.positions:
+                x, weights = terms[i].line + (terms[i].first + pixel) * channels + channel, terms[i].weights + channel
+                low = madd(load_upto(x, left), load_upto(weights, left), low)
+                if left > LANES:
+                    high = madd(load_upto(x + LANES, left - LANES), load_upto(weights + LANES, left - LANES), high)
+        store_upto(out + channel, low, left)
+        store_upto(out + channel + LANES, high, max(left - LANES, 0))
+
+
+cdef void spread_lines(const DepthwiseTranspose* shared, Int index, Worker* worker) noexcept nogil:
+    cdef DepthwiseTranspose s = shared[0]  # a copy, which no store can alias
+    cdef const Axis* x = &s.window.x
+    cdef Term* terms = <Term*>worker.scratch
+    cdef Int line, phase, count, pixel, row
+    for line in range(share(s.lines, index, s.tasks), share(s.lines, index + 1, s.tasks)):
+        for phase in range(min(x.stride, x.length)):
+            count = list_terms(&s, line, phase, terms)
+            for pixel in range(ceil_div(x.length - phase, x.stride)):
+                row = line * x.length + pixel * x.stride + phase
+                sum_terms(&s, terms, count, pixel, s.out + row * s.window.channels)
+
+
+cdef void prepare_depthwise_transpose(DepthwiseTranspose* s, Launch* launch) noexcept nogil:
+    cdef const Window* w = &s.window
+    cdef Int taps = w.z.taps * w.y.taps * w.x.taps
+    cdef Int cycles = w.x.length * ceil_div(w.channels, LANES) * (3 + taps // (w.z.stride * w.y.stride * w.x.stride))
+    launch.task, launch.scratch, launch.flushes = <Task>spread_lines, taps * sizeof(Term), True
+    launch.tasks = s.tasks = task_count(launch, s.lines, cycles)
+
+
+KERNELS = {"DepthwiseTranspose": <size_t>prepare_depthwise_transpose}

@@ -1,0 +1,225 @@
+"""3x3 convolution of bytes by Winograd's F(4,3) on int16, with exactly the sums that the direct algorithm gives.
+
+It samples at 0, ±1, ±2 and infinity. With their denominators cleared, the transformed pixels and weights fit int16,
+and the result is 576 times too large. Sums wrap modulo 2**32, where 9 can be divided out; the other 64 goes into
+the scale. So a true sum must be under 2**25.
+"""
+from libc.stdint cimport uint8_t
+from libc.string cimport memset
+
+from ..gemm.microkernel cimport (
+    CHUNK, PAIRED_SHORTS, PANEL, SCALED_ROWS, SHORTS, VECTORS, Tile, paired_chunks, run_tiles,
+)
+from ..gemm.partition cimport Piece, Split, piece_of, split_product
+from ..gemm.window cimport Window
+from ..quantised.int8_epilogue cimport (
+    BYTES, BYTES_WITH_RESIDUAL, Ending, Epilogue, Rescaling, finish_vector, move_down, prepare_epilogue,
+)
+from ..quantised.requantise cimport Coding, unsigned_zero
+from ..runtime.cpu_info cimport l2_bytes
+from ..runtime.kernel cimport CACHE_LINE, Int, Launch, Task, Unrolled, Worker, ceil_div, round_up
+from ..simd.simd cimport (
+    LANES, add16, add32, as_bits, dot16, from_bits, lane_totals, load, multiply32, shift_left, shift_left16,
+    shift_right, splat, splat_int, store, subtract16, subtract32, vf, vi, zeros,
+)
+
+cdef enum:
+    POSITIONS = 36
+    NINTH = 954437177  # modulo 2**32
+    TERM_ROWS = LANES // SCALED_ROWS  # positions whose row terms one vector holds
+
+
+cdef struct WinogradInt8:
+    Window window  # its channels are whole vectors of bytes
+    const uint8_t* images
+    Coding coding
+    Int batch
+    Int columns  # whole vectors
+    const float* b  # (panels, POSITIONS, 1 + words, PANEL): the pair terms, then words of two int16
+    Int paired
+    Rescaling rescaling  # to bytes
+    # Derived:
+    Int across  # tiles
+    Int down
+    Int panels
+    Split split
+    Int group_floats  # of transformed input, for SCALED_ROWS tiles at one position; their row terms come last
+    Int product_floats  # for each position
+    Int products_at
+
+
+cdef inline void spread(vi* d) noexcept nogil:
+    """Six pixels to their six positions, in int16."""
+    cdef vi outer = subtract16(d[4], d[2]), inner = subtract16(d[3], d[1])
+    cdef vi even = subtract16(d[4], shift_left16(d[2], 2)), odd = subtract16(d[3], shift_left16(d[1], 2))
+    d[0] = add16(shift_left16(subtract16(d[0], d[2]), 2), outer)
+    d[5] = subtract16(subtract16(d[5], d[3]), shift_left16(inner, 2))
+    d[1], d[2] = add16(even, odd), subtract16(even, odd)
+    d[3], d[4] = add16(outer, add16(inner, inner)), subtract16(outer, add16(inner, inner))
+
+
+cdef inline void collect(vi* m) noexcept nogil:
+    """Six positions to 24 times their four outputs, given the factors that are in the weights (WEIGHTINGS)."""
+    cdef vi near_sum = shift_left(add32(m[1], m[2]), 1), near_gap = shift_left(subtract32(m[1], m[2]), 1)
+    cdef vi far_sum = add32(m[3], m[4]), far_gap = shift_left(subtract32(m[3], m[4]), 1)
+    m[0], m[1] = add32(add32(m[0], near_sum), far_sum), add32(near_gap, far_gap)
+    m[2], m[3] = add32(near_sum, shift_left(far_sum, 2)), add32(near_gap, shift_left(add32(far_gap, m[5]), 2))
+
+
+cdef void spread_tile(const WinogradInt8* w, Int tile, float* target) noexcept nogil:
+    """A vector of bytes becomes two of int16: its even channels, and its odd ones."""
+    cdef Int line = tile // w.across, top = line % w.down * 4 - w.window.y.before
+    cdef Int left = tile % w.across * 4 - w.window.x.before, line_step = w.window.y.step, pixel_step = w.window.x.step
+    cdef const uint8_t* corner = w.images + line // w.down * w.window.image_step + top * line_step + left * pixel_step
+    cdef vi flip = splat_int(<unsigned>w.coding.flip * 0x01010101), zero = splat_int(unsigned_zero(&w.coding) * 0x10001)
+    cdef Int vector, position_stride = w.group_floats
+    cdef unsigned lines = 0, columns = 0
+    cdef const uint8_t* pixel
+    cdef float* position
+    cdef vi half_done[6][6]
+    cdef vi d[6]
+    cdef Unrolled i, j
+    for i in range(6):
+        lines |= (0 <= top + i < w.window.y.length) << i
+        columns |= (0 <= left + i < w.window.x.length) << i
+    for vector in range(w.window.channels // (2 * LANES)):
+        for i in range(6):
+            pixel = corner + i * line_step + vector // 2 * 4 * LANES
+            for j in range(6):
+                d[j] = splat_int(0)
+                if lines >> i & columns >> j & 1:
+                    d[j] = shift_right(as_bits(load(<const float*>(pixel + j * pixel_step))) ^ flip, vector % 2 * 8)
+                    d[j] = subtract16(d[j] & splat_int(0x00ff00ff), zero)
+            spread(d)
+            for j in range(6):
+                half_done[j][i] = d[j]
+        position = target + vector // 3 * SCALED_ROWS * CHUNK + vector % 3 * LANES
+        for j in range(6):
+            spread(half_done[j])
+            for i in range(6):
+                store(position, from_bits(half_done[j][i]))
+                position += position_stride
+
+
+cdef void add_row_terms(const WinogradInt8* w, float* group) noexcept nogil:
+    """What the pair trick leaves over, for each row at each position."""
+    cdef Int _, chunk, chunks = paired_chunks(w.window.channels // 2, True), position_stride = w.group_floats
+    cdef vf products[LANES]
+    cdef float terms[LANES]
+    cdef const float* row
+    cdef Unrolled i
+    for _ in range(POSITIONS // TERM_ROWS):
+        for i in range(LANES):
+            products[i] = zeros()
+        for chunk in range(chunks):
+            for i in range(LANES):
+                row = group + i // SCALED_ROWS * position_stride + (chunk * SCALED_ROWS + i % SCALED_ROWS) * CHUNK
+                products[i] = dot16(load(row), load(row + LANES), products[i])
+        store(terms, from_bits(subtract32(splat_int(0), lane_totals(products))))
+        for i in range(LANES):
+            group[(i // SCALED_ROWS + 1) * position_stride - LANES + i % SCALED_ROWS] = terms[i]
+        group += TERM_ROWS * position_stride
+
+
+cdef inline Int group_height(Int tiles) noexcept nogil:
+    return ceil_div(tiles, ceil_div(tiles, SCALED_ROWS))
+
+
+cdef void spread_chunk(const WinogradInt8* w, const Piece* piece, float* group) noexcept nogil:
+    cdef Int tile, height = group_height(piece.rows)
+    for tile in range(piece.rows):
+        spread_tile(w, piece.row + tile, group + tile % height * CHUNK)
+        if (tile + 1) % height == 0 or tile + 1 == piece.rows:
+            if w.paired:
+                add_row_terms(w, group)
+            group += POSITIONS * w.group_floats
+
+
+cdef void multiply_positions(const WinogradInt8* w, Int tiles, Int panel, float* scratch) noexcept nogil:
+    cdef Int position, group, height = group_height(tiles), groups = ceil_div(tiles, height)
+    cdef Int words = w.window.channels // 2, block = (1 + words) * PANEL
+    cdef const float* b = w.b + panel * POSITIONS * block
+    cdef Tile t
+    memset(&t, 0, sizeof(t))
+    t.words, t.columns, t.out_stride = words, PANEL, PANEL
+    t.a_stride, t.ahead_stride = w.group_floats // SCALED_ROWS, min(ceil_div(4 * PANEL, groups), <Int>CACHE_LINE)
+    for position in range(POSITIONS):
+        t.b_scales, t.b, t.ahead = b - PANEL, <const char*>(b + PANEL), <const char*>(b + block)
+        for group in range(groups):
+            t.a = scratch + (group * POSITIONS + position) * w.group_floats
+            t.a_terms = t.a + w.group_floats - LANES
+            t.out = scratch + w.products_at + position * w.product_floats + group * height * PANEL
+            run_tiles(&t, PAIRED_SHORTS if w.paired else SHORTS, 0, min(height, tiles - group * height))
+            t.ahead += words * t.ahead_stride
+        b += block
+
+
+cdef inline void collect_tile(
+    const WinogradInt8* w, Epilogue epilogue, Ending ending, Int tile, const float* products, int j
+) noexcept nogil:
+    """One vector of columns."""
+    cdef Int line = tile // w.across, top = line % w.down * 4, left = tile % w.across * 4
+    cdef Int height = w.window.y.positions, width = w.window.x.positions, position_stride = w.product_floats
+    cdef vi results[4][6]
+    cdef vi m[6]
+    cdef Unrolled y, x
+    for x in range(6):
+        for y in range(6):
+            m[y] = as_bits(load(products))
+            products += position_stride
+        collect(m)
+        for y in range(4):
+            results[y][x] = m[y]
+    move_down(&epilogue, (line // w.down * height + top) * width + left)
+    for y in range(4):
+        if top + y < height:
+            collect(results[y])
+            for x in range(4):
+                if left + x < width:
+                    finish_vector(&epilogue, ending, multiply32(results[y][x], splat_int(NINTH)), j, LANES)
+                move_down(&epilogue, 1)
+            move_down(&epilogue, width - 4)
+
+
+cdef void collect_panel(const WinogradInt8* w, const Piece* piece, Int column, const float* products) noexcept nogil:
+    cdef Int tile, j, columns = min(w.columns - column, <Int>PANEL)
+    cdef Epilogue epilogue
+    prepare_epilogue(&epilogue, &w.rescaling, 0, column, columns)
+    for j in range(VECTORS):
+        epilogue.scale[j] = epilogue.scale[j] * splat(1.0 / 64)
+    for tile in range(piece.rows):
+        for j in range(columns // LANES):
+            if epilogue.ending == BYTES:
+                collect_tile(w, epilogue, BYTES, piece.row + tile, products + tile * PANEL + j * LANES, j)
+            else:
+                collect_tile(w, epilogue, BYTES_WITH_RESIDUAL, piece.row + tile, products + tile * PANEL + j * LANES, j)
+
+
+cdef void winograd_int8_piece(const WinogradInt8* w, Int index, Worker* worker) noexcept nogil:
+    cdef Piece piece = piece_of(&w.split, index, w.batch * w.down * w.across, w.panels)
+    cdef float* scratch = <float*>worker.scratch
+    cdef Int panel
+    if worker.holds != piece.chunk:
+        worker.holds = piece.chunk
+        spread_chunk(w, &piece, scratch)
+    for panel in range(piece.first_panel, piece.end_panel):
+        multiply_positions(w, piece.rows, panel, scratch)
+        collect_panel(w, &piece, panel * PANEL, scratch + w.products_at)
+
+
+cdef void prepare_winograd_int8(WinogradInt8* w, Launch* launch) noexcept nogil:
+    w.across, w.down = ceil_div(w.window.x.positions, 4), ceil_div(w.window.y.positions, 4)
+    w.panels = ceil_div(w.columns, PANEL)
+    cdef Int words = w.window.channels // 2, row_bytes = 4 * POSITIONS * words
+    cdef Int most_tiles = 16 if w.columns * row_bytes <= l2_bytes // 2 else max(32, l2_bytes // 2 // row_bytes)
+    w.split = split_product(
+        launch, 1, w.batch * w.down * w.across, w.panels, 1, most_tiles, 4.0 / PANEL, POSITIONS * words
+    )
+    w.group_floats = SCALED_ROWS * round_up(words, CHUNK) + LANES
+    w.product_floats = w.split.chunk_rows * PANEL + LANES  # the extra vector keeps positions in different cache sets
+    w.products_at = ceil_div(w.split.chunk_rows, SCALED_ROWS) * POSITIONS * w.group_floats
+    launch.task, launch.scratch = <Task>winograd_int8_piece, 4 * (w.products_at + POSITIONS * w.product_floats)
+
+
+KERNELS = {"WinogradInt8": <size_t>prepare_winograd_int8}
+WEIGHTINGS = ((6, 0, 0), (-2, -2, -2), (-2, 2, -2), (1, 2, 4), (1, -2, 4), (0, 0, 6))  # of the taps, at each position

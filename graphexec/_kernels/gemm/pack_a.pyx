@@ -1,0 +1,223 @@
+"""Brings each block of each row of A to the norm of B's columns, for the paired and the int16 tiles, or cuts it
+into slices for the matrix unit.
+
+Where that would cost accuracy, or a row holds Inf or NaN, the rows of its tile are left plain, and are multiplied
+directly.
+"""
+from ..runtime.kernel cimport ceil_div
+from ..simd.simd cimport (
+    any_lane, choose, copy_floats, dot16, from_bits, is_at_most, is_equal, is_less, lane_maxima, lane_sums, lane_totals,
+    larger, larger_magnitude, load_upto, madd, pack_shorts, round_to_int, splat, splat_int, square_root, store,
+    subtract32, vf, zeros,
+)
+from ..simd.vmath cimport power_of_two_below
+from .amx_split cimport FLOAT_SLICES, store_float_slices, store_short_slices
+from .microkernel cimport SCALED_ROWS, paired_chunks
+from .pack_b cimport INT16, SHORT_NORM, SHORT_PEAK, block_depth
+
+cdef enum:
+    # The pair trick's error goes with |a| |b|, and a plain sum's with |a * b|. A row that is large only where B
+    # is small has the two far apart. This bounds the square of their ratio.
+    WORST_IMBALANCE = 64
+
+
+cdef struct Group:  # up to LANES rows of one block
+    const float* source
+    Int source_stride
+    const float* balance
+    float* target
+    Int stride
+    Int count
+    Int depth
+
+
+cdef Rows scaled_rows(const Panels* b, float* memory, Int capacity) noexcept nogil:
+    """Room for `capacity` rows, in `scaled_floats` of memory."""
+    capacity = round_up(capacity, LANES)
+    cdef Int stride = scaled_stride(b), entries = b.blocks * capacity
+    return Rows(memory + 2 * entries, 0, stride, capacity * stride, memory, memory + entries, capacity)
+
+
+cdef inline vf element(const Group* g, const float* row, Int k, Int count, bint balanced) noexcept nogil:
+    return load_upto(row + k, count) * load_upto(g.balance + k, count) if balanced else load_upto(row + k, count)
+
+
+cdef inline vf measure(const Group* g, bint balanced, vf* peaks) noexcept nogil:
+    """Each row's sum of squares and, if asked, its largest magnitude."""
+    cdef vf squares[LANES]
+    cdef vf largest[LANES]
+    cdef vf x, y, even, odd, peak
+    cdef const float* source
+    cdef Int row, k
+    for row in range(g.count):
+        source, k = g.source + row * g.source_stride, 0
+        even = odd = peak = zeros()
+        while k + 2 * LANES <= g.depth:
+            x, y = element(g, source, k, LANES, balanced), element(g, source, k + LANES, LANES, balanced)
+            even, odd, peak = madd(x, x, even), madd(y, y, odd), larger(peak, larger_magnitude(x, y))
+            k += 2 * LANES
+        while k < g.depth:
+            x = element(g, source, k, g.depth - k, balanced)
+            even, peak = madd(x, x, even), larger_magnitude(peak, x)
+            k += LANES
+        squares[row], largest[row] = even + odd, peak
+    for row in range(g.count, LANES):
+        squares[row] = largest[row] = splat(1)
+    if peaks:
+        peaks[0] = lane_maxima(largest)
+    return lane_sums(squares)
+
+
+cdef inline vf choose_scales(const Group* g, bint shorts, bint balanced) noexcept nogil:
+    """What to divide each row by, or -1. Its squares must neither overflow nor vanish, unless it is all zeros."""
+    cdef vf peaks, scales, squares = measure(g, balanced, &peaks if shorts else NULL)
+    if shorts:
+        scales = larger(square_root(squares) * splat(1.0 / SHORT_NORM), peaks * splat(1.0 / SHORT_PEAK))
+    else:
+        scales = power_of_two_below(square_root(squares))
+        if g.balance:
+            scales = choose(is_at_most(squares, measure(g, True, NULL) * splat(WORST_IMBALANCE)), scales, splat(-1))
+    scales = choose(is_less(squares, splat(1e30)), scales, splat(-1))
+    if any_lane(is_less(squares, splat(1e-28))):
+        measure(g, False, &peaks)
+        scales = choose(is_less(squares, splat(1e-28)), choose(is_equal(peaks, zeros()), zeros(), splat(-1)), scales)
+    return scales
+
+
+cdef inline vf scaled_words(
+    const Group* g, const float* row, Int k, Int count, vf factor, bint shorts, bint balanced
+) noexcept nogil:
+    """A vector of words, from the `count` elements that remain at `k`."""
+    cdef vf low = element(g, row, k, count, balanced) * factor, high = zeros()
+    if not shorts:
+        return low
+    if count > LANES:
+        high = element(g, row, k + LANES, count - LANES, balanced) * factor
+    return from_bits(pack_shorts(round_to_int(low), round_to_int(high)))
+
+
+cdef inline vf write_row(const Group* g, Int row, vf factor, bint shorts, bint balanced) noexcept nogil:
+    """Returns the products of its pairs."""
+    cdef const float* source = g.source + row * g.source_stride
+    cdef float* target = g.target + (row - row % SCALED_ROWS) * g.stride + row % SCALED_ROWS * CHUNK
+    cdef Int i, k = 0, span = 2 * LANES if shorts else LANES
+    cdef vf words[3]
+    cdef vf products = zeros()
+    while k + 3 * span <= g.depth:
+        for i in range(3):
+            words[i] = scaled_words(g, source, k + i * span, span, factor, shorts, balanced)
+            store(target + i * LANES, words[i])
+        products = dot16(words[0], words[1], products) if shorts else madd(words[0], words[1], products)
+        k, target = k + 3 * span, target + SCALED_ROWS * CHUNK
+    for i in range(3):
+        if k + i * span < g.depth:
+            words[i] = scaled_words(g, source, k + i * span, g.depth - k - i * span, factor, shorts, balanced)
+            store(target + i * LANES, words[i])
+        else:
+            words[i] = zeros()
+    if shorts and paired_chunks(ceil_div(g.depth - k, 2), True):
+        products = dot16(words[0], words[1], products)
+    return products
+
+
+cdef inline void scale_group(Group group, float* scales, float* terms, bint shorts, bint balanced) noexcept nogil:
+    cdef const Group* g = &group
+    cdef float factors[LANES]
+    cdef vf products[LANES]
+    cdef vf scale = choose_scales(g, shorts, balanced)
+    cdef Int row
+    store(scales, scale)
+    store(factors, choose(is_less(zeros(), scale), splat(1) / scale, zeros()))
+    for row in range(g.count):
+        products[row] = write_row(g, row, splat(factors[row]), shorts, balanced)
+    for row in range(g.count, LANES):
+        products[row] = zeros()
+    store(
+        terms, from_bits(subtract32(splat_int(0), lane_totals(products))) if shorts else zeros() - lane_sums(products)
+    )
+    if any_lane(is_less(scale, zeros())):
+        leave_plain(g, scales, SCALED_ROWS)
+
+
+cdef void leave_plain(const Group* g, float* scales, Int height) noexcept nogil:
+    """Write again, as they were, the tiles that have a row with no scale."""
+    cdef Int tile, row, first, count
+    for tile in range(ceil_div(g.count, height)):
+        first, count = tile * height, min(g.count - tile * height, height)
+        if any_lane(is_less(load_upto(scales + first, count), zeros())):
+            for row in range(first, first + count):
+                scales[row] = -1
+                copy_floats(g.target + row * g.stride, g.source + row * g.source_stride, g.depth)
+
+
+cdef void slice_floats(Group group, float* scales) noexcept nogil:
+    """Only the sign of a row's scale counts here. Inf has no lower slices, and a tiny value's would be flushed."""
+    cdef const Group* g = &group
+    cdef const float* source
+    cdef float* target
+    cdef vf sizes[LANES]
+    cdef vf first, second, size
+    cdef Int row, k
+    for row in range(g.count):
+        source, target, size, k = g.source + row * g.source_stride, g.target + row * LANES, zeros(), 0
+        while k < g.depth:
+            first = load_upto(source + k, g.depth - k)
+            second = load_upto(source + k + LANES, g.depth - k - LANES) if g.depth - k > LANES else zeros()
+            store_float_slices(target, LANES * LANES, first, second, FLOAT_SLICES)
+            size = size + larger_magnitude(first, second)
+            target, k = target + FLOAT_SLICES * LANES * LANES, k + 2 * LANES
+        sizes[row] = size
+    for row in range(g.count, LANES):
+        sizes[row] = zeros()
+    size = lane_sums(sizes)
+    size = choose(is_less(size, splat(1e-25)), zeros() - size, choose(is_less(size, splat(1e38)), size, splat(-1)))
+    store(scales, size)
+    leave_plain(g, scales, LANES)
+
+
+cdef void slice_shorts(Group group, float* scales, bint balanced) noexcept nogil:
+    cdef const Group* g = &group
+    cdef const float* source
+    cdef float* target
+    cdef float factors[LANES]
+    cdef vf first, second, factor, scale = choose_scales(g, True, balanced)
+    cdef Int row, k
+    store(scales, scale)
+    store(factors, choose(is_less(zeros(), scale), splat(1) / scale, zeros()))
+    for row in range(g.count):
+        source, target, factor, k = g.source + row * g.source_stride, g.target + row * LANES, splat(factors[row]), 0
+        while k < g.depth:
+            first, second, k = scaled_words(g, source, k, g.depth - k, factor, True, balanced), zeros(), k + 2 * LANES
+            if k < g.depth:
+                second = scaled_words(g, source, k, g.depth - k, factor, True, balanced)
+            store_short_slices(target, LANES * LANES, first, second)
+            target, k = target + 2 * LANES * LANES, k + 2 * LANES
+    leave_plain(g, scales, LANES)
+
+
+cdef void scale_rows(
+    const Rows* rows, const Panels* b, Int first, Int count, const float* source, Int stride
+) noexcept nogil:
+    """Fill `count` rows from `first`, a multiple of LANES."""
+    cdef Int group, block, row, entry
+    cdef Group g
+    for group in range(ceil_div(count, LANES)):
+        for block in range(b.blocks):
+            row = group * LANES
+            entry = block * rows.capacity + first + row
+            g = Group(
+                source + row * stride + block * b.block, stride, NULL,
+                rows.data + entry * rows.stride, rows.stride, min(count - row, <Int>LANES), block_depth(b, block),
+            )
+            if b.balance:
+                g.balance = b.balance + block * b.block
+            if b.sliced and b.storage == INT16:
+                slice_shorts(g, rows.scales + entry, b.balance != NULL)
+            elif b.sliced:
+                slice_floats(g, rows.scales + entry)
+            elif b.storage != INT16:
+                scale_group(g, rows.scales + entry, rows.terms + entry, False, False)
+            elif b.balance:
+                scale_group(g, rows.scales + entry, rows.terms + entry, True, True)
+            else:
+                scale_group(g, rows.scales + entry, rows.terms + entry, True, False)

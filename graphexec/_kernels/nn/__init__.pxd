@@ -1,0 +1,1 @@
+"""Attention, norms, RNNs and resampling."""

@@ -1,0 +1,42 @@
+"""Replaces each byte by its entry in a table."""
+from libc.stdint cimport uint8_t, uint64_t
+from libc.string cimport memcpy
+
+from ..runtime.kernel cimport CACHE_LINE, Int, Launch, Task, Unrolled, Worker, ceil_div, share, task_count
+
+
+cdef struct LookUp:
+    const uint8_t* x
+    const uint8_t* table
+    uint8_t* out
+    Int size
+    # Derived:
+    Int tasks
+
+
+cdef void look_up_part(const LookUp* job, Int index, Worker* worker) noexcept nogil:
+    cdef Int lines = ceil_div(job.size, CACHE_LINE), at = share(lines, index, job.tasks) * CACHE_LINE
+    cdef Int end = min(share(lines, index + 1, job.tasks) * CACHE_LINE, job.size)
+    cdef const uint8_t* x = job.x
+    cdef const uint8_t* table = job.table
+    cdef uint8_t* out = job.out
+    cdef uint64_t eight, entries
+    cdef Unrolled i
+    while at + 8 <= end:  # whole words leave the load and store pipes to the table
+        memcpy(&eight, x + at, 8)
+        entries = 0
+        for i in range(8):
+            entries |= <uint64_t>table[eight >> 8 * i & 255] << 8 * i
+        memcpy(out + at, &entries, 8)
+        at += 8
+    while at < end:
+        out[at] = table[x[at]]
+        at += 1
+
+
+cdef void prepare_look_up(LookUp* job, Launch* launch) noexcept nogil:
+    launch.task = <Task>look_up_part
+    launch.tasks = job.tasks = task_count(launch, ceil_div(job.size, CACHE_LINE), CACHE_LINE)
+
+
+KERNELS = {"LookUp": <size_t>prepare_look_up}

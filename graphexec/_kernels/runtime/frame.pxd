@@ -1,0 +1,39 @@
+from .kernel cimport Int, Launch
+from .memory cimport Block
+from .tape cimport Tape
+from .thread_pool cimport Caller
+
+# What a patched word is relative to. The inputs and then the outputs follow TENSORS.
+cpdef enum Base:
+    NUMBER
+    ARGUMENTS
+    ARENA
+    TENSORS
+
+
+cdef class Program:
+    cdef Tape tape
+    cdef const Int[::1] words
+    cdef const Int[:, ::1] size_patches, address_patches, steps
+    cdef const Int[::1] output_registers
+    cdef tuple output_dtypes
+    cdef Int arena_register, tensor_count, last_call
+    cdef readonly object host
+
+
+cdef class Frame:
+    cdef Program program  # what is bound, for the shapes at the start of `registers`
+    cdef Block tables, arena
+    cdef Int* registers
+    cdef Int* words
+    cdef Int* bases
+    cdef Launch* launches
+    cdef Int threads, scratch_stride, arena_bytes, callers_mode
+    cdef object error
+
+    cdef bint holds(self, const Int* key, Int key_length) noexcept
+    cdef bint bind(self, Program program, const Int* key, Int key_length) except -1
+    cdef char* own_arena(self) except? NULL
+    cdef void run(self, char* arena, Int* times) except *
+    cdef Int run_steps(self, Caller* caller, Int* times) noexcept nogil
+    cdef bint run_on_host(self, Int step) noexcept

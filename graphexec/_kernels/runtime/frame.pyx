@@ -1,0 +1,179 @@
+"""A program is read-only. A frame is what one caller needs to run it: argument structs, launches and an arena."""
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.pythread cimport PyThread_get_thread_ident
+from libc.string cimport memcmp, memcpy, memset
+
+from .kernel cimport CACHE_LINE, Fault, Prepare, round_up
+from .system cimport enter_float_mode, float_mode, nanoseconds
+from .thread_pool cimport leave_pool, run_phase
+
+import os
+import threading
+
+cdef enum:
+    # After a worker's scratch. Zen 5 fetches up to 64 KB past a strided walk, and would take the next worker's lines.
+    SCRATCH_GAP = 128 << 10
+
+cdef size_t main_thread = threading.main_thread().ident
+
+
+def _adopt_forking_thread():
+    global main_thread
+    main_thread = PyThread_get_thread_ident()
+
+
+os.register_at_fork(after_in_child=_adopt_forking_thread)
+
+
+cdef class Program:
+    """A plan for the CPU.
+
+    words: all argument structs, with the fields that never change filled in
+    patches: rows of (word, register, base), for the others
+    steps: rows of (the kernel's `prepare`, or 0 for a step in NumPy; the first word of its struct; the length of
+        the phase that it begins)
+    output_registers: for each output, its rank and then the registers of its bytes and its sizes
+    host: runs the steps in NumPy, makes the errors, and keeps the weights alive
+    """
+
+    def __init__(self, tape, words, patches, steps, output_dtypes, output_registers, arena_register, inputs, host):
+        self.tape, self.words, self.steps, self.host = tape, words, steps, host
+        moves = patches[:, 2] >= Base.ARENA
+        self.size_patches, self.address_patches = patches[~moves], patches[moves]
+        self.output_dtypes, self.output_registers = output_dtypes, output_registers
+        self.arena_register, self.tensor_count = arena_register, inputs + len(output_dtypes)
+
+
+cdef inline void patch(Int* words, const Int* rows, Int count, const Int* registers, const Int* bases) noexcept nogil:
+    cdef Int row, word
+    for row in range(count):
+        word = registers[rows[3 * row + 1]] + bases[rows[3 * row + 2]]
+        if words[rows[3 * row]] != word:  # a store would take the line from the other cores
+            words[rows[3 * row]] = word
+
+
+cdef inline Int first_fault(const Launch* launches, Int first, Int end) noexcept nogil:
+    cdef Int step
+    for step in range(first, end):
+        if launches[step].fault.raised:
+            return step
+    return -1
+
+
+cdef bint is_interrupted(void* frame) noexcept nogil:
+    cdef Int kernels_mode = float_mode()
+    enter_float_mode((<Frame>frame).callers_mode)  # handlers are the user's code
+    with gil:
+        try:
+            PyErr_CheckSignals()
+        except BaseException as error:
+            (<Frame>frame).error = error
+            return True
+    enter_float_mode(kernels_mode)
+    return False
+
+
+cdef class Frame:
+    def __cinit__(self, Int threads):
+        self.threads = threads
+        self.tables = self.arena = Block(0)
+
+    cdef bint holds(self, const Int* key, Int key_length) noexcept:
+        """Whether the frame is ready for inputs of these shapes."""
+        return (
+            self.program is not None and key_length == self.program.tape.key_length
+            and memcmp(key, self.registers, key_length * sizeof(Int)) == 0
+        )
+
+    cdef bint bind(self, Program program, const Int* key, Int key_length) except -1:
+        """Get ready to run `program` on inputs of these shapes, unless they fail its guards."""
+        cdef Int step, steps = program.steps.shape[0], words = program.words.shape[0]
+        cdef Int registers = program.tape.initial.shape[0], bases = TENSORS + program.tensor_count
+        cdef Int size = (registers + words + bases) * sizeof(Int) + steps * sizeof(Launch)
+        cdef Launch* launch
+        self.program = None
+        if size > self.tables.size:
+            self.tables = Block(size)
+        self.registers = <Int*>self.tables.start
+        self.words = self.registers + registers
+        self.bases = self.words + words
+        self.launches = <Launch*>(self.bases + bases)
+        if not program.tape.run(key, key_length, self.registers):
+            return False
+        memcpy(self.words, &program.words[0], words * sizeof(Int))
+        self.bases[<int>NUMBER], self.bases[<int>ARGUMENTS] = 0, <Int>self.words
+        patch(self.words, &program.size_patches[0, 0], program.size_patches.shape[0], self.registers, self.bases)
+        memset(self.launches, 0, steps * sizeof(Launch))
+        self.scratch_stride = 0
+        for step in range(steps):
+            launch = self.launches + step
+            launch.threads, launch.arguments = self.threads, self.words + program.steps[step, 1]
+            if program.steps[step, 0]:
+                (<Prepare>program.steps[step, 0])(<void*>launch.arguments, launch)
+            gap = SCRATCH_GAP if launch.scratch and min(launch.tasks, self.threads) > 1 else 0
+            self.scratch_stride = max(self.scratch_stride, round_up(launch.scratch + gap, CACHE_LINE))
+        self.arena_bytes = self.registers[program.arena_register] + self.threads * self.scratch_stride
+        self.program = program
+        return True
+
+    cdef char* own_arena(self) except? NULL:
+        cdef Int room = self.arena_bytes // 4 if self.arena.size else 0  # sizes that grew once will grow again
+        if self.arena_bytes > self.arena.size:
+            self.arena = Block(0)
+            self.arena = Block(self.arena_bytes + room)
+        return self.arena.start
+
+    cdef void run(self, char* arena, Int* times) except *:
+        """Run every step. The caller has put the addresses of the inputs and outputs in `bases`."""
+        cdef Program program = self.program
+        cdef Caller caller
+        cdef Fault fault
+        cdef Int step
+        self.bases[<int>ARENA] = <Int>arena
+        patch(self.words, &program.address_patches[0, 0], program.address_patches.shape[0], self.registers, self.bases)
+        memset(&caller, 0, sizeof(caller))
+        caller.threads, caller.context = self.threads, <void*>self
+        # Only the main thread gets signals. Any other that asked for the GIL at exit would be ended, mid-step.
+        if PyThread_get_thread_ident() == main_thread:
+            caller.should_stop = is_interrupted
+        caller.scratch, caller.scratch_stride = arena + self.registers[program.arena_register], self.scratch_stride
+        with nogil:
+            step = self.run_steps(&caller, times)
+        if step < 0 and self.error is None:
+            return
+        self.program = None  # binding it again clears the faults
+        if self.error is not None:
+            error, self.error = self.error, None
+            raise error
+        fault = self.launches[step].fault
+        raise program.host.bad_index(step, fault.index, fault.length)
+
+    cdef Int run_steps(self, Caller* caller, Int* times) noexcept nogil:
+        """Returns the step that reported a fault, or -1. Steps that are timed run one at a time."""
+        cdef Int step = 0, faulty = -1, count
+        self.callers_mode = float_mode()
+        while step < self.program.steps.shape[0] and faulty < 0 and not caller.stopped:
+            count = 1 if times else self.program.steps[step, 2]
+            if times:
+                times[step] = nanoseconds()
+            if self.program.steps[step, 0]:
+                run_phase(caller, self.launches + step, count)
+            else:
+                leave_pool(caller)
+                enter_float_mode(self.callers_mode)
+                with gil:
+                    caller.stopped = not self.run_on_host(step)
+            if times:
+                times[step] = nanoseconds() - times[step]
+            faulty, step = first_fault(self.launches, step, step + count), step + count
+        leave_pool(caller)
+        enter_float_mode(self.callers_mode)
+        return faulty
+
+    cdef bint run_on_host(self, Int step) noexcept:
+        try:
+            self.program.host.run(step, <Int>self.launches[step].arguments)
+        except BaseException as error:
+            self.error = error
+            return False
+        return True

@@ -1,0 +1,1 @@
+"""Reductions, orderings, indexing and random numbers."""

@@ -1,0 +1,66 @@
+"""Picks slices by index, and counts."""
+from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcpy
+
+from ..runtime.kernel cimport CACHE_LINE, Int, Launch, Task, Worker, report_bad_index, share, task_count
+
+
+cdef struct Take:  # (outer, length, slice) to (outer, count, slice)
+    const char* x
+    const char* indices
+    Int index_bytes
+    char* out
+    Int outer
+    Int length
+    Int count
+    Int slice_bytes
+    Int tasks
+
+
+cdef inline void take_slices(const Take* arguments, Int first, Int end, Int size, Worker* worker) noexcept nogil:
+    cdef Take t = arguments[0]
+    cdef const char* x = t.x + first // t.count * t.length * size
+    cdef Int slot, index, position = first % t.count
+    for slot in range(first, end):
+        index = (<const int64_t*>t.indices)[position] if t.index_bytes == 8 else (<const int32_t*>t.indices)[position]
+        if not -t.length <= index < t.length:
+            report_bad_index(worker, index, t.length)
+            return
+        memcpy(t.out + slot * size, x + (index + t.length if index < 0 else index) * size, size)
+        position += 1
+        if position == t.count:
+            position, x = 0, x + t.length * size
+
+
+cdef void take_part(const Take* t, Int index, Worker* worker) noexcept nogil:
+    cdef Int first = share(t.outer * t.count, index, t.tasks), end = share(t.outer * t.count, index + 1, t.tasks)
+    if t.slice_bytes == 4:  # with a constant size, memcpy is one move
+        take_slices(t, first, end, 4, worker)
+    elif t.slice_bytes == 8:
+        take_slices(t, first, end, 8, worker)
+    else:
+        take_slices(t, first, end, t.slice_bytes, worker)
+
+
+cdef void prepare_take(Take* t, Launch* launch) noexcept nogil:
+    launch.task = <Task>take_part
+    launch.tasks = t.tasks = task_count(launch, t.outer * t.count, 4 + 8 * t.slice_bytes // CACHE_LINE)
+
+
+cdef struct Iota:
+    int64_t* out
+    Int count
+    const Int* instead  # sizes to write in place of 0, 1, 2...
+
+
+cdef void count_up(const Iota* iota, Int index, Worker* worker) noexcept nogil:
+    cdef Int i, count = iota.count
+    for i in range(count):
+        iota.out[i] = iota.instead[i] if iota.instead else i
+
+
+cdef void prepare_iota(Iota* iota, Launch* launch) noexcept nogil:
+    launch.task, launch.tasks = <Task>count_up, 1
+
+
+KERNELS = {"Take": <size_t>prepare_take, "Iota": <size_t>prepare_iota}

@@ -1,0 +1,1 @@
+"""Elementwise chains: their instructions, their operands, and their use as post-ops."""

@@ -1,0 +1,1 @@
+"""The lowerings: each picks a kernel for an op, and fills in its arguments."""

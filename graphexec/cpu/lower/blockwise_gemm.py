@@ -1,0 +1,90 @@
+"""Products with weights that are quantised in blocks."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from graphexec._kernels.gemm.pack_b import PANEL_COLUMNS
+from graphexec.cpu.chain import post_ops
+from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.cpu.program import borrowed
+from graphexec.cpu.weights.memory import weight_array
+from graphexec.ir.data import Data
+from graphexec.ir.dtypes import FLOAT32, UINT8, Array
+from graphexec.ops.quantised import BlockMatMul
+from graphexec.plan.lowering import Call, Declined
+
+_LONGEST_BLOCK = 1 << 15  # whose sums fit int32
+_INT8_LEVEL = 4
+
+
+@lowering(BlockMatMul, post_ops=True)
+def lower_block_matmul(planner: CpuPlanner, op: BlockMatMul, call: Call) -> None:
+    x, (weights, scales, zeros) = call.inputs[0], (value.data for value in call.inputs[1:])
+    if not (weights and scales and zeros and weights.size):
+        raise Declined("the weights are not constant")
+    if (x.dtype, zeros.dtype) != (FLOAT32, UINT8):
+        raise Declined(f"no kernel for {x.dtype} with zero points of {zeros.dtype}")
+    if op.bits == 2 or op.block % 16 or op.block > _LONGEST_BLOCK:
+        raise Declined(f"no kernel for blocks of {op.block} weights of {op.bits} bits")
+    post_ops.check(call, in_place=False)
+
+    def panels(data: Data, pack: Callable[[Data], Array]) -> Array:
+        return planner.resources.get((data, pack), lambda: pack(data))
+
+    a, scale_panels = planner.rows(x), panels(scales, _pack_scales)
+    planner.emit(
+        "BlockwiseGemm",
+        f"gemm {op.bits}-bit blocks",
+        rows=a.shape[0],
+        depth=a.shape[1],
+        columns=weights.shape[0],
+        a=a,
+        a_stride=a.strides[0],
+        planes=1 if op.accuracy_level >= _INT8_LEVEL else 3,
+        bits=op.bits,
+        block=op.block,
+        b=borrowed(panels(weights, _pack_words)),
+        scales=borrowed(scale_panels),
+        narrow_scales=scale_panels.itemsize == 2,
+        zeros=borrowed(panels(zeros, _pack_zeros)) if zeros.shape else None,
+        zero=1 if zeros.shape else int(zeros.array()),
+        post=post_ops.encode(planner, call, overwrites_residual=True),
+    )
+
+
+def _pack_words(weights: Data) -> Array:
+    shape = weights.shape
+    panels = _to_panels(np.ascontiguousarray(weights.array()).reshape(shape[0], -1).view(np.uint32))
+    weights.keep_elsewhere(lambda: _from_panels(panels, shape[0]).view(UINT8).reshape(shape))
+    return panels
+
+
+def _pack_scales(scales: Data) -> Array:
+    """As bfloat16 if that loses nothing, which is so for most models that were trained in it."""
+    floats, columns = np.ascontiguousarray(scales.array()), scales.shape[0]
+    if floats.view(np.uint16)[:, ::2].any():
+        panels = _to_panels(floats)
+        scales.keep_elsewhere(lambda: _from_panels(panels, columns))
+    else:
+        panels = _to_panels(floats.view(np.uint16)[:, 1::2])
+        scales.keep_elsewhere(lambda: (_from_panels(panels, columns).astype(np.uint32) << 16).view(FLOAT32))
+    return panels
+
+
+def _pack_zeros(zeros: Data) -> Array:
+    return _to_panels(zeros.array())
+
+
+def _to_panels(columns: Array) -> Array:
+    """From (columns, depth) to (panels, depth, PANEL_COLUMNS)."""
+    if missing := -len(columns) % PANEL_COLUMNS:
+        columns = np.pad(columns, [(0, missing), (0, 0)])
+    transposed = columns.reshape(-1, PANEL_COLUMNS, columns.shape[1]).swapaxes(1, 2)
+    panels = weight_array(transposed.shape, columns.dtype)
+    panels[...] = transposed
+    return panels
+
+
+def _from_panels(panels: Array, columns: int) -> Array:
+    return np.ascontiguousarray(panels.swapaxes(1, 2)).reshape(-1, panels.shape[1])[:columns]

@@ -1,0 +1,80 @@
+"""Gathers and scatters by tensors of indices."""
+
+from typing import Any
+
+from graphexec._kernels.tensor.gather_scatter import Combine
+from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from graphexec.ir.graph import Value
+from graphexec.ir.size import Dim, same_shape
+from graphexec.ops.scatter import FlatIndex, Scatter, TakeAlong
+from graphexec.ops.views import Walk, reshape, view
+from graphexec.plan.lowering import Call, Declined
+from graphexec.plan.movement import around, require_plain_elements
+
+_COMBINES = {
+    "none": Combine.REPLACE,
+    "add": Combine.ADD,
+    "mul": Combine.MULTIPLY,
+    "max": Combine.MAXIMUM,
+    "min": Combine.MINIMUM,
+}
+
+
+def _indices(planner: CpuPlanner, indices: Value, axis: int, length: Dim) -> dict[str, Any]:
+    """The Indices struct."""
+    outer, count, inner = around(indices.shape, axis).values()
+    tensor = planner.tensor(reshape(indices.astype(INT64), (outer, count, inner)))
+    strides = dict(zip(("outer_stride", "row_stride", "column_stride"), tensor.strides, strict=True))
+    return {"data": tensor, "outer": outer, "count": count, "inner": inner, "length": length, **strides}
+
+
+def _reach(x: Value, indices: Value, axis: int) -> Value:
+    """The corner of `x` that `indices` can reach."""
+    return view(x, [Walk(a, x.shape[a] if a == axis else n) for a, n in enumerate(indices.shape)])
+
+
+@lowering(TakeAlong)
+def lower_take_along(planner: CpuPlanner, op: TakeAlong, call: Call) -> None:
+    require_plain_elements(call)
+    x, indices = call.inputs
+    planner.emit(
+        "GatherItems",
+        "gather",
+        indices=_indices(planner, indices, op.axis, x.shape[op.axis]),
+        x=planner.dense(_reach(x, indices, op.axis)),
+        out=planner.result(call.outputs[0]),
+        itemsize=x.dtype.itemsize,
+    )
+
+
+@lowering(Scatter)
+def lower_scatter(planner: CpuPlanner, op: Scatter, call: Call) -> None:
+    require_plain_elements(call)
+    x, indices, updates = call.inputs
+    if op.combine != "none" and x.dtype not in (FLOAT32, FLOAT64, INT32, INT64):
+        raise Declined(f"no kernel to {op.combine} {x.dtype}")
+    operands = {"indices": _indices(planner, indices, op.axis, x.shape[op.axis]), "updates": planner.dense(updates)}
+    corner, out = _reach(x, indices, op.axis), planner.result(call.outputs[0])
+    planner.copy(planner.tensor(x), out)
+    target = out if same_shape(corner.shape, x.shape) else planner.scratch(corner.type)
+    if target is not out:
+        planner.copy(out._replace(shape=corner.shape), target)
+    traits = {"itemsize": x.dtype.itemsize, "floating": x.dtype in (FLOAT32, FLOAT64), "combine": _COMBINES[op.combine]}
+    planner.emit("ScatterItems", "scatter", out=target, **operands, **traits)
+    if target is not out:
+        planner.copy(target, out._replace(shape=corner.shape))
+
+
+@lowering(FlatIndex)
+def lower_flat_index(planner: CpuPlanner, op: FlatIndex, call: Call) -> None:
+    (indices,), (output,) = call.inputs, call.outputs
+    planner.emit(
+        "FlattenIndices",
+        "flat index",
+        indices=planner.dense(indices.astype(INT64)),
+        count=output.size,
+        rank=len(op.shape),
+        shape=list(op.shape),
+        out=planner.result(output),
+    )

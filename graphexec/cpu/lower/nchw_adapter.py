@@ -1,0 +1,76 @@
+"""Lets windows read and write images that lie in planes or in blocks of channels, without a copy of the whole."""
+
+from typing import Any, NamedTuple
+
+from graphexec._kernels.gemm.pack_b import VECTOR_LANES
+from graphexec.cpu.chain import post_ops
+from graphexec.cpu.planner import CpuPlanner
+from graphexec.ir.graph import Value
+from graphexec.ir.size import Dim, Shape, product, sample
+from graphexec.plan.lowering import Call, before_reshape
+from graphexec.plan.tensor import Tensor
+
+_SLAB_VECTORS = 5  # they share the finding of each patch; an odd number spreads pixels over the cache's sets
+
+
+class Blocks(NamedTuple):
+    """The Blocks struct."""
+
+    data: Tensor
+    image_step: Dim
+    pixel_step: Dim
+    block_step: Dim
+    channel_step: Dim
+
+    @property
+    def is_channels_last(self) -> bool:
+        return (self.block_step, self.channel_step) == (VECTOR_LANES, 1)
+
+    @property
+    def is_blocked(self) -> bool:
+        return bool(self.block_step != VECTOR_LANES * self.channel_step)
+
+
+def _blocks(tensor: Tensor, shape: Shape) -> Blocks | None:
+    """`tensor` holds the elements of channels-last images of `shape`, in any shape of its own."""
+    images, pixels, channels = shape[0], product(shape[1:-1]), shape[-1]
+    if plain := tensor.reshape((images, pixels, channels)):
+        image_step, pixel_step, channel_step = plain.strides
+        return Blocks(tensor, image_step, pixel_step, VECTOR_LANES * channel_step, channel_step)
+    split = channels % VECTOR_LANES == 0 and tensor.reshape((images, pixels, channels // VECTOR_LANES, VECTOR_LANES))
+    return Blocks(tensor, *split.strides) if split and split.has_contiguous_rows else None
+
+
+def as_given(planner: CpuPlanner, images: Value) -> Blocks | None:
+    """Where images lie. This copies nothing, as asking for their tensor would if they are blocked."""
+    return _blocks(planner.tensor(before_reshape(images)), images.shape)
+
+
+def as_wanted(planner: CpuPlanner, images: Value) -> Blocks | None:
+    """Where a result belongs, if it is an output in another layout."""
+    place = planner.output_places.get(images)
+    return place and _blocks(place, images.shape)
+
+
+def suits_nchw_adapter(planner: CpuPlanner, images: Value) -> bool:
+    given = as_given(planner, images) if images.ndim == 4 and sample(images.shape[-1]) >= VECTOR_LANES else None
+    return given is not None and not given.is_channels_last
+
+
+def emit_nchw_adapter(
+    planner: CpuPlanner, name: str, images: Value, result: Blocks | None, **nested: dict[str, Any]
+) -> None:
+    source = as_given(planner, images)
+    assert source
+    assert result
+    vectors = 1 if source.is_blocked or result.is_blocked else _SLAB_VECTORS
+    sizes = {"images": images.shape[0], "channels": images.shape[-1], "vectors": vectors}
+    planner.emit("NchwAdapter", f"{name} in slabs", source=source._asdict(), result=result._asdict(), **sizes, **nested)
+
+
+def post_ops_in_slabs(planner: CpuPlanner, call: Call) -> tuple[dict[str, Any], Blocks | None]:
+    """The PostOps struct of a nested kernel, and where its results go."""
+    (output,), post = call.outputs, post_ops.encode(planner, call)
+    if wanted := as_wanted(planner, output):
+        planner.alias(output, wanted.data)
+    return post_ops.left_in_place(post), wanted or _blocks(post["out"], output.shape)

@@ -1,0 +1,53 @@
+"""Resampling, two neighbouring axes at a time."""
+
+from typing import Any
+
+from graphexec._kernels.gemm.pack_b import VECTOR_LANES
+from graphexec.cpu.chain import chain as chains
+from graphexec.cpu.chain import post_ops
+from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.ir.dtypes import FLOAT32
+from graphexec.ir.graph import Value
+from graphexec.ir.size import Dim, product, sample
+from graphexec.ops.resample import Blend, Pick
+from graphexec.plan.lowering import Call, Declined
+
+
+def _table(planner: CpuPlanner, length: Dim, *tables: Value) -> dict[str, Any]:
+    """The Table struct."""
+    outputs, *taps = tables[0].shape if tables else (length, 0)
+    fields = dict(zip(("positions", "weights"), map(planner.dense, tables), strict=False))
+    return {"length": length, "outputs": outputs, "taps": product(taps), **fields}
+
+
+@lowering(Pick, Blend, post_ops=True)
+def lower_resample(planner: CpuPlanner, op: Pick | Blend, call: Call) -> None:
+    (x, *flat), (output,), count = call.inputs, call.outputs, len(op.axes)
+    if x.dtype != FLOAT32 and (isinstance(op, Blend) or call.chain or x.dtype.hasobject):
+        raise Declined(f"no kernel for {x.dtype}")
+    post_ops.check(call, in_place=False)
+    tables, last = {axis: flat[index::count] for index, axis in enumerate(op.axes)}, op.axes[-1]
+    together = op.axes[-2:] if last - 1 in tables else op.axes[-1:]
+    if earlier := op.axes[: -len(together)]:
+        kinds = zip(*(tables[axis] for axis in earlier), strict=True)  # the positions, then any weights
+        x = type(op)(earlier)(x, *(table for kind in kinds for table in kind))
+    axes = [_table(planner, x.shape[axis], *tables[axis]) for axis in together]
+    channels = product(x.shape[last + 1 :])
+    if len(axes) == 1:  # wide pixels serve as lines, which threads can share
+        axes.insert(int(sample(channels) >= 4 * VECTOR_LANES), _table(planner, 1))
+    out, operands = planner.result(output), [planner.tensor(y).broadcast_to(output.shape) for y in call.operands]
+    planner.emit(
+        "Resample",
+        op.name.lower(),
+        x=planner.dense(x),
+        out=out,
+        chain=chains.encode(call.chain, FLOAT32, operands, out) if call.chain else None,
+        columns=output.shape[-1],
+        is_staged=output.dtype != x.dtype,
+        images=product(x.shape[: together[0]]),
+        down=axes[0],
+        across=axes[1],
+        channels=channels,
+        itemsize=x.dtype.itemsize,
+        blends=isinstance(op, Blend),
+    )

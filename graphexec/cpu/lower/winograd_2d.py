@@ -1,0 +1,183 @@
+"""Chooses Winograd's algorithm for a 3x3 convolution where it pays, and transforms the weights for it."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from graphexec._kernels.conv.winograd_2d import POINTS
+from graphexec._kernels.gemm.pack_b import VECTOR_LANES, Storage
+from graphexec.cpu.chain import post_ops
+from graphexec.cpu.choices import cheapest, limit_growth
+from graphexec.cpu.lower.depthwise_pool import images_of, window_fields
+from graphexec.cpu.lower.gemm import batch_fields
+from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.cpu.program import borrowed, run_now
+from graphexec.cpu.weights import floats as float_weights
+from graphexec.cpu.weights.memory import aligned_array
+from graphexec.ir.dtypes import FLOAT32, Array, TensorType
+from graphexec.ir.size import Dim, Shape, ceil_div, sample, specialise
+from graphexec.ops.matmul import matmul
+from graphexec.ops.movement import pad_constant
+from graphexec.ops.views import narrow, reshape, transpose
+from graphexec.ops.windows import Conv, Slide
+from graphexec.plan.lowering import Call, Declined
+
+_BYTES_PER_CYCLE = 9  # from memory, for one core: 42 GB/s on Zen 5, where a model's weights outgrow the caches
+_TRANSFORM_CYCLES = 5  # for a vector of one position, in or out
+_WEIGHT_CYCLES = 16  # for a vector of one position, to transform and pack weights that arrive at run time
+_THREADS_FOR_STAGES = 4
+_REGROUPING_CYCLES = 0.6  # for an element: two copies through L3
+
+
+@lowering(Conv, post_ops=True, first=True)
+def lower_winograd(planner: CpuPlanner, op: Conv, call: Call) -> None:
+    filters, output = call.inputs[1], call.outputs[0].shape
+    if op.groups != 1 or [slide.spacing for slide in op.window] != [(3, 1, 1)] * 2:
+        raise Declined("not 3x3 weights, with stride 1 and one group")
+    data, (channels, columns) = filters.data, map(sample, filters.shape[2:])
+    format_ = float_weights.fastest_format(planner.precision, channels, columns) if data else float_weights.Format()
+    per_position = 0 if data else channels * columns / VECTOR_LANES * _WEIGHT_CYCLES
+
+    def cycles(size: int, shape: tuple[int, ...]) -> float:
+        transforming = 0 if size == 1 else (size + 2) ** 2 * per_position
+        return _cycles(size, shape, channels, format_) + transforming
+
+    size = cheapest((1, 2, 4), cycles, output)
+    if size == 1:
+        raise Declined("the direct algorithm costs less")
+    images = images_of(planner, op.window, call, in_place=True)
+    in_stages = _needs_stages(_tiles(output, size), channels, columns, planner.threads)
+    if data:
+
+        def make() -> float_weights.Packed:
+            positions = mix_taps(_transform(size), data.array(), planner.threads)
+            return float_weights.pack(positions, format_, planner.threads, interleaved=not in_stages)
+
+        transformed = planner.resources.get((data, "winograd", size, format_, in_stages), make)
+        format_, b = transformed.format, transformed.panels
+        direct = float_weights.packed(planner, reshape(filters, (9 * channels, columns)), float_weights.Format()).panels
+    else:
+        channels, columns = map(specialise, filters.shape[2:])
+        taps = reshape(filters, (9, channels * columns))
+        positions = reshape(matmul(_transform(size), taps), (-1, channels, columns))
+        b = float_weights.packed_each_run(planner, positions, interleaved=not in_stages)
+        direct = float_weights.packed_each_run(planner, reshape(taps, (1, 9 * channels, columns)))
+    name, window = f"winograd {size}x{size} {format_}", window_fields(op.window, images, channels)
+    whole = {"size": size, "window": window, "images": images, "batch": images.shape[0], "b": b, "direct": direct}
+    post = post_ops.encode(planner, call, overwrites_residual=True)
+    if in_stages:
+        _emit_stages(planner, name, whole, post, _tiles(output, size))
+    else:
+        planner.emit("Winograd", name, post=post, **whole)
+
+
+def _needs_stages(tiles: Dim, channels: int, columns: int, threads: int) -> bool:
+    """Where weights outweigh tiles, many threads would all transform the same tiles or read the same weights."""
+    most_tiles = channels * columns // max(channels + columns, 1)
+    if sample(tiles) > most_tiles:
+        return False
+    limit_growth(tiles, most_tiles)
+    return threads >= _THREADS_FOR_STAGES
+
+
+def _emit_stages(planner: CpuPlanner, name: str, whole: dict[str, Any], post: dict[str, Any], tiles: Dim) -> None:
+    """The positions' products become a step of their own, which threads can share by position."""
+    positions, b = (whole["size"] + 2) ** 2, whole["b"]
+
+    def room(width: int) -> dict[str, Any]:
+        stride = ceil_div(width, VECTOR_LANES) * VECTOR_LANES
+        values = planner.scratch(TensorType(FLOAT32, (positions, tiles, stride)))
+        return {"values": values, "position_stride": tiles * stride, "tile_stride": stride}
+
+    before, after = room(b["depth"]), room(b["columns"])
+    rows = {"batch_strides": [before["position_stride"]], "row_stride": before["tile_stride"], "column_stride": 1}
+    planner.emit("WinogradStage", "winograd input", whole=whole, **before)
+    planner.emit(
+        "Gemm",
+        name,
+        rows=tiles,
+        a={"data": before["values"], **rows},
+        b=b,
+        unpacked_b={"batch_strides": [1]},
+        post={"out": after["values"], "out_stride": after["tile_stride"]},
+        **batch_fields((positions,)),
+    )
+    planner.emit("WinogradStage", "winograd output", whole=whole | {"post": post}, is_last=True, **after)
+
+
+@lowering(Conv, post_ops=True, first=True)
+def lower_dilated(planner: CpuPlanner, op: Conv, call: Call) -> None:
+    """Pixels a dilation apart make a small image, on which the convolution is not dilated."""
+    (x, filters), (output,), gaps = call.inputs, call.outputs, [slide.dilation for slide in op.window]
+    if op.groups != 1 or [(s.taps, s.stride) for s in op.window] != [(3, 1)] * 2 or gaps == [1, 1] or not filters.data:
+        raise Declined("not dilated, constant 3x3 weights, with stride 1 and one group")
+    call.require(FLOAT32)
+    (batch, *space, columns), channels = output.shape, filters.data.shape[2]
+    height, width = (ceil_div(length, gap) for length, gap in zip(space, gaps, strict=True))
+    format_ = float_weights.fastest_format(planner.precision, channels, sample(columns))
+
+    def cycles(size: int, shape: tuple[int, ...]) -> float:
+        if size == 1:
+            return _cycles(1, shape, channels, format_)
+        small = (shape[0] * math.prod(gaps), math.ceil(shape[1] / gaps[0]), math.ceil(shape[2] / gaps[1]), shape[3])
+        copying: float = small[0] * (small[1] + 2) * (small[2] + 2) * (channels + small[3]) * _REGROUPING_CYCLES
+        return copying + _cycles(size, small, channels, format_)
+
+    if cheapest((1, 2, 4), cycles, output.shape) == 1:
+        raise Declined("the direct algorithm costs less")
+
+    sides = zip(op.window, (height, width), x.shape[1:-1], strict=True)
+    widths = [(slide.before, (n + 2) * slide.dilation - length - slide.before) for slide, n, length in sides]
+    padded = pad_constant(x, [(0, 0), *widths, (0, 0)])
+    split = reshape(padded, (batch, height + 2, gaps[0], width + 2, gaps[1], channels))
+    images = reshape(transpose(split, (0, 2, 4, 1, 3, 5)), (batch * math.prod(gaps), height + 2, width + 2, channels))
+    parts = reshape(Conv((Slide(3), Slide(3)))(images, filters), (batch, *gaps, height, width, columns))
+    whole = reshape(transpose(parts, (0, 3, 1, 4, 2, 5)), (batch, height * gaps[0], width * gaps[1], columns))
+    post_ops.apply_apart(planner, call, narrow(narrow(whole, 1, 0, space[0]), 2, 0, space[1]))
+
+
+def _tiles(output: Shape, size: int) -> Dim:
+    batch, height, width, _ = output
+    return batch * ceil_div(height, size) * ceil_div(width, size)
+
+
+def _cycles(size: int, output: tuple[int, ...], channels: int, format_: float_weights.Format) -> float:
+    """An estimate for tiles of `size` squared outputs, where 1 is the direct algorithm."""
+    tiles, positions, columns = sample(_tiles(output, size)), (size + 2) ** 2, output[-1]
+    vectors = math.ceil(channels / VECTOR_LANES) + math.ceil(columns / VECTOR_LANES)
+    moving: float = positions * (channels / VECTOR_LANES * 2 if size == 1 else vectors * _TRANSFORM_CYCLES)
+    return product_cycles(tiles, positions * channels * columns, format_) + tiles * moving
+
+
+def product_cycles(rows: int, elements: int, format_: float_weights.Format) -> float:
+    """An estimate for multiplying `rows` by weights of so many `elements`."""
+    words = elements / (2 if format_.storage == Storage.INT16 else 1)
+    return max(rows * words / (2 * VECTOR_LANES) / (1.25 if format_.paired else 1), 4 * words / _BYTES_PER_CYCLE)
+
+
+def _transform(size: int) -> Array:
+    """The weights' transform, as (positions, taps). Positions run down each column of a tile first."""
+    points = POINTS[size]
+    spreads = [math.prod(x - other for other in points if other != x) for x in points]
+    spreads[0] = abs(spreads[0])  # the kernel's transform has this sign
+    line = np.array([*(np.array([1, x, x * x]) / spread for x, spread in zip(points, spreads, strict=True)), (0, 0, 1)])
+    return np.asarray(np.einsum("iy,jx->jiyx", line, line).reshape(-1, 9))
+
+
+def mix_taps(matrix: Array, filters: Array, threads: int) -> Array:
+    """(rows, taps) times (*taps, channels, columns), as (rows, channels, columns)."""
+    matrix, count = np.require(matrix, FLOAT32, ["C", "A"]), matrix.shape[1]
+    taps = np.require(np.moveaxis(filters, (-1, -2), (0, 1)), FLOAT32, ["C", "A"])  # the order in which files hold them
+    result = aligned_array((len(matrix), *taps.shape[:2]), FLOAT32)
+    run_now(
+        "Gemm",
+        threads,
+        rows=len(matrix),
+        matrices=1,
+        a={"data": borrowed(matrix), "row_stride": count, "column_stride": 1},
+        b={"depth": count, "columns": result[0].size},
+        unpacked_b={"data": borrowed(taps), "row_stride": 1, "column_stride": count},
+        post={"out": borrowed(result), "out_stride": result[0].size},
+    )
+    return result.swapaxes(1, 2)

@@ -1,0 +1,93 @@
+"""Chooses Winograd's algorithm for a 3x3 convolution of bytes where it pays, and transforms the weights for it."""
+
+import math
+
+import numpy as np
+
+from graphexec._kernels.conv.winograd_int8 import WEIGHTINGS
+from graphexec._kernels.gemm.pack_b import PANEL_COLUMNS, VECTOR_LANES, Storage
+from graphexec._kernels.quantised.int8_microkernel import PRODUCTS_PER_CYCLE
+from graphexec.cpu.choices import cheapest
+from graphexec.cpu.lower import int8
+from graphexec.cpu.lower.depthwise_pool import window_fields, with_contiguous_channels
+from graphexec.cpu.lower.winograd_2d import product_cycles
+from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.cpu.program import borrowed
+from graphexec.cpu.weights.floats import PAIRS, Format
+from graphexec.cpu.weights.memory import weight_array
+from graphexec.ir.data import Data
+from graphexec.ir.dtypes import Array
+from graphexec.ops.quantised import IntegerConv
+from graphexec.ops.rescaled import Requantised
+from graphexec.plan.lowering import Call, Declined
+
+_TRANSFORM_CYCLES = 4  # for a vector of one position, in or out
+_MARGIN = 0.7  # on Zen 5, the estimate is about three quarters of the time that the kernel takes
+# Transformed pixels reach 100 * 255 and weights 49 times their own size, and the pair trick adds the two in int16.
+_LARGEST_WEIGHT = (2**15 - 1 - 100 * 255) // 49
+_LARGEST_FILTER = (2**25 - 1) // 255  # the sum of its weights' sizes
+
+
+@lowering(Requantised, first=True)
+def lower_winograd_int8(planner: CpuPlanner, op: Requantised, call: Call) -> None:
+    x, filters, x_zero, filters_zero = call.inputs[:4]
+    conv, data, zeros = op.product, filters.data, filters_zero.data
+    if not (isinstance(conv, IntegerConv) and conv.groups == 1 and [s.spacing for s in conv.window] == [(3, 1, 1)] * 2):
+        raise Declined("not 3x3, with stride 1 and one group")
+    if not (data and zeros and data.size) or data.shape[2] % (4 * VECTOR_LANES) or data.shape[3] % VECTOR_LANES:
+        raise Declined("not constant weights, with whole vectors of channels")
+    channels, columns = data.shape[2:]
+    if cheapest((1, 4), lambda size, shape: _cycles(size, shape, channels), call.outputs[0].shape) == 1:
+        raise Declined("the direct algorithm costs less")
+    transformed = planner.resources.get((data, zeros, "byte winograd"), lambda: _transformed(data, zeros))
+    if transformed is None:
+        raise Declined("the weights are so large that sums could overflow")
+    images = with_contiguous_channels(planner, conv.window, x)
+    planner.emit(
+        "WinogradInt8",
+        "winograd bytes",
+        window=window_fields(conv.window, images, channels),
+        images=images,
+        coding=int8.coding(planner, x_zero),
+        batch=images.shape[0],
+        columns=columns,
+        b=borrowed(transformed),
+        paired=PAIRS,
+        rescaling=int8.rescaling(planner, op, call),
+    )
+
+
+def _cycles(size: int, output: tuple[int, ...], channels: int) -> float:
+    """An estimate for tiles of 4 squared outputs, or of 1, which is the direct algorithm."""
+    if size == 1:
+        return float(_MARGIN * math.prod(output) * 9 * channels / PRODUCTS_PER_CYCLE)
+    batch, height, width, columns = output
+    tiles = batch * math.ceil(height / 4) * math.ceil(width / 4)
+    moving: float = tiles * 36 * (channels / 2 + columns) / VECTOR_LANES * _TRANSFORM_CYCLES
+    return product_cycles(tiles, 36 * channels * columns, Format(Storage.INT16, PAIRS)) + moving
+
+
+def _transformed(filters: Data, zeros: Data) -> Array | None:
+    """`WinogradInt8.b`, from (3, 3, channels, columns). Positions run down each column of a tile first."""
+    taps = filters.array().astype(np.int16) - zeros.array()
+    sizes = np.abs(taps)
+    if sizes.max() > _LARGEST_WEIGHT or sizes.sum(axis=(0, 1, 2)).max() > _LARGEST_FILTER:
+        return None
+    words, panels = taps.shape[2] // 2, math.ceil(taps.shape[3] / PANEL_COLUMNS)
+    taps = np.pad(taps, [(0, 0)] * 3 + [(0, -taps.shape[3] % PANEL_COLUMNS)])
+    # Of each vector of bytes, the even channels make one vector of words and the odd channels the next.
+    taps = taps.reshape(3, 3, -1, VECTOR_LANES, 2, 2, panels, PANEL_COLUMNS).transpose(1, 0, 6, 2, 5, 3, 7, 4)
+    result = weight_array((panels, 36, 1 + words, PANEL_COLUMNS), np.dtype(np.int32))
+    shorts = result[:, :, 1:].view(np.int16).reshape(panels, 36, -1, VECTOR_LANES, PANEL_COLUMNS, 2)
+    lines = np.ascontiguousarray(taps).reshape(3, 3, *shorts[:, 0].shape)
+    for x, across in enumerate(WEIGHTINGS):
+        line = _weighted(across, lines)
+        for y, down in enumerate(WEIGHTINGS):
+            shorts[:, 6 * x + y] = _weighted(down, line)
+    pairs = np.einsum("pqvwcs,pqvwcs->pqcs", shorts[:, :, :-1:3], shorts[:, :, 1::3], dtype=np.int32)
+    result[:, :, 0] = -pairs.sum(axis=-1, dtype=np.int32)
+    return result
+
+
+def _weighted(weightings: tuple[int, ...], parts: Array) -> Array:
+    return np.asarray(sum(weighting * part for weighting, part in zip(weightings, parts, strict=True) if weighting))

@@ -1,0 +1,1 @@
+"""Packing constants for the kernels, and the memory that holds them."""

@@ -1,0 +1,142 @@
+"""Packs constant matrices for the GEMM tile, in the smallest and fastest format that suits their values."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphexec._kernels.gemm.pack_b import VECTOR_LANES, Storage, packed_bytes
+from graphexec._kernels.runtime.cpu_info import SPARE_ADDERS
+from graphexec.cpu.planner import CpuPlanner
+from graphexec.cpu.program import borrowed, run_now
+from graphexec.cpu.weights.memory import weight_array
+from graphexec.ir.dtypes import FLOAT16, FLOAT32, UINT8, Array, TensorType
+from graphexec.ir.graph import Value
+from graphexec.ir.size import specialise
+from graphexec.ops.views import reshape
+from graphexec.plan.lowering import Precision
+
+PAIRS = SPARE_ADDERS and VECTOR_LANES > 4  # the portable tier has no fused multiply-add to relieve
+_SMALLEST_NARROWED = 1 << 15  # elements; fewer stay in L2 as they are
+_SAMPLED_COLUMNS = 128
+_STRIDES = ("matrix_stride", "row_stride", "column_stride")
+
+
+class Format(NamedTuple):
+    storage: int = Storage.FLOAT32
+    paired: bool = False
+    narrows: bool = True  # whether floats may be stored in 16 bits, where that loses nothing
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        return {"storage": self.storage, "paired": self.paired, "scaled": self.paired or self.storage == Storage.INT16}
+
+    def __str__(self) -> str:
+        name: str = Storage(self.storage).name.lower()
+        return f"{name} paired" if self.paired else name
+
+
+class Packed(NamedTuple):
+    memory: Array
+    format: Format
+    balance: Array | None
+    shape: tuple[int, ...]  # (matrices, depth, columns)
+
+    @property
+    def panels(self) -> dict[str, Any]:
+        """The Panels struct."""
+        sizes = {"depth": self.shape[1], "columns": self.shape[2]}
+        balance = None if self.balance is None else borrowed(self.balance)
+        return {"data": borrowed(self.memory), "balance": balance, **sizes, **self.format.fields}
+
+
+def fastest_format(precision: Precision, depth: int, columns: int) -> Format:
+    """Scaling a row of A costs about as much as multiplying it by 20 columns, so small products stay plain."""
+    if precision == "fast" and depth >= 32 and columns >= 24 and depth * columns >= 3072 and VECTOR_LANES > 4:
+        return Format(Storage.INT16, PAIRS)
+    fewest_paired = 96 * 96 if depth >= 96 else 64 * 320
+    return Format(paired=PAIRS and depth >= 48 and columns >= 64 and depth * columns >= fewest_paired)
+
+
+def packed(planner: CpuPlanner, weights: Value, wanted: Format | None = None) -> Packed:
+    """A constant stack of matrices, (..., depth, columns). If packing loses nothing, it becomes the only copy."""
+    data = reshape(weights, (-1, *weights.shape[-2:])).data
+    assert data
+    format_ = wanted or fastest_format(planner.precision, *data.shape[1:])
+
+    def make() -> Packed:
+        result = pack(data.array(), format_, planner.threads)
+        if result.format.storage != Storage.INT16:
+            data.keep_elsewhere(lambda: unpack(result))
+        return result
+
+    return planner.resources.get((data, "panels", format_), make)
+
+
+def packed_each_run(planner: CpuPlanner, stack: Value, interleaved: bool = False) -> dict[str, Any]:
+    """The Panels struct for (matrices, depth, columns) of fixed sizes, which a step of the plan packs as float32."""
+    (matrices, depth, columns), plain = map(specialise, stack.shape), planner.tensor(stack)
+    memory = planner.scratch(TensorType(UINT8, (matrices * packed_bytes(Storage.FLOAT32, False, depth, columns),)))
+    panels = {"data": memory, "depth": depth, "columns": columns, **Format().fields}
+    strides = dict(zip(_STRIDES, plain.strides, strict=True))
+    planner.emit("Pack", "pack", b=panels, matrices=matrices, plain=plain, interleaved=interleaved, **strides)
+    return panels
+
+
+def panels_of(planner: CpuPlanner, stack: Value, wanted: Format | None = None) -> dict[str, Any]:
+    """The Panels struct, whether or not the stack is constant."""
+    return packed(planner, stack, wanted).panels if stack.data and stack.data.size else packed_each_run(planner, stack)
+
+
+def pack(stack: Array, wanted: Format, threads: int, interleaved: bool = False) -> Packed:
+    stack = np.require(stack, FLOAT32, "A")
+    for format_ in _candidates(stack, wanted):
+        balance = _balance(stack, format_)
+        size = len(stack) * packed_bytes(format_.storage, format_.fields["scaled"], *stack.shape[1:])
+        result, refused = Packed(weight_array((size,), UINT8), format_, balance, stack.shape), np.zeros(1, np.int64)
+        _move(result, stack, threads, interleaved=interleaved, refused=borrowed(refused))
+        if not refused[0]:
+            break
+    return result
+
+
+def unpack(weights: Packed) -> Array:
+    stack = np.empty(weights.shape, FLOAT32)
+    _move(weights, stack, 1, unpacks=True)
+    return stack
+
+
+def _move(weights: Packed, stack: Array, threads: int, **options: Any) -> None:
+    strides = dict(zip(_STRIDES, (s // 4 for s in stack.strides), strict=True))
+    run_now("Pack", threads, b=weights.panels, matrices=len(stack), plain=borrowed(stack), **strides, **options)
+
+
+def _candidates(stack: Array, wanted: Format) -> Iterator[Format]:
+    """Formats from the best to the one that always works. Models trained in half precision fit it exactly."""
+    if wanted.narrows and wanted.storage == Storage.FLOAT32 and stack.size >= _SMALLEST_NARROWED:
+        corner = np.ascontiguousarray(stack[0, :32, :32])
+        if not (corner.view(np.uint32) & 0xFFFF).any():
+            yield wanted._replace(storage=Storage.BFLOAT16)
+        with np.errstate(all="ignore"):
+            fits_half = (corner.astype(FLOAT16) == corner).all()
+        if fits_half:
+            yield wanted._replace(storage=Storage.FLOAT16)
+    yield wanted
+    yield Format()
+
+
+def _balance(stack: Array, format_: Format) -> Array | None:
+    """`Panels.balance`, from a sample of the columns."""
+    if not format_.fields["scaled"]:
+        return None
+    columns = stack.shape[2]
+    starts = range(0, columns, max(columns * 32 // _SAMPLED_COLUMNS, 32))
+    runs = [stack[:, :, start : start + 32] for start in starts]
+    with np.errstate(all="ignore"):
+        squares = np.square(np.concatenate(runs, axis=2))
+        rows = (squares / (squares.mean(axis=1, keepdims=True) + 1e-35)).mean(axis=(0, 2))
+        sizes: Array = np.sqrt(np.nan_to_num(rows / rows.mean(), nan=1))
+    if sizes.min() > (1 / 2 if format_.storage == Storage.INT16 else 1 / 8):
+        return None
+    # Features that meet small weights tend to be large. The square root is right for even features, and halves the gap.
+    return np.sqrt(np.maximum(sizes, 1e-6)) if format_.storage == Storage.INT16 else sizes

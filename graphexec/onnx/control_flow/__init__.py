@@ -1,0 +1,1 @@
+"""Models that cannot be traced whole: control flow, and shapes that depend on data."""

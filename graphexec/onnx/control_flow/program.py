@@ -1,0 +1,190 @@
+"""Run a body that cannot be traced whole: native segments, with the host's steps between them."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from graphexec.errors import ModelError
+from graphexec.ir.data import SMALL, Data
+from graphexec.ir.dtypes import BOOL
+from graphexec.ir.evaluate import evaluate
+from graphexec.ir.graph import Graph
+from graphexec.ir.source import TensorInfo
+from graphexec.onnx.control_flow.flow import Flow
+from graphexec.onnx.control_flow.segments import MakeRunner, Segment
+from graphexec.onnx.file.document import Body, Node, needed_nodes
+from graphexec.onnx.registry import OPERATORS
+from graphexec.onnx.tracer import INVALID_NODE, blame, trace_node
+
+
+class Step(Protocol):
+    inputs: list[str]
+    outputs: list[str]
+    fresh: Collection[str]  # the outputs that are sure to be new arrays
+
+    def __call__(self, values: dict[str, Any], /) -> Sequence[Any]: ...
+
+
+class HostStep:
+    """One node, run on arrays."""
+
+    def __init__(self, node: Node, flow: Flow, make_runner: MakeRunner) -> None:
+        self.node, self._operator, self._make_runner = node, OPERATORS[node.operator], make_runner
+        self.programs = {name: Program(body, body.outputs, flow, make_runner) for name, body in node.subgraphs.items()}
+        captures = [name for program in self.programs.values() for name in program.captures]
+        self.inputs, self.outputs = [*filter(None, node.inputs), *captures], node.outputs
+        self._takes_arrays = self._operator.on_host or bool(node.subgraphs) or node.operator == "Identity"
+        self.fresh: Collection[str] = ()
+        self._late: dict[Body, Program] = {}
+
+    def __call__(self, values: dict[str, Any]) -> Sequence[Any]:
+        inputs = [values[name] if name else None for name in self.node.inputs]
+        try:
+            if not self._takes_arrays:
+                return self._evaluate(inputs)
+            subgraphs = {name: partial(program.call, values) for name, program in self.programs.items()}
+            return self._operator.call(self.node, inputs, subgraphs, run_body=self._run_body)
+        except INVALID_NODE as error:
+            blame(self.node, error)
+
+    def _evaluate(self, arrays: list[Any]) -> list[Any]:
+        """An ordinary operator that has met strings."""
+        graph = Graph()
+        constants = [None if array is None else graph.constant(array) for array in arrays]
+        results = trace_node(graph, self.node, constants, {})
+        graph.outputs = {str(index): value for index, value in enumerate(results)}
+        return list(evaluate(graph, {}).values())
+
+    def _run_body(self, body: Body, *arrays: Any) -> list[Any]:
+        if body not in self._late:
+            self._late[body] = Program(body, body.outputs, Flow(body, set()), self._make_runner)
+        return self._late[body].call({}, *arrays)
+
+
+class Branch(HostStep):
+    """An If. It has a step of its own for speed, since it often guards only microseconds of work."""
+
+    def __init__(self, node: Node, flow: Flow, make_runner: MakeRunner) -> None:
+        super().__init__(node, flow, make_runner)
+        lengths = {name: len(body.outputs) for name, body in node.subgraphs.items()}
+        if len(node.inputs) != 1 or lengths != dict.fromkeys(("then_branch", "else_branch"), len(node.outputs)):
+            raise ModelError(f"{node.origin}: expected a condition, and two branches that give each output")
+        self._then, self._else = self.programs["then_branch"], self.programs["else_branch"]
+        self.fresh = {*itertools.compress(node.outputs, map(min, self._then.is_fresh, self._else.is_fresh))}
+
+    def __call__(self, values: dict[str, Any]) -> Sequence[Any]:
+        try:
+            return (self._then if values[self.node.inputs[0]] else self._else).call(values)
+        except INVALID_NODE as error:
+            blame(self.node, error)
+
+
+class Program:
+    """The steps that compute `outputs`. What constants and sizes decide is traced in each segment that needs it."""
+
+    def __init__(
+        self,
+        body: Body,
+        outputs: Sequence[str],
+        flow: Flow,
+        make_runner: MakeRunner,
+        declared: Mapping[str, TensorInfo] | None = None,
+    ) -> None:
+        self._parameters, self._outputs = body.inputs, outputs
+        self._constants: dict[str, Any] = {}
+        self.steps = _Partition(body, flow, make_runner, declared or {}, self._constants).steps(outputs)
+        made = {*body.inputs, *self._constants, *(name for step in self.steps for name in step.outputs)}
+        last_reader = {name: step for step in self.steps for name in step.inputs}
+        self.captures = [name for name in dict.fromkeys([*last_reader, *outputs]) if name not in made]
+        dead: dict[Step, list[str]] = {step: [] for step in self.steps}
+        for name in last_reader.keys() - set(outputs):
+            dead[last_reader[name]].append(name)
+        self._schedule = list(dead.items())
+        fresh = {name for step in self.steps for name in step.fresh}
+        self.is_fresh = [name in fresh and outputs.index(name) == position for position, name in enumerate(outputs)]
+
+    def call(self, outer: Mapping[str, Any], *arguments: Any) -> list[Any]:
+        """The results may share memory with the arguments, with constants and with each other."""
+        if len(arguments) != len(self._parameters):
+            raise ModelError(f"a subgraph of {len(self._parameters)} inputs is given {len(arguments)}")
+        values = self._constants.copy()
+        values.update(zip(self._parameters, arguments))  # noqa: B905  # `strict` costs more than the rest of the line
+        for name in self.captures:
+            values[name] = outer[name]
+        for step, dead in self._schedule:
+            values.update(zip(step.outputs, step(values)))  # noqa: B905
+            for name in dead:
+                del values[name]
+        return [values[name] for name in self._outputs]
+
+
+class _Partition:
+    """Gives each value the earliest stage that it can be traced in. A stage is the host's steps, then a segment."""
+
+    def __init__(
+        self,
+        body: Body,
+        flow: Flow,
+        make_runner: MakeRunner,
+        declared: Mapping[str, TensorInfo],
+        constants: dict[str, Any],
+    ) -> None:
+        self._body, self._flow, self._make_runner = body, flow, make_runner
+        self._declared, self._constants = declared, constants
+        self._stage: dict[str, int] = defaultdict(int)
+        self._traced: set[str] = set()  # data that the segments of this body compute
+        self._wanted: dict[int, dict[str, None]] = defaultdict(dict)  # the outputs of each stage's segment
+
+    def steps(self, outputs: Sequence[str]) -> list[Step]:
+        flow, on_host = self._flow, defaultdict[int, list[Step]](list)
+        own = self._body.producers
+        for node in needed_nodes(flow.producers, outputs, lambda name: name in flow.data and name not in own):
+            stage = max([self._stage[name] for name in node.reads], default=0)
+            if node in flow.on_host or self._only_renames(node):
+                step = (Branch if node.operator == "If" else HostStep)(node, flow, self._make_runner)
+                self._want(step.inputs)
+                stage += node in flow.on_host
+                on_host[stage].append(step)
+            else:
+                stage = max([stage, *(self._stage[name] + 1 for name in flow.awaited(node) if name in self._traced)])
+                self._traced.update(flow.data.intersection(node.outputs))
+            self._stage.update(dict.fromkeys(node.outputs, stage))
+        self._want(outputs)
+        backwards = [
+            [*on_host[stage], *self._segment(stage)] for stage in range(max(self._stage.values(), default=0), -1, -1)
+        ]
+        return list(itertools.chain.from_iterable(reversed(backwards)))
+
+    def _only_renames(self, node: Node) -> bool:
+        """An Identity of what the host holds, which may be a sequence."""
+        return node.operator == "Identity" and all(n in self._flow.data and n not in self._traced for n in node.reads)
+
+    def _want(self, names: Sequence[str]) -> None:
+        for name in names:
+            node = self._flow.producers.get(name)
+            value = node.attributes.get("value") if node and node.operator == "Constant" else None
+            if isinstance(value, Data) and value.size <= SMALL:
+                self._constants[name] = np.asarray(value.array())
+            elif name in self._traced or name not in self._flow.data:
+                self._wanted[self._stage[name]][name] = None
+
+    def _segment(self, stage: int) -> list[Step]:
+        if not (outputs := list(self._wanted[stage])):
+            return []
+        flow = self._flow
+
+        def is_given(name: str) -> bool:
+            return name in flow.data and (name not in self._traced or self._stage[name] < stage)
+
+        nodes = needed_nodes(flow.producers, outputs, is_given)
+        awaited = dict.fromkeys(name for node in nodes for name in flow.awaited(node))
+        reads = dict.fromkeys(name for node in nodes for name in node.reads if is_given(name) and name not in awaited)
+        self._want([*reads, *awaited])
+        tensors = [self._declared.get(name, TensorInfo(name, BOOL, None)) for name in reads]
+        return [Segment(flow.producers, tensors, list(awaited), outputs, self._make_runner)]

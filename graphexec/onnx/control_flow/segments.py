@@ -1,0 +1,119 @@
+"""A segment: a part of a model that is traced whole, once the values that its shapes wait for have been computed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from graphexec.errors import DTypeError
+from graphexec.ir.dtypes import BOOL, INT64, Array, DType
+from graphexec.ir.graph import Graph, Value
+from graphexec.ir.source import Source, TensorInfo
+from graphexec.ir.value import MOST_SYMBOLIC_ELEMENTS
+from graphexec.onnx.file.document import Node
+from graphexec.onnx.tracer import trace_outputs
+from graphexec.ops.views import BEYOND_ANY_SIZE
+
+_MOST_VARIANTS = 16
+
+
+class Executable(Protocol):
+    def execute(self, inputs: list[Any], /) -> list[Any]: ...
+
+
+MakeRunner = Callable[[Source, tuple[str, ...]], Executable]
+
+
+class _Varies(NamedTuple):
+    """An element that arrives as the width of an empty array, so that a new value needs no new plan."""
+
+    sign: int
+
+
+_POSITIVE, _NEGATIVE = _Varies(1), _Varies(-1)
+
+
+class _Awaited(NamedTuple):
+    """What the plans of a segment take for granted about a value that its shapes wait for."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    elements: tuple[Hashable, ...]
+
+
+def _numbers(name: str, value: Any) -> Any:
+    if not isinstance(value, np.ndarray | np.generic) or value.dtype.hasobject:
+        raise DTypeError(f"{name!r} is read as a tensor of numbers, but is not one")
+    return value
+
+
+def _split(array: Array, carriers: list[Array]) -> _Awaited:
+    """Adds to `carriers` an array for each element that varies."""
+    elements = array.ravel().tolist()
+    if array.size <= MOST_SYMBOLIC_ELEMENTS and array.dtype.kind != "b" and all(n % 1 == 0 for n in elements):
+        for index, number in enumerate(elements):
+            if number != -1 and abs(number) < BEYOND_ANY_SIZE:  # the others are flags: "the rest", "to the end"
+                carriers.append(np.empty((0, int(abs(number))), BOOL))
+                elements[index] = _NEGATIVE if number < 0 else _POSITIVE
+    return _Awaited(array.dtype, array.shape, tuple(elements))
+
+
+@dataclass(frozen=True)
+class _Variant:
+    """A segment as a Source."""
+
+    producers: Mapping[str, Node]
+    inputs: Sequence[TensorInfo]
+    awaited: dict[str, _Awaited]
+    outputs: Sequence[TensorInfo] = ()
+
+    def trace(self, graph: Graph, outputs: Sequence[str]) -> Mapping[str, Value]:
+        values = dict(graph.inputs)
+        for name, (dtype, shape, elements) in self.awaited.items():
+            if not any(isinstance(element, _Varies) for element in elements):
+                values[name] = graph.constant(np.array(elements, dtype).reshape(shape))
+                continue
+            sizes = [
+                element.sign * values[f"{name}[{index}]"].shape[1] if isinstance(element, _Varies) else element
+                for index, element in enumerate(elements)
+            ]
+            integers = dtype if dtype.kind in "iu" else INT64
+            values[name] = graph.sizes(np.array(sizes, object).reshape(shape), integers).astype(dtype)
+        return trace_outputs(graph, self.producers, values, outputs)
+
+
+class Segment:
+    def __init__(
+        self,
+        producers: Mapping[str, Node],
+        tensors: list[TensorInfo],
+        awaited: list[str],
+        outputs: list[str],
+        make_runner: MakeRunner,
+    ) -> None:
+        """The dtypes of `tensors` are taken from the first run."""
+        self.inputs, self.outputs = [*(info.name for info in tensors), *awaited], outputs
+        self.fresh: Collection[str] = outputs
+        self._producers, self._tensors, self._awaited, self._make_runner = producers, tensors, awaited, make_runner
+        self.runners: dict[tuple[_Awaited, ...], Executable] = {}
+
+    def __call__(self, values: dict[str, Any]) -> Sequence[Any]:
+        arrays = [values[info.name] for info in self._tensors]
+        key = tuple([_split(_numbers(n, values[n]), arrays) for n in self._awaited]) if self._awaited else ()
+        runner = self.runners.get(key)
+        if runner is None:
+            variant = self._variant(arrays, dict(zip(self._awaited, key, strict=True)))
+            runner = self._make_runner(variant, tuple(self.outputs))
+            self.runners = dict([(key, runner), *self.runners.items()][:_MOST_VARIANTS])
+        return runner.execute(arrays)
+
+    def _variant(self, arrays: list[Any], awaited: dict[str, _Awaited]) -> _Variant:
+        given = zip(self._tensors, arrays, strict=False)
+        inputs = [info._replace(dtype=_numbers(info.name, array).dtype) for info, array in given]
+        for name, value in awaited.items():
+            varying = (index for index, element in enumerate(value.elements) if isinstance(element, _Varies))
+            inputs += [TensorInfo(f"{name}[{index}]", BOOL, (0, None)) for index in varying]
+        return _Variant(self._producers, inputs, awaited)

@@ -1,0 +1,1 @@
+"""The functions of NumPy and PyTorch that are spelt in the ops."""
