@@ -12,8 +12,8 @@ and `node` are filled in, and so is `graph` when tracing, or `run_body` on the h
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
@@ -92,9 +92,12 @@ class Operator:
     def _context(self) -> frozenset[str]:
         return CONTEXT.intersection(self._signature.kwonlyargs)
 
-    def unsupported(self, node: Node) -> set[str]:
-        """The attributes, inputs and features of the node that we cannot honour."""
-        names = {name for name, is_used in self.lacks(node).items() if is_used} if self.lacks else set()
+    def unsupported(self, node: Node, read: Container[str]) -> set[str]:
+        """The attributes, inputs and features of the node that we cannot honour. Only outputs in `read` count."""
+        names = set()
+        if self.lacks:
+            pruned = replace(node, outputs=[name if name in read else "" for name in node.outputs])
+            names = {name for name, is_used in self.lacks(pruned).items() if is_used}
         if node.attributes and not self._signature.varkw:
             names |= node.attributes.keys() - {*self._signature.args, *self._signature.kwonlyargs}
         if not self._signature.varargs and any(node.inputs[len(self._signature.args) :]):

@@ -38,12 +38,15 @@ class OnnxSource:
 
 def _require_support(document: Document) -> None:
     missing = set()
-    for node in document.body.all_nodes():
+    nodes = list(document.body.all_nodes())
+    bodies = [document.body, *(body for node in nodes for body in node.subgraphs.values())]
+    read = {name for node in nodes for name in node.inputs}.union(*(body.outputs for body in bodies))
+    for node in nodes:
         if node.operator not in OPERATORS:
             missing.add(node.operator)
         else:
             OPERATORS[node.operator].check_attributes(node)
-            missing |= {f"{node.operator} with {name}" for name in OPERATORS[node.operator].unsupported(node)}
+            missing |= {f"{node.operator} with {name}" for name in OPERATORS[node.operator].unsupported(node, read)}
     if missing:
         raise UnsupportedError(
             f"the model uses operators that are not supported: {', '.join(map(repr, sorted(missing)))}"

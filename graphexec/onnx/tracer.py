@@ -47,7 +47,9 @@ def trace_outputs(
     outputs = dict(zip(names, trace_values(graph, producers, values, names), strict=True))
     for name, value in outputs.items():
         if value is None:
-            raise ModelError(f"{producers[name].origin}: an input that it needs is left out")
+            raise ModelError(
+                f"{producers[name].origin}: an input that it needs is left out, or it cannot give {name!r}"
+            )
     return outputs
 
 

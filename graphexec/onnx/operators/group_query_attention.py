@@ -1,0 +1,148 @@
+"""ONNX Runtime's GroupQueryAttention: rotary embedding, a KV cache and causal attention in one node."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from graphexec.errors import ShapeError
+from graphexec.ir import size
+from graphexec.ir.dtypes import INT64
+from graphexec.ir.graph import Value
+from graphexec.ir.size import Dim
+from graphexec.onnx.file.document import Node
+from graphexec.onnx.operators.attention import attend, bias_keeping, merge_heads, rotate, scale_for, split_heads
+from graphexec.onnx.operators.microsoft import plus
+from graphexec.onnx.operators.norms import rms_normalization
+from graphexec.onnx.registry import operator
+from graphexec.ops.attention import repeat_heads
+from graphexec.ops.formulas import isnan, maximum, minimum, tanh, where
+from graphexec.ops.functional.arranging import split
+from graphexec.ops.movement import concatenate, iota, pad_axis, take
+from graphexec.ops.norms import softmax
+from graphexec.ops.scatter import scatter, take_along_axis
+from graphexec.ops.views import broadcast_to, expand_dims, reshape, swapaxes
+
+
+def _cached(past: Value | None, new: Value, rows: Value, length: Dim) -> Value:
+    """The cache with `new` written at `rows`. One that has `length` rows already is a buffer, and keeps its size."""
+    if past is None or size.equal(past.shape[2], 0):
+        return new
+    if size.equal(new.shape[2], 0):  # the cache is another layer's, which has added the tokens
+        return past
+    grown = pad_axis(past, 2, 0, size.maximum(length - past.shape[2], 0))
+    return scatter(grown, 2, broadcast_to(expand_dims(rows, (1, 3)), new.shape), new)
+
+
+class _SlidingCache(NamedTuple):
+    """A cache of a fixed capacity. When it overflows, all tokens that have left the window are evicted at once."""
+
+    capacity: Dim
+    window: int
+
+    def evicted(self, lengths: Value) -> Value:
+        """How many tokens are gone once there have been `lengths`. That is the position of the cache's first row."""
+        at_once = self.capacity - self.window + 1
+        return (maximum(lengths - self.capacity, 0) + (at_once - 1)) // at_once * at_once
+
+    def kept(self, cache: Value, first_rows: Value) -> Value:
+        rows = minimum(first_rows + iota(cache.graph, self.capacity), cache.shape[2] - 1)
+        return take_along_axis(cache, expand_dims(rows, (1, 3)), 2)
+
+
+def _sliding_cache(past: Value | None, window: int) -> _SlidingCache:
+    if past is None or window < 1 or size.less(past.shape[2], window):
+        held = 0 if past is None else past.shape[2]
+        raise ShapeError(f"sliding_window_cache needs a past that holds the window of {window} tokens, got {held}")
+    return _SlidingCache(past.shape[2], window)
+
+
+def _lacks(node: Node) -> dict[str, object]:
+    types = {node.attributes.get(name, "NONE") for name in ("k_quant_type", "v_quant_type")}
+    return {"qk_output": any(node.outputs[3:]), "a quantised cache": types != {"NONE"}}
+
+
+@operator("com.microsoft.GroupQueryAttention", lacks=_lacks)
+def group_query_attention(
+    q: Value,
+    k: Value | None,
+    v: Value | None,
+    past_k: Value | None,
+    past_v: Value | None,
+    last_keys: Value,
+    total: Dim,
+    cos: Value | None = None,
+    sin: Value | None = None,
+    positions: Value | None = None,
+    attention_bias: Value | None = None,
+    head_sink: Value | None = None,
+    k_scale: Value | None = None,
+    v_scale: Value | None = None,
+    q_norm_weight: Value | None = None,
+    k_norm_weight: Value | None = None,
+    query_lengths: Value | None = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    causal: int = 1,
+    do_rotary: int = 0,
+    k_norm_epsilon: float = 0,
+    k_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
+    local_window_size: int = -1,
+    q_norm_epsilon: float = 0,
+    qk_norm_epsilon: float = 1e-6,
+    qk_output: int = 0,
+    rotary_interleaved: int = 0,
+    scale: float = 0,
+    sliding_window_cache: int = 0,
+    smooth_softmax: int = 0,
+    softcap: float = 0,
+    v_quant_type: str = "NONE",
+) -> tuple[Value | None, ...]:
+    if k is None or v is None:
+        q, k, v = split(split_heads(q, num_heads + 2 * kv_num_heads), [num_heads, num_heads + kv_num_heads], 1)
+    q, k, v = split_heads(q, num_heads), split_heads(k, kv_num_heads), split_heads(v, kv_num_heads)
+    if q_norm_weight is not None:
+        q = rms_normalization(q, q_norm_weight, epsilon=q_norm_epsilon or qk_norm_epsilon)
+    if k_norm_weight is not None:
+        k = rms_normalization(k, k_norm_weight, epsilon=k_norm_epsilon or qk_norm_epsilon)
+
+    tokens = q.shape[2]
+    lengths = reshape(last_keys, (q.shape[0], 1)).astype(INT64) + 1
+    added = tokens if query_lengths is None else reshape(query_lengths, lengths.shape).astype(INT64)
+    past_lengths = maximum(lengths - added, 0)  # a first prompt may be padded at its end
+    places = past_lengths + iota(q.graph, tokens)
+    if do_rotary and cos is not None and sin is not None:
+        tables = [take(table, places if positions is None else positions, 0) for table in (cos, sin)]
+        q = rotate(q, tables[0], tables[1], rotary_interleaved)
+        k = k if size.equal(k.shape[2], 0) else rotate(k, tables[0], tables[1], rotary_interleaved)
+
+    if sliding_window_cache:  # from here on, places count from the cache's first row
+        sliding = _sliding_cache(past_k, local_window_size)
+        evicted = sliding.evicted(past_lengths if not size.equal(k.shape[2], 0) else lengths)
+        places = places - evicted
+        keys = size.minimum(total, sliding.capacity + k.shape[2])
+        caches = _cached(past_k, k, places, keys), _cached(past_v, v, places, keys)
+        present = tuple(sliding.kept(cache, sliding.evicted(lengths) - evicted) for cache in caches)
+        if attention_bias is not None:
+            columns = minimum(evicted + iota(q.graph, keys), attention_bias.shape[3] - 1)
+            attention_bias = take_along_axis(attention_bias, expand_dims(columns, (1, 2)), 3)
+    else:
+        keys = total
+        present = caches = _cached(past_k, k, places, keys), _cached(past_v, v, places, keys)
+    k, v = (cache[:, :, :keys] for cache in caches)
+
+    ages = expand_dims(places if causal else lengths - 1, (1, 3)) - iota(q.graph, keys)
+    biases = [bias_keeping((ages >= 0) & (ages < local_window_size) if local_window_size > 0 else ages >= 0, q)]
+    biases += [] if attention_bias is None else [attention_bias[..., :keys]]
+    if not softcap and head_sink is None and smooth_softmax != 1:
+        return merge_heads(attend(q, k, v, biases, scale, nan_to_zero=attention_bias is not None)), *present, None
+    scores = q @ swapaxes(repeat_heads(k, num_heads), 2, 3) * scale_for(q, scale)
+    scores = plus(tanh(scores / softcap) * softcap if softcap else scores, *biases)
+    if head_sink is not None or smooth_softmax == 1:  # one more key, whose value is zero
+        sink = q.graph.constant(0, q.dtype) if head_sink is None else reshape(head_sink, (-1, 1, 1))
+        scores = concatenate([scores, broadcast_to(sink, (*scores.shape[:3], 1))], 3)
+    weights = softmax(scores)[..., :keys]
+    if attention_bias is not None:  # which may hide every key from a query
+        weights = where(isnan(weights), 0, weights)
+    return merge_heads(weights @ repeat_heads(v, num_heads)).astype(q.dtype), *present, None
