@@ -1,5 +1,6 @@
 """OpenCL devices: a lowering for each op, the kernels' templates, and arrays that stay on the device."""
 
+import warnings
 from typing import Any
 
 from graphexec.ir.dtypes import FLOAT32, DType
@@ -7,7 +8,7 @@ from graphexec.ir.graph import Graph, Node
 from graphexec.opencl import attention, indexing, movement, products, rows, windows  # noqa: F401  # these add lowerings
 from graphexec.opencl.array import DeviceArray, to_device
 from graphexec.opencl.driver import devices
-from graphexec.opencl.engine import engine_named
+from graphexec.opencl.engine import Rejected, engine_named
 from graphexec.opencl.planner import OpenClPlanner, lowering
 from graphexec.opencl.program import Program
 from graphexec.opencl.runner import Runner
@@ -43,4 +44,8 @@ class OpenCl:
             planner.plan()
             tape = TapeWriter([value.shape for value in traced.inputs.values()], graph.scope.guards)
             outputs = [value.type for value in graph.outputs.values()]
-            return Program(self.engine, planner.steps, tape, len(graph.inputs), outputs, self.reuse)
+            try:
+                return Program(self.engine, planner.steps, tape, len(graph.inputs), outputs, self.reuse)
+            except Rejected as rejection:
+                warnings.warn(f"slower kernels will run, as {rejection}", RuntimeWarning, stacklevel=1)
+                return self.compile(traced)

@@ -25,18 +25,18 @@ class DeviceArray(Resident):
     @classmethod
     def holding(cls, engine: Engine, array: Array) -> "DeviceArray":
         result = cls(engine, array.shape, array.dtype)
-        engine.upload(array, result.memory)
+        engine.queue.upload(array, result.memory)
         return result
 
     def write(self, array: ArrayLike) -> None:
         with self.engine.held():
-            self.engine.upload(np.broadcast_to(np.asarray(array, self.dtype), self.shape), self.memory)
+            self.engine.queue.upload(np.broadcast_to(np.asarray(array, self.dtype), self.shape), self.memory)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ArgumentError("an array on a device is not a NumPy array without a copy")
         with self.engine.held():
-            return np.asarray(self.engine.download(np.empty(self.shape, self.dtype), self.memory), dtype)
+            return np.asarray(self.engine.queue.download(np.empty(self.shape, self.dtype), self.memory), dtype)
 
     def __repr__(self) -> str:
         return f"<DeviceArray {self.dtype} of shape {self.shape}>"

@@ -1,6 +1,7 @@
 """pyopencl, the devices that it finds, and its errors as graphexec's."""
 
 import contextlib
+import ctypes
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -13,8 +14,10 @@ try:
 except ImportError as missing:
     raise DeviceError(f"OpenCL needs pyopencl ({missing}): pip install pyopencl") from None
 
-__all__ = ["cl", "devices", "error_of", "find", "translating_errors"]
+__all__ = ["LOADER", "cl", "devices", "error_of", "find", "translating_errors", "uuid_of"]
 
+LOADER = ctypes.CDLL(cl._cl.__file__)  # finds the very one that pyopencl uses
+_DEVICE_UUID_KHR = 0x106A
 _NAMES = {code: name for name, code in vars(cl.status_code).items() if name.isupper()}
 _FULL = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
 
@@ -50,6 +53,13 @@ def devices() -> dict[str, str]:
         f"opencl:{index}": f"{device.name.strip()}, {device.global_mem_size / 2**30:.1f} GiB, {device.platform.name}"
         for index, device in enumerate(_ranked())
     }
+
+
+def uuid_of(device: Any) -> bytes:
+    """Zeros if the driver does not tell."""
+    uuid = ctypes.create_string_buffer(16)
+    LOADER.clGetDeviceInfo(ctypes.c_void_p(device.int_ptr), _DEVICE_UUID_KHR, ctypes.c_size_t(len(uuid)), uuid, None)
+    return uuid.raw
 
 
 def find(name: str) -> Any:

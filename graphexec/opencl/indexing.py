@@ -4,7 +4,7 @@ from typing import Any
 
 from graphexec.ir.dtypes import INT64, TensorType
 from graphexec.ir.size import Dim, ceil_div
-from graphexec.opencl.planner import THREADS, OpenClPlanner, lowering
+from graphexec.opencl.planner import OpenClPlanner, lowering
 from graphexec.opencl.source import Constants, c_type
 from graphexec.ops.movement import Take
 from graphexec.ops.scatter import FlatIndex, TakeAlong
@@ -18,7 +18,7 @@ def _launch(planner: OpenClPlanner, kernel: str, call: Call, total: Dim, constan
     planner.launch(
         kernel,
         kernel.replace("_", " "),
-        ceil_div(total, THREADS),
+        ceil_div(total, planner.threads),
         constants,
         any_size=True,
         indices=indices,

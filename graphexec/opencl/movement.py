@@ -4,7 +4,7 @@ from typing import Any
 
 from graphexec.ir.op import Sizes
 from graphexec.ir.size import ceil_div
-from graphexec.opencl.planner import THREADS, OpenClPlanner, lowering
+from graphexec.opencl.planner import OpenClPlanner, lowering
 from graphexec.ops.fused import Fused
 from graphexec.ops.movement import Concat, Interleave, Iota, Pad
 from graphexec.plan.lowering import Call, Declined
@@ -18,7 +18,8 @@ lowering(Pad)(lower_pad)
 @lowering(Fused, post_ops=True)
 def lower_elementwise(planner: OpenClPlanner, op: Fused, call: Call) -> None:
     planner.check_post_ops(call)
-    planner.map("elementwise", op.chain, list(map(planner.operand, call.operands)), planner.result(call.outputs[0]))
+    operands = list(map(planner.operand, call.operands))
+    planner.map("elementwise", op.chain, operands, planner.placed_result(call.outputs[0]))
 
 
 @lowering(Iota, Sizes)
@@ -30,7 +31,7 @@ def lower_count(planner: OpenClPlanner, op: Iota | Sizes, call: Call) -> None:
     planner.launch(
         "count",
         op.name.lower(),
-        ceil_div(output.size, THREADS),
+        ceil_div(output.size, planner.threads),
         {"LISTED": bool(listed), "Index": "long", "Unsigned": "ulong"},
         any_size=True,
         out=planner.result(output),

@@ -8,7 +8,7 @@ from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
 from graphexec.ir.graph import Graph, Value
 from graphexec.ir.size import Dim, ceil_div, less, product, sample
-from graphexec.opencl.engine import Engine, Source
+from graphexec.opencl.engine import Engine, Source, TensorCores
 from graphexec.opencl.formulas import Printer, Variable
 from graphexec.opencl.source import Constants, defines, signature, template
 from graphexec.opencl.store import Operand, Store, are_multiples, store
@@ -19,7 +19,6 @@ from graphexec.plan.tensor import Tensor, merge_axes
 
 lowering = Lowerings()
 
-THREADS = 256  # in a work-group
 _LARGEST_SHORT_INDEX = 1 << 30  # leaves an int room to round up to whole tiles
 _FILLS_ANY_DEVICE = 1 << 18
 
@@ -39,14 +38,12 @@ class OpenClPlanner(Planner):
     def __init__(self, graph: Graph, resources: Resources, precision: Precision, engine: Engine) -> None:
         super().__init__(graph, resources, precision)
         self.engine = engine
+        self.threads = engine.threads  # in a work-group
         self.planes = 1 if precision == "fast" else 2  # words for a float on tensor cores: see kernels/split.cl
         self.numbers = (FLOAT32, INT32, INT64, *[FLOAT64] * engine.has_doubles)  # that kernels add and multiply
 
     def upload(self, data: Data) -> Any:
-        array = data.array()
-        memory = self.engine.allocate(array.nbytes)
-        self.engine.upload(array, memory)
-        return memory
+        return self.engine.holding(data.array())
 
     def copy(self, source: Tensor, target: Tensor) -> None:
         if target.dtype.itemsize > 8 or target.dtype.hasobject:
@@ -66,7 +63,7 @@ class OpenClPlanner(Planner):
         width = width if are_multiples(shape[-1:], width, product(shape)) else 1
         rows, pieces = product(shape[:-1]), shape[-1] // width
         finish = store(chain, None, operands, target, width, self.engine.has_doubles)
-        groups = ceil_div(rows * pieces, THREADS)
+        groups = ceil_div(rows * pieces, self.threads)
         self.launch("map", name, groups, {"ONE_ROW": len(shape) == 1}, finish, rows=rows, pieces=pieces)
 
     def operand(self, value: Value) -> Operand:
@@ -78,7 +75,7 @@ class OpenClPlanner(Planner):
 
     def finish(self, call: Call, head: DType, width: int) -> Store:
         """The store of the node's result, through its post-ops."""
-        target = self.result(call.outputs[0])
+        target = self.placed_result(call.outputs[0])
         operands = [x.broadcast_to(target.shape) if type(x) is Tensor else x for x in map(self.operand, call.operands)]
         return store(call.chain, head, operands, target, width, self.engine.has_doubles)
 
@@ -90,7 +87,8 @@ class OpenClPlanner(Planner):
         constants: Constants,
         finish: Store | None = None,
         *,
-        resident: int = 0,
+        tensor_cores: TensorCores = TensorCores.NONE,
+        resident: int = 1,
         any_size: bool = False,
         **fields: Any,
     ) -> None:
@@ -98,14 +96,15 @@ class OpenClPlanner(Planner):
 
         A GPU divides slowly, so it has fixed sizes compiled in, unless the kernel is for `any_size`.
         """
-        constants, fields = {"THREADS": THREADS, **constants}, fields | (finish.fields if finish else {})
+        constants, fields = {"THREADS": self.threads, **constants}, fields | (finish.fields if finish else {})
         declarations, words = signature(fields, self.engine.is_gpu and not any_size)
         if len(words) > self.engine.most_arguments:
             raise Declined("the kernel would have too many arguments")
         extents = [x.buffer.nbytes // x.dtype.itemsize for x in fields.values() if type(x) is Tensor]
         extents += [abs(n) for x in fields.values() for n in (x if type(x) is list else [x]) if type(n) is int]
-        is_short = all(less(extent, _LARGEST_SHORT_INDEX) for extent in (*extents, groups * THREADS))
+        is_short = all(less(extent, _LARGEST_SHORT_INDEX) for extent in (*extents, groups * self.threads))
         traits = {"Index": "int" if is_short else "long", "Unsigned": "uint" if is_short else "ulong"}
-        parts = [defines({**traits, "NVIDIA": self.engine.is_nvidia, **constants}), template("prelude"), declarations]
-        source = Source("".join([*parts, finish.text if finish else "", template(kernel)]), resident)
+        device = {"NVIDIA": self.engine.is_nvidia, "OVERLAPS": self.engine.queue.overlaps, "TENSOR_CORES": tensor_cores}
+        parts = [defines({**traits, **device, **constants}), template("prelude"), declarations, template("overlap")]
+        source = Source("".join([*parts, finish.text if finish else "", template(kernel)]), tensor_cores, resident)
         self.emit(kernel, implementation, source=source, threads=constants["THREADS"], groups=groups, words=words)

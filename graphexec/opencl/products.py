@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from graphexec.ir.dtypes import FLOAT32, TensorType
+from graphexec.ir.dtypes import TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, Shape, ceil_div, less, product
 from graphexec.opencl import tensor_cores
-from graphexec.opencl.planner import THREADS, OpenClPlanner, lowering, magnitude
+from graphexec.opencl.engine import TensorCores
+from graphexec.opencl.planner import OpenClPlanner, lowering, magnitude
 from graphexec.opencl.source import c_type
 from graphexec.opencl.store import are_multiples, is_whole_vectors, store
 from graphexec.opencl.tiling import Problem, Tiling, portable_tiling, tensor_tiling
@@ -19,7 +20,7 @@ from graphexec.plan.tensor import Tensor
 # For B as it lies: the axes that walk the result's rows, with the strides of A and of B, as `merge_rows` gives them.
 Walk = Callable[[Tensor], tuple[Shape, ...]]
 
-_SHALLOWEST = 16  # on tensor cores. Shallower products tend to be coordinates or angles, which need every bit.
+_DEEPEST_PART = 1 << 14  # bounds the roundings that a term meets, and so the error, whatever the depth
 
 
 class Left(NamedTuple):
@@ -45,19 +46,22 @@ def lower_matmul(planner: OpenClPlanner, op: MatMul, call: Call) -> None:
 
 def multiply(planner: OpenClPlanner, name: str, call: Call, left: Left, right: Value, walk: Walk) -> None:
     (output,), dtype, (depth, columns) = call.outputs, right.dtype, right.shape[-2:]
-    on_tensor_cores = planner.engine.is_hopper and dtype == FLOAT32 and not less(depth, _SHALLOWEST)
-    b = tensor_cores.packed(planner, right) if on_tensor_cores else planner.tensor(right)
+    format_ = tensor_cores.format_of(planner, right)
+    b, fields = tensor_cores.packed(planner, right, format_) if format_ else (planner.tensor(right), {})
     (*batch, rows), a_strides, b_strides = walk(b)
     problem = Problem._make([*map(magnitude, (product(batch), rows, depth, columns)), planner.engine.units])
-    if on_tensor_cores:
-        kernel, tiling = "tensor_product", tensor_tiling(problem, planner.planes)
-        constants = tensor_cores.constants(tiling, planner.planes)
-        name += " tf32" if planner.precision == "fast" else " tf32+bf16"
+    generation = planner.engine.tensor_cores if format_ else TensorCores.NONE
+    if format_:
+        kernel, tiling = "tensor_product", tensor_tiling(problem, generation, format_)
+        constants = {**tensor_cores.constants(generation, tiling, format_), "CONSTANT_B": bool(right.data)}
+        name += f" {format_.name}"
     else:
-        kernel, tiling, constants = "portable_product", portable_tiling(problem), {}
+        kernel, constants = "portable_product", {}
+        tiling = portable_tiling(problem, planner.threads, planner.engine.local_bytes // dtype.itemsize)
+    count = tiling.parts if less(depth, tiling.parts * _DEEPEST_PART) else depth // _DEEPEST_PART + 1
     width = 4 if are_multiples([columns], 4, output.size) else 1
-    if tiling.parts > 1:
-        parts = planner.scratch(TensorType(dtype, (tiling.parts, *output.shape)))
+    if count != 1:
+        parts = planner.scratch(TensorType(dtype, (count, *output.shape)))
         finish = store((), dtype, [], parts, width, planner.engine.has_doubles)
     else:
         finish = planner.finish(call, dtype, width)
@@ -75,24 +79,26 @@ def multiply(planner: OpenClPlanner, name: str, call: Call, left: Left, right: V
     planner.launch(
         kernel,
         name,
-        product(batch) * _tiles(rows, columns, tiling) * tiling.parts,
+        product(batch) * _tiles(rows, columns, tiling) * count,
         constants,
         finish,
+        tensor_cores=generation,
         resident=tiling.resident,
         **left.fields,
+        **fields,
         b=b,
         b_strides=list(b.strides[-2:]),
         rows=rows,
         depth=depth,
         columns=columns,
-        parts=tiling.parts,
+        parts=count,
         matrices=product(batch),
         batch_shape=batch,
         a_batch_strides=list(a_strides[:-1]),
         b_batch_strides=list(b_strides[:-1]),
         row_step=a_strides[-1],
     )
-    if tiling.parts > 1:
+    if count != 1:
         _add_parts(planner, call, parts, width)
 
 
@@ -106,7 +112,7 @@ def _add_parts(planner: OpenClPlanner, call: Call, parts: Tensor, width: int) ->
     planner.launch(
         "add_parts",
         "add parts",
-        ceil_div(product(rows) * (columns // width), THREADS),
+        ceil_div(product(rows) * (columns // width), planner.threads),
         {"Piece": c_type(parts.dtype, width)},
         planner.finish(call, parts.dtype, width),
         x=parts,

@@ -45,6 +45,7 @@ class Program:
         self._outputs = [(self._registers(type_.shape), type_.dtype) for type_ in outputs]
         self._checks_indices = any(buffer.resource is engine.fault for step in steps for buffer in step.buffers)
         table, self._segments = self._tabulate(steps)
+        self._launchers = [engine.queue.launcher() for _ in self._segments]
         self._words, self._size_patches, self._memory_patches = self._encode(table)
         self._tape = tape.finish()
 
@@ -62,9 +63,9 @@ class Program:
         handles = np.array([memory.int_ptr for memory in memories], np.int64)
         frame.words[self._memory_patches[0]] = handles[self._memory_patches[1]]
         try:
-            for steps, words in self._segments:
+            for (steps, words), launch in zip(self._segments, self._launchers, strict=True):
                 if words.start < words.stop:
-                    self._engine.launch(frame.words[words], None if times is None else times[steps])
+                    launch(frame.words[words], None if times is None else times[steps])
                 else:
                     self._run_on_host(steps.start, frame.registers, memories, times)
         finally:
@@ -72,9 +73,9 @@ class Program:
                 self._report_fault()
 
     def _report_fault(self) -> None:
-        step, index, length = self._engine.download(np.empty(3, INT64), self._engine.fault).tolist()
+        step, index, length = self._engine.queue.download(np.empty(3, INT64), self._engine.fault).tolist()
         if step:
-            self._engine.upload(np.zeros(3, INT64), self._engine.fault)
+            self._engine.queue.upload(np.zeros(3, INT64), self._engine.fault)
             raise self.host.bad_index(step - 1, index, length)
 
     def _tabulate(self, steps: list[Step]) -> tuple[list[Any], list[tuple[slice, slice]]]:
@@ -137,13 +138,13 @@ class Program:
 
         def fetched(tensor: Tensor) -> Array:
             shape = [registers[n] for n in self._registers(tensor.shape)]
-            return self._engine.download(np.empty(shape, tensor.dtype), *place_of(tensor))
+            return self._engine.queue.download(np.empty(shape, tensor.dtype), *place_of(tensor))
 
         arguments, start = self.host.steps[index].arguments, time.perf_counter_ns()
         sizes = {size: registers[self._writer.register(size)] for size in sizes_in(arguments["op"])}
         results = self.host.evaluate(index, sizes, [fetched(tensor) for tensor in arguments["inputs"]])
         for tensor, result in zip(arguments["outputs"], results, strict=True):
-            self._engine.upload(np.asarray(result, tensor.dtype), *place_of(tensor))
+            self._engine.queue.upload(np.asarray(result, tensor.dtype), *place_of(tensor))
         if times is not None:
             times[index] = time.perf_counter_ns() - start
 

@@ -7,7 +7,7 @@ import numpy as np
 from graphexec.ir.dtypes import BOOL, FLOAT32, INT64, TensorType
 from graphexec.ir.size import Dim, ceil_div, less
 from graphexec.opencl.formulas import literal
-from graphexec.opencl.planner import THREADS, OpenClPlanner, lowering, magnitude
+from graphexec.opencl.planner import OpenClPlanner, lowering, magnitude
 from graphexec.opencl.source import Constants, c_type
 from graphexec.opencl.store import is_whole_vectors
 from graphexec.ops.formulas import isnan, where
@@ -44,13 +44,13 @@ def lower_norm(planner: OpenClPlanner, op: Softmax | LayerNorm | RMSNorm, call: 
     rows, columns = x.shape
     width = 4 if is_whole_vectors(x, 4) else 1
     pieces, is_crowded = magnitude(columns // width), magnitude(rows) > 8 * planner.engine.units
-    lanes = _lanes(pieces, _PIECES_FOR_A_LANE if is_crowded else 1, THREADS)
+    lanes = _lanes(pieces, _PIECES_FOR_A_LANE if is_crowded else 1, planner.threads)
     kept = next((count for count in _KEPT if not less(count * lanes, columns // width)), 0)
     team = {"LANES": lanes, "SPACING": 1, "KEPT": kept}
     planner.launch(
         "norm",
         "norm",
-        ceil_div(rows, THREADS // lanes),
+        ceil_div(rows, planner.threads // lanes),
         {"KIND": kind, **team, "Number": "float", "Piece": c_type(FLOAT32, width)},
         planner.finish(call, FLOAT32, width),
         x=x,
@@ -71,7 +71,7 @@ def lower_reduce(planner: OpenClPlanner, op: Reduce, call: Call) -> None:
     x, order = densely(planner, value)
     for outer, length, inner in passes(op, value.shape, order):
         spacing, divisor = _lanes(magnitude(inner), 1, 32), length
-        lanes = _lanes(magnitude(length), _PIECES_FOR_A_LANE, THREADS // spacing)
+        lanes = _lanes(magnitude(length), _PIECES_FOR_A_LANE, planner.threads // spacing)
         piece = lanes * _LONGEST_FOR_A_LANE
         for _ in range(2):
             if magnitude(length) > piece:
@@ -102,7 +102,7 @@ def _emit(
     planner.launch(
         "reduce",
         "reduce",
-        ceil_div(outer * pieces * inner, THREADS // lanes),
+        ceil_div(outer * pieces * inner, planner.threads // lanes),
         {**constants, "LANES": lanes, "SPACING": spacing},
         x=x,
         out=out,
@@ -135,7 +135,7 @@ def lower_accumulate(planner: OpenClPlanner, op: Accumulate, call: Call) -> None
     x = planner.dense(call.inputs[0])
     sizes: dict[str, Any] = around(x.shape, op.axis)
     constants: Constants = {"Number": c_type(x.dtype), "MULTIPLIES": op.kind == "prod"}
-    groups = ceil_div(sizes["outer"] * sizes["inner"], THREADS)
+    groups = ceil_div(sizes["outer"] * sizes["inner"], planner.threads)
     planner.launch(
         "running", f"running {op.kind}", groups, constants, x=x, out=planner.result(call.outputs[0]), **sizes
     )

@@ -12,7 +12,7 @@ from importlib import resources
 from typing import Any, NamedTuple
 
 from graphexec.ir.dtypes import DType
-from graphexec.ir.size import Dim
+from graphexec.ir.size import Dim, sample
 from graphexec.plan.tensor import Buffer, Tensor
 
 Constants = Mapping[str, int | str]  # a template's macros
@@ -53,13 +53,15 @@ def signature(fields: Mapping[str, Any], literal_sizes: bool) -> Signature:
     def size(dim: Dim) -> str:
         return str(int(dim)) if literal_sizes and isinstance(dim, int) else parameter("long", dim)
 
-    members, values = [], []
+    members, values, constants = [], [], []
     for name, field in fields.items():
         if isinstance(field, Tensor):
             space = "global" if name in _WRITTEN else "global const"
             members.append(f"{space} {c_type(field.dtype)}* {name};")
             address = f"{parameter(f'{space} char* restrict', field.buffer)} + {parameter('long', field)}"
             values.append(f"({space} {c_type(field.dtype)}*)({address})")
+            if literal_sizes and field.buffer.home == "resource" and field.offset == 0:
+                constants.append(f"each(my->{name}, {sample(field.buffer.nbytes)});")
         elif isinstance(field, float):
             members.append(f"float {name};")
             values.append(real_literal(field))
@@ -72,7 +74,8 @@ def signature(fields: Mapping[str, Any], literal_sizes: bool) -> Signature:
     text = (
         f"typedef struct {{ {' '.join(members)} }} Arguments;\n"
         f"#define PARAMETERS {', '.join(parameters)}\n"
-        f"#define ARGUMENTS {{{', '.join(values)}}}\n"
+        f"#define EARLY_ARGUMENTS {{{', '.join(values)}}}\n"
+        f"#define EACH_CONSTANT(each) {' '.join(constants)}\n"
     )
     return Signature(text, words)
 

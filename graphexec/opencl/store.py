@@ -2,7 +2,8 @@
 
     void finish(const Arguments* my, Index row, Index column, Head head)
 
-takes WIDTH neighbours of one row of the result, whose columns are its last axis.
+takes WIDTH neighbours of one row of the result, whose columns are its last axis. Its halves are printed too:
+`result_at` reads and computes a `Result`, and `put` writes it.
 """
 
 from collections.abc import Iterable, Sequence
@@ -46,43 +47,52 @@ def store(
     tensors = {f"x{index}": x for index, x in enumerate(operands) if isinstance(x, Tensor)} | {"out": target}
     rows, strides = merge_axes(target.shape[:-1], [tensor.strides[:-1] for tensor in tensors.values()])
     fields: dict[str, Any] = {**tensors, "row_shape": list(rows[1:])}
-    lines = _coordinates(len(rows))
+    offsets = _coordinates(len(rows))
     walks: dict[Shape, str] = {}
-    lanes: dict[str, list[str]] = {}
+    loads: list[str] = []
+    stores: list[str] = []
+    lanes = {f"x{index}": [literal(x)] * width for index, x in enumerate(operands) if not isinstance(x, Tensor)}
     for (name, tensor), own in zip(tensors.items(), strides, strict=True):
         step = tensor.strides[-1]
         if (*own, step) not in walks:
-            walks[*own, step] = _walk(f"walk{len(walks)}", (*own, step), fields, lines)
+            walks[*own, step] = _walk(f"walk{len(walks)}", (*own, step), fields, offsets)
         walk, vector = walks[*own, step], c_type(tensor.dtype, width)
-        if width > 1 and is_aligned(tensor, width):
-            if name != "out":
-                lines.append(f"const {vector} {name} = *(global const {vector}*)(my->{name} + {walk});")
-                lanes[name] = [f"{name}.s{lane:x}" for lane in range(width)]
+        stride = step if step in (0, 1) else f"my->{walk}_{len(own)}"
+        places = [f"my->{name}[{walk} + {lane} * {stride}]" for lane in range(width)]
+        is_vector = width > 1 and is_aligned(tensor, width)
+        if name == "out" and is_vector:
+            stores.append(f"*(global Result*)(my->out + {walk}) = result;")
+        elif name == "out":
+            stores += [f"{place} = {lane};" for place, lane in zip(places, _lanes("result", width), strict=True)]
+        elif is_vector:
+            loads.append(f"const {vector} {name} = *(global const {vector}*)(my->{name} + {walk});")
+            lanes[name] = _lanes(name, width)
         else:
-            stride = step if step in (0, 1) else f"my->{walk}_{len(own)}"
-            lanes[name] = [f"my->{name}[{walk} + {lane} * {stride}]" for lane in range(width)]
+            lanes[name] = places
 
     sources = [Variable(f"x{index}", x.dtype) for index, x in enumerate(operands)]
-    lanes |= {f"x{index}": [literal(x)] * width for index, x in enumerate(operands) if not isinstance(x, Tensor)}
     if head is not None:
         sources.insert(0, Variable("head", head))
-        lanes["head"] = [f"head.s{lane:x}" for lane in range(width)] if width > 1 else ["head"]
-    results = [f"chain({', '.join(lanes[x.text][lane] for x in sources)})" for lane in range(width)]
-    if "out" in lanes:
-        lines += [f"{place} = {result};" for place, result in zip(lanes["out"], results, strict=True)]
-    else:
-        lines.append(f"*(global {vector}*)(my->out + {walk}) = ({vector})({', '.join(results)});")
+        lanes["head"] = _lanes("head", width)
+    results = ", ".join(f"chain({', '.join(lanes[x.text][lane] for x in sources)})" for lane in range(width))
 
     printer = Printer(has_doubles)
     result = printer.chain(chain, sources)
     parameters = ", ".join(f"{c_type(x.dtype)} {x.text}" for x in sources)
-    last = "" if head is None else f", {c_type(head, width)} head"
+    place = "const Arguments* my, Index row, Index column"
+    given, passed = (place, "") if head is None else (f"{place}, {c_type(head, width)} head", ", head")
     text = (
-        f"#define WIDTH {width}\n"
+        f"#define WIDTH {width}\ntypedef {c_type(target.dtype, width)} Result;\n"
         + _function(f"{c_type(target.dtype)} chain({parameters})", [*printer.statements, f"return {result.text};"])
-        + _function(f"void finish(const Arguments* my, Index row, Index column{last})", lines)
+        + _function(f"Result result_at({given})", [*offsets, *loads, f"return (Result)({results});"])
+        + _function(f"void put({place}, Result result)", [*offsets, *stores])
+        + _function(f"void finish({given})", [f"put(my, row, column, result_at(my, row, column{passed}));"])
     )
     return Store(text, fields)
+
+
+def _lanes(vector: str, width: int) -> list[str]:
+    return [f"{vector}.s{lane:x}" for lane in range(width)] if width > 1 else [vector]
 
 
 def _coordinates(rank: int) -> list[str]:

@@ -7,7 +7,7 @@ import numpy as np
 from graphexec.ir.dtypes import FLOAT32, INT8, UINT8
 from graphexec.ir.size import ceil_div, product
 from graphexec.opencl.formulas import literal
-from graphexec.opencl.planner import THREADS, OpenClPlanner, lowering
+from graphexec.opencl.planner import OpenClPlanner, lowering
 from graphexec.opencl.products import Left, lower_matmul, multiply, require_numbers
 from graphexec.opencl.source import c_type
 from graphexec.opencl.store import is_aligned, is_whole_vectors
@@ -44,7 +44,7 @@ def _slide(planner: OpenClPlanner, name: str, kind: str, window: Window, call: C
     planner.launch(
         "sliding",
         name,
-        ceil_div(product(pixels) * (channels // width), THREADS),
+        ceil_div(product(pixels) * (channels // width), planner.threads),
         {"SPATIAL": len(window), kind: 1, "Piece": c_type(images.dtype, width), "PADDING": literal(padding)},
         planner.finish(call, images.dtype, width),
         pixels=product(pixels),

@@ -13,8 +13,8 @@ import graphexec as gx
 from graphexec import diagnostics
 from graphexec.errors import ArgumentError, DeviceError, DTypeError, OutOfMemoryError, OutOfRangeError
 from graphexec.opencl import DeviceArray, devices, planner, products, to_device
-from graphexec.opencl.engine import engine_named
-from graphexec.opencl.tiling import _ON_TENSOR_CORES, Tiling
+from graphexec.opencl.engine import TensorCores, engine_named
+from graphexec.opencl.tiling import Format, Tiling, tensor_tilings
 from graphexec.ops import scatter
 from graphexec.ops.attention import Attention
 from tests import small_models
@@ -155,12 +155,25 @@ def test_attention_of_many_rows_or_wide_heads(batch, queries, keys, depth):
     check(Attention(depth**-0.5), q, k, v, normal(3, queries, keys), tolerance=4e-6)
 
 
+@pytest.mark.parametrize("parts", [1, 4])
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 2e-6), ("fast", 1e-3)])
-def test_every_tiling_of_the_device_at_ragged_edges(monkeypatch, precision, tolerance):
-    a, w = normal(0, 2, 203, 300), normal(1, 2, 300, 268)
-    planes, portable = 1 if precision == "fast" else 2, [Tiling(16, 64), Tiling(128, 128)]
-    for tiling in _ON_TENSOR_CORES[planes] if engine_named("opencl").is_hopper else portable:
-        for parts in (1, 4):
-            for chooser in ("tensor_tiling", "portable_tiling"):
-                monkeypatch.setattr(products, chooser, Mock(return_value=tiling._replace(parts=parts)))
-            assert relative_error(run(gx.matmul, a, w, precision=precision), a.astype(float) @ w) < tolerance
+def test_every_tiling_of_the_device_at_ragged_edges(monkeypatch, precision, tolerance, parts):
+    a, w = normal(0, 2, 203, 1100), normal(1, 2, 1100, 268)
+    engine = engine_named("opencl")
+    tilings = [Tiling(engine.threads // 16, 64), Tiling(engine.threads // 2, 128)]
+    if "float16" in implementations(lambda a: a @ w, a, precision=precision)[0]:
+        tilings = tensor_tilings(engine.tensor_cores, Format(1, True) if precision == "fast" else Format(3))
+    for tiling in tilings:
+        for chooser in ("tensor_tiling", "portable_tiling"):
+            monkeypatch.setattr(products, chooser, Mock(return_value=tiling._replace(parts=parts)))
+        assert relative_error(run(lambda a: a @ w, a, precision=precision), a.astype(float) @ w) < tolerance
+
+
+def test_kernels_that_the_driver_rejects_give_way_to_older_ones(monkeypatch):
+    engine, template = engine_named("opencl"), planner.template
+    monkeypatch.setattr(engine, "tensor_cores", TensorCores.HOPPER)
+    monkeypatch.setattr(planner, "template", lambda name: "not OpenCL" if "tensor" in name else template(name))
+    a, w = whole_numbers(0, 9, 40), whole_numbers(1, 40, 24)
+    with pytest.warns(RuntimeWarning, match="slower kernels"):
+        check(lambda a: a @ w, a)
+    assert engine.tensor_cores < TensorCores.AMPERE

@@ -8,6 +8,12 @@
 #define KERNEL(name) kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void name(PARAMETERS)
 #define UNROLLED _Pragma("unroll")
 #define CEIL_DIV(a, b) ((Index)(((Unsigned)(a) + (b) - 1) / (b)))
+#define LONGEST_SUM 256  // terms that are added one by one. Longer sums are sums of such sums, to bound their error.
+
+#define HIDDEN "//ptx "  // from NVIDIA's OpenCL compiler, which refuses some instructions. The engine uncomments them.
+#define TURING 1  // the values of TENSOR_CORES
+#define AMPERE 2
+#define HOPPER 3
 
 // Takes the innermost coordinate off a flat index.
 INLINE Index peel(Index* index, Index length) {

@@ -59,16 +59,30 @@ INLINE Four four_of_a(const Arguments* my, const Tile* tile, const Place* row, I
 #endif
 }
 
-// For a row that exists. A convolution's groups lie side by side, and other matrices one below the other.
-INLINE void store_four(const Arguments* my, const Tile* tile, Index row, Index column, Four sums) {
-    const Index left = WHOLE_COLUMNS ? 4 : my->columns - tile->column - column;
-    row += tile->row + (SPATIAL ? tile->part : tile->part * my->matrices + tile->matrix) * my->rows;
-    column += tile->column + (SPATIAL ? tile->matrix * my->columns : 0);
+// Four results that have been through the post-ops. Those past an edge repeat the last, and are never stored.
+typedef struct { Index row, columns[4 / WIDTH], existing; Result results[4 / WIDTH]; } Finished;
+
+// A convolution's groups lie side by side, and other matrices one below the other.
+INLINE Finished finish_four(const Arguments* my, const Tile* tile, Index row, Index column, Four sums) {
+    Finished four;
+    row += tile->row;
+    column += tile->column;
+    four.existing = row >= my->rows ? 0 : WHOLE_COLUMNS ? 4 : my->columns - column;
+    four.row = min(row, my->rows - 1) + (SPATIAL ? tile->part : tile->part * my->matrices + tile->matrix) * my->rows;
 #if WIDTH == 4
-    if (left > 0) finish(my, row, column, sums);
+    const Four heads[1] = {sums};
 #else
-    const Number each[4] = {sums.x, sums.y, sums.z, sums.w};
-    UNROLLED for (int i = 0; i < 4; i++)
-        if (i < left) finish(my, row, column + i, each[i]);
+    const Number heads[4] = {sums.x, sums.y, sums.z, sums.w};
 #endif
+    UNROLLED for (int i = 0; i < 4 / WIDTH; i++) {
+        four.columns[i] = WHOLE_COLUMNS ? column + i : min(column + i, my->columns - WIDTH);
+        four.columns[i] += SPATIAL ? tile->matrix * my->columns : 0;
+        four.results[i] = result_at(my, four.row, four.columns[i], heads[i]);
+    }
+    return four;
+}
+
+INLINE void store_four(const Arguments* my, Finished four) {
+    UNROLLED for (int i = 0; i < 4 / WIDTH; i++)
+        if (i < four.existing) put(my, four.row, four.columns[i], four.results[i]);
 }

@@ -5,9 +5,11 @@ KERNEL(running) {
     if (get_global_id(0) >= my.outer * my.inner) return;
     Index outer = get_global_id(0);
     const Index inner = peel(&outer, my.inner);
-    Number total = MULTIPLIES;
+    Number total = MULTIPLIES, lost = 0;
     for (Index along = 0; along < my.length; along++) {
         const Index at = (outer * my.length + along) * my.inner + inner;
-        my.out[at] = total = MULTIPLIES ? total * my.x[at] : total + my.x[at];
+        const Number before = total, term = my.x[at] + lost;
+        my.out[at] = total = MULTIPLIES ? before * my.x[at] : before + term;
+        lost = total - total == 0 ? term - (total - before) : 0;  // Kahan's compensation, while the total is finite
     }
 }

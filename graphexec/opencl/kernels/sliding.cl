@@ -8,7 +8,7 @@ KERNEL(sliding) {
     const Index channel = peel(&pixel, my.channels / WIDTH) * WIDTH;
     const Place place = place_of(&my, pixel);
     const Piece padding = PADDING;
-    Piece result = padding;
+    Piece result = padding, earlier = 0;
     Index met = 0;
     _Pragma("unroll 9") for (Index tap = 0; tap < my.all_taps; tap++) {
         Index offset;
@@ -24,7 +24,11 @@ KERNEL(sliding) {
 #else
         result += x;
 #endif
+#ifndef POOL_MAX
+        if (my.all_taps > LONGEST_SUM && tap % LONGEST_SUM == 0) earlier += result, result = 0;
+#endif
     }
+    if (my.all_taps > LONGEST_SUM) result += earlier;
 #ifdef POOL_MEAN
     result /= (Piece)met;
 #endif

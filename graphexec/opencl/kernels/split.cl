@@ -6,7 +6,11 @@
 
 INLINE uint high(float x) {
     uint word;
+#if TENSOR_CORES == HOPPER
     asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(word) : "f"(x));
+#else
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(x));
+#endif
     return word;
 }
 

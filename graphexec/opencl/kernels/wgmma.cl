@@ -1,0 +1,83 @@
+// The steps of tensor_product.cl on Hopper, where four warps multiply together, and B stays in local memory.
+//
+// The copy engine fills the ring's panels, whose barriers say when each is filled and free.
+
+typedef struct {
+    uint4 panels[STAGES][SLABS][SLAB_BYTES / 16];
+    ulong filled[STAGES], free[STAGES];
+} Ring;
+
+INLINE void await(local ulong* signals, uint step) {
+    uint done;
+    do asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                    : "=r"(done) : "r"(ADDRESS(signals + step % STAGES)), "r"(step / STAGES % 2) : "memory");
+    while (!done);
+}
+
+INLINE void fill(local Ring* ring, const Slabs* b, uint step) {
+    const uint filled = ADDRESS(&ring->filled[step % STAGES]);
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
+                 :: "r"(filled), "n"(SLABS * SLAB_BYTES) : "memory");
+    UNROLLED for (int slab = 0; slab < SLABS; slab++)
+        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+                     :: "r"(ADDRESS(ring->panels[step % STAGES][slab])), "l"(slab_of(b, step, slab)),
+                     "n"(SLAB_BYTES), "r"(filled) : "memory");
+}
+
+INLINE void open_ring(local Ring* ring, const Slabs* b) {
+    if (get_local_id(0) == 0) {
+        UNROLLED for (int stage = 0; stage < STAGES; stage++) {
+            asm volatile("mbarrier.init.shared.b64 [%0], 1;" :: "r"(ADDRESS(&ring->filled[stage])) : "memory");
+            asm volatile("mbarrier.init.shared.b64 [%0], %1;"
+                         :: "r"(ADDRESS(&ring->free[stage])), "n"(THREADS / 32) : "memory");
+        }
+        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+        UNROLLED for (uint step = 0; step < STAGES; step++)
+            if (step < b->steps) fill(ring, b, step);
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+}
+
+// Sixteen rows of a panel: the bytes to the next block, those to the next chunk, and the address, all over 16.
+INLINE ulong describe(uint panel, int plane, int sixteen) {
+    const uint offset = sixteen / 2 * SLAB_BYTES + plane * PLANE_BYTES + sixteen % 2 * PLANE_BYTES / 2;
+    return (ulong)(PLANES * PLANE_BYTES / 16) << 32 | ((128 / 16 << 16) + panel % 0x40000 / 16 + offset / 16);
+}
+
+// These two keep the compiler from moving a use of registers across the start or the end of `wgmma`.
+INLINE void pin(float* sums) {
+    UNROLLED for (int i = 0; i < SUMS; i++) asm volatile("" : "+f"(sums[i]) :: "memory");
+}
+
+INLINE uint4 pinned(uint4 a) {
+    uint x = a.x, y = a.y, z = a.z, w = a.w;
+    asm volatile("" : "+r"(x), "+r"(y), "+r"(z), "+r"(w));
+    return (uint4)(x, y, z, w);
+}
+
+INLINE void start_step(float* sums, uint4 a[][SIXTEENS], local Ring* ring, const Slabs* b, uint step) {
+    UNROLLED for (int plane = 0; plane < A_PLANES; plane++)
+        UNROLLED for (int i = 0; i < SIXTEENS; i++) a[plane][i] = pinned(a[plane][i]);
+    const uint panel = ADDRESS(ring->panels[step % STAGES]);
+    await(ring->filled, step);
+    pin(sums);
+    asm volatile(HIDDEN "wgmma.fence.sync.aligned;" ::: "memory");
+    EACH_PAIR_OF_PLANES(left, right)
+        UNROLLED for (int i = 0; i < SIXTEENS; i++) {
+            if (left == 2 && i == 0) WGMMA(sums, a[left][i], describe(panel, right, i), 0);
+            else WGMMA(sums, a[left][i], describe(panel, right, i), 1);
+        }
+    asm volatile(HIDDEN "wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+INLINE void end_step(float* sums, uint4 a[][SIXTEENS], local Ring* ring, const Slabs* b, uint step) {
+    if (get_local_id(0) == 0 && step > 0 && step - 1 + STAGES < b->steps) {
+        await(ring->free, step - 1);
+        fill(ring, b, step - 1 + STAGES);
+    }
+    asm volatile("bar.warp.sync -1;" ::: "memory");
+    asm volatile(HIDDEN "wgmma.wait_group.sync.aligned 0;" ::: "memory");
+    pin(sums);
+    if (get_local_id(0) % 32 == 0)
+        asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(ADDRESS(&ring->free[step % STAGES])) : "memory");
+}
