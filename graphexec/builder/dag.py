@@ -5,21 +5,17 @@ graphexec (with its keyword arguments as `options`), or any callable. An edge's 
 arguments, and its `result` picks one of a source's several results.
 """
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import networkx as nx
 
+from graphexec.builder.named_graph import NamedGraph
 from graphexec.errors import ArgumentError, Error
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Input, Op
 from graphexec.ir.size import Guard
 from graphexec.ops import functions
-
-if TYPE_CHECKING:
-    from graphexec.builder.graph import Graph
 
 _TAKE_A_LIST = (functions.concatenate, functions.concat, functions.stack)
 
@@ -52,7 +48,7 @@ def to_networkx(
     return dag
 
 
-def build_from(dag: nx.DiGraph, graph: Graph) -> None:
+def build_from(dag: nx.DiGraph, graph: NamedGraph) -> None:
     if not (isinstance(dag, nx.DiGraph) and nx.is_directed_acyclic_graph(dag)):
         raise ArgumentError("expected a directed networkx graph without cycles")
     places = {key: place for place, key in enumerate(dag)}
@@ -78,7 +74,7 @@ def _operands(dag: nx.DiGraph, key: Hashable, results: dict[Hashable, Sequence[V
     return [results[source][edge.get("result", 0)] for source, _, edge in edges]
 
 
-def _build(graph: Graph, name: str, node: dict[str, Any], operands: list[Value]) -> Any:
+def _build(graph: NamedGraph, name: str, node: dict[str, Any], operands: list[Value]) -> Any:
     op = node["op"]
     if op == "input":
         return graph.input(name, node["shape"], node.get("dtype", "float32"))

@@ -6,6 +6,7 @@ from typing import overload
 from graphexec.builder.recording import Recording
 from graphexec.errors import ArgumentError, DTypeError, ShapeError
 from graphexec.ir import size
+from graphexec.ir.callers import by_spelling
 from graphexec.ir.dtypes import is_float
 from graphexec.ir.graph import Node, Value
 from graphexec.ir.op import as_tuple
@@ -18,6 +19,7 @@ from graphexec.ops.operands import Operand, as_value
 def grad(y: Value, wrt: Value, upstream: Operand = None) -> Value: ...
 @overload
 def grad(y: Value, wrt: Sequence[Value], upstream: Operand = None) -> list[Value]: ...
+@by_spelling
 def grad(y: Value, wrt: Value | Sequence[Value], upstream: Operand = None) -> Value | list[Value]:
     """The gradient of the number `y` with respect to a value, or to each of several.
 

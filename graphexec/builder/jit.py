@@ -1,6 +1,5 @@
 """A function of values as a function of arrays. It is traced with its sizes left open, and again if a guard fails."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -9,11 +8,13 @@ import numpy as np
 
 from graphexec.builder.pytrees import Outline, put_together, take_apart
 from graphexec.builder.recording import Recording
-from graphexec.errors import DTypeError, UnsupportedError
+from graphexec.builder.sizes import UserScope
+from graphexec.errors import DTypeError, Error, UnsupportedError
 from graphexec.ir import size
+from graphexec.ir.callers import by_spelling
 from graphexec.ir.dtypes import Array, TensorType
 from graphexec.ir.graph import Graph, Value
-from graphexec.ir.size import Dim, Scope, Size
+from graphexec.ir.size import Dim, Size
 from graphexec.ir.source import TensorInfo
 from graphexec.model import Model
 from graphexec.ops.operands import as_value
@@ -36,7 +37,9 @@ class FunctionSource:
     """A function at one signature: the dtypes and ranks of its arrays, and the values of its other arguments."""
 
     def __init__(self, function: Function, arguments: Outline, arrays: Sequence[Array]) -> None:
-        self._function, self._arguments, self._fixings = function, arguments, _FIXINGS
+        self._function = function
+        self._arguments = arguments
+        self._fixings = _FIXINGS
         self.inputs = [TensorInfo(f"array {n}", x.dtype, (None,) * x.ndim) for n, x in enumerate(arrays)]
         recording, self.results = self._record([array.shape for array in arrays])
         self.outputs = [TensorInfo(name, value.dtype, None) for name, value in recording.outputs.items()]
@@ -48,11 +51,10 @@ class FunctionSource:
         def real(length: Size) -> Dim:
             return size.resolve(size.substitute(length, lambda symbol: actual[symbol.name]))
 
-        def holds(guard: size.Guard) -> bool:
-            margin = size.substitute(guard.size, lambda symbol: size.sample(actual[symbol.name]))
-            return {"==": margin == 0, "!=": margin != 0, ">=": size.sample(margin) >= 0}[guard.relation]
+        def fits(recording: Recording) -> bool:
+            return all(guard.holds(lambda symbol: size.sample(actual[symbol.name])) for guard in recording.scope.guards)
 
-        recording = next((each for each in self._recordings if all(map(holds, each.scope.guards))), None)
+        recording = next(filter(fits, self._recordings), None)
         if recording is None:
             recording, results = self._record([tuple(map(size.sample, x.shape)) for x in graph.inputs.values()])
             dtypes = [value.dtype for value in recording.outputs.values()]
@@ -67,26 +69,46 @@ class FunctionSource:
     def _record(self, shapes: Sequence[tuple[int, ...]]) -> tuple[Recording, Outline]:
         """An error that is the user's own comes out of the last attempt, whose sizes are all plain numbers."""
         for place, fixes in enumerate(self._fixings[:-1]):
-            with contextlib.suppress(Exception):
-                recorded, self._fixings = self._attempt(shapes, fixes), self._fixings[place:]
+            try:
+                recorded = self._attempt(shapes, fixes)
+            except Exception as error:
+                if not _may_want_a_number(error):
+                    raise
+            else:
+                self._fixings = self._fixings[place:]
                 return recorded
         return self._attempt(shapes, self._fixings[-1])
 
     def _attempt(
         self, shapes: Sequence[tuple[int, ...]], fixes: Callable[[int, int], bool]
     ) -> tuple[Recording, Outline]:
-        graph = Recording(Scope())
-        for (name, dtype, _), shape in zip(self.inputs, shapes, strict=True):
-            symbols = [graph.scope.symbol(f"{name}[{axis}]", length) for axis, length in enumerate(shape)]
-            sizes = (size.specialise(n) if fixes(axis, len(shape)) else n for axis, n in enumerate(symbols))
-            graph.add_input(name, TensorType(dtype, tuple(sizes)))
+        scope = UserScope()
+        graph = Recording(scope)
+        for info, shape in zip(self.inputs, shapes, strict=True):
+            _add_input(graph, info, shape, fixes)
         positional, named = put_together(self._arguments, iter(list(graph.inputs.values())))
+        try:
+            returned = self._function(*positional, **named)
+        finally:
+            scope.close()
         tensors: list[Any] = []
-        results = take_apart(self._function(*positional, **named), _is_result, tensors)
+        results = take_apart(returned, _is_result, tensors)
         graph.outputs = {f"result {place}": as_value(graph, tensor) for place, tensor in enumerate(tensors)}
         if any(value.graph is not graph for value in graph.outputs.values()):
             raise UnsupportedError("jit: the function returns a value of another graph")
         return graph, results
+
+
+@by_spelling
+def _add_input(graph: Graph, info: TensorInfo, shape: tuple[int, ...], fixes: Callable[[int, int], bool]) -> None:
+    symbols = [graph.scope.symbol(f"{info.name}[{axis}]", length) for axis, length in enumerate(shape)]
+    sizes = (size.specialise(n) if fixes(axis, len(shape)) else n for axis, n in enumerate(symbols))
+    graph.add_input(info.name, TensorType(info.dtype, tuple(sizes)))
+
+
+def _may_want_a_number(error: Exception) -> bool:
+    """Whether code fails so on a symbol in a number's place. Subclasses are others' own, such as a timeout's."""
+    return isinstance(error, Error) or type(error) in (TypeError, AttributeError, AssertionError)
 
 
 def _is_argument(item: Any) -> bool:

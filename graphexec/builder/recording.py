@@ -7,8 +7,9 @@ miss the uses that were merged past it, and gain those of its twins.
 import weakref
 from collections.abc import Iterable, Sequence
 
-from graphexec.builder.sizes import compared_by_user, users_line
+from graphexec.builder.lines import users_line
 from graphexec.errors import ArgumentError
+from graphexec.ir.callers import by_spelling
 from graphexec.ir.graph import Graph, Node, Origin, Value
 from graphexec.ir.op import Op, as_tuple
 from graphexec.ir.size import Dim, Scope, Size
@@ -21,7 +22,6 @@ class Recording(Graph):
 
     def __init__(self, scope: Scope) -> None:
         super().__init__(scope)
-        scope.compares_values = compared_by_user
         _BY_SCOPE[scope] = self
 
     @property
@@ -29,6 +29,7 @@ class Recording(Graph):
         """Every node so far, in the order of the calls."""
         return self._nodes
 
+    @by_spelling
     def apply(self, op: Op, inputs: Sequence[Value] = ()) -> tuple[Value, ...]:
         if any(value.graph is not self for value in inputs):
             raise ArgumentError(f"{op.name}: the operands belong to different graphs")

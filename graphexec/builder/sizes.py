@@ -1,36 +1,36 @@
-"""The sizes of a graph that users build: named, and checked against what their code assumed when real ones arrive."""
+"""The sizes that users hold. A graph's are named, and checked against what its code assumed when real ones arrive."""
 
 import itertools
-import os
-import sys
 from collections.abc import Iterator, Mapping
 
+from graphexec.builder.lines import users_line
 from graphexec.errors import ShapeError
 from graphexec.ir import size
+from graphexec.ir.callers import by_spelling, in_graphexec
 from graphexec.ir.size import Dim, Guard, Relation, Scope, Size
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _COMPOSITE = 2**10 * 3**3 * 5**2 * 7 * 11 * 13  # so that the sample of a size divides into any likely parts
 
 
-def users_line() -> str:
-    """Where the nearest caller outside graphexec is."""
-    frame = sys._getframe(1)
-    while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back:
-        frame = frame.f_back
-    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+class UserScope(Scope):
+    """Until it is closed, its sizes act as their values wherever graphexec is not running."""
 
+    add = by_spelling(Scope.add)
+    multiply = by_spelling(Scope.multiply)
 
-def compared_by_user() -> bool:
-    """For `Scope.compares_values`: whether the `==` that calls this stands outside graphexec."""
-    return not sys._getframe(2).f_code.co_filename.startswith(_PACKAGE)
+    def __init__(self, provisional: bool = False) -> None:
+        super().__init__(provisional)
+        self.is_asked_by_user = lambda: not in_graphexec.get()
+
+    def close(self) -> None:
+        self.is_asked_by_user = None
 
 
 def _primes() -> Iterator[int]:
     return (n for n in itertools.count(1009) if all(n % factor for factor in range(2, int(n**0.5) + 1)))
 
 
-class NamedScope(Scope):
+class NamedScope(UserScope):
     """Sizes are taken to be large, different from each other, and divisible, until real ones are known."""
 
     def __init__(self) -> None:

@@ -7,10 +7,12 @@ as a guard, and a plan runs only on inputs that pass its guards.
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple, NoReturn, TypeAlias
 
-from graphexec.errors import ShapeError
+from graphexec.errors import DTypeError, ShapeError
+from graphexec.ir.callers import by_spelling
 
 Relation: TypeAlias = Literal["==", "!=", ">="]
 
@@ -21,6 +23,10 @@ class Guard(NamedTuple):
     size: Size
     relation: Relation
 
+    def holds(self, value_of: Callable[[Atom], int]) -> bool:
+        margin = sample(substitute(self.size, value_of))
+        return {"==": margin == 0, "!=": margin != 0, ">=": margin >= 0}[self.relation]
+
 
 class Scope:
     """The symbols of one graph, and all that has been assumed about them.
@@ -29,10 +35,11 @@ class Scope:
     input, so clamps stay symbolic, and its checks are made again when the graph is compiled.
     """
 
+    is_asked_by_user: Callable[[], bool] | None = None  # for a scope whose sizes users hold; see callers.py
+
     def __init__(self, provisional: bool = False) -> None:
         self.provisional = provisional
         self.guards: dict[Guard, None] = {}
-        self.compares_values: Callable[[], bool] | None = None  # whether this `==` is a user's, who means `equal`
         self._atoms: dict[object, Atom] = {}
         self._aliases: dict[Atom, Dim] = {}
         self._resolved: dict[Size, Dim] = {}
@@ -104,7 +111,10 @@ class Atom:
 
 
 class Size:
-    """A polynomial that is not constant. `==` compares spellings; `equal` and `less` compare values."""
+    """A polynomial that is not constant. `==` compares spellings; `equal` and `less` compare values.
+
+    To a user's own code it acts as its value: `==` is `equal`, and a hash, an index or a string fixes it.
+    """
 
     __slots__ = ("_hash", "scope", "terms")
 
@@ -117,13 +127,31 @@ class Size:
         return _sum_of_products, (self.terms,)
 
     def __hash__(self) -> int:
-        return self._hash
+        return hash(self.__index__()) if self.scope.is_asked_by_user and self._is_a_number_to_user() else self._hash
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Size) and self.terms == other.terms:
             return True
-        by_value = self.scope.compares_values
-        return by_value is not None and isinstance(other, int | Size) and by_value() and equal(self, other)
+        is_asked = self.scope.is_asked_by_user
+        return is_asked is not None and is_asked() and self._has_value(other)
+
+    @by_spelling
+    def _has_value(self, other: object) -> bool:
+        if isinstance(other, Size):
+            return other.scope is self.scope and equal(self, other)
+        return isinstance(other, numbers.Real) and other % 1 == 0 and equal(self, math.floor(other))
+
+    def _is_a_number_to_user(self) -> bool:
+        is_asked = self.scope.is_asked_by_user
+        return is_asked is not None and is_asked() and not self.scope.provisional
+
+    def __index__(self) -> int:
+        if not self._is_a_number_to_user():
+            raise DTypeError(f"expected an integer, got the size {self}, which varies")
+        return by_spelling(specialise)(self)
+
+    def __str__(self) -> str:
+        return str(self.__index__()) if self._is_a_number_to_user() else repr(self)
 
     def __bool__(self) -> NoReturn:
         raise ShapeError(f"the size {self} is known only at run time, so it has no truth value")
@@ -146,9 +174,11 @@ class Size:
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
 
+    @by_spelling
     def __floordiv__(self, other: Dim) -> Dim:
         return _divide(self, other) if isinstance(other, int | Size) else NotImplemented
 
+    @by_spelling
     def __rfloordiv__(self, other: Dim) -> Dim:
         return _divide(other, self)
 
@@ -158,6 +188,7 @@ class Size:
     def __rmod__(self, other: Dim) -> Dim:
         return other - other // self * self
 
+    @by_spelling
     def __repr__(self) -> str:
         products = ("*".join(map(str, m if c == 1 and m else (c, *m))) for m, c in reversed(self.terms))
         return " + ".join(products).replace("+ -", "- ")

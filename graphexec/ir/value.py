@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from graphexec.errors import DTypeError, UnsupportedError
+from graphexec.ir.callers import by_spelling
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import Array, TensorType
 from graphexec.ir.op import Constant, Op, Sizes
@@ -99,6 +100,7 @@ class Value:
     def mT(self) -> Value:
         return self.swapaxes(-1, -2)
 
+    @by_spelling
     def __len__(self) -> int:
         if not self.shape:
             raise DTypeError("a value with no axes has no length")

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from graphexec.ir.callers import by_spelling
 from graphexec.ir.value import METHODS, Value
 from graphexec.ops import functions
 from graphexec.ops.functional.indexing import index
@@ -18,4 +19,5 @@ def _gathering(function: Callable[..., Value]) -> Callable[..., Value]:
 
 
 METHODS.update({name: getattr(functions, name) for name in functions.__all__})
-METHODS.update(index=index, reshape=_gathering(functions.reshape), transpose=_gathering(functions.transpose))
+METHODS.update(index=by_spelling(index))
+METHODS.update(reshape=_gathering(functions.reshape), transpose=_gathering(functions.transpose))

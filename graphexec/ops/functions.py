@@ -2,6 +2,7 @@
 
 # isort: skip_file
 # fmt: off
+from graphexec.ir.callers import by_spelling
 from graphexec.ops.functional.activations import (
     celu, elu, gelu, glu, hardsigmoid, hardswish, hardtanh, leaky_relu, logsigmoid, prelu, relu6, selu, softplus,
     softsign,
@@ -66,4 +67,7 @@ __all__ = [
     "square", "squeeze", "stack", "std", "subtract", "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh",
     "tile", "topk", "transpose", "tril", "triu", "true_divide", "trunc", "unstack", "var", "where", "zeros_like",
 ]  # fmt: skip
-globals().update({name: taking_arrays(globals()[name]) for name in __all__})
+for _name in __all__:
+    _public = globals()[_name] = by_spelling(taking_arrays(globals()[_name]))
+    _public.__module__ = __name__
+    _public.__name__ = _public.__qualname__ = _name

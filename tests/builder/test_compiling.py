@@ -104,12 +104,47 @@ def test_jit_fixes_only_the_sizes_that_must_be_numbers():
         lambda x: sum(row for row in x),
         lambda x: x.squeeze(),
         lambda x: x[:2] * x.shape[0],
+        lambda x: x + 1 if x.shape[0] in {3, 4} else x,
+        lambda x: x * {3: 5, 1: 7}.get(x.shape[0], 1),
+        lambda x: x * {(3, 2): 5}.get(x.shape, 1),
+        lambda x: x * {"3": 5}.get(f"{x.shape[0]}", 1),
+        lambda x: x * len({x.shape[0] * 2, x.shape[1] + 4}),
+        lambda x: x + 1 if x.shape[0] == np.int64(3) or x.shape[0] == 4.0 else x,
+        lambda x: x + 1 if x.shape[0] % 2 == 0 else x,
+        lambda x: x * np.arange(9, dtype="float32")[x.shape[0]],
+        lambda x: x * np.linspace(0, 1, x.shape[0], dtype="float32")[:, None],
+        lambda x: x * np.float32(np.sqrt(x.shape[0])),
+        lambda x: x * x.shape[0].bit_length(),
     ],
 )
 def test_jit_follows_decisions_on_sizes(function):
     compiled = gx.jit(function)
     for length in (2, 3, 1, 4, 3):
         np.testing.assert_array_equal(compiled(ones(length, 2)), function(ones(length, 2)), strict=True)
+
+
+class Timeout(AssertionError):
+    pass
+
+
+@pytest.mark.parametrize("kind", [TimeoutError, Timeout, RuntimeError, ValueError, KeyError])
+def test_jit_lets_other_exceptions_through_at_once(kind):
+    errors = [kind()]
+
+    def interrupted_once(x):
+        if errors:
+            raise errors.pop()
+        return x
+
+    with pytest.raises(kind):
+        gx.jit(interrupted_once)(ones(2, 3))
+
+
+def test_a_graph_takes_its_sizes_to_divide():
+    graph = gx.Graph()
+    (length,) = graph.input("x", ("n",)).shape
+    assert length % 2 == 0 and length != 1 and length not in {2, 3}
+    assert len(graph.scope.requirements()) == 1
 
 
 class Pair(NamedTuple):
