@@ -29,6 +29,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Known: TypeAlias = Value  # one that must be known, but arrives as it is
 Subgraph: TypeAlias = Callable[..., list[Any]]  # from its inputs to its outputs
 Lacks: TypeAlias = Callable[[Node], Mapping[str, object]]  # whether a node uses each feature that we cannot honour
+Tables: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]  # removes some attributes, and gives new ones for them
+GivesText: TypeAlias = Callable[[Node, bool], bool]  # of a node, and of whether it reads strings
 CONTEXT = frozenset({"opset", "outputs", "node", "graph", "run_body"})
 
 
@@ -77,6 +79,9 @@ class Operator:
     on_host: bool = False  # not traced: it runs between segments, from arrays to arrays
     draws: bool = False  # its result differs from run to run
     lacks: Lacks | None = None
+    fresh: bool = False  # on the host: its results are new, and share no memory with anything
+    tables: Tables | None = None  # runs once, at load
+    gives_text: GivesText | None = None  # by default, an operator gives strings if it reads them
 
     @cached_property
     def _signature(self) -> inspect.FullArgSpec:
@@ -126,11 +131,11 @@ class Operator:
 OPERATORS: dict[str, Operator] = {}
 
 
-def operator(
-    *names: str, on_host: bool = False, draws: bool = False, lacks: Lacks | None = None
-) -> Callable[[Function], Function]:
+def operator(*names: str, **traits: Any) -> Callable[[Function], Function]:
+    """`traits` are the fields of Operator."""
+
     def register(convert: Function) -> Function:
-        OPERATORS.update(dict.fromkeys(names, Operator(convert, on_host, draws, lacks)))
+        OPERATORS.update(dict.fromkeys(names, Operator(convert, **traits)))
         return convert
 
     return register
@@ -142,3 +147,8 @@ def uses(*flags: str, **inputs: int) -> Lacks:
         **{name: node.attributes.get(name) for name in flags},
         **{name: any(node.inputs[position : position + 1]) for name, position in inputs.items()},
     }
+
+
+def trains_before_opset_7(node: Node) -> dict[str, bool]:
+    """For `lacks`. Until then, training was the default."""
+    return {"is_test=0": node.opset < 7 and not node.attributes.get("is_test")}

@@ -85,6 +85,29 @@ def test_bad_external_data(tmp_path, entries, message):
         gx.load(with_external_data(folder, **entries))
 
 
+def test_external_data_of_length_0_is_the_whole_tensor(tmp_path):
+    assert_multiplies(gx.load(with_external_data(tmp_path, length="0")))
+
+
+def test_the_parts_of_a_message_are_merged():
+    first, second = product(), onnx.ModelProto()
+    second.graph.initializer.append(first.graph.initializer.pop())
+    assert_multiplies(gx.load(first.SerializeToString() + second.SerializeToString()))
+
+
+def test_an_attribute_is_the_field_that_its_type_names():
+    model, feeds = one_node("Transpose", [noise(1, 2, 3)], perm=[0, 2, 1], __note="ignored")
+    for attribute in model.graph.node[0].attribute:
+        attribute.f = attribute.i = 0
+    assert run(model, **feeds)[0].shape == (1, 3, 2)
+
+
+def test_without_the_default_opset_the_newest_applies():
+    model, feeds = one_node("Softmax", [noise(2, 3, 4)])
+    del model.opset_import[0]
+    np.testing.assert_allclose(run(model, **feeds)[0].sum(2), 1, atol=1e-6)
+
+
 def test_external_data_needs_a_path(tmp_path):
     with pytest.raises(errors.FileError, match="by its path"):
         gx.load(with_external_data(tmp_path).read_bytes())
@@ -97,6 +120,9 @@ def test_external_data_needs_a_path(tmp_path):
         (product().SerializeToString()[:3000], "it is cut short"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "git-LFS pointer"),
         (b"\n<!DOCTYPE html><html>Not found</html>", "HTML page"),
+        (onnx.printer.to_text(product()).encode(), "text formats"),
+        (str(product()).encode(), "text formats"),
+        (b'{\n  "ir_version": "10"}', "JSON"),
         (b"\x14\0\0\0ORTM\0\0\x08\0", "own .ort format"),
         (b"\xff" * 99, "not in protobuf's format"),
     ],
@@ -147,13 +173,17 @@ DOUBLING = [function(f"F{level}", f"c = local.F{level + 1}(a) b = local.F{level 
         (unary("a = Foo(x) b = local.Bar(a) y = Neg<odd=1>(b)"), "'Foo', 'Neg with odd', 'local.Bar'"),
         (
             unary("""a = com.microsoft.Attention<do_rotary=1>(x, x) b = com.microsoft.MatMulNBits(a, x, x, , x)
-                y = DequantizePacked<format="gguf:q6_k">(b)"""),
-            "Packed with the format gguf:q6_k', '.*Attention with do_rotary', '.*MatMulNBits with g_idx'",
+                y = DequantizePacked<format="gguf:iq1_s">(b)"""),
+            "Packed with the format gguf:iq1_s', '.*Attention with do_rotary', '.*MatMulNBits with g_idx'",
         ),
         (unary("y = com.microsoft.MultiHeadAttention(x, , , , , , , , , x)"), "with cache_indirection'$"),
         (unary("y = com.microsoft.RotaryEmbedding<scale=2.0, is_packed_batching=0>(x)"), ": '[\\w.]* with scale'$"),
         (unary("y, , , scores = com.microsoft.MultiHeadAttention(x)"), "with qk'$"),
         (unary("y = Softmax(x, x, x)"), "Softmax with more than . inputs"),
+        (unary("y = Dropout(x)", opset=6), "Dropout with is_test=0"),
+        (unary("y = BatchNormalization(x, x, x, x, x)", opset=6), "BatchNormalization with is_test=0"),
+        (unary("y = Add<broadcast=1, axis=0>(x, x)", opset=6), "Add with axis"),
+        (unary("y = Selu(x)", opset=5), "the defaults of opset 1"),
         (misshapen(40, 51), "'w' holds 8000 bytes"),
         (misshapen(2**40, 2**10), "'w' holds 8000 bytes"),
         (misshapen(-40, -50), "impossible shape"),

@@ -56,6 +56,26 @@ STANDARD = [
     case("Softmax", [IMAGE], opset=11),
     case("Hardmax", [IMAGE], opset=11, axis=2),
     case("Clip", [IMAGE], opset=7, min=-0.5),
+    case("Clip", [f32(np.inf, -np.inf)], opset=10, min=-0.5),
+    case("Clip", [f32(np.inf, -np.inf)], opset=10),
+    case("Pow", [f32(-1, -1, -2, -0.0, 3), ints(2**24 + 1, 2**24 + 2, -3, -1, 2)]),
+    case("Pow", [f32(-1, 2), np.array([2**24 + 1, 0.1])]),
+    case("Pow", [i32([0, -1, 3]), ints(2**32, 2**32 + 1, 4)]),
+    case("ReduceSum", [IMAGE, ints(1, -3, 2)]),
+    case("Squeeze", [SIGNAL, ints(2, -1)]),
+    case("BatchNormalization", [IMAGE, *np.abs(noise(4, 4, 7, 9))], opset=7, spatial=0),
+    case("BatchNormalization", [WEIGHT.astype("float16"), *np.abs(noise(4, 1)).astype("float16")], atol=1e-2),
+    case("Resize", [IMAGE, f32(1, 1, 0.6, 1.7)], opset=10),
+    case("Affine", [IMAGE], opset=8, alpha=2.0, beta=0.5),
+    case("Scale", [IMAGE], opset=8, scale=3.0),
+    case("ImageScaler", [IMAGE], opset=8, scale=2.0, bias=[1.0, 2.0, 3.0, 4.0]),
+    case("ParametricSoftplus", [IMAGE], opset=8, alpha=2.0, beta=0.5),
+    case("ScaledTanh", [IMAGE], opset=8, alpha=2.0, beta=0.5),
+    case("DynamicSlice", [IMAGE, ints(1), ints(-2), ints(3)], opset=9),
+    case("Crop", [IMAGE], opset=8, border=[1, 2, 3, 0]),
+    case("Crop", [IMAGE], opset=8, border=[1, 2, 0, 0], scale=[3, 4]),
+    case("MeanVarianceNormalization", [IMAGE], opset=8, across_channels=1),
+    case("MeanVarianceNormalization", [IMAGE], opset=8, normalize_variance=0),
     case("Pad", [IMAGE], opset=7, pads=[0, 0, 1, -2, 0, 1, 2, 0], value=3.0),
     case("Slice", [IMAGE], opset=9, starts=[1, -3], ends=[100, -1], axes=[1, 3]),
     case("Slice", [IMAGE, ints(-100), ints(-200), ints(2), ints(-1)]),
@@ -195,6 +215,23 @@ def test_a_cache_that_is_a_buffer_is_written_at_each_length():
         np.testing.assert_array_equal(keys[row, :, :length], grown[0])
 
 
+def test_slopes_are_for_each_channel_before_opset_7():
+    model, feeds = one_node("PRelu", [-np.ones((1, 2, 2, 2), np.float32), f32(1, 2)], opset=6)
+    assert run(model, **feeds)[0].ravel().tolist() == [-1] * 4 + [-2] * 4
+
+
+def test_batch_norm_with_blank_outputs_does_not_train():
+    model, feeds = one_node("BatchNormalization", [IMAGE, *np.ones((4, 4), "f")], ["y", "", "", "", ""], opset=9)
+    np.testing.assert_allclose(run(model, **feeds)[0], IMAGE, atol=1e-4)
+
+
+def test_batch_norm_of_a_vector_keeps_its_dtype_and_trains():
+    model, feeds = one_node("BatchNormalization", [np.float16([1, 3]), *np.ones((4, 1), "f")], 3, training_mode=1)
+    y, mean, _ = run(model, **feeds)
+    assert y.dtype == np.float16
+    np.testing.assert_allclose([*y, *mean], [0, 2, 1.1], atol=1e-3)
+
+
 def test_a_negative_constant_has_the_phase_pi():
     model, feeds = one_node("STFT", [-np.ones((1, 20, 1), np.float32), np.int64(5), None, np.int64(20)])
     real, imaginary = run(model, **feeds)[0][0, 0, 0]
@@ -229,8 +266,9 @@ def test_log_softmax_keeps_a_tiny_log_probability(dtype):
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_packed_formats(name):
-    model, feeds = one_node("DequantizePacked", [steps(4 * FORMATS[name][0]) * 2], opset=29, format=name, shape=[2, 64])
-    feeds["x0"][1 :: FORMATS[name][0]] //= 4  # keeps the scales finite
+    packed = np.random.default_rng(0).integers(0, 256, 4 * FORMATS[name][0], np.uint8)
+    shape = [2, 512 if name.endswith("_k") else 64]
+    model, feeds = one_node("DequantizePacked", [packed], opset=29, format=name, shape=shape)
     with np.errstate(all="ignore"):
         expected = ReferenceEvaluator(model).run(None, feeds)[0]
     np.testing.assert_allclose(run(model, **feeds)[0], expected, rtol=1e-6)

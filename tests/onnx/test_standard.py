@@ -16,7 +16,6 @@ KNOWN_FAILURES = {
     "bernoulli.*|training_dropout(_default)?(_mask)?": "expects the very numbers that NumPy's old generator draws",
     "adagrad.*|adam.*|(nesterov_)?momentum.*": "the training domain is not supported",
     "ai_onnx_ml_.*": "the domain of classical machine learning is not supported",
-    "dequantizepacked_empty": "uses a format with blocks of 256, which is not supported",
     "attention_4d_causal_fp16_expanded": "two elements are one float16 step away, and the tolerance is less",
     "dft_inverse(_opset19)?": "expects rounding noise of 2e-7 where the result is 0",
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (

@@ -51,6 +51,8 @@ class Flow:
 
 
 def _gives_text(node: Node, reads_text: bool) -> bool:
+    if gives_text := OPERATORS[node.operator].gives_text:
+        return gives_text(node, reads_text)
     if node.op_type == "Cast":
         return node.attributes.get("to") == STRING
     if node.op_type in ("Constant", "ConstantOfShape"):

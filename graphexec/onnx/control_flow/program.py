@@ -40,7 +40,7 @@ class HostStep:
         captures = [name for program in self.programs.values() for name in program.captures]
         self.inputs, self.outputs = [*filter(None, node.inputs), *captures], node.outputs
         self._takes_arrays = self._operator.on_host or bool(node.subgraphs) or node.operator == "Identity"
-        self.fresh: Collection[str] = ()
+        self.fresh: Collection[str] = node.outputs if self._operator.fresh else ()
         self._late: dict[Body, Program] = {}
 
     def __call__(self, values: dict[str, Any]) -> Sequence[Any]:

@@ -12,7 +12,7 @@ from graphexec.ir.source import TensorInfo
 
 
 class Declared(NamedTuple):
-    """An input or output. For a sequence or an optional, `tensor` describes what it holds."""
+    """An input or output. For a sequence, a map or an optional, `tensor` describes what it holds."""
 
     tensor: TensorInfo
     type: str  # as ONNX spells it: "seq(tensor(float))"

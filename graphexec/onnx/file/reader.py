@@ -37,11 +37,22 @@ MOST_INLINED_NODES = 1_000_000  # functions that call each other can multiply wi
 _LOOKALIKES = {
     rb"\s*version https://git-lfs": "a git-LFS pointer",
     rb"(?s)....ORTM": "in ONNX Runtime's own .ort format; load the file that it was made from",
+    rb"\s*<\s*(ir_version|opset_import)\b|ir_version:": "in one of ONNX's text formats, which onnx.load reads",
+    rb'\s*{\s*"': "JSON; if it spells an ONNX model, onnx.load reads it",
     rb"\s*<": "an HTML page",
     rb"PK\x03\x04": "a zip archive",
 }
+_NEWEST_OPSET = 2**31 - 1  # for a file that names none, as in ONNX Runtime
 _ATTRIBUTE_FIELDS = ("float", "int", "string", "floats", "ints", "strings", "type_proto")
-_EMPTY_ATTRIBUTES = {1: 0.0, 2: 0, 3: "", 6: (), 7: (), 8: ()}  # by type; writers may leave a zero out
+# By type: the field, and its value if the writer leaves a zero out. Some writers give a zero in every other field.
+_PLAIN_ATTRIBUTES = {
+    1: ("float", 0.0),
+    2: ("int", 0),
+    3: ("string", ""),
+    6: ("floats", ()),
+    7: ("ints", ()),
+    8: ("strings", ()),
+}
 _CONSTANT_DTYPES = {"float": FLOAT32, "int": INT64, "string": np.dtype(object)}
 
 
@@ -98,7 +109,7 @@ def _document(model: Message, tensors: TensorReader) -> Document:
     functions = {_key(function, "name"): function for function in model.get("functions", [])}
     if functions and _inlined_size(graph, functions, {}, ()) > MOST_INLINED_NODES:
         raise UnsupportedError(f"the model's functions expand to more than {MOST_INLINED_NODES} nodes")
-    body = _Reader(tensors, functions).body(graph, _Scope(_opsets(model), {"": ""}))
+    body = _Reader(tensors, functions).body(graph, _Scope({"": _NEWEST_OPSET} | _opsets(model), {"": ""}))
     inputs = [_declared(info) for info in graph.get("inputs", [])]
     properties = {name: model.get(name, "") for name in ("producer_name", "domain", "description")}
     properties |= {
@@ -118,16 +129,22 @@ def _document(model: Message, tensors: TensorReader) -> Document:
 
 def _declared(info: Message) -> Declared:
     name, type_, spelling = info.get("name", ""), info.get("type", {}), "{}"
-    while container := next((kind for kind in ("seq", "optional") if kind in type_), None):
-        type_, spelling = type_[container].get("element", {}), spelling.format(container + "({})")
+    while container := next((kind for kind in ("seq", "optional", "map") if kind in type_), None):
+        key = f"{_element_name(type_['map'].get('key', 0))}," if container == "map" else ""
+        spelling = spelling.format(container + "(" + key + "{})")
+        type_ = type_[container].get("element", {})
     if info.get("type") and "tensor" not in type_:
-        raise UnsupportedError(f"{name!r} is neither a tensor, a sequence nor an optional")
+        raise UnsupportedError(f"{name!r} is neither a tensor, a sequence, a map nor an optional")
     tensor = type_.get("tensor", {})
     code = tensor.get("element") or 1  # an output may leave its type to be inferred
     dims = tensor["shape"].get("dims", []) if "shape" in tensor else None
     shape = None if dims is None else tuple(map(_declared_size, dims))
-    dtype = schema.dtype_of(code)
-    return Declared(TensorInfo(name, dtype, shape), spelling.format(f"tensor({schema.ELEMENT_TYPES[code].onnx_name})"))
+    return Declared(TensorInfo(name, schema.dtype_of(code), shape), spelling.format(f"tensor({_element_name(code)})"))
+
+
+def _element_name(code: int) -> str:
+    schema.dtype_of(code)  # refuses one that is unknown
+    return schema.ELEMENT_TYPES[code].onnx_name
 
 
 def _declared_size(dim: Message) -> int | str | None:
@@ -247,18 +264,18 @@ class _Reader:
 
     def _attributes(self, messages: list[Message], scope: _Scope) -> dict[str, Any]:
         pairs = ((message.get("name", ""), self._attribute(message, scope)) for message in messages)
-        return {name: value for name, value in pairs if value is not None}
+        return {name: value for name, value in pairs if value is not None and not name.startswith("__")}
 
     def _attribute(self, message: Message, scope: _Scope) -> Any:
-        for field in _ATTRIBUTE_FIELDS:
-            if field in message:
-                return message[field]
         if message.get("reference"):
             return (scope.arguments or {}).get(message["reference"])
+        if message.get("type") in _PLAIN_ATTRIBUTES:
+            return message.get(*_PLAIN_ATTRIBUTES[message["type"]])
+        if tensor := message.get("tensor") or message.get("sparse_tensor"):
+            return self._tensor(tensor)
         if "graph" in message:
             return self.body(message["graph"], scope)
-        tensor = message.get("tensor") or message.get("sparse_tensor")
-        return self._tensor(tensor) if tensor else _EMPTY_ATTRIBUTES.get(message.get("type", 0))
+        return next((message[field] for field in _ATTRIBUTE_FIELDS if field in message), None)
 
     def _read_large_together(self, tensors: Iterable[Message]) -> None:
         """Most of a read is the kernel finding fresh pages, which each core can do for itself."""

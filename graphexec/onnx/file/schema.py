@@ -27,6 +27,7 @@ SPARSE_TENSOR: Schema = {1: Field("values", TENSOR), 2: Field("indices", TENSOR)
 SHAPE: Schema = {1: Field("dims", {1: Field("value", "int"), 2: Field("name", "text")}, repeated=True)}
 TYPE: Schema = {1: Field("tensor", {1: Field("element", "int"), 2: Field("shape", SHAPE)})}
 TYPE[4] = Field("seq", {1: Field("element", TYPE)})
+TYPE[5] = Field("map", {1: Field("key", "int"), 2: Field("element", TYPE)})
 TYPE[9] = Field("optional", {1: Field("element", TYPE)})
 VALUE_INFO: Schema = {1: Field("name", "text"), 2: Field("type", TYPE)}
 

@@ -73,10 +73,11 @@ class TensorReader:
         offset, length = entries.get("offset", "0"), entries.get("length", str(nbytes))
         if not all(text.isdecimal() and len(text) < 20 for text in (offset, length)):
             raise ModelError(f"{label} has the offset {offset!r} and the length {length!r}")
+        span = Span(int(offset), int(length) or nbytes)  # writers give 0 for a length that they do not know
         with path.open("rb", buffering=0) as file:
-            if file.seek(0, 2) < int(offset) + int(length):
+            if file.seek(0, 2) < span.start + span.length:
                 raise ModelError(f"the external data {str(path)!r} is too short for {label}")
-            return _read(reading_file(file), [Span(int(offset), int(length))])
+            return _read(reading_file(file), [span])
 
     def _locate(self, label: str, location: str) -> Path:
         """A model may read only from its own folder, or from the one that it is a link into."""

@@ -37,15 +37,15 @@ class Span(NamedTuple):
 def parse(buffer: Buffer, schema: Schema) -> Message:
     """The fields that `schema` names. One that is absent from the buffer is absent from the result."""
     try:
-        return _message(buffer, 0, len(buffer), schema, 0)
+        return _message(buffer, 0, len(buffer), schema, 0, {})
     except IndexError:
         raise ModelError("it is cut short") from None
 
 
-def _message(buffer: Buffer, position: int, end: int, schema: Schema, depth: int) -> Message:
+def _message(buffer: Buffer, position: int, end: int, schema: Schema, depth: int, message: Message) -> Message:
+    """Adds to `message`, since protobuf merges the occurrences of one that is not repeated."""
     if depth > DEEPEST_MESSAGE:
         raise UnsupportedError(f"the model is nested more than {DEEPEST_MESSAGE} messages deep")
-    message: Message = {}
     while position < end:
         tag, start = _varint(buffer, position)
         wire = tag & 7
@@ -68,7 +68,7 @@ def _message(buffer: Buffer, position: int, end: int, schema: Schema, depth: int
         if kind == "text" and wire == _DELIMITED:
             items = [buffer[start:position].decode(errors="surrogateescape")]
         elif isinstance(kind, dict) and wire == _DELIMITED:
-            items = [_message(buffer, start, position, kind, depth + 1)]
+            items = [_message(buffer, start, position, kind, depth + 1, {} if repeated else message.get(name, {}))]
         elif kind == "int" and wire == _VARINT:
             items = [number]
         elif kind == "int" and wire == _DELIMITED and repeated:

@@ -6,6 +6,7 @@ from graphexec.onnx.operators import (  # noqa: F401
     casts,
     control,
     expanded,
+    experimental,
     group_query_attention,
     indexing,
     linear,

@@ -7,11 +7,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graphexec.ir.dtypes import BOOL, FLOAT32, FLOAT64, is_float
+from graphexec.ir.dtypes import BOOL, FLOAT32, FLOAT64, DType, is_float, widen_float
 from graphexec.ir.graph import Value
 from graphexec.onnx.registry import operator
 from graphexec.ops import formulas as f
 from graphexec.ops.functional import activations, arithmetic
+from graphexec.ops.views import reshape
 
 _DIRECT: dict[str, Callable[..., Value]] = {
     "Abs": f.abs,
@@ -53,7 +54,6 @@ _DIRECT: dict[str, Callable[..., Value]] = {
     "Neg": f.negative,
     "Not": lambda x: f.equal(x, False) if x.elements is not None else f.invert(x),
     "Or": f.bitwise_or,
-    "PRelu": lambda x, slope: f.leaky_relu(x, slope) if is_float(x.dtype) else f.where(x < 0, x * slope, x),
     "Reciprocal": arithmetic.reciprocal,
     "Relu": f.relu,
     "Round": f.rint,
@@ -83,11 +83,25 @@ for _name, _function in _DIRECT.items():
 
 @operator("Pow")
 def power(base: Value, exponent: Value) -> Value:
-    if is_float(exponent.dtype) and not is_float(base.dtype):
-        return f.power(base.astype(FLOAT64), exponent.astype(FLOAT64)).astype(base.dtype)
-    if is_float(base.dtype) and base.dtype.itemsize < min(exponent.dtype.itemsize, 4) and exponent.scalar != 2:
-        return f.power(base.astype(FLOAT32), exponent.astype(FLOAT32)).astype(base.dtype)
-    return f.power(base, exponent.astype(base.dtype))
+    if not is_float(base.dtype) and not is_float(exponent.dtype):
+        wide = base.dtype if _is_exact_in(exponent, base.dtype) else np.dtype(f"{base.dtype.kind}8")
+        return f.power(base.astype(wide), exponent.astype(wide)).astype(base.dtype)
+    if is_float(base.dtype) and _is_exact_in(exponent, base.dtype):
+        return f.power(base, exponent.astype(base.dtype))
+    if is_float(exponent.dtype):
+        wide = FLOAT32 if is_float(base.dtype) and FLOAT64 not in (base.dtype, exponent.dtype) else FLOAT64
+        return f.power(base.astype(wide), exponent.astype(wide)).astype(base.dtype)
+    real = widen_float(base)
+    y = f.power(real, exponent.astype(real.dtype))  # where the exponent is rounded, it is to an even number
+    is_negative = (real < 0) | (1 / real < 0)
+    return f.where(is_negative & (exponent & 1 == 1), -f.abs(y), y).astype(base.dtype)
+
+
+def _is_exact_in(x: Value, dtype: DType) -> bool:
+    if x.dtype == dtype or x.data is None:
+        return x.dtype == dtype
+    with np.errstate(all="ignore"):
+        return bool((x.data.array().astype(dtype).astype(x.dtype) == x.data.array()).all())
 
 
 @operator("Mod")
@@ -107,7 +121,10 @@ def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> V
 
 
 @operator("Clip")
-def clip(x: Value, min: Value | None = None, max: Value | None = None) -> Value:
+def clip(x: Value, min: Value | None = None, max: Value | None = None, *, opset: int) -> Value:
+    if 6 <= opset < 11 and x.dtype in (FLOAT32, FLOAT64):  # the bounds are attributes, with these defaults
+        largest = x.graph.constant(np.finfo(FLOAT32).max, x.dtype)
+        return arithmetic.clip(x, -largest if min is None else min, largest if max is None else max)
     return arithmetic.clip(x, min, max)
 
 
@@ -131,12 +148,19 @@ def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
     return f.leaky_relu(x, alpha)
 
 
+@operator("PRelu")
+def prelu(x: Value, slope: Value, *, opset: int) -> Value:
+    if opset < 7 and slope.ndim == 1 < x.ndim:  # it was for each channel
+        slope = reshape(slope, (slope.size, *[1] * (x.ndim - 2)))
+    return f.leaky_relu(x, slope) if is_float(x.dtype) else f.where(x < 0, x * slope, x)
+
+
 @operator("Elu")
 def elu(x: Value, *, alpha: float = 1.0) -> Value:
     return f.elu(x, alpha)
 
 
-@operator("Selu")
+@operator("Selu", lacks=lambda node: {"the defaults of opset 1": node.opset < 6 and len(node.attributes) < 2})
 def selu(x: Value, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Value:
     return f.elu(x, alpha) * gamma
 

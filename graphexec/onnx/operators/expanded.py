@@ -56,7 +56,7 @@ def _body_for(node: Node, inputs: tuple[Any, ...], keeps_size: Callable[[Any], b
     return _body(node.op_type, node.opset, tuple(types), tuple(map(bool, node.outputs)), tuple(options))
 
 
-@operator("CausalConvWithState", "GroupedMatMul", "MeanVarianceNormalization", "Pack")
+@operator("CausalConvWithState", "GroupedMatMul", "Pack")
 @operator("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
 def expand(*inputs: Any, node: Node, **attributes: Any) -> tuple[Value, ...]:
     return tuple(trace_body(inputs[0].graph, _body_for(node, inputs, lambda n: isinstance(n, int)), {}, *inputs))

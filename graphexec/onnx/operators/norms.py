@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from graphexec.ir import size
 from graphexec.ir.dtypes import widen_float
 from graphexec.ir.graph import Value
+from graphexec.onnx.file.document import Node
 from graphexec.onnx.file.schema import dtype_of
-from graphexec.onnx.operators.shapes import flatten
-from graphexec.onnx.registry import fixed, operator
+from graphexec.onnx.operators.shapes import distinct_axes, flatten
+from graphexec.onnx.registry import fixed, operator, trains_before_opset_7
 from graphexec.ops import channel_norms, reductions
 from graphexec.ops.formulas import abs, rsqrt, sqrt, where
 from graphexec.ops.functional import arithmetic, layers
@@ -68,7 +69,7 @@ def rms_normalization(x: Value, scale: Value, *, axis: int = -1, epsilon: float 
     return _over_trailing_axes(RMSNorm(epsilon), x, axis).astype(scale.dtype) * scale
 
 
-@operator("BatchNormalization")
+@operator("BatchNormalization", lacks=trains_before_opset_7)
 def batch_normalization(
     x: Value,
     scale: Value,
@@ -81,16 +82,18 @@ def batch_normalization(
     spatial: int = 1,
     training_mode: int = 0,
     is_test: int = 1,
-    outputs: int,
+    node: Node,
 ) -> tuple[Value, ...]:
+    training = bool(training_mode) or any(node.outputs[1:])
+    wide = widen_float(x)
     if x.ndim == 1 or not spatial:  # each element of a sample has statistics of its own
-        return ((x - mean) * (scale * rsqrt(variance + epsilon)) + bias,)
-    wide, training = widen_float(x), bool(training_mode) or outputs > 1
-    y = layers.batch_norm(wide, mean, widen_float(variance), scale, bias, training, eps=epsilon).astype(x.dtype)
+        wide = reshape(wide, (x.shape[0], size.product(x.shape[1:])))
+    parameters = (reshape(widen_float(p), p.size).astype(wide.dtype) for p in (mean, variance, scale, bias))
+    y = reshape(layers.batch_norm(wide, *parameters, training=training, eps=epsilon), x.shape).astype(x.dtype)
     if not training:
         return (y,)
-    axes = (0, *range(2, x.ndim))
-    own = [reductions.mean(wide, axes).astype(mean.dtype), arithmetic.var(wide, axes).astype(mean.dtype)]
+    axes = (0, *range(2, wide.ndim))
+    own = [reshape(moment(wide, axes), mean.shape).astype(mean.dtype) for moment in (reductions.mean, arithmetic.var)]
     return y, *(old * momentum + new * (1 - momentum) for old, new in zip((mean, variance), own, strict=True)), *own
 
 
@@ -106,6 +109,22 @@ def group_normalization(
     if opset < 21:  # they were for each group
         scale, bias = (repeat(parameter, x.shape[1] // num_groups) for parameter in (scale, bias))
     return channel_norms.group_norm(x, num_groups, scale, bias, epsilon)
+
+
+@operator("MeanVarianceNormalization")
+def mean_variance_normalization(
+    x: Value,
+    *,
+    axes: Sequence[int] = (0, 2, 3),
+    epsilon: float = 1e-9,
+    across_channels: int = 0,
+    normalize_variance: int = 1,
+) -> Value:
+    """The last two attributes are of its experimental form."""
+    axes = range(x.ndim) if across_channels or not axes else distinct_axes(axes, x.ndim)
+    y = widen_float(x) - reductions.mean(widen_float(x), axes, keepdims=True)
+    deviation = sqrt(reductions.mean(y * y, axes, keepdims=True))
+    return (y / (deviation + epsilon) if normalize_variance else y).astype(x.dtype)
 
 
 @operator("LRN")

@@ -11,7 +11,7 @@ from graphexec.ir.graph import Graph, Value
 from graphexec.ir.size import Shape
 from graphexec.onnx.file.document import Node
 from graphexec.onnx.file.schema import dtype_of
-from graphexec.onnx.registry import operator
+from graphexec.onnx.registry import operator, trains_before_opset_7
 from graphexec.ops import reductions
 from graphexec.ops.formulas import where
 from graphexec.ops.norms import softmax
@@ -76,7 +76,7 @@ def multinomial(logits: Value, *, dtype: int = 6, sample_size: int = 1, seed: fl
     return reductions.sum(expand_dims(bounds, 1) <= draws, -1).astype(dtype_of(dtype))
 
 
-@operator("Dropout", draws=True)
+@operator("Dropout", draws=True, lacks=trains_before_opset_7)
 def dropout(
     x: Value,
     ratio: Value | None = None,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from graphexec.ir.graph import Value
-from graphexec.onnx.operators import arithmetic
+from graphexec.onnx.operators import arithmetic, experimental
 from graphexec.onnx.registry import operator
 from graphexec.ops import formulas as f
 from graphexec.ops.functional.activations import softsign
@@ -25,8 +25,8 @@ _ACTIVATIONS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "thresholdedrelu": (arithmetic.thresholded_relu, ("alpha",)),
     "elu": (arithmetic.elu, ("alpha",)),
     "hardsigmoid": (arithmetic.hard_sigmoid, ("alpha", "beta")),
-    "affine": (lambda x, alpha=1.0, beta=0.0: x * alpha + beta, ("alpha", "beta")),
-    "scaledtanh": (lambda x, alpha=1.0, beta=1.0: f.tanh(x * beta) * alpha, ("alpha", "beta")),
+    "affine": (experimental.affine, ("alpha", "beta")),
+    "scaledtanh": (experimental.scaled_tanh, ("alpha", "beta")),
 }
 
 

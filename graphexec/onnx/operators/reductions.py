@@ -8,13 +8,13 @@ from graphexec.ir import size
 from graphexec.ir.dtypes import FLOAT64, is_float, widen_float
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim
-from graphexec.onnx.operators.shapes import flatten
+from graphexec.onnx.operators.shapes import distinct_axes, flatten
 from graphexec.onnx.registry import operator
 from graphexec.ops import formulas as f
 from graphexec.ops import ordering, reductions
 from graphexec.ops.functional.arithmetic import logsumexp
 from graphexec.ops.movement import iota
-from graphexec.ops.operands import axes_of, axis_of
+from graphexec.ops.operands import axis_of
 from graphexec.ops.views import reshape
 
 Axes = tuple[int, ...]
@@ -52,7 +52,7 @@ _REDUCTIONS: dict[str, Callable[[Value, Axes], Value]] = {
 def _register(name: str, reduction: Callable[[Value, Axes], Value]) -> None:
     @operator(name)
     def reduce(x: Value, axes: list[int] | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Value:
-        chosen = axes_of(axes or (() if noop_with_empty_axes else None), x.ndim)
+        chosen = distinct_axes(axes or (() if noop_with_empty_axes else range(x.ndim)), x.ndim)
         y = reduction(x, chosen).astype(x.dtype)
         return y if keepdims else reshape(y, [n for axis, n in enumerate(x.shape) if axis not in chosen])
 

@@ -71,6 +71,10 @@ def resize(
 @operator("Upsample")
 def upsample(x: Value, scales: list[float], *, mode: str = "nearest") -> Value:
     mode = mode.removeprefix("bi")
+    if mode == "nearest" and min(scales, default=1) < 1:  # the standard does not say; ONNX Runtime rounds these up
+        shrinking = [min(scale, 1) for scale in scales]
+        x = resizing.resize(x, range(x.ndim), scales=shrinking, coordinates="asymmetric", rounding="ceil")
+        scales = [max(scale, 1) for scale in scales]
     return resizing.resize(x, range(x.ndim), scales=scales, mode=mode, coordinates="asymmetric", rounding="floor")
 
 

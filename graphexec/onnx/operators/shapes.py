@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterable
 
 from graphexec.errors import ShapeError
 from graphexec.ir import size
@@ -82,9 +83,14 @@ def flatten(x: Value, *, axis: int = 1) -> Value:
     return views.reshape(x, (size.product(x.shape[:axis]), size.product(x.shape[axis:])))
 
 
+def distinct_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
+    """An axis may be named twice, as in ONNX Runtime."""
+    return tuple(sorted({axis_of(axis, rank) for axis in axes}))
+
+
 @operator("Squeeze")
 def squeeze(x: Value, axes: list[int] | None = None) -> Value:
-    return views.squeeze(x, axes or None)
+    return views.squeeze(x, distinct_axes(axes, x.ndim) if axes else None)
 
 
 @operator("Unsqueeze")
