@@ -48,7 +48,6 @@ def write_if_changed(path: Path, text: str) -> Path:
 
 def translate() -> dict[str, str]:
     """The C file of each module, by its family and name."""
-    write_if_changed(KERNELS / "layouts.py", import_unbuilt("tools.codegen.layouts").source(KERNELS))
     operations = write_if_changed(GENERATED / "operations.pyx", import_unbuilt("tools.codegen.operations").source())
     sources = {f"{path.parent.name}.{path.stem}": path for path in sorted(KERNELS.glob("*/*.pyx"))}
     sources = {"elementwise.operations": operations} | sources
@@ -80,11 +79,14 @@ def wanted_tiers() -> list[Any]:
 def extensions() -> list[Extension]:
     sources, baseline = translate(), import_unbuilt("graphexec._kernels.tiers").BASELINE_MODULES
     with_pragmas = import_unbuilt("tools.codegen.unroll").with_pragmas
+    structs = import_unbuilt("tools.codegen.layouts").Structs(KERNELS)
+    write_if_changed(KERNELS / "layouts.py", structs.tables())
+    write_if_changed(KERNELS.parent / "cpu/structs.py", structs.classes())
     result = [extension(name, sources.pop(name), []) for name in list(sources) if name.startswith(baseline)]
     for tier in wanted_tiers():
         for name in tier.modules or sources:
-            # A C file of its own gives each tier an object file of its own.
-            copy = write_if_changed(GENERATED / tier.name / f"{name}.c", with_pragmas(Path(sources[name]).read_text()))
+            text = with_pragmas(Path(sources[name]).read_text()) + structs.assertions(name)
+            copy = write_if_changed(GENERATED / tier.name / f"{name}.c", text)  # so each tier has its own object file
             result.append(extension(f"{tier.name}.{name}", str(copy), tier.flags))
     return result
 

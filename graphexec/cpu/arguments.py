@@ -1,53 +1,31 @@
 """Writes the steps' arguments as the structs that the kernels declare."""
 
 import struct
+from collections.abc import Sequence
 from typing import Any
 
+from graphexec._kernels.elementwise.operations import OPERATIONS
 from graphexec._kernels.layouts import LAYOUTS
 from graphexec._kernels.runtime.frame import Base
 from graphexec.ir.size import Size
+from graphexec.plan.arguments import Struct
 from graphexec.plan.memory import Arena
 from graphexec.plan.tape import TapeWriter
 from graphexec.plan.tensor import Tensor
 
 
-class _Layout(dict[str, tuple[int, str]]):
-    """Each field's position in words, and its type."""
-
-    def __init__(self, name: str) -> None:
-        self.words = 0
-        for field, type_ in LAYOUTS[name]:
-            self[field] = (self.words, type_)
-            self.words += _words(type_)
-
-
-_layouts: dict[str, _Layout] = {}
-
-
-def _layout(name: str) -> _Layout:
-    if name not in _layouts:
-        _layouts[name] = _Layout(name)
-    return _layouts[name]
-
-
-def _words(type_: str) -> int:
-    return _layout(type_).words if type_ in LAYOUTS else 1
-
-
 class ArgumentWriter:
-    """One block of 8-byte words. What depends on sizes or addresses becomes a patch: (word, register, base).
-
-    A struct is a dict by field name. A pointer is a tensor, a list that it points to, or a dict for one struct.
-    """
+    """One block of 8-byte words. What depends on sizes or addresses becomes a patch: (word, register, base)."""
 
     def __init__(self, tape: TapeWriter, arena: Arena, inputs: int) -> None:
         self.words: list[int] = [0]
         self.patches: list[tuple[int, int, int]] = []
         self._tape, self._arena, self._inputs = tape, arena, inputs
 
-    def append(self, type_: str, items: list[Any]) -> int:
+    def append(self, type_: str, items: Sequence[Any]) -> int:
         """Write an array, and return its first word."""
-        start, stride = len(self.words), _words(type_)
+        start = len(self.words)
+        stride = LAYOUTS[type_][0] if type_ in LAYOUTS else 1
         self.words += [0] * (stride * len(items))
         for index, item in enumerate(items):
             self._write(start + index * stride, type_, item)
@@ -62,12 +40,15 @@ class ArgumentWriter:
             self.patches.append((word, self._tape.register(item), Base.NUMBER))
         elif isinstance(item, Tensor):
             self._write_address(word, item)
+        elif isinstance(item, str):
+            self.words[word] = OPERATIONS[item]
         elif type_ in LAYOUTS:
-            layout = _layout(type_)
-            for field, value in item.items():
-                self._write(word + layout[field][0], layout[field][1], value)
+            assert type(item).__name__ == type_, f"expected {type_}, got {item}"
+            fields = LAYOUTS[type_][1]
+            for name, value in vars(item).items():
+                self._write(word + fields[name][0], fields[name][1], value)
         elif item:
-            start = self.append(type_.removesuffix("*"), item if isinstance(item, list) else [item])
+            start = self.append(type_.removesuffix("*"), [item] if isinstance(item, Struct) else item)
             self.patches.append((word, self._tape.register(8 * start), Base.ARGUMENTS))
 
     def _write_address(self, word: int, tensor: Tensor) -> None:

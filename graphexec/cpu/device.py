@@ -5,8 +5,9 @@ from typing import Any
 from graphexec._kernels.runtime.frame import Program
 from graphexec._kernels.runtime.runner import Runner
 from graphexec.cpu.lower import int8
+from graphexec.cpu.lowerings import LOWERINGS
 from graphexec.cpu.passes import fused_depthwise_block, phases
-from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.program import assemble
 from graphexec.cpu.threads import thread_count
 from graphexec.cpu.weights.memory import side_by_side
@@ -26,7 +27,7 @@ def has_kernel(node: Node) -> bool:
         return node.op.dtype == FLOAT32
     if isinstance(node.op, int8.OPS | Pick):
         return True
-    return bool(lowering.of(node.op)) and node.outputs[0].dtype == FLOAT32
+    return bool(LOWERINGS.get(type(node.op))) and node.outputs[0].dtype == FLOAT32
 
 
 class Cpu:
@@ -42,10 +43,10 @@ class Cpu:
 
     def compile(self, traced: Graph) -> Program:
         graph = optimise(traced, has_kernel) if self.rewrites else traced.rebuild()
-        planner = CpuPlanner(graph, self.resources, self.precision, self.threads)
+        planner = CpuPlanner(graph, LOWERINGS, self.resources, self.precision, self.threads)
         with side_by_side():
             planner.plan()
-        steps = phases.gather(fused_depthwise_block.nest(planner.steps, self.threads), self.threads)
+        steps = phases.gather(fused_depthwise_block.fuse(planner.steps, self.threads), self.threads)
         tape = TapeWriter([value.shape for value in traced.inputs.values()], graph.scope.guards)
         outputs = [value.type for value in graph.outputs.values()]
         return assemble(steps, tape, len(graph.inputs), outputs, self.reuse)

@@ -12,14 +12,12 @@ from graphexec.plan.places import places_in_outputs
 from graphexec.plan.resources import Resources
 from graphexec.plan.tensor import Tensor
 
-lowering = Lowerings()
-
 
 class CpuPlanner(Planner):
-    lowerings = lowering
-
-    def __init__(self, graph: Graph, resources: Resources, precision: Precision, threads: int) -> None:
-        super().__init__(graph, resources, precision)
+    def __init__(
+        self, graph: Graph, lowerings: Lowerings, resources: Resources, precision: Precision, threads: int
+    ) -> None:
+        super().__init__(graph, lowerings, resources, precision)
         self.threads = threads  # for packing weights
         self.output_places = places_in_outputs(graph)
 

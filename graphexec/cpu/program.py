@@ -13,6 +13,7 @@ from graphexec._kernels.runtime.runner import Runner
 from graphexec.cpu.arguments import ArgumentWriter
 from graphexec.ir.dtypes import UINT8, Array, TensorType
 from graphexec.ir.graph import Graph
+from graphexec.plan.arguments import HostCall, Struct
 from graphexec.plan.host import Host, sizes_in
 from graphexec.plan.lowering import Step
 from graphexec.plan.memory import place
@@ -23,18 +24,18 @@ from graphexec.plan.tensor import Buffer, Tensor
 class CpuHost(Host):
     def run(self, index: int, address: int) -> None:
         """Run a step in NumPy on the frame's words at `address`."""
-        step = self.steps[index]
-        words = iter((ctypes.c_int64 * len(_host_words(step))).from_address(address))
-        sizes = {size: next(words) for size in sizes_in(step.arguments["op"])}
-        inputs, outputs = ([_array_at(t, words) for t in step.arguments[side]] for side in ("inputs", "outputs"))
+        call = self.call(index)
+        words = iter((ctypes.c_int64 * len(_host_words(call))).from_address(address))
+        sizes = {size: next(words) for size in sizes_in(call.op)}
+        inputs, outputs = ([_array_at(tensor, words) for tensor in side] for side in (call.inputs, call.outputs))
         results = self.evaluate(index, sizes, inputs)
         for output, result in zip(outputs, results, strict=True):
             output[...] = result
 
 
-def _host_words(step: Step) -> list[Any]:
-    tensors = (*step.arguments["inputs"], *step.arguments["outputs"])
-    return [*sizes_in(step.arguments["op"]), *(word for tensor in tensors for word in (tensor, *tensor.shape))]
+def _host_words(call: HostCall) -> list[Any]:
+    tensors = (*call.inputs, *call.outputs)
+    return [*sizes_in(call.op), *(word for tensor in tensors for word in (tensor, *tensor.shape))]
 
 
 def _array_at(tensor: Tensor, words: Any) -> Array:
@@ -50,8 +51,8 @@ def assemble(
     arena = place([[buffer for step in phase for buffer in step.buffers] for phase in phases], tape, reuse)
     writer = ArgumentWriter(tape, arena, inputs)
     rows = [
-        (0, writer.append("Int", _host_words(step)), 1)
-        if step.kernel == "numpy"
+        (0, writer.append("Int", _host_words(step.arguments)), 1)
+        if isinstance(step.arguments, HostCall)
         else (kernel_address(step.kernel), writer.append(step.kernel, [step.arguments]), 1 + step.beside)
         for step in steps
     ]
@@ -69,9 +70,9 @@ def assemble(
     )
 
 
-def run_now(kernel: str, threads: int, **arguments: Any) -> None:
+def run_now(arguments: Struct, threads: int) -> None:
     """Run one kernel at once, on tensors from `borrowed`. This is how weights are packed."""
-    step = Step(kernel, arguments, Graph().constant(0).node, kernel, (), [])
+    step = Step(arguments, Graph().constant(0).node, arguments.kernel, (), [])
     runner = Runner((), (), (), None, threads)
     runner.programs.append(assemble([step], TapeWriter([], []), 0, []))
     runner.execute(())

@@ -5,11 +5,11 @@ from typing import Any
 
 from graphexec.ir.dtypes import FLOAT32, DType
 from graphexec.ir.graph import Graph, Node
-from graphexec.opencl import attention, indexing, movement, products, rows, windows  # noqa: F401  # these add lowerings
 from graphexec.opencl.array import DeviceArray, to_device
 from graphexec.opencl.driver import devices
 from graphexec.opencl.engine import Rejected, engine_named
-from graphexec.opencl.planner import OpenClPlanner, lowering
+from graphexec.opencl.lowerings import LOWERINGS
+from graphexec.opencl.planner import OpenClPlanner
 from graphexec.opencl.program import Program
 from graphexec.opencl.runner import Runner
 from graphexec.ops.elementwise import Elementwise
@@ -23,7 +23,7 @@ __all__ = ["DeviceArray", "OpenCl", "devices", "to_device"]
 
 def has_kernel(node: Node) -> bool:
     """Whether a composite op is better left whole."""
-    return isinstance(node.op, Elementwise) or (bool(lowering.of(node.op)) and node.outputs[0].dtype == FLOAT32)
+    return isinstance(node.op, Elementwise) or (type(node.op) in LOWERINGS and node.outputs[0].dtype == FLOAT32)
 
 
 class OpenCl:
@@ -40,7 +40,7 @@ class OpenCl:
     def compile(self, traced: Graph) -> Program:
         graph = optimise(traced, has_kernel) if self.rewrites else traced.rebuild()
         with self.engine.held():
-            planner = OpenClPlanner(graph, self.resources, self.precision, self.engine)
+            planner = OpenClPlanner(graph, LOWERINGS, self.resources, self.precision, self.engine)
             planner.plan()
             tape = TapeWriter([value.shape for value in traced.inputs.values()], graph.scope.guards)
             outputs = [value.type for value in graph.outputs.values()]

@@ -8,7 +8,7 @@ import numpy as np
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.size import ceil_div, less, specialise
-from graphexec.opencl.planner import OpenClPlanner, lowering, magnitude
+from graphexec.opencl.planner import OpenClPlanner, magnitude
 from graphexec.opencl.store import is_whole_vectors
 from graphexec.ops import formulas
 from graphexec.ops.attention import Attention, Rotary, group_size
@@ -21,7 +21,6 @@ from graphexec.plan.tensor import Tensor
 _MOST_FEATURES, _MOST_ON_TENSOR_CORES = 256, 128
 
 
-@lowering(Attention)
 def lower_attention(planner: OpenClPlanner, op: Attention, call: Call) -> None:
     call.require(FLOAT32)
     if less(_MOST_FEATURES, call.inputs[2].shape[3]):
@@ -53,7 +52,6 @@ def lower_attention(planner: OpenClPlanner, op: Attention, call: Call) -> None:
     planner.launch(kernel, "attention", batch * key_heads * ceil_div(group * queries, rows), constants, **fields)
 
 
-@lowering(Rotary)
 def lower_rotary(planner: OpenClPlanner, op: Rotary, call: Call) -> None:
     """As a chain over the last axis split in two halves, of which one operand walks the second first."""
     call.require(FLOAT32)

@@ -4,7 +4,7 @@ from typing import Any
 
 from graphexec.ir.dtypes import INT64, TensorType
 from graphexec.ir.size import Dim, ceil_div
-from graphexec.opencl.planner import OpenClPlanner, lowering
+from graphexec.opencl.planner import OpenClPlanner
 from graphexec.opencl.source import Constants, c_type
 from graphexec.ops.movement import Take
 from graphexec.ops.scatter import FlatIndex, TakeAlong
@@ -30,7 +30,6 @@ def _launch(planner: OpenClPlanner, kernel: str, call: Call, total: Dim, constan
     )
 
 
-@lowering(Take)
 def lower_take(planner: OpenClPlanner, op: Take, call: Call) -> None:
     require_plain_elements(call)
     x, count = planner.dense(call.inputs[0]), call.inputs[1].size
@@ -40,7 +39,6 @@ def lower_take(planner: OpenClPlanner, op: Take, call: Call) -> None:
     _launch(planner, "take", call, outer * count * pieces, constants, x=x, length=length, count=count, pieces=pieces)
 
 
-@lowering(TakeAlong)
 def lower_take_along(planner: OpenClPlanner, op: TakeAlong, call: Call) -> None:
     require_plain_elements(call)
     x, indices = planner.tensor(call.inputs[0]), call.inputs[1]
@@ -49,6 +47,5 @@ def lower_take_along(planner: OpenClPlanner, op: TakeAlong, call: Call) -> None:
     _launch(planner, "take_along", call, indices.size, {"RANK": indices.ndim}, x=x, length=x.shape[op.axis], **walk)
 
 
-@lowering(FlatIndex)
 def lower_flat_index(planner: OpenClPlanner, op: FlatIndex, call: Call) -> None:
     _launch(planner, "flat_index", call, call.outputs[0].size, {"RANK": len(op.shape)}, shape=list(op.shape))

@@ -4,25 +4,19 @@ from typing import Any
 
 from graphexec.ir.op import Sizes
 from graphexec.ir.size import ceil_div
-from graphexec.opencl.planner import OpenClPlanner, lowering
+from graphexec.opencl.planner import OpenClPlanner
 from graphexec.ops.fused import Fused
-from graphexec.ops.movement import Concat, Interleave, Iota, Pad
-from graphexec.plan.lowering import Call, Declined
-from graphexec.plan.movement import lower_concat, lower_interleave, lower_pad
-
-lowering(Concat)(lower_concat)
-lowering(Interleave)(lower_interleave)
-lowering(Pad)(lower_pad)
+from graphexec.ops.movement import Iota
+from graphexec.plan.lowering import Call, Declined, takes_post_ops
 
 
-@lowering(Fused, post_ops=True)
+@takes_post_ops
 def lower_elementwise(planner: OpenClPlanner, op: Fused, call: Call) -> None:
     planner.check_post_ops(call)
     operands = list(map(planner.operand, call.operands))
     planner.map("elementwise", op.chain, operands, planner.placed_result(call.outputs[0]))
 
 
-@lowering(Iota, Sizes)
 def lower_count(planner: OpenClPlanner, op: Iota | Sizes, call: Call) -> None:
     (output,) = call.outputs
     if output.dtype.kind not in "biu":

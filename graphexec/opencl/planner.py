@@ -10,14 +10,13 @@ from graphexec.ir.graph import Graph, Value
 from graphexec.ir.size import Dim, ceil_div, less, product, sample
 from graphexec.opencl.engine import Engine, Source, TensorCores
 from graphexec.opencl.formulas import Printer, Variable
+from graphexec.opencl.program import Launch
 from graphexec.opencl.source import Constants, defines, signature, template
 from graphexec.opencl.store import Operand, Store, are_multiples, store
 from graphexec.ops.fused import Chain
 from graphexec.plan.lowering import Call, Declined, Lowerings, Planner, Precision
 from graphexec.plan.resources import Resources
 from graphexec.plan.tensor import Tensor, merge_axes
-
-lowering = Lowerings()
 
 _LARGEST_SHORT_INDEX = 1 << 30  # leaves an int room to round up to whole tiles
 _FILLS_ANY_DEVICE = 1 << 18
@@ -33,10 +32,10 @@ def magnitude(size: Dim) -> int:
 
 
 class OpenClPlanner(Planner):
-    lowerings = lowering
-
-    def __init__(self, graph: Graph, resources: Resources, precision: Precision, engine: Engine) -> None:
-        super().__init__(graph, resources, precision)
+    def __init__(
+        self, graph: Graph, lowerings: Lowerings, resources: Resources, precision: Precision, engine: Engine
+    ) -> None:
+        super().__init__(graph, lowerings, resources, precision)
         self.engine = engine
         self.threads = engine.threads  # in a work-group
         self.planes = 1 if precision == "fast" else 2  # words for a float on tensor cores: see kernels/split.cl
@@ -107,4 +106,5 @@ class OpenClPlanner(Planner):
         device = {"NVIDIA": self.engine.is_nvidia, "OVERLAPS": self.engine.queue.overlaps, "TENSOR_CORES": tensor_cores}
         parts = [defines({**traits, **device, **constants}), template("prelude"), declarations, template("overlap")]
         source = Source("".join([*parts, finish.text if finish else "", template(kernel)]), tensor_cores, resident)
-        self.emit(kernel, implementation, source=source, threads=constants["THREADS"], groups=groups, words=words)
+        launch = Launch(template=kernel, source=source, threads=int(constants["THREADS"]), groups=groups, words=words)
+        self.emit(implementation, launch)

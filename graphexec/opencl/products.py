@@ -8,12 +8,12 @@ from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, Shape, ceil_div, less, product
 from graphexec.opencl import tensor_cores
 from graphexec.opencl.engine import TensorCores
-from graphexec.opencl.planner import OpenClPlanner, lowering, magnitude
+from graphexec.opencl.planner import OpenClPlanner, magnitude
 from graphexec.opencl.source import c_type
 from graphexec.opencl.store import are_multiples, is_whole_vectors, store
 from graphexec.opencl.tiling import Problem, Tiling, portable_tiling, tensor_tiling
 from graphexec.ops.matmul import MatMul
-from graphexec.plan.lowering import Call
+from graphexec.plan.lowering import Call, takes_post_ops
 from graphexec.plan.products import merge_rows
 from graphexec.plan.tensor import Tensor
 
@@ -36,7 +36,7 @@ def require_numbers(planner: OpenClPlanner, call: Call) -> None:
     planner.check_post_ops(call)
 
 
-@lowering(MatMul, post_ops=True)
+@takes_post_ops
 def lower_matmul(planner: OpenClPlanner, op: MatMul, call: Call) -> None:
     require_numbers(planner, call)
     a = planner.tensor(call.inputs[0])

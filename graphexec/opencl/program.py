@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphexec.ir.dtypes import INT64, Array, DType, TensorType
-from graphexec.ir.size import Size
-from graphexec.opencl.engine import Engine
+from graphexec.ir.size import Dim, Size
+from graphexec.opencl.engine import Engine, Source
+from graphexec.plan.arguments import HostCall, Struct
 from graphexec.plan.host import Host, sizes_in
 from graphexec.plan.lowering import Step
 from graphexec.plan.memory import place
@@ -17,6 +18,18 @@ from graphexec.plan.tape import TapeWriter
 from graphexec.plan.tensor import Buffer, Tensor
 
 Shapes = list[tuple[int, ...]]
+
+
+class Launch(Struct):
+    template: str
+    source: Source
+    threads: int  # of a work-group
+    groups: Dim
+    words: Sequence[Any]  # the kernel's arguments
+
+    @property
+    def kernel(self) -> str:
+        return self.template
 
 
 class Frame(NamedTuple):
@@ -80,18 +93,17 @@ class Program:
 
     def _tabulate(self, steps: list[Step]) -> tuple[list[Any], list[tuple[slice, slice]]]:
         """The table, and the steps and words of each segment: a run of launches, or one step on the host."""
-        kernels = self._engine.kernels(step.arguments["source"] for step in steps if step.kernel != "numpy")
+        launches = [step.arguments for step in steps if isinstance(step.arguments, Launch)]
+        kernels = self._engine.kernels(launch.source for launch in launches)
         table: list[Any] = []
         starts, cuts = [0], {0, len(steps)}
         for index, step in enumerate(steps):
-            if step.kernel == "numpy":
-                self._reserve_registers(step)
-                cuts |= {index, index + 1}
+            if isinstance(launch := step.arguments, Launch):
+                kernel = kernels[launch.source].int_ptr
+                table += [kernel, launch.threads, launch.groups, len(launch.words), *launch.words]
             else:
-                source, threads, groups, words = (
-                    step.arguments[key] for key in ("source", "threads", "groups", "words")
-                )
-                table += [kernels[source].int_ptr, threads, groups, len(words), *words]
+                self._reserve_registers(self.host.call(index))
+                cuts |= {index, index + 1}
             starts.append(len(table))
         return table, [(slice(a, b), slice(starts[a], starts[b])) for a, b in itertools.pairwise(sorted(cuts))]
 
@@ -123,10 +135,10 @@ class Program:
     def _registers(self, sizes: Sequence[Any]) -> list[int]:
         return [self._writer.register(size) for size in sizes]
 
-    def _reserve_registers(self, step: Step) -> None:
+    def _reserve_registers(self, call: HostCall) -> None:
         """The writer remembers, so a run finds these registers by asking again."""
-        self._registers(sizes_in(step.arguments["op"]))
-        for tensor in (*step.arguments["inputs"], *step.arguments["outputs"]):
+        self._registers(sizes_in(call.op))
+        for tensor in (*call.inputs, *call.outputs):
             self._registers(tensor.shape)
             self._offset(tensor)
 
@@ -140,10 +152,10 @@ class Program:
             shape = [registers[n] for n in self._registers(tensor.shape)]
             return self._engine.queue.download(np.empty(shape, tensor.dtype), *place_of(tensor))
 
-        arguments, start = self.host.steps[index].arguments, time.perf_counter_ns()
-        sizes = {size: registers[self._writer.register(size)] for size in sizes_in(arguments["op"])}
-        results = self.host.evaluate(index, sizes, [fetched(tensor) for tensor in arguments["inputs"]])
-        for tensor, result in zip(arguments["outputs"], results, strict=True):
+        call, start = self.host.call(index), time.perf_counter_ns()
+        sizes = {size: registers[self._writer.register(size)] for size in sizes_in(call.op)}
+        results = self.host.evaluate(index, sizes, [fetched(tensor) for tensor in call.inputs])
+        for tensor, result in zip(call.outputs, results, strict=True):
             self._engine.queue.upload(np.asarray(result, tensor.dtype), *place_of(tensor))
         if times is not None:
             times[index] = time.perf_counter_ns() - start

@@ -7,7 +7,7 @@ import numpy as np
 from graphexec.ir.dtypes import BOOL, FLOAT32, INT64, TensorType
 from graphexec.ir.size import Dim, ceil_div, less
 from graphexec.opencl.formulas import literal
-from graphexec.opencl.planner import OpenClPlanner, lowering, magnitude
+from graphexec.opencl.planner import OpenClPlanner, magnitude
 from graphexec.opencl.source import Constants, c_type
 from graphexec.opencl.store import is_whole_vectors
 from graphexec.ops.formulas import isnan, where
@@ -16,7 +16,7 @@ from graphexec.ops.norms import LayerNorm, RMSNorm, Softmax
 from graphexec.ops.ordering import Accumulate, ArgReduce
 from graphexec.ops.reductions import Reduce, identity
 from graphexec.ops.views import reshape
-from graphexec.plan.lowering import Call, Declined
+from graphexec.plan.lowering import Call, Declined, takes_post_ops
 from graphexec.plan.movement import around
 from graphexec.plan.reductions import densely, passes
 from graphexec.plan.tensor import Tensor
@@ -32,7 +32,7 @@ def _lanes(count: int, each: int, most: int) -> int:
     return min(1 << ((count - 1) // each).bit_length(), most)
 
 
-@lowering(Softmax, LayerNorm, RMSNorm, post_ops=True)
+@takes_post_ops
 def lower_norm(planner: OpenClPlanner, op: Softmax | LayerNorm | RMSNorm, call: Call) -> None:
     call.require(FLOAT32)
     planner.check_post_ops(call)
@@ -61,7 +61,6 @@ def lower_norm(planner: OpenClPlanner, op: Softmax | LayerNorm | RMSNorm, call: 
     )
 
 
-@lowering(Reduce)
 def lower_reduce(planner: OpenClPlanner, op: Reduce, call: Call) -> None:
     call.require(*planner.numbers, BOOL)
     (value,) = call.inputs
@@ -116,7 +115,6 @@ def _emit(
     return out
 
 
-@lowering(ArgReduce)
 def lower_arg_reduce(planner: OpenClPlanner, op: ArgReduce, call: Call) -> None:
     """As two reductions: the extreme, then the first position that holds it."""
     (x,), length = call.inputs, call.inputs[0].shape[op.axis]
@@ -129,7 +127,6 @@ def lower_arg_reduce(planner: OpenClPlanner, op: ArgReduce, call: Call) -> None:
     planner.alias(call.outputs[0], planner.tensor(first))
 
 
-@lowering(Accumulate)
 def lower_accumulate(planner: OpenClPlanner, op: Accumulate, call: Call) -> None:
     call.require(*planner.numbers)
     x = planner.dense(call.inputs[0])

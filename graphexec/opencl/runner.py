@@ -121,4 +121,6 @@ class Runner:
             return target
         if target is None and stays:
             return result
-        return self._engine.queue.download(np.empty(result.shape, result.dtype) if target is None else target, result.memory)
+        return self._engine.queue.download(
+            np.empty(result.shape, result.dtype) if target is None else target, result.memory
+        )

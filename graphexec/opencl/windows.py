@@ -7,7 +7,7 @@ import numpy as np
 from graphexec.ir.dtypes import FLOAT32, INT8, UINT8
 from graphexec.ir.size import ceil_div, product
 from graphexec.opencl.formulas import literal
-from graphexec.opencl.planner import OpenClPlanner, lowering
+from graphexec.opencl.planner import OpenClPlanner
 from graphexec.opencl.products import Left, lower_matmul, multiply, require_numbers
 from graphexec.opencl.source import c_type
 from graphexec.opencl.store import is_aligned, is_whole_vectors
@@ -15,7 +15,7 @@ from graphexec.ops.matmul import MatMul
 from graphexec.ops.reductions import identity
 from graphexec.ops.views import reshape
 from graphexec.ops.windows import Conv, Pool, Window
-from graphexec.plan.lowering import Call, Declined
+from graphexec.plan.lowering import Call, Declined, takes_post_ops
 from graphexec.plan.products import filter_stack, is_pointwise
 from graphexec.plan.tensor import Tensor
 
@@ -55,14 +55,14 @@ def _slide(planner: OpenClPlanner, name: str, kind: str, window: Window, call: C
     )
 
 
-@lowering(Pool, post_ops=True)
+@takes_post_ops
 def lower_pool(planner: OpenClPlanner, op: Pool, call: Call) -> None:
     call.require(*((FLOAT32,) if op.kind == "mean" else (*planner.numbers, INT8, UINT8)))
     planner.check_post_ops(call)
     _slide(planner, f"{op.kind} pool", f"POOL_{op.kind.upper()}", op.window, call)
 
 
-@lowering(Conv, post_ops=True)
+@takes_post_ops
 def lower_depthwise(planner: OpenClPlanner, op: Conv, call: Call) -> None:
     filters = call.inputs[1]
     if filters.shape[-2:] != (1, op.groups):
@@ -71,7 +71,7 @@ def lower_depthwise(planner: OpenClPlanner, op: Conv, call: Call) -> None:
     _slide(planner, "depthwise", "WEIGHTED", op.window, call, weights=planner.dense(filters))
 
 
-@lowering(Conv, post_ops=True)
+@takes_post_ops
 def lower_pointwise(planner: OpenClPlanner, op: Conv, call: Call) -> None:
     images, filters = call.inputs
     if not is_pointwise(op) or not planner.tensor(images).as_matrix():
@@ -79,7 +79,7 @@ def lower_pointwise(planner: OpenClPlanner, op: Conv, call: Call) -> None:
     lower_matmul(planner, MatMul(), call._replace(inputs=(images, reshape(filters, filters.shape[-2:]))))
 
 
-@lowering(Conv, post_ops=True)
+@takes_post_ops
 def lower_convolution(planner: OpenClPlanner, op: Conv, call: Call) -> None:
     require_numbers(planner, call)
     images, filters = planner.tensor(call.inputs[0]), call.inputs[1]

@@ -7,6 +7,7 @@ from graphexec.ir.dtypes import Array
 from graphexec.ir.op import Op
 from graphexec.ir.size import Size
 from graphexec.ops.movement import out_of_range
+from graphexec.plan.arguments import HostCall
 from graphexec.plan.lowering import Step
 from graphexec.plan.memory import Arena
 
@@ -15,11 +16,15 @@ class Host:
     def __init__(self, steps: list[Step], arena: Arena) -> None:
         self.steps, self.arena = steps, arena
 
+    def call(self, index: int) -> HostCall:
+        arguments = self.steps[index].arguments
+        assert isinstance(arguments, HostCall)
+        return arguments
+
     def evaluate(self, index: int, sizes: Mapping[Size, int], inputs: Sequence[Array]) -> tuple[Array, ...]:
         """The results of a step in NumPy, given the value of each of `sizes_in` its op."""
-        op: Op = self.steps[index].arguments["op"]
         try:
-            return op.map_sizes(sizes.__getitem__).evaluate(*inputs)
+            return self.call(index).op.map_sizes(sizes.__getitem__).evaluate(*inputs)
         except Error as error:
             raise self._located(index, error) from None
         except MemoryError as error:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -21,6 +21,7 @@ from graphexec.ir.size import Dim, resolve, sample
 from graphexec.ops.elementwise import Elementwise
 from graphexec.ops.fused import Chain, Fused, Link
 from graphexec.ops.views import Reshape, View, broadcast_to
+from graphexec.plan.arguments import HostCall, Struct, buffers_in
 from graphexec.plan.places import places_in_concats
 from graphexec.plan.resources import Holdings, Resources
 from graphexec.plan.schedule import schedule
@@ -51,8 +52,7 @@ class Call(NamedTuple):
 
 @dataclass
 class Step:
-    kernel: str  # "numpy" for a step on the host
-    arguments: dict[str, Any]  # numbers, sizes and tensors, in any nesting of dicts and lists
+    arguments: Struct
     node: Node
     implementation: str
     declined: tuple[str, ...]  # why the lowerings before this one did not serve
@@ -62,6 +62,10 @@ class Step:
     number: int = 0  # in the order of lowering
     needs: frozenset[int] = frozenset()  # the steps that must end before this one begins
     beside: int = 0  # how many of the steps that follow may run at the same time as this
+
+    @property
+    def kernel(self) -> str:
+        return self.arguments.kernel
 
     @property
     def origin(self) -> tuple[Origin, ...]:
@@ -76,32 +80,23 @@ class Step:
 Lowering = TypeVar("Lowering", bound=Callable[..., None])
 
 
-class Lowerings:
-    """A device's lowerings by op, each `function(planner, op, call)`, in the order in which they are tried."""
+Lowerings = Mapping[type[Op], Sequence[Callable[..., None]]]  # each `lower(planner, op, call)`, in the order tried
 
-    def __init__(self) -> None:
-        self._by_op: dict[type[Op], list[tuple[Callable[..., None], bool]]] = {}
 
-    def __call__(self, *ops: type[Op], post_ops: bool = False, first: bool = False) -> Callable[[Lowering], Lowering]:
-        def register(function: Lowering) -> Lowering:
-            for op in ops:
-                known = self._by_op.setdefault(op, [])
-                known.insert(0 if first else len(known), (function, post_ops))
-            return function
-
-        return register
-
-    def of(self, op: Op, post_ops: bool = False) -> list[Callable[..., None]]:
-        return [function for function, fuses in self._by_op.get(type(op), ()) if fuses or not post_ops]
+def takes_post_ops(lowering: Lowering) -> Lowering:
+    """Marks a lowering that runs `call.chain`. The others are passed over where there is one."""
+    vars(lowering)["takes_post_ops"] = True
+    return lowering
 
 
 class Planner(ABC):
     """Lowers one graph. A device supplies its lowerings, its copy and its way of holding a constant."""
 
-    lowerings: Lowerings
-
-    def __init__(self, graph: Graph, resources: Resources, precision: Precision) -> None:
-        self.graph, self.resources, self.precision = graph, Holdings(resources, graph), precision
+    def __init__(self, graph: Graph, lowerings: Lowerings, resources: Resources, precision: Precision) -> None:
+        self.graph = graph
+        self.resources = Holdings(resources, graph)
+        self.precision = precision
+        self._lowerings = lowerings
         self.steps: list[Step] = []
         self._tensors = {
             value: Tensor.dense(Buffer(value.type.nbytes, "input", index), value.type)
@@ -213,9 +208,11 @@ class Planner(ABC):
         """An output of the node is memory that exists already."""
         self._tensors[value] = tensor
 
-    def emit(self, kernel: str, implementation: str, **arguments: Any) -> None:
-        step = Step(kernel, arguments, self._node, implementation, tuple(self._declined), buffers_in(arguments))
-        step.holdings, step.number, step.needs = self.resources, len(self.steps), frozenset(self._needs)
+    def emit(self, implementation: str, arguments: Struct) -> None:
+        step = Step(arguments, self._node, implementation, tuple(self._declined), buffers_in(arguments))
+        step.holdings = self.resources
+        step.number = len(self.steps)
+        step.needs = frozenset(self._needs)
         self.steps.append(step)
         self._needs = {step.number}
 
@@ -259,7 +256,9 @@ class Planner(ABC):
         return Tensor.dense(self.laid_out(x, lambda _: False).buffer, result.type)
 
     def try_lowerings(self, op: Op, call: Call) -> bool:
-        for lowering in self.lowerings.of(op, bool(call.chain)):
+        for lowering in self._lowerings.get(type(op), ()):
+            if call.chain and not hasattr(lowering, "takes_post_ops"):
+                continue
             try:
                 lowering(self, op, call)
             except Declined as reason:
@@ -277,7 +276,7 @@ class Planner(ABC):
         else:
             inputs = [self.dense(value) for value in node.inputs]
             outputs = [self.result(value) for value in node.outputs]
-            self.emit("numpy", "numpy", op=op, inputs=inputs, outputs=outputs)
+            self.emit("numpy", HostCall(op=op, inputs=inputs, outputs=outputs))
             return
         for value, result in zip(node.outputs, results, strict=True):
             self.alias(value, self.tensor(result)._replace(shape=tuple(map(resolve, value.shape))))
@@ -286,16 +285,3 @@ class Planner(ABC):
 def before_reshape(value: Value) -> Value:
     """A reshape may copy, so it waits until a lowering asks for it."""
     return value.node.inputs[0] if isinstance(value.op, Reshape) else value
-
-
-def buffers_in(arguments: dict[str, Any]) -> list[Buffer]:
-    return list(dict.fromkeys(tensor.buffer for tensor in tensors_in(arguments, [])))
-
-
-def tensors_in(item: Any, found: list[Tensor]) -> list[Tensor]:
-    for part in item.values() if type(item) is dict else item:
-        if type(part) is Tensor:
-            found.append(part)
-        elif type(part) in (dict, list):
-            tensors_in(part, found)
-    return found

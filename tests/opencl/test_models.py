@@ -61,7 +61,7 @@ def test_a_file_at_any_batch_from_many_threads_with_its_names_kept_out_of_the_so
             np.testing.assert_allclose(result["y"], small_models.layer_result(x), atol=1e-5)
     steps = [step for program in model.runner().programs for step in program.host.steps]
     assert steps
-    assert not any("script" in step.arguments["source"].text.replace("descriptor", "") for step in steps)
+    assert not any("script" in step.arguments.source.text.replace("descriptor", "") for step in steps)
 
 
 def test_a_deep_product_is_split_and_gives_the_same_bits_each_time(monkeypatch):

@@ -1,11 +1,12 @@
 """Turns formulas into the instructions that _kernels/elementwise/chain.pyx interprets, and gives them registers."""
 
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from graphexec._kernels.elementwise.operations import OPERATIONS, VECTOR_OPERATIONS
+from graphexec.cpu import structs
 from graphexec.ir.dtypes import FLOAT32, INT32, INT64, DType, is_float, is_narrow_float
 from graphexec.ops.elementwise import Elementwise, cast
 from graphexec.plan.lowering import Declined
@@ -108,17 +109,17 @@ class Assembler:
         needed = {self.code[-1].result, *(x for _, _, operands in code.values() for x in operands)}
         self.code = [instruction for result, instruction in code.items() if result in needed]
 
-    def allocate(self, streams: int, packs_rows: bool) -> tuple[list[dict[str, Any]], int]:
-        """The Instruction structs, and the number of temporaries. A temporary is free after its last use."""
+    def allocate(self, streams: int, packs_rows: bool) -> tuple[list[structs.Instruction], int]:
+        """The instructions, and the number of temporaries. A temporary is free after its last use."""
         last_use = {x: index for index, (_, _, operands) in enumerate(self.code) for x in operands}
         registers: dict[Variable, int] = {}
         free: list[int] = []
         instructions, temporaries = [], 0
 
-        def operand(x: Variable) -> dict[str, int]:
+        def operand(x: Variable) -> structs.Operand:
             place = registers[x] if x.home == "temporary" else 0 if x.home == "head" else 1 + x.number
             itemsize = 0 if x.repeats else x.dtype.itemsize
-            return {"place": place, "itemsize": itemsize, "is_bfloat16": x.dtype.kind == "V"}
+            return structs.Operand(place=place, itemsize=itemsize, is_bfloat16=x.dtype.kind == "V")
 
         for index, instruction in enumerate(self.code):
             operation, result, operands = instruction
@@ -126,12 +127,13 @@ class Assembler:
                 registers[result] = free.pop() if free else 1 + streams + temporaries
                 temporaries = max(temporaries, registers[result] - streams)
             instructions.append(
-                {
-                    "operation": OPERATIONS[operation],
-                    **dict(zip(("result", *"abc"), map(operand, (result, *operands)), strict=False)),
-                    "has_narrow_floats": any(is_narrow_float(x.dtype) for x in (result, *operands)),
-                    "as_one_row": packs_rows and not instruction.is_copy,
-                }
+                structs.Instruction(
+                    operation=operation,
+                    result=operand(result),
+                    has_narrow_floats=any(is_narrow_float(x.dtype) for x in (result, *operands)),
+                    as_one_row=packs_rows and not instruction.is_copy,
+                    **dict(zip("abc", map(operand, operands), strict=False)),
+                )
             )
             free += {registers[x] for x in operands if x.home == "temporary" and last_use[x] == index}
         return instructions, temporaries

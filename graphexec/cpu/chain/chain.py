@@ -1,9 +1,9 @@
 """Describes a chain of formulas to the kernels: its streams, its instructions and the size of its blocks."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from graphexec._kernels.elementwise.chain import MOST_REGISTERS, TEMPORARY_BYTES
+from graphexec.cpu import structs
 from graphexec.cpu.chain.assembler import Assembler, Variable
 from graphexec.ir.dtypes import FLOAT32, DType
 from graphexec.ir.size import Shape, product, sample
@@ -25,8 +25,8 @@ def check(chain: Chain, sources: Sequence[DType]) -> None:
         variables.append(assembler.apply(link.op, [variables[source] for source in link.sources]))
 
 
-def encode(chain: Chain, head: DType | None, operands: Sequence[Tensor], target: Tensor | None) -> dict[str, Any]:
-    """The Chain struct. All the tensors have one shape, whose last axis is the columns.
+def encode(chain: Chain, head: DType | None, operands: Sequence[Tensor], target: Tensor | None) -> structs.Chain:
+    """All the tensors have one shape, whose last axis is the columns.
 
     With no `target`, the result goes where a head would be, as float32.
     """
@@ -53,21 +53,21 @@ def encode(chain: Chain, head: DType | None, operands: Sequence[Tensor], target:
     if 1 + len(streams) + temporaries > MOST_REGISTERS or not capacity:
         raise Declined("the chain is too long")
     transposes = columns != 1 and any(x.strides[-1] not in (0, 1) for x in operands)
-    return {
-        "outer_rank": len(shape) - 1,
-        "outer_shape": list(shape[:-1]),
-        "period": shape[-1],
-        "stream_count": len(streams),
-        "streams": [_stream(stream, rows) for stream, rows in zip(streams, strides, strict=True)],
-        "instruction_count": len(instructions),
-        "instructions": instructions,
-        "temporary_count": temporaries,
-        "itemsize": itemsize,
-        "capacity": capacity,
-        "width": min(capacity, _TRANSPOSING_WIDTH) if transposes else capacity,
-        "cycles": 2 * len(streams) + sum(1 if op.partition("_")[0] in _CHEAP else 12 for op, _, _ in assembler.code),
-        "packs_rows": packs_rows,
-    }
+    return structs.Chain(
+        outer_rank=len(shape) - 1,
+        outer_shape=shape[:-1],
+        period=shape[-1],
+        stream_count=len(streams),
+        streams=[_stream(stream, rows) for stream, rows in zip(streams, strides, strict=True)],
+        instruction_count=len(instructions),
+        instructions=instructions,
+        temporary_count=temporaries,
+        itemsize=itemsize,
+        capacity=capacity,
+        width=min(capacity, _TRANSPOSING_WIDTH) if transposes else capacity,
+        cycles=2 * len(streams) + sum(1 if op.partition("_")[0] in _CHEAP else 12 for op, _, _ in assembler.code),
+        packs_rows=packs_rows,
+    )
 
 
 def _assemble(chain: Chain, sources: list[Variable], destination: Variable, strided: set[Variable]) -> Assembler:
@@ -91,10 +91,10 @@ def _assemble(chain: Chain, sources: list[Variable], destination: Variable, stri
     return assembler
 
 
-def _stream(tensor: Tensor, row_strides: Shape) -> dict[str, Any]:
+def _stream(tensor: Tensor, row_strides: Shape) -> structs.Stream:
     *outer, row = (stride * tensor.dtype.itemsize for stride in row_strides)
     column = tensor.strides[-1] * tensor.dtype.itemsize
-    return {"data": tensor, "outer_strides": outer, "row_stride": row, "column_stride": column}
+    return structs.Stream(data=tensor, outer_strides=outer, row_stride=row, column_stride=column)
 
 
 def emit_map(planner: Planner, name: str, chain: Chain, operands: Sequence[Tensor], target: Tensor) -> None:
@@ -103,9 +103,13 @@ def emit_map(planner: Planner, name: str, chain: Chain, operands: Sequence[Tenso
     tensors = merged([tensor.transpose(target.memory_order) for tensor in tensors])
     order = _block_axes_last(tensors[0].shape, [tensor.strides for tensor in tensors])
     *sources, target = (tensor.transpose(order) for tensor in tensors)
-    sizes = {"rows": product(target.shape[:-1]), "columns": target.shape[-1]}
-    copied_bytes = 0 if chain else target.dtype.itemsize
-    planner.emit("Map", name, chain=encode(chain, None, sources, target), copied_bytes=copied_bytes, **sizes)
+    arguments = structs.Map(
+        chain=encode(chain, None, sources, target),
+        rows=product(target.shape[:-1]),
+        columns=target.shape[-1],
+        copied_bytes=0 if chain else target.dtype.itemsize,
+    )
+    planner.emit(name, arguments)
 
 
 def merged(tensors: Sequence[Tensor]) -> list[Tensor]:

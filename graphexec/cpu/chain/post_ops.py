@@ -1,9 +1,9 @@
 """Splits a node's post-ops into the epilogue that its kernel applies in registers, and a chain for the rest."""
 
 import math
-from typing import Any
 
 from graphexec._kernels.gemm.pack_b import VECTOR_LANES
+from graphexec.cpu import structs
 from graphexec.cpu.chain import chain as chains
 from graphexec.cpu.planner import CpuPlanner
 from graphexec.ir.dtypes import FLOAT32
@@ -26,8 +26,8 @@ def check(call: Call, in_place: bool) -> None:
 
 def encode(
     planner: CpuPlanner, call: Call, overwrites_residual: bool = False, transposes: bool = False
-) -> dict[str, Any]:
-    """The PostOps struct, with the node's result allocated.
+) -> structs.PostOps:
+    """This allocates the node's result.
 
     A kernel that can hand blocks to its chain `transposes` them too, where an output is wanted that way round.
     """
@@ -37,44 +37,43 @@ def encode(
         planner.alias(output, turned)
     target, stride = (turned, 0) if turned else planner.result_rows(output)
     operands = [planner.tensor(operand).broadcast_to(output.shape) for operand in call.operands]
-    post: dict[str, Any] = {"out": target, "out_stride": stride, "low": -math.inf, "high": math.inf}
+    post = structs.PostOps(out=target, out_stride=stride, low=-math.inf, high=math.inf)
     running, taken, stages = 0, 0, _EPILOGUE
     for link in call.chain:
         others = [source for source in link.sources if source != running]
         is_only_reader = all(running not in later.sources for later in call.chain[taken + 1 :])
         if not (is_only_reader and len(link.sources) == 2 and len(others) == 1 and 1 <= others[0] <= len(operands)):
             break
-        offers = _epilogue_fields(link, operands[others[0] - 1], call.operands[others[0] - 1].scalar)
+        offers = _epilogues(link, operands[others[0] - 1], call.operands[others[0] - 1].scalar)
         stage = next((stage for stage in stages if stage in offers), None)
         if stage is None:
             break
-        post |= offers[stage]
+        post = post.replace(**vars(offers[stage]))
         running, taken, stages = 1 + len(operands) + taken, taken + 1, stages[stages.index(stage) + 1 :]
     rest, used = _remainder(call.chain, taken, running, len(operands))
     if rest or turned:
-        post["chain"] = chains.encode(rest, FLOAT32, [operands[index] for index in used], target)
+        chain = chains.encode(rest, FLOAT32, [operands[index] for index in used], target)
         # In place, the kernel's stores wait for memory behind its arithmetic. But a caller may pass an input as the
         # output, as a sum post-op does, and the chain must then read it before anything is stored.
         may_be_output = any(operands[index].buffer.home == "input" and operands[index].is_dense for index in used)
-        post["in_place"] = output.dtype == FLOAT32 and not (may_be_output or turned)
-    if overwrites_residual and "residual" in post and post["residual"].is_dense and post["residual"].offset == 0:
-        buffer = post["residual"].buffer
+        post = post.replace(chain=chain, in_place=output.dtype == FLOAT32 and not (may_be_output or turned))
+    residual = post.residual
+    if overwrites_residual and residual and residual.is_dense and residual.offset == 0:
         readers = [*operands, *(planner.tensor(value) for value in call.inputs if not value.data)]
         readers += [operands[index] for index in used]  # a chain may run after the epilogue has stored its result
-        if output.dtype == FLOAT32 and not turned and sum(tensor.buffer is buffer for tensor in readers) == 1:
-            target.may_replace(post["residual"])
+        if output.dtype == FLOAT32 and not turned and sum(tensor.buffer is residual.buffer for tensor in readers) == 1:
+            target.may_replace(residual)
     return post
 
 
-def left_in_place(post: dict[str, Any]) -> dict[str, Any]:
+def left_in_place(post: structs.PostOps) -> structs.PostOps:
     """Post-ops whose result stays where the kernel put it, rather than going to a tensor."""
-    post = post | {"out": None, "in_place": True}
-    if chain := post.get("chain"):
-        *operands, target = chain["streams"]
-        *instructions, last = chain["instructions"]
-        instructions.append(last | {"result": last["result"] | {"place": 0}})
-        post["chain"] = chain | {"streams": [*operands, target | {"data": None}], "instructions": instructions}
-    return post
+    if chain := post.chain:
+        *operands, target = chain.streams
+        *instructions, last = chain.instructions
+        instructions.append(last.replace(result=last.result.replace(place=0)))
+        chain = chain.replace(streams=[*operands, target.replace(data=None)], instructions=instructions)
+    return post.replace(out=None, in_place=True, chain=chain)
 
 
 def apply_apart(planner: CpuPlanner, call: Call, head: Value) -> None:
@@ -90,19 +89,21 @@ def _transposed_place(planner: CpuPlanner, output: Value) -> Tensor | None:
     return place if place and is_large and place.strides[-2] == 1 and not place.has_contiguous_rows else None
 
 
-def _epilogue_fields(link: Link, operand: Tensor, scalar: float | None) -> dict[str, dict[str, Any]]:
-    """The stages of the epilogue that could do this link, each with its fields."""
+def _epilogues(link: Link, operand: Tensor, scalar: float | None) -> dict[str, structs.PostOps]:
+    """The stages of the epilogue that could do this link, each with just its own fields."""
     formula, matrix = link.op.formula, operand.as_matrix()
-    if formula in (formulas.maximum, formulas.minimum) and scalar is not None and not math.isnan(scalar):
-        stage = "low" if formula is formulas.maximum else "high"
-        return {stage: {stage: scalar, "clamps": True}}
+    if scalar is not None and not math.isnan(scalar):
+        if formula is formulas.maximum:
+            return {"low": structs.PostOps(low=scalar, clamps=True)}
+        if formula is formulas.minimum:
+            return {"high": structs.PostOps(high=scalar, clamps=True)}
     if matrix is None or not matrix.has_contiguous_rows:
         return {}
     is_row = matrix.shape[0] == 1 or matrix.strides[0] == 0
     if formula is formulas.add:
-        residual = {"residual": {"residual": matrix, "residual_stride": matrix.strides[0]}}
-        return residual | ({"bias": {"bias": matrix}} if is_row else {})
-    return {"scale": {"scale": matrix}} if formula is formulas.multiply and is_row else {}
+        residual = {"residual": structs.PostOps(residual=matrix, residual_stride=matrix.strides[0])}
+        return residual | ({"bias": structs.PostOps(bias=matrix)} if is_row else {})
+    return {"scale": structs.PostOps(scale=matrix)} if formula is formulas.multiply and is_row else {}
 
 
 def _remainder(chain: Chain, taken: int, running: int, operands: int) -> tuple[Chain, list[int]]:

@@ -1,9 +1,8 @@
-"""Attention and rotary embedding."""
-
-from typing import Any
+"""Flash attention and RoPE."""
 
 from graphexec._kernels.gemm.pack_b import VECTOR_LANES, Storage
-from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.cpu import structs
+from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.weights import floats as float_weights
 from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.size import product, sample
@@ -12,11 +11,11 @@ from graphexec.plan.lowering import Call
 from graphexec.plan.tensor import Tensor, merge_axes
 
 
-def _heads(tensor: Tensor) -> dict[str, Any]:
-    return {"data": tensor, **dict(zip(("batch_stride", "head_stride", "token_stride"), tensor.strides, strict=False))}
+def _heads(tensor: Tensor) -> structs.Heads:
+    batch, head, token = tensor.strides[:3]
+    return structs.Heads(data=tensor, batch_stride=batch, head_stride=head, token_stride=token)
 
 
-@lowering(Attention)
 def lower_attention(planner: CpuPlanner, op: Attention, call: Call) -> None:
     call.require(FLOAT32)
     q, k, v = (planner.with_rows(value, value.shape[-1]) for value in call.inputs[:3])
@@ -30,13 +29,11 @@ def lower_attention(planner: CpuPlanner, op: Attention, call: Call) -> None:
     value_format = wide if sample(v.shape[3]) >= 48 else float_weights.Format()
     if masks:  # without pair terms, a product can stop at the last key that the mask lets through
         value_format = value_format._replace(paired=False)
-    planner.emit(
-        "Attention",
-        "attention",
+    arguments = structs.Attention(
         q=_heads(q),
         k=_heads(k),
         v=_heads(v),
-        mask=_heads(masks[0]) if masks else {},
+        mask=_heads(masks[0]) if masks else structs.Heads(),
         out=_heads(planner.result(call.outputs[0], order=(0, 2, 1, 3))),  # the heads are about to be joined
         batch=batch,
         key_heads=key_heads,
@@ -44,12 +41,12 @@ def lower_attention(planner: CpuPlanner, op: Attention, call: Call) -> None:
         queries=q.shape[2],
         scale=op.scale,
         nan_to_zero=op.nan_to_zero,
-        keys={"depth": depth, "columns": keys, **key_format.fields},
-        values={"columns": v.shape[3], **value_format.fields},
+        keys=key_format.panels(depth, keys),
+        values=value_format.panels(0, v.shape[3]),  # the kernel packs them a block of keys at a time
     )
+    planner.emit("attention", arguments)
 
 
-@lowering(Rotary)
 def lower_rotary(planner: CpuPlanner, op: Rotary, call: Call) -> None:
     call.require(FLOAT32)
     shape = call.outputs[0].shape
@@ -57,9 +54,19 @@ def lower_rotary(planner: CpuPlanner, op: Rotary, call: Call) -> None:
     order = sorted(range(len(shape) - 1), key=lambda axis: -sample(tensors[0].strides[axis]))
     tensors.append(planner.result(call.outputs[0], [*order, len(order)]))
     rows, strides = merge_axes(tuple(shape[axis] for axis in order), [t.transpose(order).strides for t in tensors])
-    lines = {
-        name: {"data": tensor, "outer_strides": list(own[:-1]), "stride": own[-1] if own else 0}
-        for name, tensor, own in zip(("x", "cos", "sin", "out"), tensors, strides, strict=True)
-    }
-    outer = {"outer_rank": len(rows[:-1]), "outer_shape": list(rows[:-1]), "period": product(rows[-1:])}
-    planner.emit("Rotary", "rotary", rows=product(rows), half=shape[-1] // 2, **lines, **outer)
+    x, cos, sin, out = (
+        structs.Lines(data=tensor, outer_strides=own[:-1], stride=own[-1] if own else 0)
+        for tensor, own in zip(tensors, strides, strict=True)
+    )
+    arguments = structs.Rotary(
+        x=x,
+        cos=cos,
+        sin=sin,
+        out=out,
+        outer_rank=len(rows[:-1]),
+        outer_shape=rows[:-1],
+        period=product(rows[-1:]),
+        rows=product(rows),
+        half=shape[-1] // 2,
+    )
+    planner.emit("rotary", arguments)

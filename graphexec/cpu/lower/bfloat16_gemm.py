@@ -4,14 +4,19 @@ import numpy as np
 
 from graphexec._kernels.gemm.pack_b import VECTOR_LANES, Storage
 from graphexec._kernels.runtime.cpu_info import FEATURES, SPARE_ADDERS
+from graphexec.cpu import structs
 from graphexec.cpu.chain import post_ops
-from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.weights import floats as float_weights
 from graphexec.ir.dtypes import FLOAT32, Array
 from graphexec.ops.matmul import BFloat16MatMul
-from graphexec.plan.lowering import Call
+from graphexec.plan.lowering import Call, takes_post_ops
+
+# Zen runs it as fast as a float32 multiply-add, so it does twice the work. Intel's cores run it at under half the rate.
+IS_FASTER = SPARE_ADDERS and "avx512bf16" in FEATURES and VECTOR_LANES == 16
 
 
+@takes_post_ops
 def lower_bfloat16_matmul(planner: CpuPlanner, op: BFloat16MatMul, call: Call) -> None:
     """Two neighbours along the depth make a word, and words are packed and moved as floats are."""
     post_ops.check(call, in_place=False)
@@ -25,15 +30,14 @@ def lower_bfloat16_matmul(planner: CpuPlanner, op: BFloat16MatMul, call: Call) -
 
     panels = planner.resources.get((data, "bfloat16 words"), pack).panels
     a = planner.dense(left)
-    planner.emit(
-        "Gemm",
-        "gemm bfloat16 words",
+    arguments = structs.Gemm(
         rows=left.size // left.shape[-1],
         matrices=1,
-        a={"data": a, "row_stride": panels["depth"], "column_stride": 1},
-        b=panels | {"storage": Storage.BFLOAT16_WORDS},
+        a=structs.Strided(data=a, row_stride=panels.depth, column_stride=1),
+        b=panels.replace(storage=Storage.BFLOAT16_WORDS),
         post=post_ops.encode(planner, call),
     )
+    planner.emit("gemm bfloat16 words", arguments)
 
 
 def _as_words(matrix: Array) -> Array:
@@ -44,8 +48,3 @@ def _as_words(matrix: Array) -> Array:
 def _from_words(words: Array) -> Array:
     bits = words.view(np.uint32)
     return np.stack([bits << 16, bits >> 16 << 16], 1).reshape(-1, words.shape[1]).view(FLOAT32)
-
-
-# Zen runs it as fast as a float32 multiply-add, so it does twice the work. Intel's cores run it at under half the rate.
-if SPARE_ADDERS and "avx512bf16" in FEATURES and VECTOR_LANES == 16:
-    lowering(BFloat16MatMul, post_ops=True)(lower_bfloat16_matmul)

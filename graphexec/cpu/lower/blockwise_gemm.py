@@ -5,20 +5,21 @@ from collections.abc import Callable
 import numpy as np
 
 from graphexec._kernels.gemm.pack_b import PANEL_COLUMNS
+from graphexec.cpu import structs
 from graphexec.cpu.chain import post_ops
-from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.program import borrowed
 from graphexec.cpu.weights.memory import weight_array
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT32, UINT8, Array
 from graphexec.ops.quantised import BlockMatMul
-from graphexec.plan.lowering import Call, Declined
+from graphexec.plan.lowering import Call, Declined, takes_post_ops
 
 _LONGEST_BLOCK = 1 << 15  # whose sums fit int32
 _INT8_LEVEL = 4
 
 
-@lowering(BlockMatMul, post_ops=True)
+@takes_post_ops
 def lower_block_matmul(planner: CpuPlanner, op: BlockMatMul, call: Call) -> None:
     x, (weights, scales, zeros) = call.inputs[0], (value.data for value in call.inputs[1:])
     if not (weights and scales and zeros and weights.size):
@@ -33,9 +34,7 @@ def lower_block_matmul(planner: CpuPlanner, op: BlockMatMul, call: Call) -> None
         return planner.resources.get((data, pack), lambda: pack(data))
 
     a, scale_panels = planner.rows(x), panels(scales, _pack_scales)
-    planner.emit(
-        "BlockwiseGemm",
-        f"gemm {op.bits}-bit blocks",
+    arguments = structs.BlockwiseGemm(
         rows=a.shape[0],
         depth=a.shape[1],
         columns=weights.shape[0],
@@ -51,6 +50,7 @@ def lower_block_matmul(planner: CpuPlanner, op: BlockMatMul, call: Call) -> None
         zero=1 if zeros.shape else int(zeros.array()),
         post=post_ops.encode(planner, call, overwrites_residual=True),
     )
+    planner.emit(f"gemm {op.bits}-bit blocks", arguments)
 
 
 def _pack_words(weights: Data) -> Array:

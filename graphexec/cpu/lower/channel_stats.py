@@ -1,6 +1,7 @@
 """The statistics of batch, group and instance norms, and their gradient. Applying them is elementwise."""
 
-from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.cpu import structs
+from graphexec.cpu.planner import CpuPlanner
 from graphexec.ir.dtypes import FLOAT32, TensorType
 from graphexec.ir.size import ceil_div, less, product, sample
 from graphexec.ops.channel_norms import GroupMoments
@@ -11,10 +12,9 @@ _FEWEST_SETS = 8  # for threads to share
 _SMALLEST_PLANE = 16  # pixels; fewer leave lanes empty
 _LARGEST_PLANE = 1 << 14  # more round too much in one sum
 _STRETCH = 128  # pixels
-_PLANAR_STRETCH = 2048  # which is read twice, from L1
+_NCHW_STRETCH = 2048  # which is read twice, from L1
 
 
-@lowering(GroupMoments)
 def lower_group_moments(planner: CpuPlanner, op: GroupMoments, call: Call) -> None:
     call.require(FLOAT32)
     x = planner.tensor(call.inputs[0])
@@ -22,40 +22,39 @@ def lower_group_moments(planner: CpuPlanner, op: GroupMoments, call: Call) -> No
     size, stretch = channels // groups, _STRETCH
     if pixels != 1 and x.transpose([0, -1, *range(1, len(x.shape) - 1)]).is_dense:
         # Each group lies in one piece, so it is an image of one channel.
-        images, pixels, channels, groups, stretch = images * groups, pixels * size, 1, 1, _PLANAR_STRETCH
+        images, pixels, channels, groups, stretch = images * groups, pixels * size, 1, 1, _NCHW_STRETCH
     else:
         x = planner.dense(call.inputs[0])
     partial = planner.scratch(TensorType(FLOAT32, (images, ceil_div(pixels, stretch), 2, channels)))
-    stretches = {
-        "x": x,
-        "images": images,
-        "pixels": pixels,
-        "channels": channels,
-        "length": stretch,
-        "partial": partial,
-    }
-    planner.emit("Stretches", "partial moments", **stretches)
-    results = dict(zip(("mean", "variance"), map(planner.result, call.outputs), strict=True))
-    planner.emit("Moments", "moments", stretches=stretches, groups=groups, copies=size, **results)
+    stretches = structs.Stretches(x=x, images=images, pixels=pixels, channels=channels, length=stretch, partial=partial)
+    planner.emit("partial moments", stretches)
+    mean, variance = map(planner.result, call.outputs)
+    moments = structs.Moments(stretches=stretches, groups=groups, copies=size, mean=mean, variance=variance)
+    planner.emit("moments", moments)
 
 
-@lowering(NchwNormGradient)
-def lower_planar_norm_gradient(planner: CpuPlanner, op: NchwNormGradient, call: Call) -> None:
+def lower_nchw_norm_gradient(planner: CpuPlanner, op: NchwNormGradient, call: Call) -> None:
     call.require(FLOAT32)
     (images, channels, *space), groups = call.inputs[1].shape, op.forward.groups
     if groups is None:
-        sets = {"sets": channels, "members": images, "set_step": 1, "member_step": channels}
+        sets = structs.BatchNormGradient(sets=channels, members=images, set_step=1, member_step=channels)
     else:
-        sets = {
-            "sets": images * groups,
-            "members": channels // groups,
-            "set_step": channels // groups,
-            "member_step": 1,
-        }
+        members = channels // groups
+        sets = structs.BatchNormGradient(sets=images * groups, members=members, set_step=members, member_step=1)
     pixels = product(space)
-    if sample(sets["sets"]) < _FEWEST_SETS or less(pixels, _SMALLEST_PLANE) or less(_LARGEST_PLANE, pixels):
+    if sample(sets.sets) < _FEWEST_SETS or less(pixels, _SMALLEST_PLANE) or less(_LARGEST_PLANE, pixels):
         raise Declined("the sets of planes are few, or the planes very small or large")
-    inputs = dict(zip(("upstream", "x", "gain"), map(planner.dense, call.inputs), strict=True))
-    results = dict(zip(("of_x", "of_gain", "of_offset"), map(planner.result, call.outputs), strict=True))
-    sizes = {"channels": channels, "pixels": pixels, **sets}
-    planner.emit("BatchNormGradient", "planar norm gradient", epsilon=op.forward.epsilon, **sizes, **inputs, **results)
+    upstream, x, gain = map(planner.dense, call.inputs)
+    of_x, of_gain, of_offset = map(planner.result, call.outputs)
+    arguments = sets.replace(
+        upstream=upstream,
+        x=x,
+        gain=gain,
+        epsilon=op.forward.epsilon,
+        channels=channels,
+        pixels=pixels,
+        of_x=of_x,
+        of_gain=of_gain,
+        of_offset=of_offset,
+    )
+    planner.emit("planar norm gradient", arguments)

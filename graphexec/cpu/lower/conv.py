@@ -1,32 +1,31 @@
-"""Convolution as a matrix product: of pixels where they lie, or of patches that are gathered first."""
+"""Convolution as a matrix product: of pixels where they lie, through an indirection buffer, or after im2col."""
 
 import itertools
-import math
-from typing import Any
 
 from graphexec._kernels.gemm.pack_b import VECTOR_LANES, Storage
+from graphexec.cpu import structs
 from graphexec.cpu.chain import post_ops
 from graphexec.cpu.choices import limit_growth
 from graphexec.cpu.lower import nchw_adapter
-from graphexec.cpu.lower.depthwise_pool import (
+from graphexec.cpu.lower.gemm import lower_matmul
+from graphexec.cpu.lower.window import (
+    adapted_window,
     images_of,
+    kernel_window,
     require_window,
-    slab_window_fields,
-    window_fields,
     with_contiguous_channels,
 )
-from graphexec.cpu.lower.gemm import batch_fields, lower_matmul
-from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.weights import floats as float_weights
 from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.graph import Value
-from graphexec.ir.size import Shape, product, sample, specialise
+from graphexec.ir.size import Shape, ceil_div, product, sample, specialise
 from graphexec.ops.functional.arranging import flatten
 from graphexec.ops.matmul import MatMul
 from graphexec.ops.movement import pad_axis, pad_constant
 from graphexec.ops.views import Walk, flip, moveaxis, reshape, swapaxes, transpose, view
 from graphexec.ops.windows import Conv, Slide
-from graphexec.plan.lowering import Call, Declined, before_reshape
+from graphexec.plan.lowering import Call, Declined, before_reshape, takes_post_ops
 from graphexec.plan.products import filter_stack, is_pointwise
 
 MANY_FILTERS = 64  # of a group
@@ -36,23 +35,21 @@ _ROWS_TO_REPAY_PACKING = 1024
 _DEPTH_TO_REPAY_REORDERING = 512
 
 
-def group_fields(groups: int, weights_shape: Shape) -> dict[str, Any]:
-    """The Groups struct."""
+def kernel_groups(groups: int, weights_shape: Shape) -> structs.Groups:
     channels, filters, bundled = weights_shape[-2], weights_shape[-1] // groups, 1
     if groups > 1:
         bundled = max(min(VECTOR_LANES // max(specialise(channels), specialise(filters), 1), groups), 1)
-    return {"count": groups, "channels": channels, "filters": filters, "bundled": bundled}
+    return structs.Groups(count=groups, channels=channels, filters=filters, bundled=bundled)
 
 
-def keeps_vectors(groups: dict[str, Any]) -> bool:
+def keeps_vectors(groups: structs.Groups) -> bool:
     """Whether each vector of filters reads only its own vector of channels."""
-    lanes = groups["bundled"] * groups["channels"]
-    return bool(groups["count"] > 1 and groups["channels"] == groups["filters"] and lanes == VECTOR_LANES)
+    return groups.count != 1 and groups.channels == groups.filters and groups.bundled * groups.channels == VECTOR_LANES
 
 
-@lowering(Conv, post_ops=True)
+@takes_post_ops
 def lower_blocks_as_taps(planner: CpuPlanner, op: Conv, call: Call) -> None:
-    """A blocked image is a channels-last one with one more axis, all of which the window covers."""
+    """A blocked image is an NHWC one with one more axis, all of which the window covers."""
     call.require(FLOAT32)
     x, filters = call.inputs
     if op.groups != 1 or len(op.window) > 2 or not (given := nchw_adapter.as_given(planner, x)) or not given.is_blocked:
@@ -64,7 +61,7 @@ def lower_blocks_as_taps(planner: CpuPlanner, op: Conv, call: Call) -> None:
         raise Declined("no kernel for its post-ops")
 
 
-@lowering(Conv, post_ops=True)
+@takes_post_ops
 def lower_pointwise(planner: CpuPlanner, op: Conv, call: Call) -> None:
     images, filters = call.inputs
     if not is_pointwise(op):
@@ -80,7 +77,7 @@ def _stores_blocks(planner: CpuPlanner, call: Call) -> bool:
     return wanted is not None and wanted.is_blocked and depth < _DEPTH_TO_REPAY_REORDERING
 
 
-@lowering(Conv, post_ops=True)
+@takes_post_ops
 def lower_taps_as_columns(planner: CpuPlanner, op: Conv, call: Call) -> None:
     """For a few pixels, adding up their products with each tap costs less than putting the weights in order.
 
@@ -111,10 +108,10 @@ def lower_taps_as_columns(planner: CpuPlanner, op: Conv, call: Call) -> None:
     post_ops.apply_apart(planner, call, sum(terms[1:], terms[0]))
 
 
-def _gathering_pays(planner: CpuPlanner, filters: Value, groups: dict[str, Any], rows: int) -> bool:
-    """Gathered patches can be multiplied in faster formats, and by weights that are packed as they are needed."""
-    channels, columns = groups["channels"], groups["filters"]
-    if groups["bundled"] > 1:
+def _im2col_pays(planner: CpuPlanner, filters: Value, groups: structs.Groups, rows: int) -> bool:
+    """Its rows can be multiplied in faster formats, and by weights that are packed as they are needed."""
+    channels, columns = sample(groups.channels), sample(groups.filters)
+    if groups.bundled != 1:
         return False
     if not filters.data:
         return rows < (_FEWEST_ROWS if columns < MANY_FILTERS else _ROWS_TO_REPAY_PACKING)
@@ -125,71 +122,74 @@ def _gathering_pays(planner: CpuPlanner, filters: Value, groups: dict[str, Any],
     return columns >= MANY_FILTERS if channels >= VECTOR_LANES else format_.paired and columns > MANY_FILTERS
 
 
-def _by_bundle(filters: Value, groups: dict[str, Any], together: int) -> Value:
+def _by_bundle(filters: Value, groups: structs.Groups, together: int) -> Value:
     """A matrix for each bundle of groups. In each of its rows, so many channels take turns."""
-    bundles, columns = math.ceil(groups["count"] / groups["bundled"]), groups["bundled"] * groups["filters"]
+    bundles, columns = ceil_div(groups.count, groups.bundled), groups.bundled * groups.filters
     padded = pad_axis(filters, filters.ndim - 1, 0, bundles * columns - filters.shape[-1])
     split = reshape(padded, (*filters.shape[:-2], -1, together, bundles, columns))
     return reshape(moveaxis(swapaxes(split, -3, -1), -2, 0), (bundles, -1, columns * together))
 
 
-@lowering(Conv, post_ops=True)
+@takes_post_ops
 def lower_direct(planner: CpuPlanner, op: Conv, call: Call) -> None:
     (x, filters), (output,) = call.inputs, call.outputs
     rows = product(output.shape[:-1])
     if not all(isinstance(length, int) and length for length in filters.shape):
         raise Declined("the weights are empty, or their size varies")
-    groups = group_fields(op.groups, filters.shape)
+    groups = kernel_groups(op.groups, filters.shape)
     stores_blocks = op.groups == 1 and _stores_blocks(planner, call)
-    if not stores_blocks and _gathering_pays(planner, filters, groups, sample(rows)):
-        if not _gathering_pays(planner, filters, groups, _ROWS_TO_REPAY_PACKING):
+    if not stores_blocks and _im2col_pays(planner, filters, groups, sample(rows)):
+        if not _im2col_pays(planner, filters, groups, _ROWS_TO_REPAY_PACKING):
             limit_growth(rows)
-        raise Declined("gathering the patches costs less")
+        raise Declined("im2col costs less")
     require_window(op.window, call)
     post_ops.check(call, in_place=False)
     # Two channels at a time fill a vector that would be half empty, and spare a tile of one vector half its loads.
-    is_narrow = groups["filters"] <= VECTOR_LANES or 0 < groups["filters"] % VECTOR_LANES <= VECTOR_LANES // 2
-    in_pairs = is_narrow and groups["bundled"] == 1 and groups["channels"] % 2 == 0
+    columns = sample(groups.filters)
+    is_narrow = columns <= VECTOR_LANES or 0 < columns % VECTOR_LANES <= VECTOR_LANES // 2
+    in_pairs = is_narrow and groups.bundled == 1 and groups.channels % 2 == 0
     b = float_weights.panels_of(planner, _by_bundle(filters, groups, 1 + in_pairs), float_weights.Format(narrows=False))
-    arguments = {"rows": rows, "matrices": 1, "groups": groups, "b": b, "in_pairs": in_pairs}
+    direct = structs.Direct(rows=rows, matrices=1, groups=groups, b=b, in_pairs=in_pairs)
     if keeps_vectors(groups) and output.dtype == FLOAT32 and nchw_adapter.suits_nchw_adapter(planner, x):
-        arguments["window"] = slab_window_fields(op.window, call, groups["channels"])
-        arguments["post"], result = nchw_adapter.post_ops_in_slabs(planner, call)
-        nchw_adapter.emit_nchw_adapter(planner, "direct convolution", x, result, direct=arguments)
+        post, result = nchw_adapter.adapted_post_ops(planner, call)
+        nested = direct.replace(window=adapted_window(op.window, call, groups.channels), post=post)
+        nchw_adapter.emit_nchw_adapter(planner, "direct convolution", x, result, structs.NchwAdapter(direct=nested))
         return
     images = with_contiguous_channels(planner, op.window, x)
     post = post_ops.encode(planner, call, overwrites_residual=True, transposes=True)
-    if stores_blocks and "chain" not in post and (wanted := nchw_adapter.as_wanted(planner, output)):
+    if stores_blocks and not post.chain and (wanted := nchw_adapter.as_wanted(planner, output)):
         planner.alias(output, wanted.data)
-        post["out"] = None
-        arguments |= {"rows": product(output.shape[1:-1]), "matrices": output.shape[0], "blocked": wanted._asdict()}
-    window = window_fields(op.window, images, groups["channels"])
-    planner.emit("Direct", "direct convolution", window=window, images=images, post=post, **arguments)
+        post = post.replace(out=None)
+        direct = direct.replace(rows=product(output.shape[1:-1]), matrices=output.shape[0], blocked=wanted.struct)
+    window = kernel_window(op.window, images, groups.channels)
+    planner.emit("direct convolution", direct.replace(window=window, images=images, post=post))
 
 
-@lowering(Conv, post_ops=True)
-def lower_convolution(planner: CpuPlanner, op: Conv, call: Call) -> None:
+@takes_post_ops
+def lower_im2col(planner: CpuPlanner, op: Conv, call: Call) -> None:
     images, filters = images_of(planner, op.window, call, in_place=False), call.inputs[1]
     stack = filter_stack(filters, op.groups)
     channels, (_, depth, columns) = filters.shape[-2], stack.shape
-    unpacked: dict[str, Any]
     if stack.data and stack.data.size:
         packed = float_weights.packed(planner, stack)
-        panels, name, unpacked = packed.panels, f"convolution {packed.format}", {"batch_strides": [1]}
+        panels, name = packed.panels, f"convolution {packed.format}"
+        unpacked = structs.Strided(batch_strides=[1])
     else:
         b = planner.tensor(stack)
-        panels, name = {"depth": depth, "columns": columns}, "convolution"
-        strides = {"batch_strides": [b.strides[0]], "row_stride": b.strides[1], "column_stride": b.strides[2]}
-        unpacked = {"data": b, **strides}
-    planner.emit(
-        "Gemm",
-        name,
+        panels, name = structs.Panels(depth=depth, columns=columns), "convolution"
+        unpacked = structs.Strided(
+            data=b, batch_strides=b.strides[:1], row_stride=b.strides[1], column_stride=b.strides[2]
+        )
+    arguments = structs.Gemm(
         rows=product(call.outputs[0].shape[:-1]),
-        a={"data": images, "batch_strides": [channels]},
-        window=window_fields(op.window, images, channels),
+        a=structs.Strided(data=images, batch_strides=[channels]),
+        window=kernel_window(op.window, images, channels),
         b=panels,
         unpacked_b=unpacked,
+        batch_rank=1,
+        batch_shape=[op.groups],
+        matrices=op.groups,
         side_by_side=True,
         post=post_ops.encode(planner, call, overwrites_residual=True, transposes=True),
-        **batch_fields((op.groups,)),
     )
+    planner.emit(name, arguments)

@@ -3,16 +3,16 @@
 import itertools
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from graphexec._kernels.gemm.pack_b import VECTOR_LANES
+from graphexec.cpu import structs
 from graphexec.cpu.lower import nchw_adapter
-from graphexec.cpu.lower.conv import group_fields, keeps_vectors
-from graphexec.cpu.lower.depthwise_pool import images_of, require_window, slab_window_fields, window_fields
+from graphexec.cpu.lower.conv import keeps_vectors, kernel_groups
+from graphexec.cpu.lower.window import adapted_window, images_of, kernel_window, require_window
 from graphexec.cpu.lower.winograd_1d import PRICE_OF_ROUNDING, Scheme, powers, whole_schemes
-from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.cpu.planner import CpuPlanner
 from graphexec.ir.dtypes import FLOAT32, Array, TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
@@ -67,8 +67,7 @@ class TileValues(Op):
         return TensorType(x.dtype, (self.segments * down.shape[1] * across.shape[1], tiles, x.shape[-1]))
 
 
-@lowering(ConvWeightGradient)
-def lower_planar_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: Call) -> None:
+def lower_nchw_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: Call) -> None:
     """For a window of one pixel, each image adds a plain product of its planes."""
     (x, gradient), (output,) = call.inputs, call.outputs
     if op.groups != 1 or any((slide.taps, slide.before, slide.after) != (1, 0, 0) for slide in op.window):
@@ -83,7 +82,6 @@ def lower_planar_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: Cal
     planner.alias(output, planner.tensor(reshape(reductions.sum(by_filter @ by_channel.mT, 0).T, output.shape)))
 
 
-@lowering(ConvWeightGradient)
 def lower_pointwise_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: Call) -> None:
     """Where the weights outweigh the images, their gradient is made with filters first, as callers hold them."""
     (x, gradient), (output,) = call.inputs, call.outputs
@@ -93,7 +91,6 @@ def lower_pointwise_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: 
     planner.alias(output, planner.tensor(reshape(by_filter.T, output.shape)))
 
 
-@lowering(ConvWeightGradient)
 def lower_swapped_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: Call) -> None:
     """A few filters would leave a vector mostly empty. With stride 1, the window can slide over the gradient."""
     (x, gradient), (output,) = call.inputs, call.outputs
@@ -106,7 +103,6 @@ def lower_swapped_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: Ca
     planner.alias(output, planner.tensor(flip(swapped, range(len(window)))))
 
 
-@lowering(ConvWeightGradient)
 def lower_winograd_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: Call) -> None:
     """Tiles of the image and of the gradient are evaluated, their products summed by point, and those interpolated."""
     call.require(FLOAT32)
@@ -132,7 +128,7 @@ def lower_winograd_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: C
     tiled = x.graph.constant(np.tile(interpolation, segments), FLOAT32)
     result = planner.dense(reshape(matmul(tiled, reshape(by_point, (points, -1))), output.shape))
     # Those sums spread Inf and NaN over gradients that they do not feed.
-    _emit_sums(planner, "mend weight gradient", op, call, segments=1, mends=True, out=result)
+    _emit_sums(planner, "mend weight gradient", op, call, result, segments=1, mends=True)
     planner.alias(output, result)
 
 
@@ -165,7 +161,6 @@ def _matrices(scheme: Scheme) -> tuple[Array, ...]:
     return np.linalg.inv(powers(scheme, scheme.points)), powers(scheme, scheme.size).T, powers(scheme, scheme.taps).T
 
 
-@lowering(ConvWeightGradient)
 def lower_weight_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: Call) -> None:
     require_window(op.window, call)
     (x, gradient), (output,) = call.inputs, call.outputs
@@ -178,24 +173,22 @@ def lower_weight_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: Cal
     planner.alias(output, planner.tensor(reductions.sum(parts, 0) if segments > 1 else squeeze(parts, 0)))
 
 
-@lowering(SegmentGradients)
 def lower_segment_gradients(planner: CpuPlanner, op: SegmentGradients, call: Call) -> None:
     (x, gradient), out = call.inputs, planner.result(call.outputs[0])
-    if _suits_slabs(planner, op, call):
-        groups = group_fields(op.whole.groups, out.shape)
-        window = slab_window_fields(op.whole.window, call, groups["channels"])
-        sums = {"window": window, "groups": groups, "segments": op.segments, "out": out}
-        nchw_adapter.emit_nchw_adapter(
-            planner, "weight gradient", x, nchw_adapter.as_given(planner, gradient), gradient=sums
-        )
+    if _suits_nchw_adapter(planner, op, call):
+        groups = kernel_groups(op.whole.groups, out.shape)
+        window = adapted_window(op.whole.window, call, groups.channels)
+        sums = structs.WeightGradient(window=window, groups=groups, segments=op.segments, out=out)
+        upstream = nchw_adapter.as_given(planner, gradient)
+        nchw_adapter.emit_nchw_adapter(planner, "weight gradient", x, upstream, structs.NchwAdapter(gradient=sums))
     else:
-        _emit_sums(planner, "weight gradient", op.whole, call, segments=op.segments, out=out)
+        _emit_sums(planner, "weight gradient", op.whole, call, out, op.segments)
 
 
-def _suits_slabs(planner: CpuPlanner, op: SegmentGradients, call: Call) -> bool:
+def _suits_nchw_adapter(planner: CpuPlanner, op: SegmentGradients, call: Call) -> bool:
     x, gradient = call.inputs
     if not (
-        keeps_vectors(group_fields(op.whole.groups, call.outputs[0].shape))
+        keeps_vectors(kernel_groups(op.whole.groups, call.outputs[0].shape))
         and nchw_adapter.suits_nchw_adapter(planner, x)
     ):
         return False
@@ -203,30 +196,30 @@ def _suits_slabs(planner: CpuPlanner, op: SegmentGradients, call: Call) -> bool:
     return has_enough_lines and nchw_adapter.as_given(planner, gradient) is not None
 
 
-def _emit_sums(planner: CpuPlanner, name: str, op: ConvWeightGradient, call: Call, **arguments: Any) -> None:
+def _emit_sums(
+    planner: CpuPlanner, name: str, op: ConvWeightGradient, call: Call, out: Tensor, segments: int, mends: bool = False
+) -> None:
     images, gradient = images_of(planner, op.window, call, in_place=False), call.inputs[1]
-    groups = group_fields(op.groups, call.outputs[0].shape)
-    planner.emit(
-        "WeightGradient",
-        name,
-        window=window_fields(op.window, images, groups["channels"]),
+    groups = kernel_groups(op.groups, call.outputs[0].shape)
+    arguments = structs.WeightGradient(
+        window=kernel_window(op.window, images, groups.channels),
         x=images,
         gradient=planner.dense(gradient),
         pixels=product(gradient.shape[:-1]),
         groups=groups,
-        **arguments,
+        segments=segments,
+        out=out,
+        mends=mends,
     )
+    planner.emit(name, arguments)
 
 
-@lowering(TileValues)
 def lower_tile_values(planner: CpuPlanner, op: TileValues, call: Call) -> None:
     x, *matrices = map(planner.dense, call.inputs)
-    down, across = ({"matrix": matrix, "points": matrix.shape[1]} for matrix in matrices)
-    window = window_fields(op.window, Tensor.dense(x.buffer, x.type), x.shape[-1])  # with tidy strides
+    down, across = (structs.Evaluation(matrix=matrix, points=matrix.shape[1]) for matrix in matrices)
+    window = kernel_window(op.window, Tensor.dense(x.buffer, x.type), x.shape[-1])  # with tidy strides
     out = planner.result(call.outputs[0])
-    planner.emit(
-        "TileValues",
-        "tile values",
+    arguments = structs.TileValues(
         window=window,
         images=x.shape[0],
         segments=op.segments,
@@ -235,3 +228,4 @@ def lower_tile_values(planner: CpuPlanner, op: TileValues, call: Call) -> None:
         across=across,
         out=out,
     )
+    planner.emit("tile values", arguments)

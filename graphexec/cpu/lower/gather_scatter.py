@@ -1,9 +1,8 @@
 """Gathers and scatters by tensors of indices."""
 
-from typing import Any
-
 from graphexec._kernels.tensor.gather_scatter import Combine
-from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.cpu import structs
+from graphexec.cpu.planner import CpuPlanner
 from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, same_shape
@@ -21,12 +20,19 @@ _COMBINES = {
 }
 
 
-def _indices(planner: CpuPlanner, indices: Value, axis: int, length: Dim) -> dict[str, Any]:
-    """The Indices struct."""
+def _indices(planner: CpuPlanner, indices: Value, axis: int, length: Dim) -> structs.Indices:
     outer, count, inner = around(indices.shape, axis).values()
     tensor = planner.tensor(reshape(indices.astype(INT64), (outer, count, inner)))
-    strides = dict(zip(("outer_stride", "row_stride", "column_stride"), tensor.strides, strict=True))
-    return {"data": tensor, "outer": outer, "count": count, "inner": inner, "length": length, **strides}
+    return structs.Indices(
+        data=tensor,
+        outer=outer,
+        count=count,
+        inner=inner,
+        outer_stride=tensor.strides[0],
+        row_stride=tensor.strides[1],
+        column_stride=tensor.strides[2],
+        length=length,
+    )
 
 
 def _reach(x: Value, indices: Value, axis: int) -> Value:
@@ -34,47 +40,47 @@ def _reach(x: Value, indices: Value, axis: int) -> Value:
     return view(x, [Walk(a, x.shape[a] if a == axis else n) for a, n in enumerate(indices.shape)])
 
 
-@lowering(TakeAlong)
 def lower_take_along(planner: CpuPlanner, op: TakeAlong, call: Call) -> None:
     require_plain_elements(call)
     x, indices = call.inputs
-    planner.emit(
-        "GatherItems",
-        "gather",
+    arguments = structs.GatherItems(
         indices=_indices(planner, indices, op.axis, x.shape[op.axis]),
         x=planner.dense(_reach(x, indices, op.axis)),
         out=planner.result(call.outputs[0]),
         itemsize=x.dtype.itemsize,
     )
+    planner.emit("gather", arguments)
 
 
-@lowering(Scatter)
 def lower_scatter(planner: CpuPlanner, op: Scatter, call: Call) -> None:
     require_plain_elements(call)
     x, indices, updates = call.inputs
     if op.combine != "none" and x.dtype not in (FLOAT32, FLOAT64, INT32, INT64):
         raise Declined(f"no kernel to {op.combine} {x.dtype}")
-    operands = {"indices": _indices(planner, indices, op.axis, x.shape[op.axis]), "updates": planner.dense(updates)}
+    arguments = structs.ScatterItems(
+        indices=_indices(planner, indices, op.axis, x.shape[op.axis]),
+        updates=planner.dense(updates),
+        itemsize=x.dtype.itemsize,
+        floating=x.dtype in (FLOAT32, FLOAT64),
+        combine=_COMBINES[op.combine],
+    )
     corner, out = _reach(x, indices, op.axis), planner.result(call.outputs[0])
     planner.copy(planner.tensor(x), out)
     target = out if same_shape(corner.shape, x.shape) else planner.scratch(corner.type)
     if target is not out:
         planner.copy(out._replace(shape=corner.shape), target)
-    traits = {"itemsize": x.dtype.itemsize, "floating": x.dtype in (FLOAT32, FLOAT64), "combine": _COMBINES[op.combine]}
-    planner.emit("ScatterItems", "scatter", out=target, **operands, **traits)
+    planner.emit("scatter", arguments.replace(out=target))
     if target is not out:
         planner.copy(target, out._replace(shape=corner.shape))
 
 
-@lowering(FlatIndex)
 def lower_flat_index(planner: CpuPlanner, op: FlatIndex, call: Call) -> None:
     (indices,), (output,) = call.inputs, call.outputs
-    planner.emit(
-        "FlattenIndices",
-        "flat index",
+    arguments = structs.FlattenIndices(
         indices=planner.dense(indices.astype(INT64)),
         count=output.size,
         rank=len(op.shape),
-        shape=list(op.shape),
+        shape=op.shape,
         out=planner.result(output),
     )
+    planner.emit("flat index", arguments)

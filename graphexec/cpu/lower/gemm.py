@@ -1,17 +1,16 @@
 """Matrix products."""
 
-from typing import Any
-
+from graphexec.cpu import structs
 from graphexec.cpu.chain import post_ops
-from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.weights import floats as float_weights
 from graphexec.ir.dtypes import FLOAT32, TensorType
 from graphexec.ir.graph import Value
-from graphexec.ir.size import Shape, less, product, sample
+from graphexec.ir.size import less, product, sample
 from graphexec.ops.functional.arranging import flatten
 from graphexec.ops.matmul import MatMul
 from graphexec.ops.views import reshape
-from graphexec.plan.lowering import Call, Declined
+from graphexec.plan.lowering import Call, Declined, takes_post_ops
 from graphexec.plan.products import merge_rows
 from graphexec.plan.tensor import Buffer, Tensor
 
@@ -19,7 +18,7 @@ _FEW_COLUMNS = 4
 _LEAST_DOT = 64  # terms
 
 
-@lowering(MatMul, post_ops=True)
+@takes_post_ops
 def lower_few_columns(planner: CpuPlanner, op: MatMul, call: Call) -> None:
     """They would leave a vector mostly empty. As the rows of the transposed product, they have kernels of their own."""
     call.require(FLOAT32)
@@ -30,7 +29,7 @@ def lower_few_columns(planner: CpuPlanner, op: MatMul, call: Call) -> None:
     post_ops.apply_apart(planner, call, reshape((right.mT @ rows.mT).mT, op.infer(left, right).shape))
 
 
-@lowering(MatMul, post_ops=True)
+@takes_post_ops
 def lower_matmul(planner: CpuPlanner, op: MatMul, call: Call) -> None:
     call.require(FLOAT32)
     post_ops.check(call, in_place=False)
@@ -41,33 +40,24 @@ def lower_matmul(planner: CpuPlanner, op: MatMul, call: Call) -> None:
         is_slight = planner.precision == "fast" and right.data.size < 8192 and less(product(left.shape[:-1]), 8)
         packed = float_weights.packed(planner, right, float_weights.Format() if is_slight else None)
         panels, name = packed.panels, f"gemm {packed.format}"
-        b = matrix_counter(right)
-        unpacked: dict[str, Any] = {}
+        b, unpacked = matrix_counter(right), structs.Strided()
     else:
         b = planner.tensor(right)
-        panels, name = {"depth": depth, "columns": columns}, "gemm"
-        unpacked = {"data": b, "row_stride": b.strides[-2], "column_stride": b.strides[-1]}
+        panels, name = structs.Panels(depth=depth, columns=columns), "gemm"
+        unpacked = structs.Strided(data=b, row_stride=b.strides[-2], column_stride=b.strides[-1])
     a = planner.tensor(left)
-    shape, a_strides, b_strides = merge_rows(a, b, call.outputs[0].shape)
-    planner.emit(
-        "Gemm",
-        name,
-        rows=shape[-1],
-        a={
-            "data": a,
-            "batch_strides": list(a_strides[:-1]),
-            "row_stride": a_strides[-1],
-            "column_stride": a.strides[-1],
-        },
+    (*batch, rows), a_strides, b_strides = merge_rows(a, b, call.outputs[0].shape)
+    arguments = structs.Gemm(
+        rows=rows,
+        a=structs.Strided(data=a, batch_strides=a_strides[:-1], row_stride=a_strides[-1], column_stride=a.strides[-1]),
         b=panels,
-        unpacked_b={"batch_strides": list(b_strides[:-1]), **unpacked},
+        unpacked_b=unpacked.replace(batch_strides=b_strides[:-1]),
+        batch_rank=len(batch),
+        batch_shape=batch,
+        matrices=product(batch),
         post=post_ops.encode(planner, call, overwrites_residual=True, transposes=True),
-        **batch_fields(shape[:-1]),
     )
-
-
-def batch_fields(shape: Shape) -> dict[str, Any]:
-    return {"batch_rank": len(shape), "batch_shape": list(shape), "matrices": product(shape)}
+    planner.emit(name, arguments)
 
 
 def matrix_counter(stack: Value) -> Tensor:

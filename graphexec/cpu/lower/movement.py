@@ -1,23 +1,21 @@
 """Elementwise groups, and the ops that only move elements."""
 
+from graphexec.cpu import structs
 from graphexec.cpu.chain import chain as chains
-from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.cpu.planner import CpuPlanner
 from graphexec.ir.dtypes import INT32, INT64
 from graphexec.ir.op import Sizes
 from graphexec.ir.size import product, sample
 from graphexec.ops.elementwise import Elementwise, astype, cast
 from graphexec.ops.fused import Fused, Link
-from graphexec.ops.movement import Concat, Interleave, Iota, Pad, Take
-from graphexec.plan.lowering import Call
-from graphexec.plan.movement import lower_concat, lower_interleave, lower_pad
+from graphexec.ops.movement import Concat, Iota, Take
+from graphexec.plan.lowering import Call, takes_post_ops
+from graphexec.plan.movement import lower_concat
 
 _SHORTEST_JOINED = 16  # elements of a part's row
 
-lowering(Interleave)(lower_interleave)
-lowering(Pad)(lower_pad)
 
-
-@lowering(Fused, post_ops=True)
+@takes_post_ops
 def lower_elementwise(planner: CpuPlanner, op: Fused, call: Call) -> None:
     chains.check(op.chain, [operand.dtype for operand in call.operands])
     operands = [planner.tensor(operand) for operand in call.operands]
@@ -30,33 +28,29 @@ def lower_elementwise(planner: CpuPlanner, op: Fused, call: Call) -> None:
     chains.emit_map(planner, "elementwise", op.chain, operands, target)
 
 
-@lowering(Concat)
 def lower_join(planner: CpuPlanner, op: Concat, call: Call) -> None:
     """One step for all the parts, if they are inputs or constants. Others may have been made in their places."""
     (output,), parts = call.outputs, list(map(planner.tensor, call.inputs))
     rows = product(output.shape[: op.axis])
     matrices = [part.reshape((rows, product(part.shape[op.axis :]))) for part in parts]
-    fields = [
-        {"data": x, "row_stride": x.strides[0] * x.dtype.itemsize, "row_size": x.shape[1] * x.dtype.itemsize}
+    joined = [
+        structs.Joined(data=x, row_stride=x.strides[0] * x.dtype.itemsize, row_size=x.shape[1] * x.dtype.itemsize)
         for x in matrices
         if x and x.has_contiguous_rows and x.buffer.home != "arena" and sample(x.shape[1]) >= _SHORTEST_JOINED
     ]
     may_be_neighbours = len({part.buffer for part in parts}) == 1
-    if len(fields) < len(parts) or may_be_neighbours or output.dtype.hasobject:
+    if len(joined) < len(parts) or may_be_neighbours or output.dtype.hasobject:
         lower_concat(planner, op, call)
         return
     row_size = product(output.shape[op.axis :]) * output.dtype.itemsize
     out = planner.result(output)
-    planner.emit("Join", "copy", parts=fields, count=len(parts), rows=rows, row_size=row_size, out=out)
+    planner.emit("copy", structs.Join(parts=joined, count=len(parts), rows=rows, row_size=row_size, out=out))
 
 
-@lowering(Take)
 def lower_take(planner: CpuPlanner, op: Take, call: Call) -> None:
     x, indices = call.inputs
     indices = indices if indices.dtype == INT32 else astype(indices, INT64)
-    planner.emit(
-        "Take",
-        "take",
+    arguments = structs.Take(
         x=planner.dense(x),
         indices=planner.dense(indices),
         index_bytes=indices.dtype.itemsize,
@@ -66,18 +60,17 @@ def lower_take(planner: CpuPlanner, op: Take, call: Call) -> None:
         count=indices.size,
         slice_bytes=product(x.shape[op.axis + 1 :]) * x.dtype.itemsize,
     )
+    planner.emit("take", arguments)
 
 
-@lowering(Iota)
 def lower_iota(planner: CpuPlanner, op: Iota, call: Call) -> None:
-    planner.emit("Iota", "iota", out=planner.result(call.outputs[0]), count=op.count)
+    planner.emit("iota", structs.Iota(out=planner.result(call.outputs[0]), count=op.count))
 
 
-@lowering(Sizes)
 def lower_sizes(planner: CpuPlanner, op: Sizes, call: Call) -> None:
     (output,) = call.outputs
     if op.dtype == INT64:
-        planner.emit("Iota", "sizes", out=planner.result(output), count=len(op.elements), instead=list(op.elements))
+        planner.emit("sizes", structs.Iota(out=planner.result(output), count=len(op.elements), instead=op.elements))
     else:
         wide = output.graph.apply(Sizes(op.elements, op.shape, INT64))[0]
         narrow = Fused(None, 0, (Link(Elementwise(cast, op.dtype), (0,)),))  # a bare cast would fold back into `op`

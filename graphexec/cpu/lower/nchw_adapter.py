@@ -1,8 +1,9 @@
-"""Lets windows read and write images that lie in planes or in blocks of channels, without a copy of the whole."""
+"""Lets windows read and write NCHW images, or those in blocks of channels, without a copy of the whole."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from graphexec._kernels.gemm.pack_b import VECTOR_LANES
+from graphexec.cpu import structs
 from graphexec.cpu.chain import post_ops
 from graphexec.cpu.planner import CpuPlanner
 from graphexec.ir.graph import Value
@@ -14,7 +15,7 @@ _SLAB_VECTORS = 5  # they share the finding of each patch; an odd number spreads
 
 
 class Blocks(NamedTuple):
-    """The Blocks struct."""
+    """Where images lie, as vectors of channels."""
 
     data: Tensor
     image_step: Dim
@@ -23,16 +24,20 @@ class Blocks(NamedTuple):
     channel_step: Dim
 
     @property
-    def is_channels_last(self) -> bool:
+    def is_nhwc(self) -> bool:
         return (self.block_step, self.channel_step) == (VECTOR_LANES, 1)
 
     @property
     def is_blocked(self) -> bool:
         return bool(self.block_step != VECTOR_LANES * self.channel_step)
 
+    @property
+    def struct(self) -> structs.Blocks:
+        return structs.Blocks(**self._asdict())
+
 
 def _blocks(tensor: Tensor, shape: Shape) -> Blocks | None:
-    """`tensor` holds the elements of channels-last images of `shape`, in any shape of its own."""
+    """`tensor` holds the elements of NHWC images of `shape`, in any shape of its own."""
     images, pixels, channels = shape[0], product(shape[1:-1]), shape[-1]
     if plain := tensor.reshape((images, pixels, channels)):
         image_step, pixel_step, channel_step = plain.strides
@@ -54,23 +59,25 @@ def as_wanted(planner: CpuPlanner, images: Value) -> Blocks | None:
 
 def suits_nchw_adapter(planner: CpuPlanner, images: Value) -> bool:
     given = as_given(planner, images) if images.ndim == 4 and sample(images.shape[-1]) >= VECTOR_LANES else None
-    return given is not None and not given.is_channels_last
+    return given is not None and not given.is_nhwc
 
 
 def emit_nchw_adapter(
-    planner: CpuPlanner, name: str, images: Value, result: Blocks | None, **nested: dict[str, Any]
+    planner: CpuPlanner, name: str, images: Value, result: Blocks | None, adapter: structs.NchwAdapter
 ) -> None:
+    """`adapter` has only its nested kernel so far."""
     source = as_given(planner, images)
     assert source
     assert result
     vectors = 1 if source.is_blocked or result.is_blocked else _SLAB_VECTORS
-    sizes = {"images": images.shape[0], "channels": images.shape[-1], "vectors": vectors}
-    planner.emit("NchwAdapter", f"{name} in slabs", source=source._asdict(), result=result._asdict(), **sizes, **nested)
+    sides = adapter.replace(source=source.struct, result=result.struct)
+    planner.emit(f"{name} in slabs", sides.replace(images=images.shape[0], channels=images.shape[-1], vectors=vectors))
 
 
-def post_ops_in_slabs(planner: CpuPlanner, call: Call) -> tuple[dict[str, Any], Blocks | None]:
-    """The PostOps struct of a nested kernel, and where its results go."""
+def adapted_post_ops(planner: CpuPlanner, call: Call) -> tuple[structs.PostOps, Blocks | None]:
+    """The post-ops of a nested kernel, and where its results go."""
     (output,), post = call.outputs, post_ops.encode(planner, call)
     if wanted := as_wanted(planner, output):
         planner.alias(output, wanted.data)
-    return post_ops.left_in_place(post), wanted or _blocks(post["out"], output.shape)
+    assert post.out
+    return post_ops.left_in_place(post), wanted or _blocks(post.out, output.shape)

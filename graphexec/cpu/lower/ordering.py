@@ -1,6 +1,7 @@
 """Arg-reductions, sorting and running totals."""
 
-from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.cpu import structs
+from graphexec.cpu.planner import CpuPlanner
 from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, is_narrow_float
 from graphexec.ir.graph import Value
 from graphexec.ir.size import less, product
@@ -18,25 +19,25 @@ def _require_short(x: Value, axis: int) -> None:
         raise Declined("positions do not fit 32 bits")
 
 
-@lowering(ArgReduce)
 def lower_arg_reduce(planner: CpuPlanner, op: ArgReduce, call: Call) -> None:
     (x,) = call.inputs
     _require_short(x, op.axis)
     integers = not _fits_float32(x.dtype)
     if integers:
         call.require(INT32, INT64)
-    planner.emit(
-        "ArgExtreme",
-        f"arg{op.kind}",
+    outer, length, inner = around(x.shape, op.axis).values()
+    arguments = structs.ArgExtreme(
+        outer=outer,
+        length=length,
+        inner=inner,
         x=planner.dense(x.astype(INT64 if integers else FLOAT32)),
         smallest=op.kind == "min",
         integers=integers,
         out=planner.result(call.outputs[0]),
-        **around(x.shape, op.axis),
     )
+    planner.emit(f"arg{op.kind}", arguments)
 
 
-@lowering(TopK)
 def lower_top_k(planner: CpuPlanner, op: TopK, call: Call) -> None:
     (x,), (values, indices) = call.inputs, call.outputs
     _require_short(x, -1)
@@ -46,9 +47,7 @@ def lower_top_k(planner: CpuPlanner, op: TopK, call: Call) -> None:
         planner.alias(indices, planner.tensor(positions))
         return
     call.require(FLOAT32)
-    planner.emit(
-        "TopK",
-        "top k",
+    arguments = structs.TopK(
         x=planner.dense(x),
         rows=product(x.shape[:-1]),
         length=x.shape[-1],
@@ -57,19 +56,21 @@ def lower_top_k(planner: CpuPlanner, op: TopK, call: Call) -> None:
         values=planner.result(values),
         indices=planner.result(indices),
     )
+    planner.emit("top k", arguments)
 
 
-@lowering(Accumulate)
 def lower_accumulate(planner: CpuPlanner, op: Accumulate, call: Call) -> None:
     call.require(FLOAT32, FLOAT64, INT32, INT64)
     (x,) = call.inputs
-    planner.emit(
-        "Cumulative",
-        f"running {op.kind}",
+    outer, length, inner = around(x.shape, op.axis).values()
+    arguments = structs.Cumulative(
+        outer=outer,
+        length=length,
+        inner=inner,
         x=planner.dense(x),
         out=planner.result(call.outputs[0]),
         itemsize=x.dtype.itemsize,
         floating=x.dtype.kind == "f",
         multiplies=op.kind == "prod",
-        **around(x.shape, op.axis),
     )
+    planner.emit(f"running {op.kind}", arguments)

@@ -1,26 +1,32 @@
 """Resampling, two neighbouring axes at a time."""
 
-from typing import Any
-
 from graphexec._kernels.gemm.pack_b import VECTOR_LANES
+from graphexec.cpu import structs
 from graphexec.cpu.chain import chain as chains
 from graphexec.cpu.chain import post_ops
-from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.cpu.planner import CpuPlanner
 from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, product, sample
 from graphexec.ops.resample import Blend, Pick
-from graphexec.plan.lowering import Call, Declined
+from graphexec.plan.lowering import Call, Declined, takes_post_ops
 
 
-def _table(planner: CpuPlanner, length: Dim, *tables: Value) -> dict[str, Any]:
-    """The Table struct."""
-    outputs, *taps = tables[0].shape if tables else (length, 0)
-    fields = dict(zip(("positions", "weights"), map(planner.dense, tables), strict=False))
-    return {"length": length, "outputs": outputs, "taps": product(taps), **fields}
+def _table(
+    planner: CpuPlanner, length: Dim, positions: Value | None = None, weights: Value | None = None
+) -> structs.Table:
+    if positions is None:
+        return structs.Table(length=length, outputs=length)
+    return structs.Table(
+        length=length,
+        outputs=positions.shape[0],
+        taps=product(positions.shape[1:]),
+        positions=planner.dense(positions),
+        weights=None if weights is None else planner.dense(weights),
+    )
 
 
-@lowering(Pick, Blend, post_ops=True)
+@takes_post_ops
 def lower_resample(planner: CpuPlanner, op: Pick | Blend, call: Call) -> None:
     (x, *flat), (output,), count = call.inputs, call.outputs, len(op.axes)
     if x.dtype != FLOAT32 and (isinstance(op, Blend) or call.chain or x.dtype.hasobject):
@@ -36,9 +42,7 @@ def lower_resample(planner: CpuPlanner, op: Pick | Blend, call: Call) -> None:
     if len(axes) == 1:  # wide pixels serve as lines, which threads can share
         axes.insert(int(sample(channels) >= 4 * VECTOR_LANES), _table(planner, 1))
     out, operands = planner.result(output), [planner.tensor(y).broadcast_to(output.shape) for y in call.operands]
-    planner.emit(
-        "Resample",
-        op.name.lower(),
+    arguments = structs.Resample(
         x=planner.dense(x),
         out=out,
         chain=chains.encode(call.chain, FLOAT32, operands, out) if call.chain else None,
@@ -51,3 +55,4 @@ def lower_resample(planner: CpuPlanner, op: Pick | Blend, call: Call) -> None:
         itemsize=x.dtype.itemsize,
         blends=isinstance(op, Blend),
     )
+    planner.emit(op.name.lower(), arguments)

@@ -1,11 +1,11 @@
 """Recurrent layers."""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from graphexec._kernels.nn.rnn import Cell
-from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.cpu import structs
+from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.weights import floats as float_weights
 from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.graph import Value
@@ -33,68 +33,69 @@ def _cell_of(op: Recurrence, probe: Value) -> int:
     raise Declined("unusual activations")
 
 
-def _shared_fields(planner: CpuPlanner, op: Recurrence, operands: Sequence[Value]) -> dict[str, Any]:
-    """What the kernels for both ways through time take."""
-    inputs, _, _, inner, *_ = operands
+def _forward(planner: CpuPlanner, op: Recurrence, operands: Sequence[Value]) -> structs.Rnn:
+    """All but the results."""
+    inputs, stack, lengths, inner, hidden, *memory = operands
     if inputs.dtype != FLOAT32:
         raise Declined(f"no kernel for {inputs.dtype}")
-    return {
-        "cell": _cell_of(op, inputs),
-        **dict(zip(("steps", "batch", "directions"), inputs.shape, strict=False)),
-        "backwards": sum(backwards << direction for direction, backwards in enumerate(op.backwards)),
-        "inputs": planner.dense(inputs),
-        "inner": planner.dense(inner) if inner.ndim else None,
-    }
-
-
-def _emit_forward(
-    planner: CpuPlanner, op: Recurrence, operands: Sequence[Value], results: Iterable[Tensor], **fields: Any
-) -> None:
-    _, stack, lengths, inner, *states = operands
     (directions, units, _), gates = stack.shape, CELLS[op.cell].gates
     by_gate = swapaxes(reshape(stack, (directions, units, gates, units)), 1, 2)
-    planner.emit(
-        "Rnn",
-        op.cell,
+    return structs.Rnn(
+        cell=_cell_of(op, inputs),
         gates=gates,
         resets_first=op.cell == "gru" and not inner.ndim,
+        steps=inputs.shape[0],
+        batch=inputs.shape[1],
+        directions=inputs.shape[2],
+        backwards=sum(backwards << direction for direction, backwards in enumerate(op.backwards)),
         clip=math.inf if op.clip is None else op.clip,
         coupled=op.coupled,
         quantised=op.quantised,
+        inputs=planner.dense(inputs),
+        inner=planner.dense(inner) if inner.ndim else None,
         weights=float_weights.panels_of(planner, reshape(by_gate, (directions * gates, units, units))),
         lengths=planner.dense(lengths) if lengths.ndim else None,
-        other_hidden=planner.scratch(states[0].type),
-        **dict(zip(("first_hidden", "first_memory"), map(planner.dense, states), strict=False)),
-        **dict(zip(("history", "last_hidden", "last_memory"), results, strict=False)),
-        **fields,
+        other_hidden=planner.scratch(hidden.type),
+        first_hidden=planner.dense(hidden),
+        first_memory=planner.dense(memory[0]) if memory else None,
     )
 
 
-@lowering(Recurrence)
+def _writing(forward: structs.Rnn, history: Tensor, hidden: Tensor, memory: Tensor | None = None) -> structs.Rnn:
+    return forward.replace(history=history, last_hidden=hidden, last_memory=memory)
+
+
 def lower_recurrence(planner: CpuPlanner, op: Recurrence, call: Call) -> None:
-    _emit_forward(
-        planner, op, call.inputs, map(planner.result, call.outputs), **_shared_fields(planner, op, call.inputs)
-    )
+    planner.emit(op.cell, _writing(_forward(planner, op, call.inputs), *map(planner.result, call.outputs)))
 
 
-@lowering(RecurrenceGradient)
 def lower_recurrence_gradient(planner: CpuPlanner, op: RecurrenceGradient, call: Call) -> None:
-    count, (before, of_inputs, of_sums, *of_states) = 1 + CELLS[op.forward.cell].states, call.outputs
+    cell = op.forward.cell
+    before, of_inputs, of_sums, of_hidden, *of_memory = call.outputs
+    count = 1 + CELLS[cell].states
     operands, upstream = call.inputs[:-count], call.inputs[-count:]
-    shared = _shared_fields(planner, op.forward, operands)
-    notes = {"hiddens": planner.result(before), "sums": planner.result(of_sums)}
-    if op.forward.cell == "lstm":
-        notes["memories"] = planner.scratch(before.type)
-    results = [planner.scratch(value.type) for value in upstream]
-    _emit_forward(planner, op.forward, operands, results, **shared, **{f"noted_{k}": v for k, v in notes.items()})
-    planner.alias(of_inputs, planner.scratch(of_inputs.type) if op.forward.cell == "gru" else notes["sums"])
-    planner.emit(
-        "RnnBackward",
-        f"{op.forward.cell} gradient",
+    forward = _writing(_forward(planner, op.forward, operands), *(planner.scratch(value.type) for value in upstream))
+    hiddens, sums = planner.result(before), planner.result(of_sums)
+    memories = planner.scratch(before.type) if cell == "lstm" else None
+    planner.emit(cell, forward.replace(noted_hiddens=hiddens, noted_sums=sums, noted_memories=memories))
+    planner.alias(of_inputs, planner.scratch(of_inputs.type) if cell == "gru" else sums)
+    backward = structs.RnnBackward(
+        cell=forward.cell,
+        steps=forward.steps,
+        batch=forward.batch,
+        directions=forward.directions,
+        backwards=forward.backwards,
+        inputs=forward.inputs,
         weights=float_weights.panels_of(planner, operands[1].mT, float_weights.Format()),
+        inner=forward.inner,
+        hiddens=hiddens,
+        memories=memories,
+        sums=sums,
         of_inputs=planner.tensor(of_inputs),
-        **dict(zip(("of_history", "of_last_hidden", "of_last_memory"), map(planner.dense, upstream), strict=False)),
-        **dict(zip(("of_hidden", "of_memory"), map(planner.result, of_states), strict=False)),
-        **shared,
-        **notes,
+        of_history=planner.dense(upstream[0]),
+        of_last_hidden=planner.dense(upstream[1]),
+        of_last_memory=planner.dense(upstream[2]) if of_memory else None,
+        of_hidden=planner.result(of_hidden),
+        of_memory=planner.result(of_memory[0]) if of_memory else None,
     )
+    planner.emit(f"{cell} gradient", backward)

@@ -1,70 +1,70 @@
 """Softmax and the norms of rows, and their gradients."""
 
-from typing import Any
-
 from graphexec._kernels.nn.row_norms import Normalisation
+from graphexec.cpu import structs
 from graphexec.cpu.chain import post_ops
 from graphexec.cpu.lower.reduce import emit_reduction
-from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.cpu.planner import CpuPlanner
 from graphexec.ir.dtypes import FLOAT32, TensorType
 from graphexec.ir.size import ceil_div, sample
 from graphexec.ops.norms import GainGradient, LayerNorm, RMSNorm, RowGradient, Softmax
 from graphexec.ops.reductions import Reduce
-from graphexec.plan.lowering import Call
+from graphexec.plan.lowering import Call, takes_post_ops
 
 # These cut a sum of rows into segments for threads to share. The thread count may not, or results would depend on it.
 _SEGMENTS = 64
 _SHORTEST_SEGMENT = 8
 
 
-def _fields(op: Softmax | LayerNorm | RMSNorm) -> dict[str, float]:
+def _kind(op: Softmax | LayerNorm | RMSNorm) -> tuple[int, float]:
+    """And its epsilon."""
     if isinstance(op, Softmax):
-        return {"kind": Normalisation.LOG_SOFTMAX if op.log else Normalisation.SOFTMAX}
-    return {"kind": Normalisation.LAYER if isinstance(op, LayerNorm) else Normalisation.RMS, "epsilon": op.epsilon}
+        return Normalisation.LOG_SOFTMAX if op.log else Normalisation.SOFTMAX, 0
+    return Normalisation.LAYER if isinstance(op, LayerNorm) else Normalisation.RMS, op.epsilon
 
 
-@lowering(Softmax, LayerNorm, RMSNorm, post_ops=True)
+@takes_post_ops
 def lower_norm(planner: CpuPlanner, op: Softmax | LayerNorm | RMSNorm, call: Call) -> None:
     call.require(FLOAT32)
     post_ops.check(call, in_place=False)
     x = planner.rows(call.inputs[0])
-    planner.emit(
-        "Norm",
-        "norm",
+    kind, epsilon = _kind(op)
+    arguments = structs.Norm(
+        kind=kind,
+        epsilon=epsilon,
         x=x,
         stride=x.strides[0],
         rows=x.shape[0],
         columns=x.shape[1],
         post=post_ops.encode(planner, call),
-        **_fields(op),
+    )
+    planner.emit("norm", arguments)
+
+
+def _gradient(planner: CpuPlanner, op: RowGradient | GainGradient, call: Call) -> structs.NormGradient:
+    call.require(FLOAT32)
+    upstream, known, *gain = map(planner.rows, call.inputs)
+    kind, epsilon = _kind(op.forward)
+    return structs.NormGradient(
+        kind=kind,
+        epsilon=epsilon,
+        upstream=upstream,
+        upstream_stride=upstream.strides[0],
+        known=known,
+        known_stride=known.strides[0],
+        gain=gain[0] if gain else None,
+        rows=known.shape[0],
+        columns=known.shape[1],
     )
 
 
-def _gradient_fields(planner: CpuPlanner, op: RowGradient | GainGradient, call: Call) -> dict[str, Any]:
-    call.require(FLOAT32)
-    upstream, known, *gain = map(planner.rows, call.inputs)
-    return {
-        "upstream": upstream,
-        "upstream_stride": upstream.strides[0],
-        "known": known,
-        "known_stride": known.strides[0],
-        "gain": gain[0] if gain else None,
-        "rows": known.shape[0],
-        "columns": known.shape[1],
-        **_fields(op.forward),
-    }
-
-
-@lowering(RowGradient)
 def lower_norm_gradient(planner: CpuPlanner, op: RowGradient, call: Call) -> None:
-    fields = _gradient_fields(planner, op, call)
-    planner.emit("NormGradient", "norm gradient", out=planner.result(call.outputs[0]), **fields)
+    planner.emit("norm gradient", _gradient(planner, op, call).replace(out=planner.result(call.outputs[0])))
 
 
-@lowering(GainGradient)
 def lower_gain_gradient(planner: CpuPlanner, op: GainGradient, call: Call) -> None:
-    fields = _gradient_fields(planner, op, call)
-    segment = max(sample(fields["rows"]) // _SEGMENTS, _SHORTEST_SEGMENT)
-    sums = planner.scratch(TensorType(FLOAT32, (ceil_div(fields["rows"], segment), fields["columns"])))
-    planner.emit("NormGradient", "gain gradient", out=sums, segment=segment, **fields)
-    emit_reduction(planner, Reduce("sum", (0,)), {"x": sums}, sums.shape, (0, 1), call.outputs[0])
+    gradient = _gradient(planner, op, call)
+    segment = max(sample(gradient.rows) // _SEGMENTS, _SHORTEST_SEGMENT)
+    sums = planner.scratch(TensorType(FLOAT32, (ceil_div(gradient.rows, segment), gradient.columns)))
+    planner.emit("gain gradient", gradient.replace(out=sums, segment=segment))
+    emit_reduction(planner, Reduce("sum", (0,)), structs.Reduce(x=sums), sums.shape, (0, 1), call.outputs[0])

@@ -6,18 +6,19 @@ from typing import NamedTuple
 import numpy as np
 
 from graphexec._kernels.gemm.pack_b import VECTOR_LANES
+from graphexec.cpu import structs
 from graphexec.cpu.chain import post_ops
 from graphexec.cpu.choices import cheapest
 from graphexec.cpu.lower.conv import MANY_FILTERS
-from graphexec.cpu.lower.depthwise_pool import images_of, window_fields
+from graphexec.cpu.lower.window import images_of, kernel_window
 from graphexec.cpu.lower.winograd_2d import mix_taps, product_cycles
-from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.weights import floats as float_weights
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT32, Array
 from graphexec.ops.views import reshape
 from graphexec.ops.windows import Conv, Slide
-from graphexec.plan.lowering import Call, Declined
+from graphexec.plan.lowering import Call, Declined, takes_post_ops
 
 # With 0 and infinity, a tile is evaluated at plus and minus each of these and its reciprocal. A search found them to
 # round least: about 2, 4 and 10 times as much as a plain sum of as many terms.
@@ -54,7 +55,7 @@ def _cut_schemes(taps: int) -> list[Scheme]:
     return [Scheme(points, points // 2, math.ceil((taps - 1) / (points // 2))) for points in _ROOTS]
 
 
-@lowering(Conv, post_ops=True, first=True)
+@takes_post_ops
 def lower_winograd_1d(planner: CpuPlanner, op: Conv, call: Call) -> None:
     filters, (*others, slide) = call.inputs[1], op.window
     if op.groups != 1 or slide.stride != 1 or slide.taps == 1 or not filters.data:
@@ -90,19 +91,20 @@ def lower_winograd_1d(planner: CpuPlanner, op: Conv, call: Call) -> None:
         (data, "toom", scheme, format_),
         lambda: float_weights.pack(_evaluated(data.array(), scheme, planner.threads), format_, planner.threads),
     )
-    planner.emit(
-        "Winograd1d",
-        f"toom {scheme.size} of {scheme.points} {evaluated.format}",
-        **scheme._asdict(),
+    arguments = structs.Winograd1d(
+        points=scheme.points,
+        size=scheme.size,
+        pieces=scheme.pieces,
         evaluation=planner.constant(Data(_evaluation(scheme).astype(FLOAT32))),
         interpolation=planner.constant(Data(powers(scheme, scheme.size)[2::2].T.astype(FLOAT32))),
-        window=window_fields(op.window, images, channels),
+        window=kernel_window(op.window, images, channels),
         images=images,
         batch=images.shape[0],
         b=evaluated.panels,
         direct=float_weights.packed(planner, reshape(filters, (depth, columns)), float_weights.Format()).panels,
         post=post_ops.encode(planner, call, overwrites_residual=True),
     )
+    planner.emit(f"toom {scheme.size} of {scheme.points} {evaluated.format}", arguments)
 
 
 def _padded(count: int) -> int:

@@ -1,17 +1,16 @@
 """Chooses Winograd's algorithm for a 3x3 convolution where it pays, and transforms the weights for it."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from graphexec._kernels.conv.winograd_2d import POINTS
 from graphexec._kernels.gemm.pack_b import VECTOR_LANES, Storage
+from graphexec.cpu import structs
 from graphexec.cpu.chain import post_ops
 from graphexec.cpu.choices import cheapest, limit_growth
-from graphexec.cpu.lower.depthwise_pool import images_of, window_fields
-from graphexec.cpu.lower.gemm import batch_fields
-from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.cpu.lower.window import images_of, kernel_window
+from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.program import borrowed, run_now
 from graphexec.cpu.weights import floats as float_weights
 from graphexec.cpu.weights.memory import aligned_array
@@ -21,7 +20,7 @@ from graphexec.ops.matmul import matmul
 from graphexec.ops.movement import pad_constant
 from graphexec.ops.views import narrow, reshape, transpose
 from graphexec.ops.windows import Conv, Slide
-from graphexec.plan.lowering import Call, Declined
+from graphexec.plan.lowering import Call, Declined, takes_post_ops
 
 _BYTES_PER_CYCLE = 9  # from memory, for one core: 42 GB/s on Zen 5, where a model's weights outgrow the caches
 _TRANSFORM_CYCLES = 5  # for a vector of one position, in or out
@@ -30,7 +29,7 @@ _THREADS_FOR_STAGES = 4
 _REGROUPING_CYCLES = 0.6  # for an element: two copies through L3
 
 
-@lowering(Conv, post_ops=True, first=True)
+@takes_post_ops
 def lower_winograd(planner: CpuPlanner, op: Conv, call: Call) -> None:
     filters, output = call.inputs[1], call.outputs[0].shape
     if op.groups != 1 or [slide.spacing for slide in op.window] != [(3, 1, 1)] * 2:
@@ -63,13 +62,14 @@ def lower_winograd(planner: CpuPlanner, op: Conv, call: Call) -> None:
         positions = reshape(matmul(_transform(size), taps), (-1, channels, columns))
         b = float_weights.packed_each_run(planner, positions, interleaved=not in_stages)
         direct = float_weights.packed_each_run(planner, reshape(taps, (1, 9 * channels, columns)))
-    name, window = f"winograd {size}x{size} {format_}", window_fields(op.window, images, channels)
-    whole = {"size": size, "window": window, "images": images, "batch": images.shape[0], "b": b, "direct": direct}
+    name = f"winograd {size}x{size} {format_}"
+    window = kernel_window(op.window, images, channels)
+    whole = structs.Winograd(size=size, window=window, images=images, batch=images.shape[0], b=b, direct=direct)
     post = post_ops.encode(planner, call, overwrites_residual=True)
     if in_stages:
         _emit_stages(planner, name, whole, post, _tiles(output, size))
     else:
-        planner.emit("Winograd", name, post=post, **whole)
+        planner.emit(name, whole.replace(post=post))
 
 
 def _needs_stages(tiles: Dim, channels: int, columns: int, threads: int) -> bool:
@@ -81,32 +81,34 @@ def _needs_stages(tiles: Dim, channels: int, columns: int, threads: int) -> bool
     return threads >= _THREADS_FOR_STAGES
 
 
-def _emit_stages(planner: CpuPlanner, name: str, whole: dict[str, Any], post: dict[str, Any], tiles: Dim) -> None:
+def _emit_stages(planner: CpuPlanner, name: str, whole: structs.Winograd, post: structs.PostOps, tiles: Dim) -> None:
     """The positions' products become a step of their own, which threads can share by position."""
-    positions, b = (whole["size"] + 2) ** 2, whole["b"]
+    positions = (whole.size + 2) * (whole.size + 2)
 
-    def room(width: int) -> dict[str, Any]:
+    def stage(width: Dim) -> structs.WinogradStage:
         stride = ceil_div(width, VECTOR_LANES) * VECTOR_LANES
         values = planner.scratch(TensorType(FLOAT32, (positions, tiles, stride)))
-        return {"values": values, "position_stride": tiles * stride, "tile_stride": stride}
+        return structs.WinogradStage(whole=whole, values=values, position_stride=tiles * stride, tile_stride=stride)
 
-    before, after = room(b["depth"]), room(b["columns"])
-    rows = {"batch_strides": [before["position_stride"]], "row_stride": before["tile_stride"], "column_stride": 1}
-    planner.emit("WinogradStage", "winograd input", whole=whole, **before)
-    planner.emit(
-        "Gemm",
-        name,
+    before, after = stage(whole.b.depth), stage(whole.b.columns)
+    products = structs.Gemm(
         rows=tiles,
-        a={"data": before["values"], **rows},
-        b=b,
-        unpacked_b={"batch_strides": [1]},
-        post={"out": after["values"], "out_stride": after["tile_stride"]},
-        **batch_fields((positions,)),
+        a=structs.Strided(
+            data=before.values, batch_strides=[before.position_stride], row_stride=before.tile_stride, column_stride=1
+        ),
+        b=whole.b,
+        unpacked_b=structs.Strided(batch_strides=[1]),
+        batch_rank=1,
+        batch_shape=[positions],
+        matrices=positions,
+        post=structs.PostOps(out=after.values, out_stride=after.tile_stride),
     )
-    planner.emit("WinogradStage", "winograd output", whole=whole | {"post": post}, is_last=True, **after)
+    planner.emit("winograd input", before)
+    planner.emit(name, products)
+    planner.emit("winograd output", after.replace(whole=whole.replace(post=post), is_last=True))
 
 
-@lowering(Conv, post_ops=True, first=True)
+@takes_post_ops
 def lower_dilated(planner: CpuPlanner, op: Conv, call: Call) -> None:
     """Pixels a dilation apart make a small image, on which the convolution is not dilated."""
     (x, filters), (output,), gaps = call.inputs, call.outputs, [slide.dilation for slide in op.window]
@@ -170,14 +172,13 @@ def mix_taps(matrix: Array, filters: Array, threads: int) -> Array:
     matrix, count = np.require(matrix, FLOAT32, ["C", "A"]), matrix.shape[1]
     taps = np.require(np.moveaxis(filters, (-1, -2), (0, 1)), FLOAT32, ["C", "A"])  # the order in which files hold them
     result = aligned_array((len(matrix), *taps.shape[:2]), FLOAT32)
-    run_now(
-        "Gemm",
-        threads,
+    arguments = structs.Gemm(
         rows=len(matrix),
         matrices=1,
-        a={"data": borrowed(matrix), "row_stride": count, "column_stride": 1},
-        b={"depth": count, "columns": result[0].size},
-        unpacked_b={"data": borrowed(taps), "row_stride": 1, "column_stride": count},
-        post={"out": borrowed(result), "out_stride": result[0].size},
+        a=structs.Strided(data=borrowed(matrix), row_stride=count, column_stride=1),
+        b=structs.Panels(depth=count, columns=result[0].size),
+        unpacked_b=structs.Strided(data=borrowed(taps), row_stride=1, column_stride=count),
+        post=structs.PostOps(out=borrowed(result), out_stride=result[0].size),
     )
+    run_now(arguments, threads)
     return result.swapaxes(1, 2)

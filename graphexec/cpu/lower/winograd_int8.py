@@ -1,4 +1,4 @@
-"""Chooses Winograd's algorithm for a 3x3 convolution of bytes where it pays, and transforms the weights for it."""
+"""Chooses Winograd's algorithm for a 3x3 int8 convolution where it pays, and transforms the weights for it."""
 
 import math
 
@@ -7,11 +7,12 @@ import numpy as np
 from graphexec._kernels.conv.winograd_int8 import WEIGHTINGS
 from graphexec._kernels.gemm.pack_b import PANEL_COLUMNS, VECTOR_LANES, Storage
 from graphexec._kernels.quantised.int8_microkernel import PRODUCTS_PER_CYCLE
+from graphexec.cpu import structs
 from graphexec.cpu.choices import cheapest
 from graphexec.cpu.lower import int8
-from graphexec.cpu.lower.depthwise_pool import window_fields, with_contiguous_channels
+from graphexec.cpu.lower.window import kernel_window, with_contiguous_channels
 from graphexec.cpu.lower.winograd_2d import product_cycles
-from graphexec.cpu.planner import CpuPlanner, lowering
+from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.program import borrowed
 from graphexec.cpu.weights.floats import PAIRS, Format
 from graphexec.cpu.weights.memory import weight_array
@@ -28,7 +29,6 @@ _LARGEST_WEIGHT = (2**15 - 1 - 100 * 255) // 49
 _LARGEST_FILTER = (2**25 - 1) // 255  # the sum of its weights' sizes
 
 
-@lowering(Requantised, first=True)
 def lower_winograd_int8(planner: CpuPlanner, op: Requantised, call: Call) -> None:
     x, filters, x_zero, filters_zero = call.inputs[:4]
     conv, data, zeros = op.product, filters.data, filters_zero.data
@@ -43,10 +43,8 @@ def lower_winograd_int8(planner: CpuPlanner, op: Requantised, call: Call) -> Non
     if transformed is None:
         raise Declined("the weights are so large that sums could overflow")
     images = with_contiguous_channels(planner, conv.window, x)
-    planner.emit(
-        "WinogradInt8",
-        "winograd bytes",
-        window=window_fields(conv.window, images, channels),
+    arguments = structs.WinogradInt8(
+        window=kernel_window(conv.window, images, channels),
         images=images,
         coding=int8.coding(planner, x_zero),
         batch=images.shape[0],
@@ -55,6 +53,7 @@ def lower_winograd_int8(planner: CpuPlanner, op: Requantised, call: Call) -> Non
         paired=PAIRS,
         rescaling=int8.rescaling(planner, op, call),
     )
+    planner.emit("winograd bytes", arguments)
 
 
 def _cycles(size: int, output: tuple[int, ...], channels: int) -> float:

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
+from graphexec.cpu import structs
 from graphexec.ir.size import product
-from graphexec.plan.lowering import Step, tensors_in
+from graphexec.plan.arguments import Struct, tensors_in
+from graphexec.plan.lowering import Step
 from graphexec.plan.tensor import Buffer, Tensor
-
-# The kernels that read an element of these arguments before they write that of the result, and never after.
-_READ_FIRST = {"Map": "chain", "Gemm": "post"}
 
 
 def can_overwrite(steps: Sequence[Step], index: int) -> bool:
@@ -21,15 +20,22 @@ def can_overwrite(steps: Sequence[Step], index: int) -> bool:
     phase = next(place for place, step in enumerate(steps) if place + step.beside >= first)
     if any(is_input(buffer) for step in (*steps[phase:first], *steps[first + 1 :]) for buffer in step.buffers):
         return False
-    arguments = dict(steps[first].arguments)
-    fields = arguments.pop(_READ_FIRST.get(steps[first].kernel, ""), {})
-    if fields.get("in_place"):  # the chain runs after the kernel has stored its result
-        arguments["chain"] = fields["chain"]
-    elementwise = tensors_in(fields, [])
-    if any(is_input(tensor.buffer) for tensor in tensors_in(arguments, [])):
+    elementwise, others = _reads(steps[first].arguments)
+    if any(is_input(tensor.buffer) for tensor in others):
         return False
     targets = [tensor for tensor in elementwise if is_output(tensor.buffer)]
     return all(_alike(tensor, targets[0]) for tensor in elementwise if is_input(tensor.buffer))
+
+
+def _reads(arguments: Struct) -> tuple[list[Tensor], list[Tensor]]:
+    """The tensors of which each element is read before the result's is written and never after, and the others."""
+    if isinstance(arguments, structs.Map):
+        return tensors_in(arguments), []
+    if isinstance(arguments, structs.Gemm):
+        post = arguments.post
+        late = structs.PostOps(chain=post.chain if post.in_place else None)  # it runs after the result is stored
+        return tensors_in(post), tensors_in(arguments.replace(post=late))
+    return [], tensors_in(arguments)
 
 
 def _alike(a: Tensor, b: Tensor) -> bool:

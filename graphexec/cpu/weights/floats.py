@@ -1,25 +1,26 @@
-"""Packs constant matrices for the GEMM tile, in the smallest and fastest format that suits their values."""
+"""Packs constant matrices for the GEMM microkernel, in the smallest and fastest format that suits their values."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from graphexec._kernels.gemm.pack_b import VECTOR_LANES, Storage, packed_bytes
 from graphexec._kernels.runtime.cpu_info import SPARE_ADDERS
+from graphexec.cpu import structs
 from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.program import borrowed, run_now
 from graphexec.cpu.weights.memory import weight_array
 from graphexec.ir.dtypes import FLOAT16, FLOAT32, UINT8, Array, TensorType
 from graphexec.ir.graph import Value
-from graphexec.ir.size import specialise
+from graphexec.ir.size import Dim, Shape, specialise
 from graphexec.ops.views import reshape
 from graphexec.plan.lowering import Precision
+from graphexec.plan.tensor import Tensor
 
 PAIRS = SPARE_ADDERS and VECTOR_LANES > 4  # the portable tier has no fused multiply-add to relieve
 _SMALLEST_NARROWED = 1 << 15  # elements; fewer stay in L2 as they are
 _SAMPLED_COLUMNS = 128
-_STRIDES = ("matrix_stride", "row_stride", "column_stride")
 
 
 class Format(NamedTuple):
@@ -28,8 +29,13 @@ class Format(NamedTuple):
     narrows: bool = True  # whether floats may be stored in 16 bits, where that loses nothing
 
     @property
-    def fields(self) -> dict[str, Any]:
-        return {"storage": self.storage, "paired": self.paired, "scaled": self.paired or self.storage == Storage.INT16}
+    def scaled(self) -> bool:
+        return self.paired or self.storage == Storage.INT16
+
+    def panels(self, depth: Dim, columns: Dim, data: Tensor | None = None) -> structs.Panels:
+        return structs.Panels(
+            data=data, depth=depth, columns=columns, storage=self.storage, paired=self.paired, scaled=self.scaled
+        )
 
     def __str__(self) -> str:
         name: str = Storage(self.storage).name.lower()
@@ -43,11 +49,9 @@ class Packed(NamedTuple):
     shape: tuple[int, ...]  # (matrices, depth, columns)
 
     @property
-    def panels(self) -> dict[str, Any]:
-        """The Panels struct."""
-        sizes = {"depth": self.shape[1], "columns": self.shape[2]}
-        balance = None if self.balance is None else borrowed(self.balance)
-        return {"data": borrowed(self.memory), "balance": balance, **sizes, **self.format.fields}
+    def panels(self) -> structs.Panels:
+        panels = self.format.panels(self.shape[1], self.shape[2], borrowed(self.memory))
+        return panels if self.balance is None else panels.replace(balance=borrowed(self.balance))
 
 
 def fastest_format(precision: Precision, depth: int, columns: int) -> Format:
@@ -73,18 +77,17 @@ def packed(planner: CpuPlanner, weights: Value, wanted: Format | None = None) ->
     return planner.resources.get((data, "panels", format_), make)
 
 
-def packed_each_run(planner: CpuPlanner, stack: Value, interleaved: bool = False) -> dict[str, Any]:
-    """The Panels struct for (matrices, depth, columns) of fixed sizes, which a step of the plan packs as float32."""
+def packed_each_run(planner: CpuPlanner, stack: Value, interleaved: bool = False) -> structs.Panels:
+    """A stack of (matrices, depth, columns) of fixed sizes, which a step of the plan packs as float32."""
     (matrices, depth, columns), plain = map(specialise, stack.shape), planner.tensor(stack)
     memory = planner.scratch(TensorType(UINT8, (matrices * packed_bytes(Storage.FLOAT32, False, depth, columns),)))
-    panels = {"data": memory, "depth": depth, "columns": columns, **Format().fields}
-    strides = dict(zip(_STRIDES, plain.strides, strict=True))
-    planner.emit("Pack", "pack", b=panels, matrices=matrices, plain=plain, interleaved=interleaved, **strides)
+    panels = Format().panels(depth, columns, memory)
+    planner.emit("pack", _packing(panels, matrices, plain, plain.strides).replace(interleaved=interleaved))
     return panels
 
 
-def panels_of(planner: CpuPlanner, stack: Value, wanted: Format | None = None) -> dict[str, Any]:
-    """The Panels struct, whether or not the stack is constant."""
+def panels_of(planner: CpuPlanner, stack: Value, wanted: Format | None = None) -> structs.Panels:
+    """The packed stack, whether or not the stack is constant."""
     return packed(planner, stack, wanted).panels if stack.data and stack.data.size else packed_each_run(planner, stack)
 
 
@@ -92,9 +95,9 @@ def pack(stack: Array, wanted: Format, threads: int, interleaved: bool = False) 
     stack = np.require(stack, FLOAT32, "A")
     for format_ in _candidates(stack, wanted):
         balance = _balance(stack, format_)
-        size = len(stack) * packed_bytes(format_.storage, format_.fields["scaled"], *stack.shape[1:])
+        size = len(stack) * packed_bytes(format_.storage, format_.scaled, *stack.shape[1:])
         result, refused = Packed(weight_array((size,), UINT8), format_, balance, stack.shape), np.zeros(1, np.int64)
-        _move(result, stack, threads, interleaved=interleaved, refused=borrowed(refused))
+        run_now(_packing_now(result, stack).replace(interleaved=interleaved, refused=borrowed(refused)), threads)
         if not refused[0]:
             break
     return result
@@ -102,13 +105,19 @@ def pack(stack: Array, wanted: Format, threads: int, interleaved: bool = False) 
 
 def unpack(weights: Packed) -> Array:
     stack = np.empty(weights.shape, FLOAT32)
-    _move(weights, stack, 1, unpacks=True)
+    run_now(_packing_now(weights, stack).replace(unpacks=True), threads=1)
     return stack
 
 
-def _move(weights: Packed, stack: Array, threads: int, **options: Any) -> None:
-    strides = dict(zip(_STRIDES, (s // 4 for s in stack.strides), strict=True))
-    run_now("Pack", threads, b=weights.panels, matrices=len(stack), plain=borrowed(stack), **strides, **options)
+def _packing(panels: structs.Panels, matrices: int, plain: Tensor, strides: Shape) -> structs.Pack:
+    matrix, row, column = strides
+    return structs.Pack(
+        b=panels, matrices=matrices, plain=plain, matrix_stride=matrix, row_stride=row, column_stride=column
+    )
+
+
+def _packing_now(weights: Packed, stack: Array) -> structs.Pack:
+    return _packing(weights.panels, len(stack), borrowed(stack), tuple(stride // 4 for stride in stack.strides))
 
 
 def _candidates(stack: Array, wanted: Format) -> Iterator[Format]:
@@ -127,7 +136,7 @@ def _candidates(stack: Array, wanted: Format) -> Iterator[Format]:
 
 def _balance(stack: Array, format_: Format) -> Array | None:
     """`Panels.balance`, from a sample of the columns."""
-    if not format_.fields["scaled"]:
+    if not format_.scaled:
         return None
     columns = stack.shape[2]
     starts = range(0, columns, max(columns * 32 // _SAMPLED_COLUMNS, 32))

@@ -1,13 +1,12 @@
-"""Matrices of bytes for the byte tile: constants are packed once, and others by the product that reads them."""
+"""Matrices for the int8 microkernel: constants are packed once, and others by the product that reads them."""
 
 import functools
-from typing import Any
 
 import numpy as np
 
 from graphexec._kernels.gemm.pack_b import PANEL_COLUMNS, VECTOR_LANES
 from graphexec._kernels.quantised.int8_pack import HAS_ORDERS, HEADER_WORDS
-from graphexec.cpu.lower.gemm import batch_fields
+from graphexec.cpu import structs
 from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.program import borrowed, run_now
 from graphexec.cpu.weights.memory import weight_array
@@ -17,23 +16,35 @@ from graphexec.ir.size import Shape, ceil_div, product, sample
 from graphexec.plan.tensor import Tensor
 
 
-def fields(planner: CpuPlanner, columns: Value, zeros: Value) -> dict[str, Any]:
-    """Int8Gemm's B, from matrices that are given by their columns, as (..., columns, depth).
+def gemm_by(planner: CpuPlanner, columns: Value, zeros: Value) -> structs.Int8Gemm:
+    """A product that has only its B so far, from matrices that are given by their columns, as (..., columns, depth).
 
     There is one zero point, one for each column, or one for each column of each matrix.
     """
     *batch, count, depth = columns.shape
-    common = {"depth": depth, "columns": count, "flip": _flip(columns.dtype), **batch_fields(tuple(batch))}
-    common |= {"zero_stride": zeros.size != 1, "groups": 1 if zeros.size in (1, count) else product(batch)}
 
-    def plain_bytes(data: Tensor, strides: Shape, zeros: Tensor) -> dict[str, Any]:
-        layout = {"batch_strides": list(strides[:-2]), "column_stride": strides[-2], "row_stride": strides[-1]}
-        return {"data": data, "zeros": zeros, **layout, **common}
+    def plain_bytes(data: Tensor, strides: Shape, zero_points: Tensor) -> structs.PlainBytes:
+        return structs.PlainBytes(
+            data=data,
+            batch_rank=len(batch),
+            batch_shape=batch,
+            batch_strides=strides[:-2],
+            matrices=product(batch),
+            column_stride=strides[-2],
+            row_stride=strides[-1],
+            depth=depth,
+            columns=count,
+            flip=_flip(columns.dtype),
+            zeros=zero_points,
+            zero_stride=zeros.size != 1,
+            groups=1 if zeros.size in (1, count) else product(batch),
+        )
 
+    gemm = structs.Int8Gemm(depth=depth, columns=count)
     data, zero_data = columns.data, zeros.data
     if not (data and zero_data):
         plain = planner.tensor(columns)
-        return {"plain_b": plain_bytes(plain, plain.strides, planner.dense(zeros))}
+        return gemm.replace(plain_b=plain_bytes(plain, plain.strides, planner.dense(zeros)))
     words = ceil_div(depth, 4)
     orders = ceil_div(1 + words, VECTOR_LANES) if HAS_ORDERS else 0
     shape = (product(batch), ceil_div(count, PANEL_COLUMNS), HEADER_WORDS + words + orders, PANEL_COLUMNS, 4)
@@ -41,12 +52,12 @@ def fields(planner: CpuPlanner, columns: Value, zeros: Value) -> dict[str, Any]:
     def pack() -> Array:
         array, memory = data.array(), weight_array(tuple(map(sample, shape)), INT8)
         plain = plain_bytes(borrowed(array), array.strides, borrowed(zero_data.array().copy()))
-        run_now("PackInt8", planner.threads, plain=plain, packed=borrowed(memory))
+        run_now(structs.PackInt8(plain=plain, packed=borrowed(memory)), planner.threads)
         data.keep_elsewhere(functools.partial(_unpack, memory, data.shape, data.dtype))
         return memory
 
     panels = planner.resources.get((data, zero_data, "byte panels"), pack)
-    return {"b": planner.resource(panels, TensorType(INT8, shape))}
+    return gemm.replace(b=planner.resource(panels, TensorType(INT8, shape)))
 
 
 def has_zero_points(zeros: Value) -> bool:

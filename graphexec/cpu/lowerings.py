@@ -1,0 +1,118 @@
+"""Each op's lowerings, in the order in which they are tried. The first that does not decline serves."""
+
+from graphexec.cpu.lower import (
+    attention,
+    bfloat16_gemm,
+    blockwise_gemm,
+    channel_stats,
+    conv,
+    conv_weights,
+    depthwise_pool,
+    gather_scatter,
+    gemm,
+    int8,
+    movement,
+    ordering,
+    random,
+    reduce,
+    resample,
+    rnn,
+    row_norms,
+    winograd_1d,
+    winograd_2d,
+    winograd_int8,
+)
+from graphexec.ir.op import Sizes
+from graphexec.ops.attention import Attention, Rotary
+from graphexec.ops.backward.conv import ConvWeightGradient, DepthwiseTranspose
+from graphexec.ops.backward.pool import MaxPoolGradient, MaxPoolIndices
+from graphexec.ops.backward.rnn import RecurrenceGradient
+from graphexec.ops.channel_norms import GroupMoments
+from graphexec.ops.fused import Fused, ReducedChain
+from graphexec.ops.matmul import BFloat16MatMul, MatMul
+from graphexec.ops.movement import Concat, Interleave, Iota, Pad, Take
+from graphexec.ops.nchw_norms import NchwNormGradient
+from graphexec.ops.norms import GainGradient, LayerNorm, RMSNorm, RowGradient, Softmax
+from graphexec.ops.ordering import Accumulate, ArgReduce, TopK
+from graphexec.ops.quantised import BlockMatMul, DynamicQuantize, IntegerConv, IntegerMatMul, LookUp
+from graphexec.ops.random import Draw
+from graphexec.ops.reductions import Reduce
+from graphexec.ops.resample import Blend, Pick
+from graphexec.ops.rescaled import Requantised, Rescaled
+from graphexec.ops.rnn import Recurrence
+from graphexec.ops.scatter import FlatIndex, Scatter, TakeAlong
+from graphexec.ops.windows import Conv, Pool
+from graphexec.plan.lowering import Lowerings
+from graphexec.plan.movement import lower_interleave, lower_pad
+
+LOWERINGS: Lowerings = {
+    # Matrix products
+    MatMul: [gemm.lower_few_columns, gemm.lower_matmul],
+    BFloat16MatMul: [bfloat16_gemm.lower_bfloat16_matmul] if bfloat16_gemm.IS_FASTER else [],
+    BlockMatMul: [blockwise_gemm.lower_block_matmul],
+    # Convolution and pooling
+    Conv: [
+        winograd_1d.lower_winograd_1d,
+        winograd_2d.lower_dilated,
+        winograd_2d.lower_winograd,
+        depthwise_pool.lower_depthwise,
+        conv.lower_blocks_as_taps,
+        conv.lower_pointwise,
+        conv.lower_taps_as_columns,
+        conv.lower_direct,
+        conv.lower_im2col,
+    ],
+    DepthwiseTranspose: [depthwise_pool.lower_depthwise_transpose],
+    Pool: [depthwise_pool.lower_pool, int8.lower_int8_pool],
+    # int8
+    IntegerMatMul: [int8.lower_int8_gemm],
+    IntegerConv: [int8.lower_int8_gemm],
+    Rescaled: [int8.lower_int8_depthwise, int8.lower_int8_gemm],
+    Requantised: [winograd_int8.lower_winograd_int8, int8.lower_int8_depthwise, int8.lower_int8_gemm],
+    DynamicQuantize: [int8.lower_dynamic_quantize],
+    LookUp: [int8.lower_look_up],
+    # Attention, norms, RNNs and resampling
+    Attention: [attention.lower_attention],
+    Rotary: [attention.lower_rotary],
+    Softmax: [row_norms.lower_norm],
+    LayerNorm: [row_norms.lower_norm],
+    RMSNorm: [row_norms.lower_norm],
+    GroupMoments: [channel_stats.lower_group_moments],
+    Recurrence: [rnn.lower_recurrence],
+    Pick: [resample.lower_resample],
+    Blend: [resample.lower_resample],
+    # Elementwise maths and movement
+    Fused: [movement.lower_elementwise],
+    Concat: [movement.lower_join],
+    Interleave: [lower_interleave],
+    Pad: [lower_pad],
+    Take: [movement.lower_take],
+    Iota: [movement.lower_iota],
+    Sizes: [movement.lower_sizes],
+    TakeAlong: [gather_scatter.lower_take_along],
+    Scatter: [gather_scatter.lower_scatter],
+    FlatIndex: [gather_scatter.lower_flat_index],
+    Draw: [random.lower_draw],
+    # Reductions and orderings
+    Reduce: [reduce.lower_reduce],
+    ReducedChain: [reduce.lower_reduced_chain],
+    ArgReduce: [ordering.lower_arg_reduce],
+    TopK: [ordering.lower_top_k],
+    Accumulate: [ordering.lower_accumulate],
+    # Gradients
+    ConvWeightGradient: [
+        conv_weights.lower_nchw_gradient,
+        conv_weights.lower_pointwise_gradient,
+        conv_weights.lower_swapped_gradient,
+        conv_weights.lower_winograd_gradient,
+        conv_weights.lower_weight_gradient,
+    ],
+    conv_weights.SegmentGradients: [conv_weights.lower_segment_gradients],
+    conv_weights.TileValues: [conv_weights.lower_tile_values],
+    MaxPoolGradient: [depthwise_pool.lower_max_pool_winners],
+    MaxPoolIndices: [depthwise_pool.lower_max_pool_winners],
+    RowGradient: [row_norms.lower_norm_gradient],
+    GainGradient: [row_norms.lower_gain_gradient],
+    NchwNormGradient: [channel_stats.lower_nchw_norm_gradient],
+    RecurrenceGradient: [rnn.lower_recurrence_gradient],
+}

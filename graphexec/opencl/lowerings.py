@@ -1,0 +1,38 @@
+"""Each op's lowerings, in the order in which they are tried. The first that does not decline serves."""
+
+from graphexec.ir.op import Sizes
+from graphexec.opencl import attention, indexing, movement, products, rows, windows
+from graphexec.ops.attention import Attention, Rotary
+from graphexec.ops.fused import Fused
+from graphexec.ops.matmul import MatMul
+from graphexec.ops.movement import Concat, Interleave, Iota, Pad, Take
+from graphexec.ops.norms import LayerNorm, RMSNorm, Softmax
+from graphexec.ops.ordering import Accumulate, ArgReduce
+from graphexec.ops.reductions import Reduce
+from graphexec.ops.scatter import FlatIndex, TakeAlong
+from graphexec.ops.windows import Conv, Pool
+from graphexec.plan.lowering import Lowerings
+from graphexec.plan.movement import lower_concat, lower_interleave, lower_pad
+
+LOWERINGS: Lowerings = {
+    MatMul: [products.lower_matmul],
+    Conv: [windows.lower_depthwise, windows.lower_pointwise, windows.lower_convolution],
+    Pool: [windows.lower_pool],
+    Attention: [attention.lower_attention],
+    Rotary: [attention.lower_rotary],
+    Softmax: [rows.lower_norm],
+    LayerNorm: [rows.lower_norm],
+    RMSNorm: [rows.lower_norm],
+    Reduce: [rows.lower_reduce],
+    ArgReduce: [rows.lower_arg_reduce],
+    Accumulate: [rows.lower_accumulate],
+    Fused: [movement.lower_elementwise],
+    Concat: [lower_concat],
+    Interleave: [lower_interleave],
+    Pad: [lower_pad],
+    Iota: [movement.lower_count],
+    Sizes: [movement.lower_count],
+    Take: [indexing.lower_take],
+    TakeAlong: [indexing.lower_take_along],
+    FlatIndex: [indexing.lower_flat_index],
+}
