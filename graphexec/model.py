@@ -1,54 +1,21 @@
 """A model that is ready to run."""
 
-import contextlib
-import gc
-import os
 import re
-import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol, Self, cast, get_args
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self, cast, get_args
 
 from graphexec._kernels.runtime.runner import Runner
 from graphexec.cpu import Cpu
 from graphexec.errors import ArgumentError, OutOfMemoryError, ShapeError
-from graphexec.ir.dtypes import Array, DType
+from graphexec.ir.dtypes import Array
 from graphexec.ir.graph import Graph
 from graphexec.ir.source import Source, TensorInfo, trace
 from graphexec.plan import feeds as feeding
 from graphexec.plan import verbose
-from graphexec.plan.lowering import Precision
-from graphexec.plan.resources import Resources
+from graphexec.plan.device import Device, Precision
 
 _MOST_RUNNERS = 16  # choices of outputs, each with its plans and arenas
-
-_compiling = threading.RLock()  # constants and resources are shared between plans
-os.register_at_fork(before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release)
-
-
-@contextlib.contextmanager
-def _collecting_once() -> Iterator[None]:
-    """Each pass leaves a graph of cyclic garbage that holds weights. Kept young, it all goes in one quick sweep."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.collect(0)
-            gc.enable()
-
-
-class Device(Protocol):
-    """One model's use of a device. Its runners offer what _kernels/runtime/runner.pyi does, and run its programs."""
-
-    resources: Resources
-    rewrites: bool
-    reuse: bool
-
-    def runner(self, inputs: dict[str, DType], outputs: tuple[str, ...], front: Any) -> Any: ...
-
-    def compile(self, traced: Graph) -> Any: ...
 
 
 def _device(name: str, precision: Precision, threads: int | None) -> Device:
@@ -64,11 +31,10 @@ def _device(name: str, precision: Precision, threads: int | None) -> Device:
 class _Front:
     """What a runner asks Python for, when a call is not like those before it."""
 
-    compiling = _compiling
-
     def __init__(self, source: Source, device: Device, outputs: tuple[str, ...]) -> None:
         self._source, self._device, self._outputs = source, device, outputs
         self._inputs = tuple(source.inputs)
+        self.compiling = device.compiling
 
     def ordered(self, feeds: Mapping[str, Any]) -> list[Any]:
         return feeding.ordered(self._inputs, feeds)
@@ -78,12 +44,11 @@ class _Front:
 
     def compile(self, shapes: Sequence[tuple[int, ...]]) -> Any:
         feeding.check_shapes(self._inputs, shapes)
-        with self.compiling, _collecting_once():
-            start = time.perf_counter()
-            try:
-                program = self._device.compile(self._trace(shapes))
-            except MemoryError as error:
-                raise OutOfMemoryError(str(error) or "the model does not fit in memory") from None
+        start = time.perf_counter()
+        try:
+            program = self._device.link(self._device.lower(self._trace(shapes)).plan)
+        except MemoryError as error:
+            raise OutOfMemoryError(str(error) or "the model does not fit in memory") from None
         if verbose.is_on():
             verbose.say("plan", verbose.shapes_text(shapes), time.perf_counter() - start)
         return program

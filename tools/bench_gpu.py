@@ -16,7 +16,7 @@ import torch
 
 import graphexec as gx
 from graphexec.opencl import devices, to_device
-from graphexec.plan.lowering import Precision
+from graphexec.plan.device import Precision
 from tools.zoo.files import path
 from tools.zoo.inputs import Feeds, decoder_step, images, noise, noise_cache, tokens
 from tools.zoo.networks import network

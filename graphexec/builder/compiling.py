@@ -3,7 +3,7 @@
 from graphexec.builder.graph import Graph, GraphSource
 from graphexec.errors import DTypeError
 from graphexec.model import Model
-from graphexec.plan.lowering import Precision
+from graphexec.plan.device import Precision
 
 
 def compile(graph: Graph, device: str = "cpu", precision: Precision = "float32", threads: int | None = None) -> Model:

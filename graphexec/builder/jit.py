@@ -18,7 +18,7 @@ from graphexec.ir.size import Dim, Size
 from graphexec.ir.source import TensorInfo
 from graphexec.model import Model
 from graphexec.ops.operands import as_value
-from graphexec.plan.lowering import Precision
+from graphexec.plan.device import Precision
 
 Function = Callable[..., Any]
 

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from graphexec import __version__
 from graphexec.cli import commands
-from graphexec.plan.lowering import Precision
+from graphexec.plan.device import Precision
 
 _EXIT_CODES = """exit codes: 0 success; 1 results differ; 2 bad arguments or inputs; 3 a model that is invalid or
 unsupported; 4 trouble with a file, a device, memory or a peer"""

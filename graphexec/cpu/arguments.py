@@ -4,60 +4,62 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-from graphexec._kernels.elementwise.operations import OPERATIONS
 from graphexec._kernels.layouts import LAYOUTS
 from graphexec._kernels.runtime.frame import Base
+from graphexec._kernels.runtime.runner import Runner
+from graphexec.cpu.program import link
+from graphexec.ir.dtypes import UINT8, Array
+from graphexec.ir.graph import Graph
 from graphexec.ir.size import Size
 from graphexec.plan.arguments import Struct
-from graphexec.plan.memory import Arena
+from graphexec.plan.assembly import Assembly
+from graphexec.plan.cache import PlanCache
+from graphexec.plan.lowering import Step
 from graphexec.plan.tape import TapeWriter
-from graphexec.plan.tensor import Tensor
+from graphexec.plan.tensor import Buffer, Tensor
 
 
-class ArgumentWriter:
-    """One block of 8-byte words. What depends on sizes or addresses becomes a patch: (word, register, base)."""
+class CpuAssembly(Assembly):
+    def write(self, arguments: Struct) -> None:
+        self._append(arguments.kernel, [arguments])
 
-    def __init__(self, tape: TapeWriter, arena: Arena, inputs: int) -> None:
-        self.words: list[int] = [0]
-        self.patches: list[tuple[int, int, int]] = []
-        self._tape, self._arena, self._inputs = tape, arena, inputs
-
-    def append(self, type_: str, items: Sequence[Any]) -> int:
+    def _append(self, type_: str, items: Sequence[Any]) -> int:
         """Write an array, and return its first word."""
         start = len(self.words)
         stride = LAYOUTS[type_][0] if type_ in LAYOUTS else 1
         self.words += [0] * (stride * len(items))
         for index, item in enumerate(items):
-            self._write(start + index * stride, type_, item)
+            self._set(start + index * stride, type_, item)
         return start
 
-    def _write(self, word: int, type_: str, item: Any) -> None:
+    def _set(self, word: int, type_: str, item: Any) -> None:
         if type_ == "double":
             self.words[word] = struct.unpack("q", struct.pack("d", item))[0]
-        elif isinstance(item, int):
-            self.words[word] = item
-        elif isinstance(item, Size):
-            self.patches.append((word, self._tape.register(item), Base.NUMBER))
+        elif isinstance(item, int | Size):
+            self.set_number(word, item)
         elif isinstance(item, Tensor):
-            self._write_address(word, item)
+            register, base = self.memory(item.buffer)
+            self.patch(word, self.tape.add(register, self.offset(item)), base)
         elif isinstance(item, str):
-            self.words[word] = OPERATIONS[item]
+            self.patch(word, self.code(item))
         elif type_ in LAYOUTS:
             assert type(item).__name__ == type_, f"expected {type_}, got {item}"
             fields = LAYOUTS[type_][1]
             for name, value in vars(item).items():
-                self._write(word + fields[name][0], fields[name][1], value)
+                self._set(word + fields[name][0], fields[name][1], value)
         elif item:
-            start = self.append(type_.removesuffix("*"), [item] if isinstance(item, Struct) else item)
-            self.patches.append((word, self._tape.register(8 * start), Base.ARGUMENTS))
+            start = self._append(type_.removesuffix("*"), [item] if isinstance(item, Struct) else item)
+            self.patch(word, self.tape.register(8 * start), Base.ARGUMENTS)
 
-    def _write_address(self, word: int, tensor: Tensor) -> None:
-        buffer, offset = tensor.buffer, tensor.offset * tensor.dtype.itemsize
-        if buffer.home == "resource":
-            self._write(word, "Int", offset + buffer.resource.__array_interface__["data"][0])
-        elif buffer.home == "arena":
-            register = self._tape.add(self._tape.register(offset), self._arena.offsets[buffer])
-            self.patches.append((word, register, Base.ARENA))
-        else:
-            base = Base.TENSORS + buffer.index + (self._inputs if buffer.home == "output" else 0)
-            self.patches.append((word, self._tape.register(offset), base))
+
+def run_now(arguments: Struct, threads: int) -> None:
+    """Run one kernel at once, on tensors from `borrowed`. This is how weights are packed."""
+    step = Step(arguments, Graph().constant(0).node, arguments.kernel, (), [])
+    plans = PlanCache(None)
+    plans.programs.append(link(CpuAssembly([step], TapeWriter([], []), 0).finish([]).plan))
+    Runner((), (), (), None, plans, threads).execute(())
+
+
+def borrowed(array: Array) -> Tensor:
+    """An array's memory, as a kernel's argument."""
+    return Tensor(Buffer(array.nbytes, "resource", resource=array), UINT8, (), ())

@@ -7,7 +7,8 @@ from graphexec.cpu.weights.memory import aligned_array
 from graphexec.ir.data import SMALL, Data
 from graphexec.ir.dtypes import FLOAT64, Array
 from graphexec.ir.graph import Graph
-from graphexec.plan.lowering import Lowerings, Planner, Precision
+from graphexec.plan.device import Precision
+from graphexec.plan.lowering import Lowerings, Planner
 from graphexec.plan.places import places_in_outputs
 from graphexec.plan.resources import Resources
 from graphexec.plan.tensor import Tensor

@@ -16,6 +16,7 @@ from graphexec.onnx.control_flow.program import HostStep
 from graphexec.onnx.control_flow.segmented import ProgramRunner
 from graphexec.plan.lowering import Step
 from graphexec.plan.memory import Arena
+from graphexec.plan.plan import Plan
 
 
 @dataclass
@@ -23,6 +24,7 @@ class Segment:
     """A plan, with its use in the latest run. The body of a loop is called many times."""
 
     traced: Graph
+    plan: Plan
     steps: list[Step]
     arena: Arena
     calls: int = 0
@@ -68,23 +70,24 @@ class Recording:
 class _RecordingDevice:
     def __init__(self, device: Any) -> None:
         self._device = device
-        self.segments: dict[object, Segment] = {}  # by program
+        self.segments: dict[int, Segment] = {}  # by the `id` of the plan
+        self.compiling, self.link = device.compiling, device.link
 
     def runner(self, inputs: Any, outputs: tuple[str, ...], front: Any) -> "_TimedRunner":
         return _TimedRunner(self._device.runner(inputs, outputs, front), front, self.segments)
 
-    def compile(self, traced: Graph) -> Any:
-        program = self._device.compile(traced)
-        self.segments[program] = Segment(traced, program.host.steps, program.host.arena)
-        self.segments[program].reset()
-        return program
+    def lower(self, traced: Graph) -> Any:
+        lowered = self._device.lower(traced)
+        segment = self.segments[id(lowered.plan)] = Segment(traced, *lowered)
+        segment.reset()
+        return lowered
 
 
 @dataclass
 class _TimedRunner:
     runner: Any
     front: Any
-    segments: Mapping[object, Segment]
+    segments: Mapping[int, Segment]
 
     def prepare(self, feeds: Mapping[str, Any]) -> None:
         self.runner.prepare(self.front.ordered(feeds))
@@ -93,7 +96,7 @@ class _TimedRunner:
         self.execute(self.front.ordered(feeds))
 
     def execute(self, inputs: list[Any]) -> Any:
-        segment = self.segments[self.runner.prepare(inputs)[0]]
+        segment = self.segments[id(self.runner.prepare(inputs)[0].plan)]
         nanoseconds = np.zeros(len(segment.steps), np.int64)
         outputs = self.runner.execute(inputs, times=nanoseconds)
         segment.calls += 1

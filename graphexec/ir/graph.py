@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-import networkx as nx
 import numpy as np
 
 from graphexec.errors import ArgumentError, UnsupportedError
@@ -17,6 +16,7 @@ from graphexec.ir.size import Dim, Scope, Size, is_static, product, resolve, sam
 from graphexec.ir.value import MOST_SYMBOLIC_ELEMENTS, Node, Value
 
 if TYPE_CHECKING:
+    import networkx as nx
     from numpy.typing import ArrayLike
 
 __all__ = ["Graph", "Node", "Origin", "Value"]
@@ -106,6 +106,8 @@ class Graph:
 
     def dag(self) -> nx.DiGraph:
         """The live nodes, with an edge from each to those that read it."""
+        import networkx as nx  # it is slow to import, and a saved plan runs without it
+
         nodes = self.live_nodes()
         dag = nx.DiGraph()
         dag.add_nodes_from(nodes)
@@ -146,12 +148,6 @@ class Graph:
                 renamed.update(zip(node.outputs, results, strict=True))
         target.origin = outer
         return renamed
-
-    def dismantle(self) -> None:
-        """Break the graph's cycles, so that its constants are freed now and not by the next full garbage collection."""
-        for node in self._nodes:
-            node.outputs = ()
-        self._nodes, self._results, self.inputs, self.outputs = [], {}, {}, {}
 
     def blank(self) -> Graph:
         """A graph with the same inputs, in the fewest symbols, and nothing else."""

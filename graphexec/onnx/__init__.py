@@ -5,7 +5,7 @@ from graphexec.onnx import operators  # noqa: F401  # fills the registry
 from graphexec.onnx.control_flow.segmented import model_for
 from graphexec.onnx.file.reader import ModelLike, read_document
 from graphexec.onnx.source import OnnxSource
-from graphexec.plan.lowering import Precision
+from graphexec.plan.device import Precision
 
 __all__ = ["load", "read"]
 

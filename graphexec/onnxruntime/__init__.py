@@ -13,7 +13,7 @@ from graphexec.onnxruntime.options import (
     SessionOptions,
 )
 from graphexec.onnxruntime.session import PROVIDER, InferenceSession, ModelMetadata, NodeArg, defaults
-from graphexec.plan.lowering import Precision
+from graphexec.plan.device import Precision
 
 __all__ = [
     "ExecutionMode",

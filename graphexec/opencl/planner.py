@@ -8,13 +8,14 @@ from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
 from graphexec.ir.graph import Graph, Value
 from graphexec.ir.size import Dim, ceil_div, less, product, sample
+from graphexec.opencl.arguments import Launch
 from graphexec.opencl.engine import Engine, Source, TensorCores
 from graphexec.opencl.formulas import Printer, Variable
-from graphexec.opencl.program import Launch
 from graphexec.opencl.source import Constants, defines, signature, template
 from graphexec.opencl.store import Operand, Store, are_multiples, store
 from graphexec.ops.fused import Chain
-from graphexec.plan.lowering import Call, Declined, Lowerings, Planner, Precision
+from graphexec.plan.device import Precision
+from graphexec.plan.lowering import Call, Declined, Lowerings, Planner
 from graphexec.plan.resources import Resources
 from graphexec.plan.tensor import Tensor, merge_axes
 

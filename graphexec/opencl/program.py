@@ -1,4 +1,6 @@
-"""Assembles steps into one table of launches, and runs it."""
+"""Links a plan into a program, and runs its table of launches."""
+
+from __future__ import annotations
 
 import itertools
 import time
@@ -7,34 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphexec.ir.dtypes import INT64, Array, DType, TensorType
-from graphexec.ir.size import Dim, Size
-from graphexec.opencl.engine import Engine, Source
-from graphexec.plan.arguments import HostCall, Struct
-from graphexec.plan.host import Host, sizes_in
-from graphexec.plan.lowering import Step
-from graphexec.plan.memory import place
-from graphexec.plan.tape import TapeWriter
-from graphexec.plan.tensor import Buffer, Tensor
-
-Shapes = list[tuple[int, ...]]
-
-
-class Launch(Struct):
-    template: str
-    source: Source
-    threads: int  # of a work-group
-    groups: Dim
-    words: Sequence[Any]  # the kernel's arguments
-
-    @property
-    def kernel(self) -> str:
-        return self.template
+from graphexec._kernels.runtime.frame import Base
+from graphexec.ir.dtypes import INT64, Array, DType
+from graphexec.opencl.engine import Engine
+from graphexec.plan.cache import Shapes
+from graphexec.plan.plan import Place, Plan
 
 
 class Frame(NamedTuple):
     """A program at the sizes of one call."""
 
+    program: Program
     registers: list[int]
     words: Array
     arena_bytes: int
@@ -42,34 +27,31 @@ class Frame(NamedTuple):
 
 
 class Program:
-    """A run's memories are the arena, the inputs and the outputs, in that order."""
+    """A plan that has been linked for a device. A run's memories are the arena, the inputs and the outputs."""
 
-    def __init__(
-        self,
-        engine: Engine,
-        steps: list[Step],
-        tape: TapeWriter,
-        inputs: int,
-        outputs: Sequence[TensorType],
-        reuse: bool = True,
-    ) -> None:
-        self.host = Host(steps, place([step.buffers for step in steps], tape, reuse))
-        self._engine, self._writer, self._inputs = engine, tape, inputs
-        self._outputs = [(self._registers(type_.shape), type_.dtype) for type_ in outputs]
-        self._checks_indices = any(buffer.resource is engine.fault for step in steps for buffer in step.buffers)
-        table, self._segments = self._tabulate(steps)
+    last_use = 0
+
+    def __init__(self, engine: Engine, plan: Plan) -> None:
+        self.plan = plan
+        self._engine = engine
+        kernels = engine.kernels(plan.code)
+        self._tape = plan.linked_tape(lambda source: kernels[source].int_ptr, lambda weight: weight.int_ptr)
+        self._checks_indices = any(weight is engine.fault for weight in plan.weights.values())
+        words, registers, bases = plan.patches.T
+        moves = bases >= Base.ARENA
+        self._size_patches = words[~moves], registers[~moves]
+        self._memory_patches = words[moves], bases[moves] - Base.ARENA
+        self._segments = _segments(plan)
         self._launchers = [engine.queue.launcher() for _ in self._segments]
-        self._words, self._size_patches, self._memory_patches = self._encode(table)
-        self._tape = tape.finish()
 
     def bind(self, shapes: Shapes) -> Frame | None:
         """None if inputs of these shapes fail a guard."""
         if (values := self._tape.evaluate(shapes)) is None:
             return None
-        words, registers = self._words.copy(), values.tolist()
+        words, registers = self.plan.words.copy(), values.tolist()
         words[self._size_patches[0]] = values[self._size_patches[1]]
-        outputs = [(tuple(registers[n] for n in shape), dtype) for shape, dtype in self._outputs]
-        return Frame(registers, words, registers[self.host.arena.size], outputs)
+        outputs = [(tuple(registers[n] for n in output.shape), output.dtype) for output in self.plan.outputs]
+        return Frame(self, registers, words, registers[self.plan.arena], outputs)
 
     def run(self, frame: Frame, memories: Sequence[Any], times: Array | None = None) -> None:
         """Returns with the last launches still queued, unless they check indices."""
@@ -89,82 +71,28 @@ class Program:
         step, index, length = self._engine.queue.download(np.empty(3, INT64), self._engine.fault).tolist()
         if step:
             self._engine.queue.upload(np.zeros(3, INT64), self._engine.fault)
-            raise self.host.bad_index(step - 1, index, length)
+            raise self.plan.bad_index(step - 1, index, length)
 
-    def _tabulate(self, steps: list[Step]) -> tuple[list[Any], list[tuple[slice, slice]]]:
-        """The table, and the steps and words of each segment: a run of launches, or one step on the host."""
-        launches = [step.arguments for step in steps if isinstance(step.arguments, Launch)]
-        kernels = self._engine.kernels(launch.source for launch in launches)
-        table: list[Any] = []
-        starts, cuts = [0], {0, len(steps)}
-        for index, step in enumerate(steps):
-            if isinstance(launch := step.arguments, Launch):
-                kernel = kernels[launch.source].int_ptr
-                table += [kernel, launch.threads, launch.groups, len(launch.words), *launch.words]
-            else:
-                self._reserve_registers(self.host.call(index))
-                cuts |= {index, index + 1}
-            starts.append(len(table))
-        return table, [(slice(a, b), slice(starts[a], starts[b])) for a, b in itertools.pairwise(sorted(cuts))]
+    def _run_on_host(self, step: int, registers: list[int], memories: Sequence[Any], times: Array | None) -> None:
+        def where(place: Place) -> tuple[Any, int]:
+            memory = self.plan.weights[place.weight] if place.base == Base.NUMBER else memories[place.base - Base.ARENA]
+            return memory, registers[place.offset]
 
-    def _encode(self, table: list[Any]) -> tuple[Array, Array, Array]:
-        """The fixed words, and (words, registers) and (words, memories) for the others."""
-        words, sizes, memories = [0] * len(table), [], []
-        for word, item in enumerate(table):
-            if isinstance(item, Tensor):
-                sizes.append((word, self._offset(item)))
-            elif isinstance(item, Size):
-                sizes.append((word, self._writer.register(item)))
-            elif not isinstance(item, Buffer):
-                words[word] = item
-            elif item.home == "resource":
-                words[word] = item.resource.int_ptr
-            else:
-                memories.append((word, self._memory(item)))
-        size_patches, memory_patches = (np.array(rows, np.int64).reshape(-1, 2).T.copy() for rows in (sizes, memories))
-        return np.array(words, np.int64), size_patches, memory_patches
+        def fetched(place: Place) -> Array:
+            return self._engine.queue.download(
+                np.empty([registers[n] for n in place.shape], place.dtype), *where(place)
+            )
 
-    def _memory(self, buffer: Buffer) -> int:
-        return {"arena": 0, "input": 1 + buffer.index, "output": 1 + self._inputs + buffer.index}[buffer.home]
-
-    def _offset(self, tensor: Tensor) -> int:
-        """The register of a tensor's offset in bytes into its memory."""
-        own = self._writer.register(tensor.offset * tensor.dtype.itemsize)
-        return self._writer.add(own, self.host.arena.offsets[tensor.buffer]) if tensor.buffer.home == "arena" else own
-
-    def _registers(self, sizes: Sequence[Any]) -> list[int]:
-        return [self._writer.register(size) for size in sizes]
-
-    def _reserve_registers(self, call: HostCall) -> None:
-        """The writer remembers, so a run finds these registers by asking again."""
-        self._registers(sizes_in(call.op))
-        for tensor in (*call.inputs, *call.outputs):
-            self._registers(tensor.shape)
-            self._offset(tensor)
-
-    def _run_on_host(self, index: int, registers: list[int], memories: Sequence[Any], times: Array | None) -> None:
-        def place_of(tensor: Tensor) -> tuple[Any, int]:
-            buffer = tensor.buffer
-            memory = buffer.resource if buffer.home == "resource" else memories[self._memory(buffer)]
-            return memory, registers[self._offset(tensor)]
-
-        def fetched(tensor: Tensor) -> Array:
-            shape = [registers[n] for n in self._registers(tensor.shape)]
-            return self._engine.queue.download(np.empty(shape, tensor.dtype), *place_of(tensor))
-
-        call, start = self.host.call(index), time.perf_counter_ns()
-        sizes = {size: registers[self._writer.register(size)] for size in sizes_in(call.op)}
-        results = self.host.evaluate(index, sizes, [fetched(tensor) for tensor in call.inputs])
-        for tensor, result in zip(call.outputs, results, strict=True):
-            self._engine.queue.upload(np.asarray(result, tensor.dtype), *place_of(tensor))
+        start = time.perf_counter_ns()
+        _, _, inputs, outputs = self.plan.host_steps[step]
+        for place, result in zip(outputs, self.plan.evaluate(step, registers, [*map(fetched, inputs)]), strict=True):
+            self._engine.queue.upload(np.asarray(result, place.dtype), *where(place))
         if times is not None:
-            times[index] = time.perf_counter_ns() - start
+            times[step] = time.perf_counter_ns() - start
 
 
-def run_now(engine: Engine, step: Step) -> None:
-    """Run a step on resources alone. This is how weights are packed."""
-    program = Program(engine, [step], TapeWriter([], []), 0, [])
-    frame = program.bind([])
-    assert frame
-    program.run(frame, [])
-    engine.queue.finish()
+def _segments(plan: Plan) -> list[tuple[slice, slice]]:
+    """The steps and the words of each run of launches, and of each step on the host."""
+    starts = [*plan.starts, len(plan.words)]
+    cuts = {0, len(plan.steps), *plan.host_steps, *(step + 1 for step in plan.host_steps)}
+    return [(slice(a, b), slice(starts[a], starts[b])) for a, b in itertools.pairwise(sorted(cuts))]

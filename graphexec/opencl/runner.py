@@ -9,19 +9,22 @@ from graphexec.errors import ArgumentError, DTypeError, ShapeError
 from graphexec.ir.dtypes import Array, DType
 from graphexec.opencl.array import DeviceArray
 from graphexec.opencl.engine import Engine
-from graphexec.opencl.program import Frame, Program, Shapes
-
-_MOST_PROGRAMS = 16
+from graphexec.opencl.program import Frame, Program
+from graphexec.plan.cache import PlanCache, Shapes
 
 
 class Runner:
     """Runs one choice of outputs of one model. The outputs stay on the device if any input is there."""
 
     def __init__(self, engine: Engine, inputs: Mapping[str, DType], outputs: tuple[str, ...], front: Any) -> None:
-        self.programs: list[Program] = []  # the latest first
+        self._plans = PlanCache(front)
         self._engine, self._inputs, self._outputs, self._front = engine, inputs, outputs, front
         self._latest: tuple[Shapes, Frame] | None = None
         self._arena: Any = None
+
+    @property
+    def programs(self) -> list[Program]:
+        return self._plans.programs
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         return dict(zip(self._outputs, self.execute(self._front.ordered(feeds)), strict=True))
@@ -35,8 +38,8 @@ class Runner:
     ) -> list[Any]:
         """As on the CPU, but any of `into` may be None or an input, and only a `scratchpad` on the device serves."""
         engine, given = self._engine, self._checked(inputs)
+        frame = self._frame(given)
         with engine.held():
-            frame = self._frame(given)
             targets = [None] * len(frame.outputs) if into is None else self._checked_outputs(list(into), frame)
             sources = [x if type(x) is DeviceArray else DeviceArray.holding(engine, x) for x in given]
             results = [
@@ -44,7 +47,7 @@ class Runner:
                 for x, type_ in zip(targets, frame.outputs, strict=True)
             ]
             memories = [self._arena_for(frame, scratchpad), *(array.memory for array in (*sources, *results))]
-            self.programs[0].run(frame, memories, times)
+            frame.program.run(frame, memories, times)
             stays = any(type(x) is DeviceArray for x in given)
             outputs = [self._delivered(*pair, stays) for pair in zip(results, targets, strict=True)]
             engine.queue.finish()
@@ -52,9 +55,8 @@ class Runner:
 
     def prepare(self, inputs: Iterable[Any]) -> tuple[Program, int]:
         """The program for these inputs, and the bytes of scratchpad that it needs for them."""
-        with self._engine.held():
-            frame = self._frame(self._checked(inputs))
-            return self.programs[0], frame.arena_bytes
+        frame = self._frame(self._checked(inputs))
+        return frame.program, frame.arena_bytes
 
     def _checked(self, inputs: Iterable[Any]) -> list[Any]:
         arrays = list(inputs)
@@ -89,17 +91,10 @@ class Runner:
 
     def _frame(self, inputs: list[Any]) -> Frame:
         shapes = [array.shape for array in inputs]
-        if self._latest is None or self._latest[0] != shapes:
-            for program in self.programs:
-                if frame := program.bind(shapes):
-                    break
-            else:
-                program = self._front.compile(shapes)
-                frame = program.bind(shapes)
-            assert frame, "a plan fails its own guards"
-            self.programs = [program, *(other for other in self.programs if other is not program)][:_MOST_PROGRAMS]
-            self._latest = shapes, frame
-        return self._latest[1]
+        latest = self._latest
+        if latest is None or latest[0] != shapes:
+            latest = self._latest = shapes, self._plans.find(shapes, Program.bind)
+        return latest[1]
 
     def _arena_for(self, frame: Frame, scratchpad: Any) -> Any:
         if type(scratchpad) is DeviceArray:

@@ -7,9 +7,9 @@ import numpy as np
 from graphexec.ir.dtypes import FLOAT32, Array, TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, ceil_div, less, product, sample
+from graphexec.opencl.arguments import run_now
 from graphexec.opencl.engine import TensorCores
 from graphexec.opencl.planner import OpenClPlanner
-from graphexec.opencl.program import run_now
 from graphexec.opencl.source import Constants
 from graphexec.opencl.tiling import Format, Tiling
 from graphexec.plan.tensor import Tensor

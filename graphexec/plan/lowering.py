@@ -10,7 +10,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from graphexec.errors import OutOfMemoryError
 from graphexec.ir.data import Data
@@ -22,12 +22,12 @@ from graphexec.ops.elementwise import Elementwise
 from graphexec.ops.fused import Chain, Fused, Link
 from graphexec.ops.views import Reshape, View, broadcast_to
 from graphexec.plan.arguments import HostCall, Struct, buffers_in
+from graphexec.plan.device import Precision
 from graphexec.plan.places import places_in_concats
 from graphexec.plan.resources import Holdings, Resources
 from graphexec.plan.schedule import schedule
 from graphexec.plan.tensor import Buffer, Tensor
 
-Precision = Literal["float32", "fast"]
 MOST_ELEMENTS = 2**40  # of a tensor, even one that is only a view: kernels multiply sizes by costs in int64
 
 
@@ -57,7 +57,6 @@ class Step:
     implementation: str
     declined: tuple[str, ...]  # why the lowerings before this one did not serve
     buffers: list[Buffer]
-    holdings: Holdings | None = None
     nested: tuple[Node, ...] = ()  # earlier nodes that this step runs too
     number: int = 0  # in the order of lowering
     needs: frozenset[int] = frozenset()  # the steps that must end before this one begins
@@ -70,11 +69,6 @@ class Step:
     @property
     def origin(self) -> tuple[Origin, ...]:
         return tuple(origin for node in (*self.nested, self.node) for origin in node.origin)
-
-    @property
-    def summary(self) -> str:
-        """The kernel, with what is fused into it."""
-        return f"{self.implementation} ({self.node.op.name})"
 
 
 Lowering = TypeVar("Lowering", bound=Callable[..., None])
@@ -94,7 +88,7 @@ class Planner(ABC):
 
     def __init__(self, graph: Graph, lowerings: Lowerings, resources: Resources, precision: Precision) -> None:
         self.graph = graph
-        self.resources = Holdings(resources, graph)
+        self.resources = Holdings(resources)
         self.precision = precision
         self._lowerings = lowerings
         self.steps: list[Step] = []
@@ -210,7 +204,6 @@ class Planner(ABC):
 
     def emit(self, implementation: str, arguments: Struct) -> None:
         step = Step(arguments, self._node, implementation, tuple(self._declined), buffers_in(arguments))
-        step.holdings = self.resources
         step.number = len(self.steps)
         step.needs = frozenset(self._needs)
         self.steps.append(step)

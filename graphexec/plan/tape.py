@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from graphexec._kernels.runtime.tape import Opcode, Tape
+from graphexec._kernels.runtime.tape import Opcode
+from graphexec.ir.dtypes import Array
 from graphexec.ir.size import Atom, Dim, Guard, Monomial, Size
 
 _REQUIRE = {"==": Opcode.REQUIRE_EQUAL, "!=": Opcode.REQUIRE_UNEQUAL, ">=": Opcode.REQUIRE_AT_LEAST}
@@ -36,17 +37,22 @@ class TapeWriter:
                 self._known[size] = self._fold(Opcode.ADD, [self._term(*term) for term in size.terms])
         return self._known[size]
 
+    def blank(self) -> int:
+        """A register that linking fills."""
+        return self._new_register(0)
+
     def add(self, left: int, right: int) -> int:
         """The register for the sum of two registers."""
-        return right if left == self.register(0) else self._fold(Opcode.ADD, [left, right])
+        if self.register(0) in (left, right):
+            return right if left == self.register(0) else left
+        return self._fold(Opcode.ADD, [left, right])
 
     def maximum(self, registers: Iterable[int]) -> int:
         return self._fold(Opcode.MAXIMUM, sorted(set(registers)) or [self.register(0)])
 
-    def finish(self) -> Tape:
-        return Tape(
-            np.array([*self._initial, 0], np.int64), np.array(self._code, np.int64).reshape(-1, 4), self._key_length
-        )
+    def finish(self) -> tuple[Array, Array, int]:
+        """What a `Tape` is made of: the registers' first values, the operations and the length of the key."""
+        return np.array([*self._initial, 0], np.int64), np.array(self._code, np.int64).reshape(-1, 4), self._key_length
 
     def _term(self, monomial: Monomial, coefficient: int) -> int:
         scale = [] if coefficient == 1 and monomial else [self.register(coefficient)]

@@ -42,11 +42,11 @@ class TellingRunner:
         return dict(zip(self.outputs, self.execute(self.front.ordered(feeds)), strict=True))
 
     def execute(self, inputs: list[Any], into: Any = None, scratchpad: Any = None, times: Any = None) -> Any:
-        steps = self.runner.prepare(inputs)[0].host.steps
+        steps = self.runner.prepare(inputs)[0].plan.steps
         times, start = np.zeros(len(steps), np.int64) if times is None else times, time.perf_counter()
         outputs = self.runner.execute(inputs, into, scratchpad, times)
         say("exec", self.title, time.perf_counter() - start, shapes_text(map(np.shape, inputs)))
         for step, nanoseconds in zip(steps, times, strict=False):
             declined = (f"declined {reason}" for reason in step.declined)
-            say("step", step.node.label, nanoseconds / 1e9, step.summary, *declined)
+            say("step", step.node, nanoseconds / 1e9, step.summary, *declined)
         return outputs

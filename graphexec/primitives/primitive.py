@@ -2,7 +2,6 @@
 
 import functools
 import time
-import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
@@ -10,12 +9,11 @@ import numpy as np
 
 from graphexec._kernels.runtime.primitive_call import Call, Slot
 from graphexec.builder.graph import GraphSource
-from graphexec.cpu.passes.aliasing import can_overwrite
 from graphexec.errors import ArgumentError, ShapeError
 from graphexec.ir.dtypes import Array
 from graphexec.model import Model
 from graphexec.plan import verbose
-from graphexec.plan.host import Host
+from graphexec.plan.plan import Plan
 from graphexec.plan.resident import Resident
 from graphexec.primitives.arguments import by_name, check_overlap, is_contiguous, storage_of
 from graphexec.primitives.backward import backward_of
@@ -36,7 +34,6 @@ class Primitive(Call):
         self._runner = Model(GraphSource(definition.graph), **definition.placement).runner()
         self._on_cpu = definition.placement.get("device", "cpu") == "cpu"
         self._first_output = next(iter(self.outputs))
-        self._overwritable: weakref.WeakKeyDictionary[Host, set[int]] = weakref.WeakKeyDictionary()
         places = {name: place for place, name in enumerate([*self.inputs, *self.outputs])}
 
         def slot(name: str, desc: Desc) -> Slot:
@@ -120,11 +117,8 @@ class Primitive(Call):
         """Whether the kernels for these inputs can write the first output over one of them."""
         if not self._on_cpu:  # where the output gets memory of its own
             return list(self._definition.inputs)[index] in self._definition.in_place
-        plan = self._runner.prepare(inputs)[0].host
-        if (safe := self._overwritable.get(plan)) is None:
-            allowed = [place for place, name in enumerate(self._definition.inputs) if name in self._definition.in_place]
-            safe = self._overwritable[plan] = {place for place in allowed if can_overwrite(plan.steps, place)}
-        return index in safe
+        is_allowed = list(self._definition.inputs)[index] in self._definition.in_place
+        return is_allowed and index in self._runner.prepare(inputs)[0].plan.overwritable
 
     def _set_aside(self, inputs: list[Array], output: Array, scratchpad: Array | None) -> Array | None:
         """Copy the inputs that `output` would overwrite too early. Returns what is left of the scratchpad."""
@@ -140,14 +134,14 @@ class Primitive(Call):
                 inputs[index][...] = array
         return scratchpad
 
-    def _prepared(self, sizes: Mapping[str, int]) -> tuple[Host, int]:
+    def _prepared(self, sizes: Mapping[str, int]) -> tuple[Plan, int]:
         """The plan at these sizes, and its bytes of scratchpad."""
         inputs = self._definition.placeholders(sizes)
         program, nbytes = self._runner.prepare(inputs)
         for index, name in enumerate(self._definition.inputs):
             if name == PREVIOUS and not self.runs_in_place(index, inputs):
                 nbytes += inputs[index].nbytes
-        return program.host, nbytes
+        return program.plan, nbytes
 
 
 def _lies_densely(tensor: Any) -> bool:

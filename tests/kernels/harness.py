@@ -55,7 +55,7 @@ def graph_of(function, arrays):
 
 def implementations(function, *arrays, **options):
     program, _ = Model(GraphSource(graph_of(function, arrays)), DEVICE, **options).runner().prepare(arrays)
-    return [step.implementation for step in program.host.steps]
+    return [step.implementation for step in program.plan.steps]
 
 
 def run(function, *arrays, threads=3, **options):
@@ -64,7 +64,7 @@ def run(function, *arrays, threads=3, **options):
     runner = Model(GraphSource(graph), DEVICE, threads=threads, **options).runner()
     inputs = [guarded(array) for array in arrays]
     program, scratchpad = runner.prepare(inputs)
-    assert not [step.declined for step in program.host.steps if step.kernel == "numpy"]
+    assert not [step.declined for step in program.plan.steps if step.kernel == "numpy"]
     outputs = [poisoned(value.shape, value.dtype) for value in graph.outputs.values()]
     arena = poisoned((scratchpad,), np.uint8)
     if DEVICE != "cpu":

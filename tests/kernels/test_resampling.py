@@ -75,7 +75,7 @@ def test_tables_are_made_at_run_time_for_sizes_that_vary(options):
     for image in normal(0, 9, 13, 2), normal(1, 40, 300, 2), normal(2, 2, 1, 2):
         expected = reference(lambda x: resize(x, (0, 1), scales=(0.5, 2.5), **options), image)
         np.testing.assert_allclose(runner.execute([guarded(image)])[0], expected, atol=1e-5)
-        assert "numpy" not in [step.kernel for step in runner.prepare([image])[0].host.steps]
+        assert "numpy" not in [step.kernel for step in runner.prepare([image])[0].plan.steps]
 
 
 def test_a_norm_over_time_is_not_transposed():

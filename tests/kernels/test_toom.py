@@ -54,7 +54,7 @@ def test_a_plan_serves_any_length():
     graph.output("y", convolve(graph.input("x", ("batch", "length", 48), "float32")))
     model = gx.compile(graph, threads=3)
     for x in normal(0, 1, 900, 48), normal(0, 2, 1, 48), normal(0, 0, 5, 48), normal(0, 3, 17, 48):
-        assert model.runner().prepare([x])[0].host.steps[0].implementation.startswith("toom")
+        assert model.runner().prepare([x])[0].plan.steps[0].implementation.startswith("toom")
         np.testing.assert_allclose(model.run({"x": x})["y"], reference(convolve, x), atol=1e-3)
 
 

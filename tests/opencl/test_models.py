@@ -59,9 +59,9 @@ def test_a_file_at_any_batch_from_many_threads_with_its_names_kept_out_of_the_so
     with ThreadPoolExecutor(3) as pool:
         for x, result in zip(batches, pool.map(model.run, [{"x": x} for x in batches]), strict=True):
             np.testing.assert_allclose(result["y"], small_models.layer_result(x), atol=1e-5)
-    steps = [step for program in model.runner().programs for step in program.host.steps]
-    assert steps
-    assert not any("script" in step.arguments.source.text.replace("descriptor", "") for step in steps)
+    sources = [source.text for program in model.runner().programs for source in program.plan.code]
+    assert sources
+    assert not any("script" in text.replace("descriptor", "") for text in sources)
 
 
 def test_a_deep_product_is_split_and_gives_the_same_bits_each_time(monkeypatch):
@@ -88,7 +88,7 @@ def test_an_op_without_a_kernel_runs_on_the_host_and_the_profile_has_every_step(
     model = compiled(lambda x: gx.sort(x * 2) + 1, x=(("n",), "float32"))
     for count in (5, 9):
         np.testing.assert_array_equal(model.run({"x": normal(0, count)})["y0"], np.sort(normal(0, count) * 2) + 1)
-    assert [step.kernel for step in model.runner().programs[0].host.steps] == ["map", "numpy", "map"]
+    assert [step.kernel for step in model.runner().programs[0].plan.steps] == ["map", "numpy", "map"]
     times = np.zeros(3, np.int64)
     model.runner().execute([normal(0, 9)], times=times)
     assert (times > 0).all()

@@ -84,7 +84,9 @@ def test_a_product_is_as_accurate_as_its_own_terms(precision, kind):
 def test_a_convolution_is_as_accurate_as_its_own_terms(precision, kind):
     x, w = all_inputs(100, 20).reshape(-1, 10, 10, 20), WEIGHTS[kind](normal(1, 9 * 20, 72)).astype("f")
     filters = w.reshape(3, 3, 20, 72).transpose(3, 2, 0, 1)
-    y = run(lambda x: gx.transpose(gx.conv2d(gx.transpose(x, (0, 3, 1, 2)), filters), (0, 2, 3, 1)), x, precision=precision)
+    y = run(
+        lambda x: gx.transpose(gx.conv2d(gx.transpose(x, (0, 3, 1, 2)), filters), (0, 2, 3, 1)), x, precision=precision
+    )
     windows = sliding_window_view(x, (3, 3, 20), (1, 2, 3))
     assert_within_bound(y.reshape(len(x), 64, 72), windows.reshape(len(x), 64, -1), w)
 

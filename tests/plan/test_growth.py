@@ -22,7 +22,7 @@ def model_of(name, threads=2):
 
 
 def algorithms(model, x):
-    return sorted(step.implementation for step in model.runner().prepare([x])[0].host.steps)
+    return sorted(step.implementation for step in model.runner().prepare([x])[0].plan.steps)
 
 
 @pytest.mark.parametrize("threads", [1, 4])

@@ -4,6 +4,7 @@ import itertools
 import random
 
 import pytest
+from graphexec._kernels.runtime.tape import Tape
 
 from graphexec.ir.size import Scope, sample, substitute
 from graphexec.plan.memory import ALIGNMENT, live_peak, place
@@ -33,7 +34,7 @@ def test_live_buffers_never_overlap(seed, reuse):
     n, m = symbols()
     uses, writer = random_uses(seed, n, m), TapeWriter([(n, m)], [])
     arena = place(uses, writer, reuse)
-    tape = writer.finish()
+    tape = Tape(*writer.finish())
     lives = {buffer: [step for step, used in enumerate(uses) if buffer in used] for buffer in arena.offsets}
     for shape in [(3, 50), (0, 0), (1, 1), (900, 1), (1, 900), (0, 33)]:
         registers, sizes = tape.evaluate([shape]), dict(zip("nm", shape, strict=True))
@@ -56,4 +57,4 @@ def test_a_chain_needs_no_more_than_lives_at_once(overwrites, copies):
         later.may_replace = earlier if overwrites else None
     arena = place(list(itertools.pairwise(buffers)), writer)
     assert live_peak(arena.slots) == sample(64 * n * m) * copies
-    assert writer.finish().evaluate([(7, 9)])[arena.size] == 64 * 7 * 9 * copies
+    assert Tape(*writer.finish()).evaluate([(7, 9)])[arena.size] == 64 * 7 * 9 * copies

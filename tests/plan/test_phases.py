@@ -12,7 +12,7 @@ from tests.kernels.harness import check, graph_of, normal, run
 
 def phase_lengths(function, *arrays, threads=4):
     program, _ = Model(GraphSource(graph_of(function, arrays)), threads=threads).runner().prepare(arrays)
-    lengths, steps = [], program.host.steps
+    lengths, steps = [], program.plan.steps
     while steps:
         lengths.append(1 + steps[0].beside)
         steps = steps[lengths[-1] :]

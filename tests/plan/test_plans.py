@@ -37,7 +37,7 @@ def test_random_graphs_with_rewrites_and_reuse_on_and_off(seed):
     for rewrites, reuse in [(True, True), (seed % 2 == 0, seed % 2 == 1)]:
         cpu = Cpu("float32", 2, rewrites, reuse)
         runner = cpu.runner(inputs, outputs, None)  # which cannot compile: the one plan must serve every size
-        runner.programs.append(cpu.compile(graph))
+        runner.programs.append(cpu.link(cpu.lower(graph).plan))
         for feeds, expected in cases:
             arrays = [guarded(x) for x in feeds.values()]
             into = [poisoned(y.shape, y.dtype) for y in expected.values()]

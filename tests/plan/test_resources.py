@@ -1,5 +1,6 @@
 """Weights are packed once, can be had back exactly, and go when their last plan does."""
 
+import contextlib
 import gc
 import weakref
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 import graphexec as gx
+from graphexec.cpu import Cpu
 from graphexec.cpu.weights import floats as float_weights
 from tests.arrays import noise
 from tests.onnx.models import parse
@@ -80,6 +82,31 @@ def test_a_dropped_model_frees_its_weights_at_once(packed, loader):
     finally:
         gc.enable()
     assert np.isfinite(outputs["y"]).all()
+
+
+def test_a_plan_keeps_no_graph(monkeypatch):
+    graphs, lower = [], Cpu.lower
+
+    def watched(cpu, traced):
+        lowered = lower(cpu, traced)
+        graphs.extend(map(weakref.ref, (traced, lowered.steps[0].node.graph)))
+        return lowered
+
+    monkeypatch.setattr(Cpu, "lower", watched)
+    model = gx.load(encoder())
+    model.run(tokens())
+    assert [graph() for graph in graphs] == [None, None]
+    with pytest.raises(gx.Error, match=r"node .*Gather.*index 1000 "):
+        model.run(tokens() | {"ids": np.full_like(tokens()["ids"], 1000)})
+
+
+def test_refused_requests_leave_nothing_behind():
+    model = gx.load(parse("(float[N, 8] a, float[M, 8] b) => (float[N, 8] y) { y = Add(a, b) }"))
+    gc.collect()
+    for _ in range(1000):
+        with contextlib.suppress(gx.Error):
+            model.run({"a": noise(2, 8), "b": noise(3, 8)})
+    assert gc.collect() < 10_000
 
 
 def test_what_only_old_plans_used_is_freed():

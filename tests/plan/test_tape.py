@@ -3,6 +3,7 @@
 import itertools
 
 import pytest
+from graphexec._kernels.runtime.tape import Tape
 
 from graphexec.errors import OutOfMemoryError
 from graphexec.ir.size import Scope, equal, less
@@ -26,7 +27,7 @@ def symbols():
 def test_sizes(formula):
     n, m = symbols()
     writer = TapeWriter([(n,), (2, m)], [])
-    register, tape = writer.register(formula(n, m)), writer.finish()
+    register, tape = writer.register(formula(n, m)), Tape(*writer.finish())
     for a, b in itertools.product([0, 1, 5, 12], repeat=2):
         assert tape.evaluate([(a,), (2, b)])[register] == formula(a, b)
 
@@ -35,7 +36,7 @@ def test_dividing_by_a_size_of_zero_does_not_trap():
     n, m = symbols()
     writer = TapeWriter([(n, m)], [])
     register = writer.register(n // m)
-    assert writer.finish().evaluate([(0, 0)])[register] == 0
+    assert Tape(*writer.finish()).evaluate([(0, 0)])[register] == 0
 
 
 def test_guards():
@@ -43,7 +44,7 @@ def test_guards():
     assert less(m, n)
     assert equal(n % 3, 0)
     assert not equal(m, 1)
-    tape = TapeWriter([(n, m)], n.scope.guards).finish()
+    tape = Tape(*TapeWriter([(n, m)], n.scope.guards).finish())
     for a, b in itertools.product(range(10), repeat=2):
         assert (tape.evaluate([(a, b)]) is not None) == (b < a and a % 3 == 0 and b != 1)
 
@@ -51,7 +52,7 @@ def test_guards():
 @pytest.mark.parametrize("shapes", [[(5, 3), (5,)], [(5, 2), (4,)], [(5,), (2, 5)], [(5, 2)]])
 def test_ranks_fixed_sizes_and_shared_symbols_are_guarded(shapes):
     n, _ = symbols()
-    tape = TapeWriter([(n, 2), (n,)], []).finish()
+    tape = Tape(*TapeWriter([(n, 2), (n,)], []).finish())
     assert tape.evaluate([(5, 2), (5,)]) is not None
     assert tape.evaluate(shapes) is None
 
@@ -64,4 +65,4 @@ def test_overflow_is_refused(formula):
     writer = TapeWriter([(n, m)], [])
     writer.register(formula(n, m))
     with pytest.raises(OutOfMemoryError, match="64 bits"):
-        writer.finish().evaluate([(2**31, 2**31)])
+        Tape(*writer.finish()).evaluate([(2**31, 2**31)])

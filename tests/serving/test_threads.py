@@ -1,5 +1,6 @@
 """Results depend neither on the thread count nor on who else is running."""
 
+import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -76,9 +77,29 @@ def test_models_of_different_thread_counts_take_turns_in_the_pool():
 
 
 def test_callers_that_arrive_together_compile_one_plan(monkeypatch):
-    compiled, compile_, gate = [], Cpu.compile, threading.Barrier(8)
-    monkeypatch.setattr(Cpu, "compile", lambda cpu, graph: compiled.append(graph) or compile_(cpu, graph))
+    compiled, compile_, gate = [], Cpu.lower, threading.Barrier(8)
+    monkeypatch.setattr(Cpu, "lower", lambda cpu, graph: compiled.append(graph) or compile_(cpu, graph))
     model = gx.load(encoder())
     with ThreadPoolExecutor(8) as callers:
         list(callers.map(lambda _: (gate.wait(), model.run(tokens())), range(8)))
     assert len(compiled) == 1
+
+
+def test_a_model_does_not_wait_for_another_to_compile(monkeypatch):
+    slow, quick, lower = gx.load(encoder()), gx.load(encoder()), Cpu.lower
+    began, answered = threading.Event(), threading.Event()
+
+    def stalling(cpu, graph):
+        if cpu is slow.device:
+            began.set()
+            assert answered.wait(300)
+        return lower(cpu, graph)
+
+    monkeypatch.setattr(Cpu, "lower", stalling)
+    with ThreadPoolExecutor(1) as caller:
+        waiting = caller.submit(slow.run, tokens())
+        began.wait()
+        outputs = quick.run(tokens())
+        answered.set()
+        assert_same(waiting.result(), outputs)
+    assert gc.isenabled()

@@ -17,8 +17,10 @@ cdef class Program:
     cdef const Int[:, ::1] size_patches, address_patches, steps
     cdef const Int[::1] output_registers
     cdef tuple output_dtypes
-    cdef Int arena_register, tensor_count, last_call
-    cdef readonly object host
+    cdef Int arena_register, tensor_count
+    cdef object host
+    cdef readonly object plan
+    cdef public Int last_use
 
 
 cdef class Frame:
@@ -31,8 +33,8 @@ cdef class Frame:
     cdef Int threads, scratch_stride, arena_bytes, callers_mode
     cdef object error
 
-    cdef bint holds(self, const Int* key, Int key_length) noexcept
-    cdef bint bind(self, Program program, const Int* key, Int key_length) except -1
+    cdef bint holds(self, list arrays) noexcept
+    cpdef Frame bind(self, Program program, shapes)
     cdef char* own_arena(self) except? NULL
     cdef void run(self, char* arena, Int* times) except *
     cdef Int run_steps(self, Caller* caller, Int* times) noexcept nogil

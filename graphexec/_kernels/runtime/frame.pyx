@@ -1,7 +1,8 @@
 """A program is read-only. A frame is what one caller needs to run it: argument structs, launches and an arena."""
+cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.pythread cimport PyThread_get_thread_ident
-from libc.string cimport memcmp, memcpy, memset
+from libc.string cimport memcpy, memset
 
 from .kernel cimport CACHE_LINE, Fault, Prepare, round_up
 from .system cimport enter_float_mode, float_mode, nanoseconds
@@ -9,6 +10,8 @@ from .thread_pool cimport leave_pool, run_phase
 
 import os
 import threading
+
+cnp.import_array()
 
 cdef enum:
     # After a worker's scratch. Zen 5 fetches up to 64 KB past a strided walk, and would take the next worker's lines.
@@ -26,22 +29,26 @@ os.register_at_fork(after_in_child=_adopt_forking_thread)
 
 
 cdef class Program:
-    """A plan for the CPU.
+    """A plan (plan/plan.py) that has been linked for the CPU.
 
-    words: all argument structs, with the fields that never change filled in
-    patches: rows of (word, register, base), for the others
     steps: rows of (the kernel's `prepare`, or 0 for a step in NumPy; the first word of its struct; the length of
         the phase that it begins)
     output_registers: for each output, its rank and then the registers of its bytes and its sizes
-    host: runs the steps in NumPy, makes the errors, and keeps the weights alive
+    host: runs a step in NumPy, given its number, the registers and the bases
     """
 
-    def __init__(self, tape, words, patches, steps, output_dtypes, output_registers, arena_register, inputs, host):
-        self.tape, self.words, self.steps, self.host = tape, words, steps, host
-        moves = patches[:, 2] >= Base.ARENA
-        self.size_patches, self.address_patches = patches[~moves], patches[moves]
-        self.output_dtypes, self.output_registers = output_dtypes, output_registers
-        self.arena_register, self.tensor_count = arena_register, inputs + len(output_dtypes)
+    def __init__(self, plan, tape, steps, output_registers, host):
+        self.plan = plan
+        self.tape = tape
+        self.steps = steps
+        self.output_registers = output_registers
+        self.host = host
+        self.words = plan.words
+        moves = plan.patches[:, 2] >= Base.ARENA
+        self.size_patches, self.address_patches = plan.patches[~moves], plan.patches[moves]
+        self.output_dtypes = tuple([output.dtype for output in plan.outputs])
+        self.arena_register = plan.arena
+        self.tensor_count = plan.inputs + len(plan.outputs)
 
 
 cdef inline void patch(Int* words, const Int* rows, Int count, const Int* registers, const Int* bases) noexcept nogil:
@@ -78,15 +85,23 @@ cdef class Frame:
         self.threads = threads
         self.tables = self.arena = Block(0)
 
-    cdef bint holds(self, const Int* key, Int key_length) noexcept:
+    cdef bint holds(self, list arrays) noexcept:
         """Whether the frame is ready for inputs of these shapes."""
-        return (
-            self.program is not None and key_length == self.program.tape.key_length
-            and memcmp(key, self.registers, key_length * sizeof(Int)) == 0
-        )
+        cdef const Int* key = self.registers
+        cdef Int axis
+        if self.program is None:
+            return False
+        for array in arrays:
+            if key[0] != cnp.PyArray_NDIM(array):
+                return False
+            for axis in range(key[0]):
+                if key[1 + axis] != cnp.PyArray_DIM(array, axis):
+                    return False
+            key += 1 + key[0]
+        return True
 
-    cdef bint bind(self, Program program, const Int* key, Int key_length) except -1:
-        """Get ready to run `program` on inputs of these shapes, unless they fail its guards."""
+    cpdef Frame bind(self, Program program, shapes):
+        """This frame, ready to run `program` on inputs of these shapes; or None if they fail its guards."""
         cdef Int step, steps = program.steps.shape[0], words = program.words.shape[0]
         cdef Int registers = program.tape.initial.shape[0], bases = TENSORS + program.tensor_count
         cdef Int size = (registers + words + bases) * sizeof(Int) + steps * sizeof(Launch)
@@ -98,8 +113,8 @@ cdef class Frame:
         self.words = self.registers + registers
         self.bases = self.words + words
         self.launches = <Launch*>(self.bases + bases)
-        if not program.tape.run(key, key_length, self.registers):
-            return False
+        if not program.tape.run(shapes, self.registers):
+            return None
         memcpy(self.words, &program.words[0], words * sizeof(Int))
         self.bases[<int>NUMBER], self.bases[<int>ARGUMENTS] = 0, <Int>self.words
         patch(self.words, &program.size_patches[0, 0], program.size_patches.shape[0], self.registers, self.bases)
@@ -114,7 +129,7 @@ cdef class Frame:
             self.scratch_stride = max(self.scratch_stride, round_up(launch.scratch + gap, CACHE_LINE))
         self.arena_bytes = self.registers[program.arena_register] + self.threads * self.scratch_stride
         self.program = program
-        return True
+        return self
 
     cdef char* own_arena(self) except? NULL:
         cdef Int room = self.arena_bytes // 4 if self.arena.size else 0  # sizes that grew once will grow again
@@ -146,7 +161,7 @@ cdef class Frame:
             error, self.error = self.error, None
             raise error
         fault = self.launches[step].fault
-        raise program.host.bad_index(step, fault.index, fault.length)
+        raise program.plan.bad_index(step, fault.index, fault.length)
 
     cdef Int run_steps(self, Caller* caller, Int* times) noexcept nogil:
         """Returns the step that reported a fault, or -1. Steps that are timed run one at a time."""
@@ -171,8 +186,9 @@ cdef class Frame:
         return faulty
 
     cdef bint run_on_host(self, Int step) noexcept:
+        cdef Int registers = self.program.tape.initial.shape[0], bases = TENSORS + self.program.tensor_count
         try:
-            self.program.host.run(step, <Int>self.launches[step].arguments)
+            self.program.host(step, <Int[:registers]>self.registers, <Int[:bases]>self.bases)
         except BaseException as error:
             self.error = error
             return False

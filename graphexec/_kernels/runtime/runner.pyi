@@ -6,13 +6,15 @@ from numpy import dtype
 from numpy.typing import NDArray
 
 class Runner:
-    programs: list[Program]
+    @property
+    def programs(self) -> list[Program]: ...
     def __init__(
         self,
         input_names: tuple[str, ...],
         input_dtypes: tuple[dtype[Any], ...],
         output_names: tuple[str, ...],
         front: Any,
+        plans: Any,
         threads: int,
     ) -> None: ...
     def run(self, feeds: Mapping[str, Any]) -> dict[str, NDArray[Any]]: ...

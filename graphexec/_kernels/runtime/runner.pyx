@@ -1,18 +1,15 @@
 """A whole call: check the inputs, find a plan and a frame, make the outputs, run. Python is asked only for the rest."""
 cimport numpy as cnp
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
 
 from .frame cimport TENSORS
 from .kernel cimport CACHE_LINE, round_up
 
-from graphexec.errors import ArgumentError, OutOfMemoryError, ShapeError
+from graphexec.errors import ArgumentError, ShapeError
 
 cnp.import_array()
 
 cdef enum:
-    MOST_PROGRAMS = 16
     MOST_AXES = 64  # NumPy's limit
-    SHORT_KEY = 512
 
 
 cdef inline bint is_plain(array, dtype):
@@ -25,14 +22,20 @@ cdef inline bint is_plain(array, dtype):
 cdef class Runner:
     """Runs one choice of outputs of one model. The GIL guards its lists.
 
-    `front` has the slow paths: `ordered(feeds)`, `converted(index, value)` and `compile(shapes)`,
-    and the lock `compiling`.
+    `front` has the slow paths, `ordered(feeds)` and `converted(index, value)`. `plans` is a PlanCache.
     """
 
-    def __init__(self, input_names, input_dtypes, output_names, front, threads):
+    def __init__(self, input_names, input_dtypes, output_names, front, plans, threads):
         self.input_names, self.input_dtypes, self.output_names = input_names, input_dtypes, output_names
-        self.front, self.threads = front, threads
-        self.frames, self.programs, self.recycler = [], [], Recycler()
+        self.front = front
+        self.plans = plans
+        self.threads = threads
+        self.frames = []
+        self.recycler = Recycler()
+
+    @property
+    def programs(self):
+        return self.plans.programs
 
     def __del__(self):
         self.recycler.keep_at_most(0)
@@ -96,55 +99,14 @@ cdef class Runner:
         return arrays
 
     cdef Frame frame_for(self, list arrays):
-        cdef Int short_key[SHORT_KEY]
-        cdef Int* key = short_key
-        cdef Int axis, length = 0
-        cdef cnp.ndarray array
         cdef Frame frame = self.frames.pop() if self.frames else Frame(self.threads)
-        cdef Program program
-        for array in arrays:
-            length += 1 + array.ndim
-        if length > SHORT_KEY:
-            key = <Int*>PyMem_Malloc(length * sizeof(Int))
-            if not key:
-                raise OutOfMemoryError("cannot allocate the table of input shapes")
-        try:
-            length = 0
-            for array in arrays:
-                key[length] = array.ndim
-                for axis in range(array.ndim):
-                    key[length + 1 + axis] = array.shape[axis]
-                length += 1 + array.ndim
-            if not (frame.holds(key, length) or self.bind_known(frame, key, length)):
-                with self.front.compiling:
-                    if not self.bind_known(frame, key, length):  # another thread may have got there first
-                        program = self.front.compile([(<object>array).shape for array in arrays])
-                        if not frame.bind(program, key, length):
-                            raise AssertionError("a plan fails its own guards")
-                        self.remember(program)
-            self.calls += 1
-            frame.program.last_call = self.calls
+        if frame.holds(arrays):
             return frame
+        try:
+            return self.plans.find([array.shape for array in arrays], frame.bind)
         except BaseException:
             self.frames.append(frame)
             raise
-        finally:
-            if key != short_key:
-                PyMem_Free(key)
-
-    cdef bint bind_known(self, Frame frame, const Int* key, Int length) except -1:
-        """Plans may round differently. Trying the oldest first keeps each shape on one plan."""
-        for program in self.programs:
-            if frame.bind(program, key, length):
-                return True
-        return False
-
-    cdef void remember(self, Program program) except *:
-        cdef list programs = list(self.programs)
-        if len(programs) == MOST_PROGRAMS:
-            calls = [(<Program>other).last_call for other in programs]
-            del programs[calls.index(min(calls))]
-        self.programs = [*programs, program]
 
     cdef list new_outputs(self, Frame frame):
         cdef Int shape[MOST_AXES]

@@ -15,4 +15,4 @@ cdef class Tape:
     cdef const Int[:, ::1] code
     cdef readonly Int key_length
 
-    cdef bint run(self, const Int* key, Int key_length, Int* registers) except -1
+    cdef bint run(self, shapes, Int* registers) except -1

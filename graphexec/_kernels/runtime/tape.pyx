@@ -19,19 +19,25 @@ cdef class Tape:
 
     def evaluate(self, shapes):
         """The registers for inputs of these shapes, or None if a guard fails."""
-        cdef Int[::1] key = np.array([n for shape in shapes for n in (len(shape), *shape)] + [0], np.int64)
         registers = np.empty(len(self.initial), np.int64)
         cdef Int[::1] view = registers
-        return registers if self.run(&key[0], len(key) - 1, &view[0]) else None
+        return registers if self.run(shapes, &view[0]) else None
 
-    cdef bint run(self, const Int* key, Int key_length, Int* registers) except -1:
-        cdef Int row, opcode, left, right
+    cdef bint run(self, shapes, Int* registers) except -1:
+        cdef Int row, opcode, left, right, filled = 0
         cdef Int* result
+        cdef tuple shape
         cdef bint overflow = False
-        if key_length != self.key_length:
-            return False
         memcpy(registers, &self.initial[0], self.initial.shape[0] * sizeof(Int))
-        memcpy(registers, key, key_length * sizeof(Int))
+        for shape in shapes:
+            if filled + 1 + len(shape) > self.key_length:
+                return False
+            registers[filled] = len(shape)
+            for row in range(len(shape)):
+                registers[filled + 1 + row] = shape[row]
+            filled += 1 + len(shape)
+        if filled != self.key_length:
+            return False
         for row in range(self.code.shape[0]):
             opcode, result = self.code[row, 0], registers + self.code[row, 1]
             left, right = registers[self.code[row, 2]], registers[self.code[row, 3]]

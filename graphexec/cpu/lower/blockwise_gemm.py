@@ -6,9 +6,9 @@ import numpy as np
 
 from graphexec._kernels.gemm.pack_b import PANEL_COLUMNS
 from graphexec.cpu import structs
+from graphexec.cpu.arguments import borrowed
 from graphexec.cpu.chain import post_ops
 from graphexec.cpu.planner import CpuPlanner
-from graphexec.cpu.program import borrowed
 from graphexec.cpu.weights.memory import weight_array
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT32, UINT8, Array

@@ -7,11 +7,11 @@ import numpy as np
 from graphexec._kernels.conv.winograd_2d import POINTS
 from graphexec._kernels.gemm.pack_b import VECTOR_LANES, Storage
 from graphexec.cpu import structs
+from graphexec.cpu.arguments import borrowed, run_now
 from graphexec.cpu.chain import post_ops
 from graphexec.cpu.choices import cheapest, limit_growth
 from graphexec.cpu.lower.window import images_of, kernel_window
 from graphexec.cpu.planner import CpuPlanner
-from graphexec.cpu.program import borrowed, run_now
 from graphexec.cpu.weights import floats as float_weights
 from graphexec.cpu.weights.memory import aligned_array
 from graphexec.ir.dtypes import FLOAT32, Array, TensorType

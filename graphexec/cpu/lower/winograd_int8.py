@@ -8,12 +8,12 @@ from graphexec._kernels.conv.winograd_int8 import WEIGHTINGS
 from graphexec._kernels.gemm.pack_b import PANEL_COLUMNS, VECTOR_LANES, Storage
 from graphexec._kernels.quantised.int8_microkernel import PRODUCTS_PER_CYCLE
 from graphexec.cpu import structs
+from graphexec.cpu.arguments import borrowed
 from graphexec.cpu.choices import cheapest
 from graphexec.cpu.lower import int8
 from graphexec.cpu.lower.window import kernel_window, with_contiguous_channels
 from graphexec.cpu.lower.winograd_2d import product_cycles
 from graphexec.cpu.planner import CpuPlanner
-from graphexec.cpu.program import borrowed
 from graphexec.cpu.weights.floats import PAIRS, Format
 from graphexec.cpu.weights.memory import weight_array
 from graphexec.ir.data import Data

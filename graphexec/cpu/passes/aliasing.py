@@ -9,22 +9,21 @@ from graphexec.plan.lowering import Step
 from graphexec.plan.tensor import Buffer, Tensor
 
 
-def can_overwrite(steps: Sequence[Step], index: int) -> bool:
-    def is_input(buffer: Buffer) -> bool:
-        return (buffer.home, buffer.index) == ("input", index)
-
-    def is_output(buffer: Buffer) -> bool:
-        return (buffer.home, buffer.index) == ("output", 0)
-
-    first = next(place for place, step in enumerate(steps) if any(map(is_output, step.buffers)))
+def overwritable_inputs(steps: Sequence[Step], inputs: int) -> list[int]:
+    first = next((place for place, step in enumerate(steps) if any(map(_is_first_output, step.buffers))), None)
+    if first is None:
+        return []
     phase = next(place for place, step in enumerate(steps) if place + step.beside >= first)
-    if any(is_input(buffer) for step in (*steps[phase:first], *steps[first + 1 :]) for buffer in step.buffers):
-        return False
     elementwise, others = _reads(steps[first].arguments)
-    if any(is_input(tensor.buffer) for tensor in others):
-        return False
-    targets = [tensor for tensor in elementwise if is_output(tensor.buffer)]
-    return all(_alike(tensor, targets[0]) for tensor in elementwise if is_input(tensor.buffer))
+    targets = [tensor for tensor in elementwise if _is_first_output(tensor.buffer)]
+    unsafe = [buffer for step in (*steps[phase:first], *steps[first + 1 :]) for buffer in step.buffers]
+    unsafe += [tensor.buffer for tensor in others]
+    unsafe += [tensor.buffer for tensor in elementwise if not (targets and _alike(tensor, targets[0]))]
+    return sorted(set(range(inputs)) - {buffer.index for buffer in unsafe if buffer.home == "input"})
+
+
+def _is_first_output(buffer: Buffer) -> bool:
+    return buffer.home == "output" and buffer.index == 0
 
 
 def _reads(arguments: Struct) -> tuple[list[Tensor], list[Tensor]]:

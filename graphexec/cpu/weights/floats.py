@@ -8,14 +8,14 @@ import numpy as np
 from graphexec._kernels.gemm.pack_b import VECTOR_LANES, Storage, packed_bytes
 from graphexec._kernels.runtime.cpu_info import SPARE_ADDERS
 from graphexec.cpu import structs
+from graphexec.cpu.arguments import borrowed, run_now
 from graphexec.cpu.planner import CpuPlanner
-from graphexec.cpu.program import borrowed, run_now
 from graphexec.cpu.weights.memory import weight_array
 from graphexec.ir.dtypes import FLOAT16, FLOAT32, UINT8, Array, TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, Shape, specialise
 from graphexec.ops.views import reshape
-from graphexec.plan.lowering import Precision
+from graphexec.plan.device import Precision
 from graphexec.plan.tensor import Tensor
 
 PAIRS = SPARE_ADDERS and VECTOR_LANES > 4  # the portable tier has no fused multiply-add to relieve

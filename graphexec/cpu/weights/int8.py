@@ -7,8 +7,8 @@ import numpy as np
 from graphexec._kernels.gemm.pack_b import PANEL_COLUMNS, VECTOR_LANES
 from graphexec._kernels.quantised.int8_pack import HAS_ORDERS, HEADER_WORDS
 from graphexec.cpu import structs
+from graphexec.cpu.arguments import borrowed, run_now
 from graphexec.cpu.planner import CpuPlanner
-from graphexec.cpu.program import borrowed, run_now
 from graphexec.cpu.weights.memory import weight_array
 from graphexec.ir.dtypes import INT8, UINT8, Array, DType, TensorType
 from graphexec.ir.graph import Value

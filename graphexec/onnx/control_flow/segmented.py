@@ -16,7 +16,7 @@ from graphexec.onnx.control_flow.segments import MakeRunner
 from graphexec.onnx.control_flow.switches import SwitchedRunner, Switches
 from graphexec.onnx.source import OnnxSource
 from graphexec.plan import feeds as feeding
-from graphexec.plan.lowering import Precision
+from graphexec.plan.device import Precision
 
 
 def model_for(source: OnnxSource, device: str, precision: Precision, threads: int | None) -> Model:

@@ -12,11 +12,12 @@ from typing import Any
 from graphexec._kernels.runtime.runner import Runner
 from graphexec.errors import ShapeError
 from graphexec.ir.source import TensorInfo
-from graphexec.model import Device, native_runner
+from graphexec.model import native_runner
 from graphexec.onnx.file.document import Body, needed_nodes
 from graphexec.onnx.registry import OPERATORS
 from graphexec.onnx.source import OnnxSource
 from graphexec.plan import feeds as feeding
+from graphexec.plan.device import Device
 
 _MOST_CONDITIONS = 4  # each combination of them has plans of its own
 _MOST_SETTINGS = 256

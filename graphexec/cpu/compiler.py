@@ -1,0 +1,45 @@
+"""From a traced graph to a plan for the CPU."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from graphexec.cpu.arguments import CpuAssembly
+from graphexec.cpu.lower import int8
+from graphexec.cpu.lowerings import LOWERINGS
+from graphexec.cpu.passes import aliasing, fused_depthwise_block, phases
+from graphexec.cpu.planner import CpuPlanner
+from graphexec.cpu.weights.memory import side_by_side
+from graphexec.ir.dtypes import FLOAT32
+from graphexec.ir.graph import Graph, Node
+from graphexec.ops.elementwise import Elementwise
+from graphexec.ops.resample import Pick
+from graphexec.plan.assembly import Lowered
+from graphexec.plan.tape import TapeWriter
+from graphexec.rewrite import optimise
+
+if TYPE_CHECKING:
+    from graphexec.cpu.device import Cpu
+
+
+def has_kernel(node: Node) -> bool:
+    """Whether a composite op is better left whole."""
+    if isinstance(node.op, Elementwise):
+        return node.op.dtype == FLOAT32
+    if isinstance(node.op, int8.OPS | Pick):
+        return True
+    return bool(LOWERINGS.get(type(node.op))) and node.outputs[0].dtype == FLOAT32
+
+
+def lower(cpu: Cpu, traced: Graph) -> Lowered:
+    graph = optimise(traced, has_kernel) if cpu.rewrites else traced.rebuild()
+    planner = CpuPlanner(graph, LOWERINGS, cpu.resources, cpu.precision, cpu.threads)
+    with side_by_side():
+        planner.plan()
+    steps = fused_depthwise_block.fuse(planner.steps, cpu.threads)
+    steps = phases.gather(steps, cpu.threads)
+    tape = TapeWriter([value.shape for value in traced.inputs.values()], graph.scope.guards)
+    assembly = CpuAssembly(steps, tape, len(graph.inputs), cpu.reuse)
+    plan, _, arena = assembly.finish([value.type for value in graph.outputs.values()])
+    overwritable = aliasing.overwritable_inputs(steps, len(graph.inputs))
+    return Lowered(plan._replace(overwritable=overwritable, holdings=planner.resources.held), steps, arena)
