@@ -33,12 +33,28 @@ def _control_groups(root: Path, controller: str) -> Iterator[Path]:
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
-            for level in (Path(group), *Path(group).parents):
-                yield root / "sys/fs/cgroup" / controllers / level.relative_to("/")
+            for top, folder in _mounts(root, controllers, controller):
+                for level in (Path(group), *Path(group).parents):
+                    if level.is_relative_to(top):
+                        yield root / folder.lstrip("/") / level.relative_to(top)
+
+
+def _mounts(root: Path, controllers: str, controller: str) -> Iterator[tuple[str, str]]:
+    """The group at the top of each mount of a hierarchy, and its folder. First those that are usual."""
+    yield "/", f"/sys/fs/cgroup/{controllers}"
+    if controllers:
+        yield "/", f"/sys/fs/cgroup/{controller}"  # a link, where the folder lists its controllers in another order
+    for line in _read(root / "proc/self/mountinfo").splitlines():
+        mount, _, filesystem = line.partition(" - ")
+        type_ = filesystem.partition(" ")[0]
+        options = filesystem.rpartition(" ")[2]
+        if (type_ == "cgroup" and controller in options.split(",")) if controllers else type_ == "cgroup2":
+            top, folder = mount.split(" ")[3:5]
+            yield top, folder
 
 
 def _read(path: Path) -> str:
     try:
-        return path.read_text()
+        return path.read_text(errors="surrogateescape")
     except OSError:  # not Linux, or a sandbox without /sys
         return ""

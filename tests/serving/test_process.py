@@ -41,6 +41,10 @@ def machine(root, membership, files):
 
 
 SIBLINGS = {f"../../devices/system/cpu/cpu{n}/topology/thread_siblings_list": f"{n % 4},{n % 4 + 4}" for n in range(8)}
+MOUNTS = {
+    "../../../proc/self/mountinfo": "33 25 0:28 /job /sys/fs/cgroup/v1 rw shared:9 - cgroup cgroup rw,cpu\n"
+    "34 25 0:29 / /sys/fs/cgroup/unified rw - cgroup2 none rw"
+}
 
 
 @pytest.mark.parametrize(
@@ -54,6 +58,9 @@ SIBLINGS = {f"../../devices/system/cpu/cpu{n}/topology/thread_siblings_list": f"
         ("0::/pod/app", {"pod/cpu.max": "300000 100000", "pod/app/cpu.max": "600000 100000"}, 3),
         ("3:cpu,cpuacct:/host/id", {"cpu,cpuacct/cpu.cfs_quota_us": "500", "cpu,cpuacct/cpu.cfs_period_us": "100"}, 5),
         ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, 8),
+        ("3:cpuacct,cpu:/", {"cpu/cpu.cfs_quota_us": "200", "cpu/cpu.cfs_period_us": "100"}, 2),
+        ("3:cpu:/job/step", MOUNTS | {"v1/step/cpu.cfs_quota_us": "300", "v1/step/cpu.cfs_period_us": "100"}, 3),
+        ("0::/app", MOUNTS | {"unified/app/cpu.max": "400 100"}, 4),
     ],
 )
 def test_cpu_quotas(tmp_path, monkeypatch, membership, files, cores):
