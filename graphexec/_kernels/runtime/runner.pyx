@@ -103,7 +103,7 @@ cdef class Runner:
         if frame.holds(arrays):
             return frame
         try:
-            return self.plans.find([array.shape for array in arrays], frame.bind)
+            return self.plans.find([array.shape for array in arrays], (<object>frame).bind)
         except BaseException:
             self.frames.append(frame)
             raise
