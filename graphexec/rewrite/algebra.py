@@ -6,14 +6,17 @@ import math
 import numpy as np
 
 from graphexec.ir.data import SMALL
-from graphexec.ir.dtypes import BOOL, DType, is_float
+from graphexec.ir.dtypes import BOOL, Array, DType, is_float
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Constant, Sizes
 from graphexec.ops import formulas
 from graphexec.ops.elementwise import Elementwise, astype, cast, formula_of
+from graphexec.ops.matmul import MatMul
 from graphexec.ops.views import reshape
-from graphexec.rewrite.engine import Rules
+from graphexec.ops.windows import Conv
+from graphexec.rewrite.engine import Rules, base_of
 from graphexec.rewrite.shapes import unbroadcast, widened
+from graphexec.rewrite.signs import is_nonnegative
 
 rules = Rules()
 
@@ -41,8 +44,17 @@ def _fixity(x: Value) -> int:
 
 @rules.on(*_NEUTRAL)
 def drop_neutral_operand(op: Elementwise, result: Value, x: Value, y: Value) -> Value | None:
-    is_neutral = y.data and y.data.size <= SMALL and (y.data.array() == _NEUTRAL[op.formula]).all()
-    return widened(x, result.shape) if is_neutral else None
+    if not (y.data and y.data.size <= SMALL and (y.data.array() == _NEUTRAL[op.formula]).all()):
+        return None
+    return None if _may_clear_sign_of_zero(op, x, y.data.array()) else widened(x, result.shape)
+
+
+def _may_clear_sign_of_zero(op: Elementwise, x: Value, zeros: Array) -> bool:
+    """-0 + 0 is 0, which a division or an arctangent would show. A product's sums start from 0 anyway."""
+    if op.formula not in (formulas.add, formulas.subtract) or not is_float(op.dtype):
+        return False
+    adds_positive_zero = (np.signbit(zeros.astype(float)) == (op.formula is formulas.subtract)).any()
+    return bool(adds_positive_zero) and not (isinstance(base_of(x).op, MatMul | Conv) or is_nonnegative(x))
 
 
 @rules.on(formulas.bitwise_and, formulas.bitwise_or)
@@ -65,6 +77,8 @@ def spell_out_power(op: Elementwise, result: Value, x: Value, exponent: Value) -
     power = exponent.scalar
     if not power or not abs(power) <= _HIGHEST_POWER or power * 4 % 1 or (power < 0 and not is_float(x.dtype)):
         return None
+    if power % 1 and not is_nonnegative(x):  # such a power of -0 or -inf is that of 0 or inf, unlike a square root
+        x = formulas.where(formulas.equal(x, -math.inf), math.inf, x + 0)
     if power == -0.5:
         return formulas.rsqrt(x)
     whole, quarters = divmod(int(abs(power) * 4), 4)

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from graphexec.ir.dtypes import Array
 from graphexec.ir.graph import Value
 from graphexec.ops import formulas
 from graphexec.ops.elementwise import Elementwise, formula_of
@@ -13,6 +14,9 @@ from graphexec.ops.windows import Conv
 from graphexec.rewrite.engine import Rules, is_shared
 
 rules = Rules()
+
+_WIDEST_SCALE = 2.0**32
+_FINEST_FRACTION = 2.0**-8
 
 
 @rules.on(Conv)
@@ -47,10 +51,28 @@ def fold_batch_norm(op: Elementwise, result: Value, x: Value, constant: Value) -
         return x + -constant
     if op.formula is formulas.add:
         return None if bias is None else product + (bias + constant)
-    if op.formula is formulas.divide and not constant.data.array().all():
+    if not _is_modest_scale(constant.data.array(), op.formula is formulas.divide) or _counts(weights.data.array()):
         return None
     scaled = product.op(image, op(weights, reshape(constant, -1)))
     return scaled if bias is None else scaled + op(bias, constant)
+
+
+def _is_modest_scale(scales: Array, divides: bool) -> bool:
+    """Whether weights stay far from overflow and underflow. A dead channel's tiny scale does no harm."""
+    magnitudes = np.abs(scales)
+    extreme = magnitudes.min() if divides else magnitudes.max()
+    return bool(1 / _WIDEST_SCALE <= extreme <= _WIDEST_SCALE)
+
+
+def _counts(weights: Array) -> bool:
+    """Whether some filter is of whole numbers or short fractions, as a box or a binomial filter is.
+
+    Its sums are exact, and would not be once it was scaled: nine ninths do not add up to 1.
+    """
+    taps = tuple(range(weights.ndim - 1))
+    with np.errstate(invalid="ignore"):
+        suspects = weights[..., weights[(0,) * len(taps)] % _FINEST_FRACTION == 0]
+        return bool(((suspects % _FINEST_FRACTION == 0).all(taps) & suspects.any(taps)).any())
 
 
 def _is_per_channel(x: Value) -> bool:

@@ -22,7 +22,8 @@ from graphexec.rewrite.engine import AnyRule, Kind, Rules, kind_of, rewriter_of
 # The value of each wildcard, by name, and under "axis" the axis counted from the end.
 Match = dict[str, Any]
 
-_PRECISION = {2: 2**-8, 4: 2**-22, 8: 2**-22}  # by item size; patterns hold their numbers as float32
+# A unit or two in the last place. Patterns hold their numbers as float32, so a float64 one must be equal.
+_PRECISION = {"bfloat16": 2**-8, "float16": 2**-10, "float32": 2**-22}
 
 
 class Pattern:
@@ -73,7 +74,7 @@ def is_number(value: Value, number: float) -> bool:
 
 
 def _precision(value: Value) -> float:
-    return _PRECISION.get(value.dtype.itemsize, 0)
+    return _PRECISION.get(value.dtype.name, 0)
 
 
 def factors(value: Value) -> Sequence[Value]:
