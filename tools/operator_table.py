@@ -10,8 +10,6 @@ HEADING = "| domain | how it runs | operators |\n|---|---|---|\n"
 
 
 def _how(operator: Operator) -> str:
-    if operator.convert.__module__.endswith(".expanded"):
-        return "its function body"
     return "between segments" if operator.on_host else "in the plan"
 
 

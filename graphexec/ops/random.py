@@ -1,5 +1,7 @@
 """Random numbers."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,12 +15,12 @@ from graphexec.ir.size import Shape
 
 @dataclass(frozen=True)
 class Draw(Op):
-    """Standard normal numbers, or uniform ones in [0, 1). With a seed, every run draws the same."""
+    """Standard normal numbers, or uniform ones in [0, 1). Each run draws new ones."""
 
     distribution: Literal["normal", "uniform"]
     shape: Shape
     dtype: DType  # float32 or float64
-    seed: int | None
+    generator: np.random.Generator | None  # the stream that a seed started
     label: str  # keeps independent draws from being merged
     folds = False
 
@@ -26,6 +28,6 @@ class Draw(Op):
         return TensorType(self.dtype, self.shape)
 
     def reference(self) -> Array:
-        generator = np.random.default_rng(self.seed)
+        generator = self.generator or np.random.default_rng()
         draw = generator.standard_normal if self.distribution == "normal" else generator.random
         return np.asarray(draw([size.sample(length) for length in self.shape], self.dtype))

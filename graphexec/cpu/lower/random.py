@@ -11,7 +11,7 @@ def lower_draw(planner: CpuPlanner, op: Draw, call: Call) -> None:
     (output,) = call.outputs
     if op.dtype != FLOAT32:
         raise Declined(f"no kernel for {op.dtype}")
-    if op.seed is not None:
+    if op.generator is not None:
         raise Declined("a seed gives NumPy's numbers, on every device")
     arguments = structs.Draw(out=planner.result(output), size=output.size, is_normal=op.distribution == "normal")
     planner.emit(f"draw {op.distribution}", arguments)

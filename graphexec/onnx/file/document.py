@@ -33,6 +33,7 @@ class Node:
     attributes: dict[str, Any]
     subgraphs: dict[str, Body] = field(init=False)
     reads: list[str] = field(init=False)  # the inputs, and what subgraphs take from outside
+    generator: Any = field(init=False, default=None)  # of a random operator with a seed, once it has been traced
 
     def __post_init__(self) -> None:
         self.reads = [name for name in self.inputs if name]

@@ -1,8 +1,10 @@
 """The converters, by family. Importing a family enters it in the registry."""
 
 from graphexec.onnx.operators import (  # noqa: F401
+    affine_grid,
     arithmetic,
     attention,
+    bit_packing,
     casts,
     control,
     expanded,
@@ -10,6 +12,7 @@ from graphexec.onnx.operators import (  # noqa: F401
     group_query_attention,
     indexing,
     linear,
+    losses,
     microsoft,
     microsoft_attention,
     microsoft_quantised,
@@ -25,6 +28,8 @@ from graphexec.onnx.operators import (  # noqa: F401
     sequences,
     shapes,
     signals,
+    state_space,
     strings,
+    tapers,
     windows,
 )

@@ -7,12 +7,11 @@ from functools import lru_cache
 from typing import Any
 
 from graphexec.errors import ModelError
-from graphexec.ir.dtypes import Array, DType
+from graphexec.ir.dtypes import DType
 from graphexec.ir.graph import Value
 from graphexec.onnx.file.document import Body, Node
 from graphexec.onnx.file.reader import read_function
 from graphexec.onnx.file.schema import code_of
-from graphexec.onnx.registry import Known, operator
 from graphexec.onnx.tracer import trace_body
 
 _Type = tuple[DType, tuple[int | None, ...]] | None
@@ -56,25 +55,5 @@ def _body_for(node: Node, inputs: tuple[Any, ...], keeps_size: Callable[[Any], b
     return _body(node.op_type, node.opset, tuple(types), tuple(map(bool, node.outputs)), tuple(options))
 
 
-@operator("CausalConvWithState", "GroupedMatMul", "Pack")
-@operator("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
 def expand(*inputs: Any, node: Node, **attributes: Any) -> tuple[Value, ...]:
     return tuple(trace_body(inputs[0].graph, _body_for(node, inputs, lambda n: isinstance(n, int)), {}, *inputs))
-
-
-@operator("AffineGrid", "CenterCropPad", "Unpack")
-def expand_to_shape(x: Value, shape: Known, *, node: Node, **attributes: Any) -> tuple[Value, ...]:
-    return expand(x, shape, node=node)
-
-
-@operator("BlackmanWindow", "HammingWindow", "HannWindow")
-def expand_window(length: Known, *, node: Node, **attributes: Any) -> tuple[Value, ...]:
-    return expand(length, node=node)
-
-
-@operator("LinearAttention", "LogCumSumExp", on_host=True)
-def expand_loop(
-    *arrays: Array | None, node: Node, run_body: Callable[..., Any], **attributes: Any
-) -> tuple[Array, ...]:
-    """The body holds a Scan."""
-    return tuple(run_body(_body_for(node, arrays, lambda n: False), *arrays))

@@ -21,9 +21,12 @@ from graphexec.ops.views import broadcast_to, expand_dims
 
 
 def _draw(distribution: Literal["normal", "uniform"], graph: Graph, node: Node, shape: Shape, dtype: DType) -> Value:
+    """A seed starts a stream, which the node keeps for all its plans."""
     seed = node.attributes.get("seed")
-    bits = None if seed is None else np.array(seed, FLOAT64).view(np.uint64).item()
-    return graph.apply(Draw(distribution, shape, FLOAT64 if dtype == FLOAT64 else FLOAT32, bits, node.outputs[0]))[0]
+    if seed is not None and node.generator is None:
+        node.generator = np.random.default_rng(np.array(seed, FLOAT64).view(np.uint64).item())
+    precision = FLOAT64 if dtype == FLOAT64 else FLOAT32
+    return graph.apply(Draw(distribution, shape, precision, node.generator, node.outputs[0]))[0]
 
 
 def _type_like(like: Value | None, shape: Shape, dtype: int) -> tuple[Shape, DType]:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from graphexec.ir import size
-from graphexec.ir.dtypes import FLOAT64, is_float, widen_float
+from graphexec.ir.dtypes import FLOAT64, Array, is_float, widen_float
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim
 from graphexec.onnx.operators.shapes import distinct_axes, flatten
@@ -93,3 +95,9 @@ def cumsum(x: Value, axis: int, *, exclusive: int = 0, reverse: int = 0) -> Valu
 @operator("CumProd")
 def cumprod(x: Value, axis: int, *, exclusive: int = 0, reverse: int = 0) -> Value:
     return ordering.cumprod(x, axis, bool(exclusive), bool(reverse))
+
+
+@operator("LogCumSumExp", on_host=True)
+def log_cum_sum_exp(x: Array, *, axis: int = 0) -> Array:
+    with np.errstate(invalid="ignore"):
+        return np.logaddexp.accumulate(x.astype(FLOAT64), axis_of(axis, x.ndim)).astype(x.dtype)

@@ -17,7 +17,7 @@ from graphexec.onnx.registry import Known, fixed, operator
 from graphexec.onnx.tracer import known
 from graphexec.ops import resample, views
 from graphexec.ops.functional import arranging
-from graphexec.ops.movement import concatenate, iota
+from graphexec.ops.movement import concatenate, iota, pad_axis
 from graphexec.ops.operands import axis_of
 
 
@@ -178,3 +178,17 @@ def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     blocks = views.reshape(x, (batch, channels, rows, blocksize, columns, blocksize))
     order = {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}[mode]
     return views.reshape(views.transpose(blocks, order), (batch, channels * blocksize**2, rows, columns))
+
+
+@operator("CenterCropPad")
+def center_crop_pad(x: Value, shape: list[Dim], *, axes: list[int] | None = None) -> Value:
+    for axis, wanted in zip(axes or range(x.ndim), shape, strict=True):
+        excess = x.shape[axis] - wanted
+        if size.less(wanted, 0):
+            raise ShapeError(f"cannot crop shape {x.shape} to {shape}")
+        if size.less(excess, 0):
+            before = -excess // 2
+            x = pad_axis(x, axis_of(axis, x.ndim), before, -excess - before)
+        else:
+            x = views.narrow(x, axis, excess // 2, wanted)
+    return x
