@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 from graphexec import __version__
 from graphexec.cli import commands
+from graphexec.cli.launch import launch
 from graphexec.plan.device import Precision
 
 _EXIT_CODES = """exit codes: 0 success; 1 results differ; 2 bad arguments or inputs; 3 a model that is invalid or
@@ -53,6 +54,11 @@ def build_parser() -> argparse.ArgumentParser:
     option("--tolerance", type=float, default=1e-4, help="the relative L2 distance that still agrees (default: 1e-4)")
 
     add(commands.devices, takes_model=False)
+
+    launcher = subparsers.add_parser("launch", help=launch.__doc__, description=launch.__doc__)
+    launcher.set_defaults(command=launch)
+    launcher.add_argument("program", nargs=argparse.REMAINDER, metavar="COMMAND...", help="and its arguments")
+    _add_settings(launcher)
     return parser
 
 
@@ -64,6 +70,10 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     option("-i", "--input", metavar="[NAME=]SOURCE", help=sources, **several)
     option("--shape", metavar="NAME=SIZES", help="of a random input (x=1x3x224x224), or a size (batch=8)", **several)
     option("--seed", type=_at_least(0), default=0, help="for random inputs (default: 0)")
+    _add_settings(parser)
+
+
+def _add_settings(parser: argparse.ArgumentParser) -> None:
     option = parser.add_argument_group("settings").add_argument
     option("--device", default="cpu", help="cpu (default), opencl or opencl:N")
     option("--precision", default="float32", choices=get_args(Precision), help="default: float32")

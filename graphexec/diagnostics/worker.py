@@ -29,6 +29,7 @@ def load_graphexec(model: Path, threads: int, outputs: list[str] | None = None, 
 
 def load_onnxruntime(model: Path, threads: int, outputs: list[str] | None = None) -> Run:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    os.environ.pop("GRAPHEXEC_ONNXRUNTIME", None)  # or, under `launch`, the peer would be graphexec itself
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

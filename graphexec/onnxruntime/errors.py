@@ -2,6 +2,20 @@
 
 from graphexec import errors
 
+__all__ = [
+    "EPFail",
+    "EngineError",
+    "Fail",
+    "InvalidArgument",
+    "InvalidGraph",
+    "InvalidProtobuf",
+    "NoModel",
+    "NoSuchFile",
+    "NotFound",
+    "NotImplemented",
+    "RuntimeException",
+]
+
 
 class Fail(errors.Error, RuntimeError):
     pass
@@ -23,7 +37,8 @@ class NotImplemented(errors.UnsupportedError):
     pass
 
 
-InvalidGraph, RuntimeException = InvalidProtobuf, Fail
+InvalidGraph = NoModel = InvalidProtobuf
+EPFail = EngineError = NotFound = RuntimeException = Fail
 
 _COUNTERPARTS: dict[type[errors.Error], type[errors.Error]] = {
     errors.ArgumentError: InvalidArgument,

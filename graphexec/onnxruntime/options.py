@@ -1,10 +1,16 @@
 """Options of sessions and runs. Those that only tune ONNX Runtime are kept and have no effect."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NoReturn
+from pathlib import Path
+from typing import Any, NoReturn
 
+from graphexec.ir.dtypes import Array
+from graphexec.onnx.file.tensors import Supplied
 from graphexec.onnxruntime import errors
+from graphexec.onnxruntime.providers import check_providers
+from graphexec.onnxruntime.values import OrtValue
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -26,7 +32,20 @@ class ExecutionOrder(IntEnum):
     MEMORY_EFFICIENT = 2
 
 
-@dataclass
+class OrtAllocatorType(IntEnum):
+    INVALID = -1
+    ORT_DEVICE_ALLOCATOR = 0
+    ORT_ARENA_ALLOCATOR = 1
+
+
+class OrtMemType(IntEnum):
+    CPU_INPUT = -2
+    CPU_OUTPUT = -1
+    CPU = CPU_OUTPUT
+    DEFAULT = 0
+
+
+@dataclass(eq=False)
 class _Options:
     logid: str = ""
     log_severity_level: int = -1
@@ -42,15 +61,16 @@ class _Options:
         return self._entries[key]
 
 
-@dataclass
+@dataclass(eq=False)
 class RunOptions(_Options):
     terminate: bool = False  # a run that starts with it set fails
     only_execute_path_to_fetches: bool = True
 
-    add_run_config_entry, get_run_config_entry = _Options._add_entry, _Options._get_entry
+    add_run_config_entry = _Options._add_entry
+    get_run_config_entry = _Options._get_entry
 
 
-@dataclass
+@dataclass(eq=False)
 class SessionOptions(_Options):
     intra_op_num_threads: int = 0
     enable_profiling: bool = False
@@ -65,18 +85,42 @@ class SessionOptions(_Options):
     enable_mem_reuse: bool = True
     use_deterministic_compute: bool = False
     use_per_session_threads: bool = True
+    _named_sizes: dict[str, int] = field(default_factory=dict)
+    _denoted_sizes: dict[str, int] = field(default_factory=dict)
+    _initializers: dict[str, Array] = field(default_factory=dict)
+    _files: dict[str, bytes] = field(default_factory=dict)
 
-    add_session_config_entry, get_session_config_entry = _Options._add_entry, _Options._get_entry
+    add_session_config_entry = _Options._add_entry
+    get_session_config_entry = _Options._get_entry
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
-        """A plan serves every size, so there is nothing to fix."""
+        self._named_sizes[name] = size
 
-    add_free_dimension_override_by_denotation = add_free_dimension_override_by_name
+    def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
+        self._denoted_sizes[denotation.lower()] = size
+
+    def add_initializer(self, name: str, value: OrtValue) -> None:
+        self._initializers[name] = value.numpy()
+
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
+        for name, value in zip(names, values, strict=True):
+            self.add_initializer(name, value)
+
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        for name, buffer, length in zip(names, buffers, lengths, strict=True):
+            self._files[name] = bytes(memoryview(buffer).cast("B")[:length])
+
+    def add_provider(self, provider: str, options: Mapping[str, str]) -> None:
+        check_providers([provider], None)
+
+    def has_providers(self) -> bool:
+        return False
 
     def register_custom_ops_library(self, path: str) -> NoReturn:
         raise errors.NotImplemented("libraries of custom operators are not supported")
 
-    def add_initializer(self, *arguments: object) -> NoReturn:
-        raise errors.NotImplemented("replacing a model's initializers through its options is not supported")
-
-    add_external_initializers = add_external_initializers_from_files_in_memory = add_initializer
+    def _supplied(self) -> Supplied:
+        folder = self._entries.get("session.model_external_initializers_file_folder_path")
+        return Supplied(Path(folder) if folder else None, self._initializers, self._files)

@@ -4,24 +4,35 @@ from __future__ import annotations
 
 import os
 import threading
+import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
+from graphexec.cpu.threads import MOST_THREADS
 from graphexec.errors import Error
 from graphexec.model import Model
-from graphexec.onnx import read
 from graphexec.onnx.control_flow.segmented import model_for
-from graphexec.onnx.file.document import Declared
+from graphexec.onnx.file.document import Declared, Document
+from graphexec.onnx.file.reader import read_document
+from graphexec.onnx.registry import OPERATORS
 from graphexec.onnx.source import OnnxSource
-from graphexec.onnxruntime.binding import IOBinding, OrtValue
+from graphexec.onnxruntime import model_proto
+from graphexec.onnxruntime.binding import IOBinding
 from graphexec.onnxruntime.errors import Fail, translated
 from graphexec.onnxruntime.options import RunOptions, SessionOptions
+from graphexec.onnxruntime.providers import PROVIDER, check_providers
 from graphexec.onnxruntime.trace import Trace
+from graphexec.onnxruntime.values import OrtValue
 
-PROVIDER = "CPUExecutionProvider"
 defaults: dict[str, Any] = {"device": "cpu", "precision": "float32", "threads": None}  # what `install` was given
+_seeds: list[int] = []  # what `set_seed` was given
+
+
+def set_seed(seed: int) -> None:
+    """Our random operators take no global seed, so a later session that has one warns."""
+    _seeds[:] = [seed]
 
 
 @dataclass(frozen=True)
@@ -43,7 +54,25 @@ class ModelMetadata:
 
 
 def _arguments(declared: list[Declared]) -> list[NodeArg]:
-    return [NodeArg(info.name, type_, [] if "seq" in type_ else list(info.shape or ())) for info, type_ in declared]
+    return [
+        NodeArg(info.name, type_, [] if "seq" in type_ or "map" in type_ else list(info.shape or ()))
+        for info, type_ in declared
+    ]
+
+
+def _warn_of_unseeded_draws(document: Document) -> None:
+    for node in document.body.all_nodes():
+        if OPERATORS[node.operator].draws and "seed" not in node.attributes:
+            warnings.warn(f"{node.origin} ignores set_seed; give the node a seed attribute", RuntimeWarning, 3)
+
+
+def _has_axes(feed: Any) -> bool:
+    return isinstance(feed, list | tuple) or getattr(feed, "ndim", 0) > 0
+
+
+def _threads(options: SessionOptions) -> int | None:
+    """Libraries pass os.cpu_count(), however large."""
+    return defaults["threads"] or min(max(options.intra_op_num_threads, 0), MOST_THREADS) or None
 
 
 class InferenceSession:
@@ -56,25 +85,24 @@ class InferenceSession:
         **kwargs: Any,
     ) -> None:
         """Whichever providers are asked for, the model runs on the device that `install` chose."""
+        check_providers(providers, provider_options)
         self._sess_options = options = sess_options or SessionOptions()
         self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
-        self._model_options = {
-            **defaults,
-            "threads": defaults["threads"] or max(options.intra_op_num_threads, 0) or None,
-        }
+        self._model_options: dict[str, Any] = defaults | {"threads": _threads(options)}
         try:
-            source = read(path_or_bytes)
-            self._model = model_for(source, **self._model_options)
+            document = read_document(path_or_bytes, options._supplied())
+            self._document = model_proto.completed(document, path_or_bytes, options)
+            self._model = model_for(OnnxSource(self._document), **self._model_options)
         except Error as error:
             raise translated(error) from error
-        self._document = source.document
-        self._output_names = [info.name for info in source.outputs]
-        self._overridable = frozenset(default.tensor.name for default in self._document.defaults)
-        self._overridden: dict[frozenset[str], Model] = {}
+        self._output_names = [output.tensor.name for output in document.outputs]
+        self._variants: dict[tuple[frozenset[str], frozenset[str]], Model] = {}
         self._trace = Trace(options.profile_file_prefix) if options.enable_profiling else None
-        if options.optimized_model_filepath:  # plans are not ONNX, so the model is saved as it came
-            contents = path_or_bytes if isinstance(path_or_bytes, bytes) else Path(path_or_bytes).read_bytes()
-            Path(options.optimized_model_filepath).write_bytes(contents)
+        self._start_time_ns = time.time_ns()
+        if _seeds:
+            _warn_of_unseeded_draws(document)
+        if options.optimized_model_filepath:
+            model_proto.save_copy(document, path_or_bytes, options)
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
@@ -83,20 +111,46 @@ class InferenceSession:
             raise Fail("the run's terminate flag is set")
         names = output_names or None
         try:
-            model = self._model_taking(input_feed) if self._overridable else self._model
-            results = model.run(input_feed, names) if self._trace is None else self._trace.run(model, input_feed, names)
+            try:
+                results = self._run(self._model, input_feed, names)
+            except Error:  # a call that is like the model's declaration pays nothing for those that are not
+                if (unusual := self._unusual_call(input_feed)) is None:
+                    raise
+                results = self._run(*unusual, names)
         except Error as error:
             raise translated(error) from error
         if names is None and len(results) == len(self._output_names):
             return list(results.values())
         return [results[name] for name in names or self._output_names]
 
-    def _model_taking(self, feeds: Mapping[str, Any]) -> Model:
-        if not (names := self._overridable.intersection(feeds if isinstance(feeds, Mapping) else ())):
-            return self._model
-        if names not in self._overridden:
-            self._overridden[names] = model_for(OnnxSource(self._document.overriding(names)), **self._model_options)
-        return self._overridden[names]
+    def _run(self, model: Model, feeds: Mapping[str, Any], names: Sequence[str] | None) -> dict[str, Any]:
+        return model.run(feeds, names) if self._trace is None else self._trace.run(model, feeds, names)
+
+    def _unusual_call(self, given: Mapping[str, Any]) -> tuple[Model, dict[str, Any]] | None:
+        """The model and the feeds for a call that only ONNX Runtime's looser rules allow, if this is one.
+
+        A feed of None is left out, an initializer that is an input can be fed, and a scalar input takes any shape.
+        """
+        if not isinstance(given, Mapping):
+            return None
+        feeds = {name: x.numpy() if isinstance(x, OrtValue) else x for name, x in given.items() if x is not None}
+        overridden = frozenset(info.name for info, _ in self._document.defaults if info.name in feeds)
+        scalars = (info.name for info, _ in self._document.inputs + self._document.defaults if info.shape == ())
+        unshaped = frozenset(name for name in scalars if _has_axes(feeds.get(name)))
+        if overridden or unshaped:
+            return self._variant(overridden, unshaped), feeds
+        return (self._model, feeds) if any(x is None or isinstance(x, OrtValue) for x in given.values()) else None
+
+    def _variant(self, overridden: frozenset[str], unshaped: frozenset[str]) -> Model:
+        if (overridden, unshaped) not in self._variants:
+            document = self._document.overriding(overridden)
+            inputs = [
+                Declared(info._replace(shape=None) if info.name in unshaped else info, type_)
+                for info, type_ in document.inputs
+            ]
+            source = OnnxSource(replace(document, inputs=inputs))
+            self._variants[overridden, unshaped] = model_for(source, **self._model_options)
+        return self._variants[overridden, unshaped]
 
     def run_async(
         self,
@@ -121,18 +175,25 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
-        return [OrtValue(array) for array in self.run(output_names, input_dict_ort_values, run_options)]
+        feeds = {name: value.numpy() for name, value in input_dict_ort_values.items()}
+        return [OrtValue(result) for result in self.run(output_names, feeds, run_options)]
+
+    def create_ortvalue_from_shape_and_type(self, *arguments: Any, **options: Any) -> OrtValue:
+        return OrtValue.ortvalue_from_shape_and_type(*arguments, **options)
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
-        iobinding.run(self, run_options)
+        iobinding.run(lambda names, feeds: self.run(names, feeds, run_options))
 
     def end_profiling(self) -> str:
         """Write the trace, and return its path."""
         trace, self._trace = self._trace, None
         return trace.save() if trace else ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._start_time_ns
 
     def get_inputs(self) -> list[NodeArg]:
         return _arguments(self._document.inputs)
@@ -157,6 +218,7 @@ class InferenceSession:
 
     def set_providers(self, providers: Sequence[Any] | None = None, provider_options: Any = None) -> None:
         """Every list of providers falls back to the one that there is."""
+        check_providers(providers, provider_options)
 
     def disable_fallback(self) -> None:
         """There is no second provider to fall back to."""

@@ -15,7 +15,7 @@ import graphexec as gx
 import graphexec.onnxruntime as ort
 from graphexec.onnxruntime import errors
 from tests.arrays import noise
-from tests.onnx.models import parse
+from tests.onnx.models import one_node, parse
 
 X, W = noise(2, 3), noise(3)
 TEXT = """(float[batch, 3] x, float[3] w) => (float[batch, ?] y, float total) {
@@ -33,17 +33,16 @@ def path(tmp_path):
 
 @pytest.fixture
 def session(path):
-    return ort.InferenceSession(path, None, providers=[("CUDAExecutionProvider", {}), "CPUExecutionProvider"])
+    return ort.InferenceSession(path, None, providers=[("CPUExecutionProvider", {})])
 
 
 def test_it_describes_a_model_as_onnxruntime_does(session, path):
     import onnxruntime
 
     real = onnxruntime.InferenceSession(path)
-    for call in ("get_inputs", "get_overridable_initializers"):
+    for call in ("get_inputs", "get_outputs", "get_overridable_initializers"):
         ours, theirs = ([(a.name, a.type, a.shape) for a in getattr(s, call)()] for s in (session, real))
         assert ours == theirs
-    assert [output.shape for output in session.get_outputs()] == [["batch", None], []]
     assert session.get_modelmeta().custom_metadata_map == {"character": "a\nb"}
     assert session.get_providers() == ort.get_available_providers() == list(session.get_provider_options())
     assert session._model_path == str(path)
@@ -124,3 +123,83 @@ def test_install(path):
         class Session(onnxruntime.InferenceSession): pass
         assert Session(sys.argv[1], options)._model.options == {"device": "cpu", "precision": "fast", "threads": 1}"""
     subprocess.run([sys.executable, "-c", script, path], check=True)
+
+
+def test_a_missing_provider_warns(path):
+    with pytest.warns(UserWarning, match="Specified provider 'CUDAExecutionProvider' is not in available"):
+        session = ort.InferenceSession(path, providers=[("CUDAExecutionProvider", {}), "CPUExecutionProvider"])
+    with pytest.warns(UserWarning, match="CoreML"):
+        session.set_providers(["CoreMLExecutionProvider"], [{}])
+    assert session.get_providers() == ["CPUExecutionProvider"]
+
+
+def test_feeds_of_none_are_left_out(session):
+    np.testing.assert_array_equal(session.run(["y"], {"x": X, "w": None, "token_type_ids": None})[0], X * W)
+    with pytest.raises(errors.InvalidArgument, match='"x" is missing'):
+        session.run(None, {"x": None})
+
+
+@pytest.mark.parametrize("rate", [np.array(3), np.array([3]), [[3, 4]]])
+def test_an_input_declared_as_a_scalar_takes_any_shape(rate):
+    session = ort.InferenceSession(parse("(int64 rate) => (int64 y) { y = Neg(rate) }").SerializeToString())
+    np.testing.assert_array_equal(session.run(None, {"rate": rate})[0], np.negative(rate), strict=True)
+
+
+def test_undeclared_outputs_are_inferred():
+    model, _ = one_node("TopK", [X, np.int64([2])], 2)
+    outputs = ort.InferenceSession(model.SerializeToString()).get_outputs()
+    assert [(y.type, y.shape) for y in outputs] == [("tensor(float)", [None] * 2), ("tensor(int64)", [None] * 2)]
+
+
+@pytest.mark.parametrize(("call", "key"), [("name", "batch"), ("denotation", "data_batch")])
+def test_free_dimensions_are_fixed(call, key):
+    model, options = parse(TEXT, w=W), ort.SessionOptions()
+    model.graph.input[0].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
+    getattr(options, f"add_free_dimension_override_by_{call}")(key, 2)
+    session = ort.InferenceSession(model.SerializeToString(), options)
+    assert session.get_inputs()[0].shape == session.get_outputs()[0].shape == [2, 3]
+    with pytest.raises(errors.InvalidArgument):
+        session.run(None, {"x": X[:1]})
+
+
+@pytest.mark.parametrize("way", ["folder", "file", "tensor"])
+def test_external_data_comes_through_the_options(way, tmp_path):
+    path, options = tmp_path / "model.onnx", ort.SessionOptions()
+    onnx.save(parse(TEXT, w=W), path, save_as_external_data=True, size_threshold=0, location="w.bin")
+    if way == "folder":
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(tmp_path))
+    elif way == "file":
+        options.add_external_initializers_from_files_in_memory(["w.bin"], [W.tobytes()], [W.nbytes])
+    else:
+        options.add_external_initializers(["w"], [ort.OrtValue.ortvalue_from_numpy(W)])
+    options.optimized_model_filepath = str(tmp_path / "copy.onnx")
+    for session in (ort.InferenceSession(path.read_bytes(), options), ort.InferenceSession(tmp_path / "copy.onnx")):
+        np.testing.assert_array_equal(session.run(["y"], {"x": X})[0], X * W)
+
+
+def test_options_that_cannot_be_honoured_are_refused(path):
+    options = ort.SessionOptions(optimized_model_filepath=str(path.with_suffix(".ort")))
+    with pytest.raises(errors.NotImplemented, match="ort format"):
+        ort.InferenceSession(path, options)
+    options.add_initializer("w", ort.OrtValue.ortvalue_from_numpy(X))
+    with pytest.raises(errors.InvalidArgument, match="tensor 'w' is float32 of shape"):
+        ort.InferenceSession(path, options)
+
+
+def test_more_threads_than_we_have_are_clamped(path):
+    assert ort.InferenceSession(path, ort.SessionOptions(intra_op_num_threads=384))._model.options["threads"] == 256
+
+
+def test_values_lie_in_c_order_and_pass_through_dlpack():
+    value = ort.OrtValue.ortvalue_from_numpy(X.T)
+    assert value.numpy().flags.c_contiguous and value.tensor_size_in_bytes() == X.nbytes
+    for shared in (value, value._ortvalue.to_dlpack()):
+        assert ort.OrtValue.from_dlpack(shared).data_ptr() == value.data_ptr()
+    value.update_inplace(ort.OrtValue.ortvalue_from_numpy(-X.T))
+    np.testing.assert_array_equal(np.from_dlpack(value), -X.T)
+
+
+def test_values_of_types_that_dlpack_lacks_are_fed():
+    model, _ = one_node("Cast", [np.array(["1.5"], object)], to=1)
+    value = ort.OrtValue.ortvalue_from_numpy(np.array(["2.5"], object))
+    assert ort.InferenceSession(model.SerializeToString()).run(None, {"x0": value})[0].tolist() == [2.5]

@@ -21,7 +21,7 @@ from graphexec.ir.graph import HIGHEST_RANK
 from graphexec.ir.source import TensorInfo
 from graphexec.onnx.file import schema, wire
 from graphexec.onnx.file.document import Body, Declared, Document, Node
-from graphexec.onnx.file.tensors import TensorReader, reading_bytes, reading_file
+from graphexec.onnx.file.tensors import NOTHING_SUPPLIED, Supplied, TensorReader, reading_bytes, reading_file
 from graphexec.onnx.file.wire import Message
 from graphexec.support.quotas import allowed_cores
 
@@ -56,14 +56,14 @@ _PLAIN_ATTRIBUTES = {
 _CONSTANT_DTYPES = {"float": FLOAT32, "int": INT64, "string": np.dtype(object)}
 
 
-def read_document(model: ModelLike) -> Document:
+def read_document(model: ModelLike, supplied: Supplied = NOTHING_SUPPLIED) -> Document:
     try:
         if isinstance(model, str | os.PathLike):
-            return _read_file(Path(model))
+            return _read_file(Path(model), supplied)
         if not isinstance(model, bytes | bytearray | memoryview) and not hasattr(model, "SerializeToString"):
             raise ArgumentError(f"expected a path, bytes or a ModelProto, got {type(model).__name__}")
         contents = model.SerializeToString() if hasattr(model, "SerializeToString") else bytes(model)
-        return _document(_parse("the data", contents), TensorReader(reading_bytes(contents), None))
+        return _document(_parse("the data", contents), TensorReader(reading_bytes(contents), None, supplied))
     except Error:
         raise
     except OSError as error:
@@ -82,7 +82,7 @@ def read_function(contents: bytes, inputs: list[str], attributes: dict[str, Any]
     return Body(inputs, outputs, nodes, [])
 
 
-def _read_file(path: Path) -> Document:
+def _read_file(path: Path, supplied: Supplied) -> Document:
     if not path.is_file():  # opening a pipe would wait for ever
         raise FileError(f"cannot read {str(path)!r}: there is no such file")
     with path.open("rb", buffering=0) as file:
@@ -90,7 +90,7 @@ def _read_file(path: Path) -> Document:
             raise ModelError(f"{str(path)!r} is not an ONNX model: it is empty")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as buffer:
             message = _parse(repr(str(path)), buffer)
-        return _document(message, TensorReader(reading_file(file), path))
+        return _document(message, TensorReader(reading_file(file), path, supplied))
 
 
 def _parse(label: str, buffer: wire.Buffer) -> Message:
@@ -110,7 +110,7 @@ def _document(model: Message, tensors: TensorReader) -> Document:
     if functions and _inlined_size(graph, functions, {}, ()) > MOST_INLINED_NODES:
         raise UnsupportedError(f"the model's functions expand to more than {MOST_INLINED_NODES} nodes")
     body = _Reader(tensors, functions).body(graph, _Scope({"": _NEWEST_OPSET} | _opsets(model), {"": ""}))
-    inputs = [_declared(info) for info in graph.get("inputs", [])]
+    inputs = [read_declaration(info) for info in graph.get("inputs", [])]
     properties = {name: model.get(name, "") for name in ("producer_name", "domain", "description")}
     properties |= {
         "version": model.get("version", 0),
@@ -127,7 +127,7 @@ def _document(model: Message, tensors: TensorReader) -> Document:
     )
 
 
-def _declared(info: Message) -> Declared:
+def read_declaration(info: Message) -> Declared:
     name, type_, spelling = info.get("name", ""), info.get("type", {}), "{}"
     while container := next((kind for kind in ("seq", "optional", "map") if kind in type_), None):
         key = f"{_element_name(type_['map'].get('key', 0))}," if container == "map" else ""
@@ -229,7 +229,7 @@ class _Reader:
         outputs = [info.get("name", "") for info in graph.get("outputs", [])]
         if "" in inputs + outputs:
             raise ModelError("an input or an output of a graph has no name")
-        declared = [_declared(info) for info in graph.get("outputs", [])]
+        declared = [read_declaration(info) for info in graph.get("outputs", [])]
         return Body([own[name] for name in inputs], _look_up(outputs, scope, "the graph's output"), nodes, declared)
 
     def inline(

@@ -2,13 +2,13 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from graphexec.errors import FileError, ModelError, UnsupportedError
+from graphexec.errors import ArgumentError, FileError, ModelError, UnsupportedError
 from graphexec.ir.dtypes import UINT8, Array
 from graphexec.ir.graph import HIGHEST_RANK
 from graphexec.onnx.file.schema import ELEMENT_TYPES, dtype_of
@@ -29,12 +29,25 @@ def reading_bytes(contents: bytes) -> ReadAt:
     return read_at
 
 
+class Supplied(NamedTuple):
+    """What a caller gives beside a model, for its tensors."""
+
+    folder: Path | None = None  # of the external data, if that is not the model's own
+    tensors: Mapping[str, Array] = {}  # in place of those of these names
+    files: Mapping[str, bytes] = {}  # the contents of external data, by its location
+
+
+NOTHING_SUPPLIED = Supplied()
+
+
 class TensorReader:
     """Any number of threads may use it at once."""
 
-    def __init__(self, read_at: ReadAt, path: Path | None) -> None:
+    def __init__(self, read_at: ReadAt, path: Path | None, supplied: Supplied = NOTHING_SUPPLIED) -> None:
         """External data lies beside `path`."""
-        self._read_at, self._path = read_at, path
+        self._read_at = read_at
+        self._path = supplied.folder / "model" if supplied.folder else path
+        self._supplied = supplied
 
     def dense(self, tensor: Message) -> Array:
         label, code = f"tensor {tensor.get('name', '')!r}", tensor.get("data_type", 0)
@@ -42,6 +55,10 @@ class TensorReader:
         count, bits = math.prod(shape), ELEMENT_TYPES[code].packed_bits
         nbytes = -(-count * bits // 8) if bits else count * dtype.itemsize
 
+        if (given := self._supplied.tensors.get(tensor.get("name", ""))) is not None:
+            if (given.dtype, given.shape) != (dtype, shape):
+                raise ArgumentError(f"{label} is {dtype} of shape {shape}; got {given.dtype} of shape {given.shape}")
+            return given.copy()
         if dtype.hasobject:
             elements = np.array(tensor.get("strings", []), object)
         elif "integers" in tensor and "raw" not in tensor:
@@ -69,12 +86,16 @@ class TensorReader:
 
     def _external(self, label: str, tensor: Message, nbytes: int) -> Array:
         entries = {entry.get("key"): entry.get("value", "") for entry in tensor.get("external_data", [])}
-        path = self._locate(label, entries.get("location", ""))
+        location = entries.get("location", "")
         offset, length = entries.get("offset", "0"), entries.get("length", str(nbytes))
         if not all(text.isdecimal() and len(text) < 20 for text in (offset, length)):
             raise ModelError(f"{label} has the offset {offset!r} and the length {length!r}")
         span = Span(int(offset), int(length) or nbytes)  # writers give 0 for a length that they do not know
-        with path.open("rb", buffering=0) as file:
+        if (contents := self._supplied.files.get(location)) is not None:
+            if len(contents) < span.start + span.length:
+                raise ModelError(f"the external data {location!r} is too short for {label}")
+            return _read(reading_bytes(contents), [span])
+        with (path := self._locate(label, location)).open("rb", buffering=0) as file:
             if file.seek(0, 2) < span.start + span.length:
                 raise ModelError(f"the external data {str(path)!r} is too short for {label}")
             return _read(reading_file(file), [span])
