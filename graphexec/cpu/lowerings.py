@@ -29,6 +29,7 @@ from graphexec.ops.backward.pool import MaxPoolGradient, MaxPoolIndices
 from graphexec.ops.backward.rnn import RecurrenceGradient
 from graphexec.ops.channel_norms import GroupMoments
 from graphexec.ops.fused import Fused, ReducedChain
+from graphexec.ops.kv_cache import UpdateCache
 from graphexec.ops.matmul import BFloat16MatMul, MatMul
 from graphexec.ops.movement import Concat, Interleave, Iota, Pad, Take
 from graphexec.ops.nchw_norms import NchwNormGradient
@@ -73,6 +74,7 @@ LOWERINGS: Lowerings = {
     LookUp: [int8.lower_look_up],
     # Attention, norms, RNNs and resampling
     Attention: [attention.lower_attention],
+    UpdateCache: [attention.lower_update_cache],
     Rotary: [attention.lower_rotary],
     Softmax: [row_norms.lower_norm],
     LayerNorm: [row_norms.lower_norm],

@@ -264,6 +264,15 @@ def _solve(zero: Size) -> tuple[Atom, Dim] | None:
     return max(solutions, key=lambda solution: _is_nonnegative(solution[1]), default=None)
 
 
+def _vanishing_factor(zero: Size) -> Size:
+    """`zero` without the factors that its terms share and that are not 0, so that 9*b*d - 576*b can be solved for d."""
+    shared = {atom for atom in zero.terms[0][0] if atom.sample and all(atom in monomial for monomial, _ in zero.terms)}
+    common = math.gcd(*(coefficient for _, coefficient in zero.terms))
+    factor = _divide_exactly(zero, Size(((tuple(sorted(shared)), common),))) if shared else zero // common
+    assert isinstance(factor, Size)
+    return factor
+
+
 def _is_nonnegative(size: Dim) -> bool:
     return all(
         coefficient >= 0 and all(a.kind != "quotient" or all(map(_is_nonnegative, a.operands)) for a in monomial)
@@ -314,7 +323,7 @@ def equal(a: Dim, b: Dim) -> bool:
     if _is_nonnegative(gap - 1) or _is_nonnegative(-gap - 1):
         return False
     holds = sample(gap) == 0
-    gap.scope.assume(gap, "==" if holds else "!=")
+    gap.scope.assume(_vanishing_factor(gap) if holds else gap, "==" if holds else "!=")
     if holds and 1 in (resolve(a), resolve(b)) and not gap.scope.provisional:
         for symbol in list(symbols(resolve(gap))):  # whatever broadcasts knows a 1 by its spelling, which this gives it
             specialise(Size((((symbol,), 1),)))

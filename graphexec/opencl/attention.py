@@ -1,4 +1,4 @@
-"""Attention and rotary embedding."""
+"""Attention, KV caches and RoPE."""
 
 import math
 from typing import Any
@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 
 from graphexec.ir.data import Data
-from graphexec.ir.dtypes import FLOAT32
-from graphexec.ir.size import ceil_div, less, specialise
+from graphexec.ir.dtypes import FLOAT16, FLOAT32, INT64, TensorType
+from graphexec.ir.size import ceil_div, less, product, specialise
 from graphexec.opencl.planner import OpenClPlanner, magnitude
 from graphexec.opencl.store import is_whole_vectors
 from graphexec.ops import formulas
-from graphexec.ops.attention import Attention, Rotary, group_size
+from graphexec.ops.attention import Attention, Masking, Rotary, group_size
 from graphexec.ops.elementwise import Elementwise
 from graphexec.ops.fused import Link
+from graphexec.ops.kv_cache import UpdateCache
+from graphexec.plan.kv_cache import updated_cache
 from graphexec.plan.lowering import Call, Declined
+from graphexec.plan.movement import require_plain_elements
 from graphexec.plan.tensor import Tensor
 
 # Registers hold a query's result, and on tensor cores the query too.
@@ -22,21 +25,26 @@ _MOST_FEATURES, _MOST_ON_TENSOR_CORES = 256, 128
 
 
 def lower_attention(planner: OpenClPlanner, op: Attention, call: Call) -> None:
-    call.require(FLOAT32)
+    if call.outputs[0].dtype != FLOAT32:
+        raise Declined(f"no kernel for {call.outputs[0].dtype}")
     if less(_MOST_FEATURES, call.inputs[2].shape[3]):
         raise Declined("the values are too wide")
     q, k, v = (planner.with_rows(value, value.shape[-1]) for value in call.inputs[:3])
     (batch, key_heads, keys, depth), (_, heads, queries, _) = k.shape, q.shape
     tensors = {"q": q, "k": k, "v": v}
-    for mask in call.inputs[3:]:
-        tensors["mask"] = planner.tensor(mask).broadcast_to((*q.shape[:3], keys))
+    for name, value in op.masking(call.inputs[3:]).given.items():
+        tensors[name] = planner.tensor(value).broadcast_to((*q.shape[:3], keys if name == "mask" else 1))
     tensors["out"] = planner.result(call.outputs[0], order=(0, 2, 1, 3))  # the heads are about to be joined
     fields: dict[str, Any] = {**tensors, **{f"{name}_strides": list(x.strides) for name, x in tensors.items()}}
     group, features = group_size(heads, key_heads), (specialise(depth), specialise(v.shape[3]))
     fields |= {"key_heads": key_heads, "group": group, "queries": queries, "keys": keys, "scale": float(op.scale)}
+    fields["softcap"] = float(op.softcap)
     constants = {
-        "MASKED": "mask" in tensors,
+        **{f"HAS_{name.upper()}": name in tensors for name in Masking._fields},
+        "CAPPED": op.softcap != 0,
+        "HALVES": k.dtype == FLOAT16,
         "NAN_TO_ZERO": op.nan_to_zero,
+        "BLIND_TO_ZERO": op.blind_to_zero,
         "DEPTH": features[0],
         "FEATURES": features[1],
     }
@@ -50,6 +58,21 @@ def lower_attention(planner: OpenClPlanner, op: Attention, call: Call) -> None:
     else:
         kernel, rows = "portable_attention", 32
     planner.launch(kernel, "attention", batch * key_heads * ceil_div(group * queries, rows), constants, **fields)
+
+
+def lower_update_cache(planner: OpenClPlanner, op: UpdateCache, call: Call) -> None:
+    require_plain_elements(call)
+    past, added = map(planner.tensor, call.inputs[:2])
+    starts = planner.tensor(call.inputs[2]).broadcast_to(past.shape[:1])
+    tensors = {"added": added, "starts": starts, "out": updated_cache(planner, op, call)}
+    if not op.in_place:  # a kernel's pointers may not overlap
+        tensors["past"] = past
+    written = list(added.shape if op.in_place else tensors["out"].shape)
+    fields: dict[str, Any] = {**tensors, **{f"{name}_strides": list(x.strides) for name, x in tensors.items()}}
+    fields |= {"written": written, "past_tokens": past.shape[2], "added_tokens": added.shape[2], "length": op.length}
+    fields |= {"fault": planner.resource(planner.engine.fault, TensorType(INT64, (3,))), "step": len(planner.steps)}
+    groups = ceil_div(product(written), planner.threads)
+    planner.launch("update_cache", "update cache", groups, {"IN_PLACE": op.in_place}, any_size=True, **fields)
 
 
 def lower_rotary(planner: OpenClPlanner, op: Rotary, call: Call) -> None:

@@ -4,6 +4,7 @@ from graphexec.ir.op import Sizes
 from graphexec.opencl import attention, indexing, movement, products, rows, windows
 from graphexec.ops.attention import Attention, Rotary
 from graphexec.ops.fused import Fused
+from graphexec.ops.kv_cache import UpdateCache
 from graphexec.ops.matmul import MatMul
 from graphexec.ops.movement import Concat, Interleave, Iota, Pad, Take
 from graphexec.ops.norms import LayerNorm, RMSNorm, Softmax
@@ -19,6 +20,7 @@ LOWERINGS: Lowerings = {
     Conv: [windows.lower_depthwise, windows.lower_pointwise, windows.lower_convolution],
     Pool: [windows.lower_pool],
     Attention: [attention.lower_attention],
+    UpdateCache: [attention.lower_update_cache],
     Rotary: [attention.lower_rotary],
     Softmax: [rows.lower_norm],
     LayerNorm: [rows.lower_norm],

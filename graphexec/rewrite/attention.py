@@ -3,33 +3,45 @@
 import math
 from typing import NamedTuple
 
-from graphexec.ir.dtypes import FLOAT32, DType, is_narrow_float
+from graphexec.ir.dtypes import FLOAT16, FLOAT32, DType, is_narrow_float, widen_float
 from graphexec.ir.graph import Value
+from graphexec.ir.op import Input
 from graphexec.ir.size import Shape, product
 from graphexec.ops import formulas
-from graphexec.ops.attention import Attention
+from graphexec.ops.attention import HIDING, Attention
 from graphexec.ops.elementwise import astype, cast, formula_of
+from graphexec.ops.kv_cache import UpdateCache
 from graphexec.ops.matmul import MatMul
+from graphexec.ops.movement import Concat
 from graphexec.ops.norms import Softmax
 from graphexec.ops.views import Reshape, View, narrow, reshape, select, swapaxes
-from graphexec.rewrite.engine import Rules, is_shared
+from graphexec.rewrite.engine import Rules, base_of, is_shared
 from graphexec.rewrite.patterns import Pattern, factors
 from graphexec.rewrite.shapes import keeps_matrices, reshape_operand, unbroadcast, widened, with_rank
 
 rules = Rules()
 
 _MOST_STEPS = 10  # between the two products; bounds the search
-_ABSORBING = -1e30  # adding a score to this changes nothing in float32, so adding it is the same as selecting it
-_ON_SCORES = {formulas.add, formulas.subtract, formulas.multiply, formulas.divide, formulas.where, formulas.maximum}
+_ON_SCORES = {
+    formulas.add,
+    formulas.subtract,
+    formulas.multiply,
+    formulas.divide,
+    formulas.where,
+    formulas.maximum,
+    formulas.tanh,
+}
 _NAN_GUARD = Pattern(lambda x: formulas.where(formulas.isnan(x), 0, x))
 
 
 class Scores(NamedTuple):
-    """scale * product + mask, where the product of queries and keys may have its leading axes reshaped."""
+    """cap(scale * product) + mask, where the product of queries and keys may have its leading axes reshaped."""
 
     product: Value
     scale: float = 1.0
+    softcap: float = 0
     mask: Value | None = None
+    fill: float = -math.inf  # the highest of those that a `where` has selected, which must go on hiding scores
 
 
 @rules.on(MatMul)
@@ -55,8 +67,32 @@ def recognise_attention(op: MatMul, result: Value, weights: Value, v: Value) -> 
         mask = reshape_operand(scores.mask, softmax.shape, (*frame, *softmax.shape[-2:]))
         operands.append(with_rank(unbroadcast(mask), 4))
     dtype = v.dtype if operands[-1].dtype == v.dtype else FLOAT32  # a half-precision model may mask in float32
-    attention = Attention(scores.scale * q_scale * k_scale, nan_to_zero=guard is not None)
+    attention = Attention(scores.scale * q_scale * k_scale, nan_to_zero=guard is not None, softcap=scores.softcap)
     return reshape(astype(attention(*(astype(x, dtype) for x in operands)), v.dtype), result.shape)
+
+
+@rules.on(Attention)
+def read_float16_caches(op: Attention, result: Value, q: Value, k: Value, v: Value, *optional: Value) -> Value | None:
+    """Kernels widen them as they read, so that no step makes a float32 copy."""
+    keys, values = _float16_cache(k), _float16_cache(v)
+    if keys is None or values is None or q.dtype != k.dtype or q.dtype not in (FLOAT16, FLOAT32):
+        return None
+    return astype(op(widen_float(q), keys, values, *map(widen_float, optional)), result.dtype)
+
+
+def _float16_cache(x: Value) -> Value | None:
+    """`x` as float16, if it is such a cache or only widens one."""
+    if x.dtype == FLOAT16:
+        return x if isinstance(base_of(x).op, Input | Concat | UpdateCache) else None
+    base = base_of(x)
+    if formula_of(base) is not cast or base.node.inputs[0].dtype != FLOAT16:
+        return None
+    return _float16_cache(_with_base(x, base.node.inputs[0]))
+
+
+def _with_base(x: Value, base: Value) -> Value:
+    """The views and reshapes that made `x`, of another tensor."""
+    return x.op(_with_base(x.node.inputs[0], base)) if isinstance(x.op, View | Reshape) else base
 
 
 def _unwrapped(x: Value, dtype: DType) -> Value:
@@ -94,14 +130,19 @@ def _continued(scores: Scores, x: Value, index: int) -> Scores | None:
         term = operands[1 - index] if formula is formulas.add else -operands[1]
         return scores._replace(mask=term if mask is None else mask + term)
     if factor := _scale_of(x):
-        shrinks_mask = mask is not None and factor < 2**-10  # so far that it might stop absorbing
-        return None if shrinks_mask else Scores(scores.product, scores.scale * factor, _times(mask, factor))
+        if scores.fill * factor > HIDING:
+            return None
+        scale, softcap, fill = (number * factor for number in (scores.scale, scores.softcap, scores.fill))
+        return Scores(scores.product, scale, softcap, _times(mask, factor), fill)
+    if formula is formulas.tanh and mask is None and not scores.softcap:
+        return scores._replace(softcap=1)
     if formula is formulas.where and index > 0 and _absorbs(operands[3 - index]):
         choices = list(operands)
         choices[index] = x.graph.constant(0, x.dtype) if mask is None else mask
-        return scores._replace(mask=formulas.where(*choices))
+        return scores._replace(mask=formulas.where(*choices), fill=max(scores.fill, operands[3 - index].scalar))
     if formula is formulas.maximum and _absorbs(operands[1]):
-        return scores if mask is None else scores._replace(mask=formulas.maximum(mask, operands[1]))
+        floor = max(scores.fill, operands[1].scalar)
+        return scores if mask is None else scores._replace(mask=formulas.maximum(mask, operands[1]), fill=floor)
     return None
 
 
@@ -110,7 +151,7 @@ def _times(mask: Value | None, factor: float) -> Value | None:
 
 
 def _absorbs(fill: Value) -> bool:
-    return fill.scalar is not None and fill.scalar <= _ABSORBING
+    return fill.scalar is not None and fill.scalar <= HIDING
 
 
 def _scale_of(x: Value) -> float | None:
@@ -122,17 +163,9 @@ def _scale_of(x: Value) -> float | None:
 
 def _unscaled(x: Value) -> tuple[Value, float]:
     """`x` without a constant factor, which may lie under views, and that factor."""
-    views, base = [], x
-    while isinstance(base.op, View | Reshape):
-        views.append(base.op)
-        base = base.node.inputs[0]
+    base = base_of(x)
     scale = _scale_of(base)
-    if scale is None or is_shared(base):
-        return x, 1.0
-    x = base.node.inputs[0]
-    for view in reversed(views):
-        x = view(x)
-    return x, scale
+    return (x, 1.0) if scale is None or is_shared(base) else (_with_base(x, base.node.inputs[0]), scale)
 
 
 def _batch_and_heads(q: Value, leading: Shape) -> Shape:

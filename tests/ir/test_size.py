@@ -75,3 +75,10 @@ def test_nothing_specialises_by_accident():
     with pytest.raises(TypeError):
         range(n)
     assert size.specialise(n) == size.resolve(n) == 4
+
+
+def test_a_size_that_a_constant_fixes_is_fixed_everywhere():
+    scope = Scope()
+    batch, width = scope.symbol("batch", 2), scope.symbol("width", 64)
+    assert size.equal(9 * batch * width, 576 * batch)
+    assert (size.resolve(width), size.resolve(batch)) == (64, batch)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphexec as gx
-from graphexec.ops.attention import Attention, Rotary
+from graphexec.ops.attention import Rotary
 from graphexec.ops.reductions import reduce
 from tests.kernels.harness import check, normal, run, whole_numbers
 
@@ -50,45 +50,6 @@ def test_reductions_pass_nan_and_take_booleans():
     x = normal(0, 3, 70)
     x[1, 69] = np.nan
     check(lambda x: (gx.max(x, 1), gx.min(x, 0), gx.max(x > 2, 1), gx.min(x > -2, 0)), x)
-
-
-def masks(batch, heads, queries, keys):
-    lengths = np.linspace(keys, 1, batch).astype(int)[:, None, None, None]
-    yield ()
-    yield (np.where(np.arange(keys) < lengths, 0, np.finfo("f").min).astype("f"),)
-    yield (np.where(np.tri(queries, keys, keys - queries), 0, -np.inf).astype("f"),)
-    yield (normal(5, heads, queries, keys),)
-
-
-@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 3e-6), ("fast", 2e-3)])
-@pytest.mark.parametrize(
-    ("heads", "shared", "queries", "keys", "depth", "width"),
-    [(1, 1, 1, 1, 1, 1), (6, 2, 1, 401, 64, 64), (2, 2, 3, 19, 20, 5), (4, 2, 45, 45, 32, 48), (1, 1, 70, 800, 64, 64)],
-)
-def test_attention(heads, shared, queries, keys, depth, width, precision, tolerance):
-    q, k, v = normal(0, 2, heads, queries, depth), normal(1, 2, shared, keys, depth), normal(2, 2, shared, keys, width)
-    for mask in masks(2, heads, queries, keys):
-        check(Attention(depth**-0.5), q, k, v, *mask, tolerance=tolerance, precision=precision)
-
-
-@pytest.mark.parametrize("nan_to_zero", [False, True])
-@pytest.mark.parametrize("masked", [-np.inf, np.finfo("f").min])
-def test_attention_with_every_key_masked(masked, nan_to_zero):
-    q, k, v = (normal(seed, 1, 2, 40, 16) for seed in range(3))
-    mask = np.where(np.tri(40, 40, -3), 0, masked).astype("f")
-    check(Attention(0.25, nan_to_zero), q, k, v, mask, tolerance=3e-6)
-
-
-@pytest.mark.parametrize("precision", ["float32", "fast"])
-def test_attention_keeps_nan_to_its_head_and_query(precision):
-    q, k, v = (normal(seed, 1, 3, 70, 64) for seed in range(3))
-    q[0, 0, 5, 1], v[0, 1, 9, 2] = np.nan, np.nan
-    check(Attention(0.125), q, k, v, tolerance=2e-3, precision=precision)
-
-
-def test_attention_does_not_depend_on_the_thread_count():
-    q, k, v = (normal(seed, 2, 3, 100, 32) for seed in range(3))
-    np.testing.assert_array_equal(*(run(Attention(0.2), q, k, v, threads=n) for n in (1, 5)))
 
 
 @pytest.mark.parametrize("features", [2, 20, 64])

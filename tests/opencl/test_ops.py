@@ -3,6 +3,7 @@
 # ruff: noqa: F401, F403
 import pytest
 
+from tests.kernels.test_attention import *
 from tests.kernels.test_bytes import (
     test_extreme_products_do_not_saturate,
     test_integer_convolution,

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import graphexec as gx
 from graphexec.ops import formulas as f
 from graphexec.ops.attention import Attention, repeat_heads
 from graphexec.ops.movement import concatenate
@@ -45,6 +46,7 @@ def with_merged_heads(q, k, v, m):
         (lambda q, k, v, m: softmax(f.maximum(q @ turned(k) + m, LOWEST)) @ v, ["maximum"]),
         (lambda q, k, v, m: guarded(softmax(q @ turned(k) + f.where(m > 0, 0, -np.inf))) @ v, ["less+where"]),
         (with_merged_heads, []),
+        (lambda q, k, v, m: softmax(f.tanh(q @ turned(k) * 0.3 / 2) * 2 + m) @ v, []),
     ],
 )
 def test_spellings(function, mask_steps):
@@ -59,7 +61,8 @@ def test_spellings(function, mask_steps):
         lambda q, k, v, m: softmax(q @ turned(k), 2) @ v,
         lambda q, k, v, m: softmax(q @ turned(k)).astype("float16").astype("float32") @ v,
         lambda q, k, v, m: softmax(q @ noise(8, 5)) @ noise(5, 8),
-        lambda q, k, v, m: softmax(f.tanh(q @ turned(k))) @ v,
+        lambda q, k, v, m: softmax(f.tanh(q @ turned(k) + m)) @ v,
+        lambda q, k, v, m: softmax(f.where(m > 0, q @ turned(k), -1e30) / 8) @ v,
         lambda q, k, v, m: softmax(q @ turned(k) * m) @ v,
         lambda q, k, v, m: softmax(m - q @ turned(k)) @ v,
         lambda q, k, v, m: softmax(2 / (q @ turned(k))) @ v,
@@ -70,6 +73,16 @@ def test_spellings(function, mask_steps):
 )
 def test_look_alikes(function):
     assert "Attention" not in steps(optimised(function, QUERIES, KEYS, KEYS, MASK))
+
+
+@pytest.mark.parametrize("fill", [-np.inf, LOWEST])
+def test_a_selected_fill_hides_any_score(fill):
+    q, k, v = noise(2, 8), noise(6, 8, seed=1), noise(6, 8, seed=2)
+    k[1], k[4] = np.nan, np.inf
+    seen = np.isfinite(k[:, 0])
+    y = gx.jit(lambda q, k, v, seen: softmax(f.where(seen, q @ k.T, fill) / 2) @ v)(q, k, v, seen)
+    weights = np.exp(q @ k[seen].T / 2)
+    np.testing.assert_allclose(y, weights / weights.sum(1, keepdims=True) @ v[seen], atol=1e-6)
 
 
 @pytest.mark.parametrize("leading", [(), ("batch",), (2, "batch", 3)])
@@ -114,4 +127,4 @@ def test_half_precision_with_a_float32_softmax():
         return softmax((q @ turned(k) * 0.25 + m).astype("float32")).astype("float16") @ v
 
     graph = optimised(function, QUERIES, KEYS, KEYS, MASK, dtype="float16", tolerance=1e-2)
-    assert steps(graph) == ["cast"] * 4 + ["Attention", "cast"]
+    assert steps(graph) == ["cast"] * 2 + ["Attention", "cast"]

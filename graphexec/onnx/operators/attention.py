@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from graphexec.ir import size
-from graphexec.ir.dtypes import widen_float
+from graphexec.ir.dtypes import INT64, widen_float
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim
 from graphexec.onnx.file.document import Node
 from graphexec.onnx.file.schema import dtype_of
-from graphexec.onnx.operators.expanded import expand
 from graphexec.onnx.registry import Subgraph, operator
-from graphexec.ops.attention import Attention, Rotary, repeat_heads
-from graphexec.ops.formulas import where
+from graphexec.ops.attention import Attention, Masking, Rotary, attention, masked, query_positions, repeat_heads
+from graphexec.ops.formulas import minimum, where
 from graphexec.ops.functional.arranging import stack
-from graphexec.ops.functional.counting import tri
-from graphexec.ops.movement import concatenate, take
+from graphexec.ops.movement import concatenate, pad_axis, take
 from graphexec.ops.norms import softmax
-from graphexec.ops.views import expand_dims, reshape, swapaxes
+from graphexec.ops.views import BEYOND_ANY_SIZE, expand_dims, reshape, swapaxes
 
 
 def split_heads(x: Value, heads: Dim) -> Value:
@@ -32,8 +28,13 @@ def merge_heads(x: Value) -> Value:
     return reshape(swapaxes(x, 1, 2), (x.shape[0], x.shape[2], x.shape[1] * x.shape[3]))
 
 
+def is_blank(past: Value) -> bool:
+    """Whether a cache has neither tokens nor features, as when a stream starts one whose width is not declared."""
+    return past.ndim == 4 and size.equal(past.shape[3], 0) and size.equal(past.shape[2], 0)
+
+
 def after_past(past: Value | None, new: Value) -> Value:
-    return new if past is None else concatenate([past, new], 2)
+    return new if past is None or is_blank(past) else concatenate([past, new], 2)
 
 
 def bias_keeping(kept: Value, like: Value, penalty: float = -np.inf) -> Value:
@@ -44,13 +45,29 @@ def scale_for(q: Value, scale: float | None) -> float:
     return scale or size.specialise(q.shape[-1]) ** -0.5
 
 
-def attend(q: Value, k: Value, v: Value, biases: list[Value], scale: float | None, nan_to_zero: bool = False) -> Value:
-    mask = [sum(map(widen_float, biases[1:]), widen_float(biases[0]))] if biases else []
-    return Attention(scale_for(q, scale), nan_to_zero)(*map(widen_float, (q, k, v)), *mask).astype(q.dtype)
+def attend(q: Value, k: Value, v: Value, masking: Masking, scale: float | None, softcap: float = 0) -> Value:
+    """Narrow floats are widened for it."""
+    masking = Masking(**{name: widen_float(operand) for name, operand in masking.given.items()})
+    queries, keys, values = (widen_float(x.astype(q.dtype)) for x in (q, k, v))
+    return attention(queries, keys, values, masking, scale_for(q, scale), softcap).astype(q.dtype)
+
+
+def _additive(mask: Value, q: Value, keys: Dim) -> Value:
+    """The keys that a short mask leaves out are hidden."""
+    bias = bias_keeping(mask, q) if mask.dtype.kind == "b" else widen_float(mask.astype(q.dtype))
+    if bias.ndim and size.less(bias.shape[-1], keys):
+        return pad_axis(bias, bias.ndim - 1, 0, keys - bias.shape[-1], -np.inf)
+    return bias
+
+
+def _score_output(q: Value, k: Value, masking: Masking, op: Attention, mode: int) -> Value:
+    products = op.products(widen_float(q), widen_float(k))
+    scores = masked(op.capped(products), masking)
+    return {0: products, 1: op.capped(products), 2: scores, 3: op.weights(scores)}[mode].astype(q.dtype)
 
 
 @operator("Attention")
-def attention(
+def standard_attention(
     q: Value,
     k: Value,
     v: Value,
@@ -61,23 +78,34 @@ def attention(
     *,
     is_causal: int = 0,
     kv_num_heads: int = 0,
+    left_window_size: int = -1,
     q_num_heads: int = 0,
+    qk_matmul_output_mode: int = 0,
+    right_window_size: int = -1,
     scale: float | None = None,
+    softcap: float = 0,
+    softmax_precision: int = 0,
     node: Node,
-    **rare: Any,
 ) -> tuple[Value, ...]:
-    keys, values = after_past(past_k, split_heads(k, kv_num_heads)), after_past(past_v, split_heads(v, kv_num_heads))
-    usual = {"softcap": 0, "qk_matmul_output_mode": 0, "softmax_precision": 1}
-    is_rare = any(value != usual.get(name, -1) for name, value in rare.items()) or any(node.outputs[3:])
-    if is_rare or lengths is not None or (mask is not None and not size.equal(mask.shape[-1], keys.shape[2])):
-        return expand(*(q, k, v, mask, past_k, past_v, lengths)[: len(node.inputs)], node=node)
     queries = split_heads(q, q_num_heads)
-    biases = [] if mask is None else [bias_keeping(mask, q) if mask.dtype.kind == "b" else mask.astype(q.dtype)]
-    if is_causal:
-        seen = tri(q.graph, queries.shape[2], keys.shape[2], 0 if past_k is None else past_k.shape[2])
-        biases.append(bias_keeping(seen, q))
-    y = attend(queries, keys, values, biases, scale, nan_to_zero=mask is not None)
-    return y if q.ndim == 4 else merge_heads(y), keys, values
+    keys = after_past(past_k, split_heads(k, kv_num_heads))
+    values = after_past(past_v, split_heads(v, kv_num_heads))
+    ends = None if lengths is None else reshape(lengths.astype(INT64), (-1, 1, 1, 1))
+    if past_k is not None:
+        positions = query_positions(queries, past_k.shape[2])
+    else:
+        positions = query_positions(queries, 0 if ends is None else ends - queries.shape[2])
+    if is_causal or right_window_size >= 0:
+        horizon = positions + (1 if is_causal else 1 + min(right_window_size, BEYOND_ANY_SIZE))
+        ends = horizon if ends is None else minimum(ends, horizon)
+    starts = positions - min(left_window_size, BEYOND_ANY_SIZE) if left_window_size >= 0 else None
+    masking = Masking(None if mask is None else _additive(mask, q, keys.shape[2]), starts, ends)
+    y = attend(queries, keys, values, masking, scale, softcap)
+    results = y if q.ndim == 4 else merge_heads(y), keys, values
+    if not any(node.outputs[3:]):
+        return results
+    op = Attention(scale_for(queries, scale), blind_to_zero=True, softcap=softcap)
+    return *results, _score_output(queries, keys, masking, op, qk_matmul_output_mode)
 
 
 @operator("ai.onnx.preview.FlexAttention")

@@ -10,27 +10,31 @@ from graphexec.ir.dtypes import INT64
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim
 from graphexec.onnx.file.document import Node
-from graphexec.onnx.operators.attention import attend, bias_keeping, merge_heads, rotate, scale_for, split_heads
-from graphexec.onnx.operators.microsoft import plus
+from graphexec.onnx.operators.attention import (
+    attend,
+    is_blank,
+    merge_heads,
+    rotate,
+    split_heads,
+)
 from graphexec.onnx.operators.norms import rms_normalization
 from graphexec.onnx.registry import operator
-from graphexec.ops.attention import repeat_heads
-from graphexec.ops.formulas import isnan, maximum, minimum, tanh, where
+from graphexec.ops.attention import Masking
+from graphexec.ops.formulas import maximum, minimum
 from graphexec.ops.functional.arranging import split
-from graphexec.ops.movement import concatenate, iota, pad_axis, take
-from graphexec.ops.norms import softmax
-from graphexec.ops.scatter import scatter, take_along_axis
-from graphexec.ops.views import broadcast_to, expand_dims, reshape, swapaxes
+from graphexec.ops.kv_cache import UpdateCache
+from graphexec.ops.movement import iota, take
+from graphexec.ops.scatter import take_along_axis
+from graphexec.ops.views import broadcast_to, expand_dims, reshape
 
 
-def _cached(past: Value | None, new: Value, rows: Value, length: Dim) -> Value:
-    """The cache with `new` written at `rows`. One that has `length` rows already is a buffer, and keeps its size."""
-    if past is None or size.equal(past.shape[2], 0):
+def _cached(past: Value | None, new: Value, starts: Value, length: Dim) -> Value:
+    """The cache with `new` written from `starts`. One of `length` rows or more is a buffer, and keeps its size."""
+    if past is None or is_blank(past):
         return new
     if size.equal(new.shape[2], 0):  # the cache is another layer's, which has added the tokens
         return past
-    grown = pad_axis(past, 2, 0, size.maximum(length - past.shape[2], 0))
-    return scatter(grown, 2, broadcast_to(expand_dims(rows, (1, 3)), new.shape), new)
+    return UpdateCache(size.maximum(length, past.shape[2]))(past, new, reshape(starts, -1))
 
 
 class _SlidingCache(NamedTuple):
@@ -49,11 +53,14 @@ class _SlidingCache(NamedTuple):
         return take_along_axis(cache, expand_dims(rows, (1, 3)), 2)
 
 
-def _sliding_cache(past: Value | None, window: int) -> _SlidingCache:
+def _window_sized(past: Value | None, new: Value, window: int) -> Value:
+    """A sliding cache. One of no rows, as a stream starts with, is given the least capacity that serves."""
+    if past is not None and window > 0 and size.equal(past.shape[2], 0):
+        return broadcast_to(new.graph.constant(0, new.dtype), (*new.shape[:2], window, new.shape[3]))
     if past is None or window < 1 or size.less(past.shape[2], window):
         held = 0 if past is None else past.shape[2]
         raise ShapeError(f"sliding_window_cache needs a past that holds the window of {window} tokens, got {held}")
-    return _SlidingCache(past.shape[2], window)
+    return past
 
 
 def _lacks(node: Node) -> dict[str, object]:
@@ -118,31 +125,29 @@ def group_query_attention(
         k = k if size.equal(k.shape[2], 0) else rotate(k, tables[0], tables[1], rotary_interleaved)
 
     if sliding_window_cache:  # from here on, places count from the cache's first row
-        sliding = _sliding_cache(past_k, local_window_size)
+        past_k = _window_sized(past_k, k, local_window_size)
+        past_v = _window_sized(past_v, v, local_window_size)
+        sliding = _SlidingCache(past_k.shape[2], local_window_size)
         evicted = sliding.evicted(past_lengths if not size.equal(k.shape[2], 0) else lengths)
         places = places - evicted
         keys = size.minimum(total, sliding.capacity + k.shape[2])
-        caches = _cached(past_k, k, places, keys), _cached(past_v, v, places, keys)
+        caches = _cached(past_k, k, past_lengths - evicted, keys), _cached(past_v, v, past_lengths - evicted, keys)
         present = tuple(sliding.kept(cache, sliding.evicted(lengths) - evicted) for cache in caches)
         if attention_bias is not None:
             columns = minimum(evicted + iota(q.graph, keys), attention_bias.shape[3] - 1)
             attention_bias = take_along_axis(attention_bias, expand_dims(columns, (1, 2)), 3)
     else:
         keys = total
-        present = caches = _cached(past_k, k, places, keys), _cached(past_v, v, places, keys)
+        present = caches = _cached(past_k, k, past_lengths, keys), _cached(past_v, v, past_lengths, keys)
     k, v = (cache[:, :, :keys] for cache in caches)
 
-    ages = expand_dims(places if causal else lengths - 1, (1, 3)) - iota(q.graph, keys)
-    biases = [bias_keeping((ages >= 0) & (ages < local_window_size) if local_window_size > 0 else ages >= 0, q)]
-    biases += [] if attention_bias is None else [attention_bias[..., :keys]]
-    if not softcap and head_sink is None and smooth_softmax != 1:
-        return merge_heads(attend(q, k, v, biases, scale, nan_to_zero=attention_bias is not None)), *present, None
-    scores = q @ swapaxes(repeat_heads(k, num_heads), 2, 3) * scale_for(q, scale)
-    scores = plus(tanh(scores / softcap) * softcap if softcap else scores, *biases)
-    if head_sink is not None or smooth_softmax == 1:  # one more key, whose value is zero
-        sink = q.graph.constant(0, q.dtype) if head_sink is None else reshape(head_sink, (-1, 1, 1))
-        scores = concatenate([scores, broadcast_to(sink, (*scores.shape[:3], 1))], 3)
-    weights = softmax(scores)[..., :keys]
-    if attention_bias is not None:  # which may hide every key from a query
-        weights = where(isnan(weights), 0, weights)
-    return merge_heads(weights @ repeat_heads(v, num_heads)).astype(q.dtype), *present, None
+    ends = expand_dims(places + 1 if causal else lengths, (1, 3))
+    if head_sink is None and smooth_softmax == 1:
+        head_sink = q.graph.constant(0, q.dtype)
+    masking = Masking(
+        mask=None if attention_bias is None else attention_bias[..., :keys],
+        starts=ends - local_window_size if local_window_size > 0 else None,
+        ends=ends,
+        sinks=None if head_sink is None else reshape(head_sink, (-1, 1, 1)),
+    )
+    return merge_heads(attend(q, k, v, masking, scale, softcap)), *present, None

@@ -22,8 +22,8 @@ from graphexec.onnx.operators.attention import (
 from graphexec.onnx.operators.microsoft import plus
 from graphexec.onnx.operators.quantised import real
 from graphexec.onnx.registry import operator, uses
+from graphexec.ops.attention import Masking, query_positions
 from graphexec.ops.functional.arranging import split, stack, unstack
-from graphexec.ops.functional.counting import tri
 from graphexec.ops.movement import iota
 from graphexec.ops.views import expand_dims, reshape, swapaxes
 
@@ -54,13 +54,10 @@ def _attend_masked(
     scale: float = 0,
     unidirectional: int = 0,
 ) -> Value:
-    queries, keys = q.shape[2], k.shape[2]
-    biases = [] if bias is None else [bias]
     if mask is not None:
-        biases.append(bias_keeping(_unpadded(mask, q.shape[0], keys), q, mask_filter_value))
-    if unidirectional:
-        biases.append(bias_keeping(tri(q.graph, queries, keys, keys - queries), q))
-    return merge_heads(attend(q, k, v, biases, scale))
+        bias = plus(bias_keeping(_unpadded(mask, q.shape[0], k.shape[2]), q, mask_filter_value), bias)
+    ends = query_positions(q, k.shape[2] - q.shape[2] + 1) if unidirectional else None
+    return merge_heads(attend(q, k, v, Masking(bias, ends=ends), scale))
 
 
 @operator("com.microsoft.Attention", lacks=_ROTARY_OR_SHARED_BUFFER)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from graphexec.errors import ShapeError
+from graphexec.ir import size
 from graphexec.ir.dtypes import FLOAT32, UINT8
 from graphexec.ir.graph import Value
 from graphexec.onnx.operators import arithmetic, norms, windows
@@ -170,5 +171,7 @@ def matmul_n_bits(
     block_size: int,
     accuracy_level: int = 0,
 ) -> Value:
+    if not size.same_shape(x.shape[-1:], (K,)):
+        raise ShapeError(f"expected rows of K = {K} elements, got shape {x.shape}")
     y = q.block_matmul(x, packed, scales, zero_points, bits=bits, block_size=block_size, accuracy_level=accuracy_level)
     return plus(y, bias)

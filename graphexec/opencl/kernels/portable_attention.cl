@@ -15,14 +15,25 @@ KERNEL(portable_attention) {
     UNROLLED for (int i = 0; i < 4; i++) rows[i] = row_of(&my, 32, 4 * team + i);
     float4 largest = -INFINITY, total = 0, sums[OWN_FEATURES] = {0};
 
-    for (Index start = 0; start < my.keys; start += 32) {
+    Index first_key = 0, end_key = my.keys;
+#if HAS_STARTS || HAS_ENDS
+    first_key = my.keys;
+    end_key = 0;
+    for (int i = 0; i < 32; i++) {
+        const Row row = row_of(&my, 32, i);
+        first_key = min(first_key, row.start / 32 * 32);
+        end_key = max(end_key, row.end);
+    }
+#endif
+
+    for (Index start = first_key; start < end_key; start += 32) {
         float4 dots = 0;
         for (int at = lane; at - lane < DEPTH; at += 32) {
             barrier(CLK_LOCAL_MEM_FENCE);
             queries[thread] = at < DEPTH ? (float4)(rows[0].q[at], rows[1].q[at], rows[2].q[at], rows[3].q[at]) : 0;
             UNROLLED for (int i = 0; i < 4; i++) {
                 const Index key = min(start + 4 * team + i, my.keys - 1);
-                keys[4 * team + i][lane] = at < DEPTH ? rows[0].k[key * my.k_strides[2] + at] : 0;
+                keys[4 * team + i][lane] = at < DEPTH ? CACHED(rows[0].k, key * my.k_strides[2] + at) : 0;
             }
             barrier(CLK_LOCAL_MEM_FENCE);
             for (int i = 0; i < 32; i++) dots += queries[first + i] * keys[lane][i];
@@ -40,19 +51,23 @@ KERNEL(portable_attention) {
 
         float4 new_total = 0, new_sums[OWN_FEATURES] = {0};
         _Pragma("unroll 8") for (int i = 0; i < min((Index)32, my.keys - start); i++) {
-            global const float* value = rows[0].v + (start + i) * my.v_strides[2];
+            global const Cached* value = rows[0].v + (start + i) * my.v_strides[2];
             new_total += weights[first + i];
             UNROLLED for (int own = 0; own < OWN_FEATURES; own++)
-                if (own * 32 + lane < FEATURES) new_sums[own] += weights[first + i] * value[own * 32 + lane];
+                if (own * 32 + lane < FEATURES)
+                    new_sums[own] += TIMES_WEIGHT(CACHED(value, own * 32 + lane), weights[first + i]);
         }
         total = total * decay + new_total;
-        UNROLLED for (int own = 0; own < OWN_FEATURES; own++) sums[own] = sums[own] * decay + new_sums[own];
+        UNROLLED for (int own = 0; own < OWN_FEATURES; own++) sums[own] = TIMES_WEIGHT(sums[own], decay) + new_sums[own];
     }
 
+    float largests[4], totals[4], results[4];
+    vstore4(largest, 0, largests);
+    vstore4(total, 0, totals);
     UNROLLED for (int own = 0; own < OWN_FEATURES; own++) {
-        float results[4];
-        vstore4(NORMALISED(&my, sums[own], total), 0, results);
+        vstore4(sums[own], 0, results);
         UNROLLED for (int i = 0; i < 4; i++)
-            if (rows[i].exists && own * 32 + lane < FEATURES) rows[i].out[own * 32 + lane] = results[i];
+            if (rows[i].exists && own * 32 + lane < FEATURES)
+                rows[i].out[own * 32 + lane] = normalised(&my, &rows[i], results[i], largests[i], totals[i]);
     }
 }

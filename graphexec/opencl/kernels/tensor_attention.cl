@@ -29,16 +29,38 @@ INLINE float4 four_at(global const float* row, int feature, bool exists) {
     return exists ? *(global const float4*)(row + feature) : (float4)0;
 }
 
-INLINE void store_at(const Row* row, int feature, float4 x) {
-    if (row->exists && feature < FEATURES) *(global float4*)(row->out + feature) = x;
+INLINE float4 four_cached(global const Cached* row, int feature, bool exists) {
+    return exists ? FOUR_CACHED(row, feature) : (float4)0;
+}
+
+// The slow way, which reads no value whose weight is zero: a hidden Inf or NaN spoils the sums of tensor cores.
+INLINE float4 weighted_values(const Arguments* my, const Row* row, int feature, float largest) {
+    float4 sums = 0;
+    _Pragma("unroll 1") for (Index key = row->start; key < row->end; key++) {
+        float dot = 0;
+        _Pragma("unroll 1") for (int at = 0; at < DEPTH; at++)
+            dot += row->q[at] * CACHED(row->k, key * my->k_strides[2] + at);
+        const float weight = exp(score_of(my, row, key, dot) - largest);
+        if (weight != 0) sums += weight * FOUR_CACHED(row->v + key * my->v_strides[2], feature);
+    }
+    return sums;
+}
+
+INLINE void store_at(const Arguments* my, const Row* row, int feature, float4 sums, float largest, float total) {
+    if (!row->exists || feature >= FEATURES) return;
+    if (HIDES && total > 0 && !all(isfinite(sums))) sums = weighted_values(my, row, feature, largest);
+    *(global float4*)(row->out + feature) =
+        (float4)(normalised(my, row, sums.x, largest, total), normalised(my, row, sums.y, largest, total),
+                 normalised(my, row, sums.z, largest, total), normalised(my, row, sums.w, largest, total));
 }
 
 // Which of 32 keys is in a column of one of the four products. A thread's columns make runs of four.
 INLINE int key_of(int eight, int column) { return eight / 2 * 16 + column / 2 * 4 + eight % 2 * 2 + column % 2; }
 
 INLINE float4 scores_of(const Arguments* my, const Row* row, Index key, float4 dots) {
-#if MASK_BY_FOURS
-    return dots * my->scale + (key < my->keys ? *(global const float4*)(row->mask + key) : (float4)-INFINITY);
+#if MASK_BY_FOURS && !HAS_STARTS && !HAS_ENDS
+    const float4 mask = key < my->keys ? *(global const float4*)(row->mask + key) : (float4)-INFINITY;
+    return MASKED(SCALED(my, dots), mask);
 #else
     return (float4)(score_of(my, row, key, dots.x), score_of(my, row, key + 1, dots.y),
                     score_of(my, row, key + 2, dots.z), score_of(my, row, key + 3, dots.w));
@@ -67,15 +89,26 @@ KERNEL(tensor_attention) {
     float2 largest = -INFINITY, total = 0;
     float4 sums[BANDS][4] = {0};
 
-    _Pragma("unroll 1") for (Index start = warp % SHARERS * 32; start < my.keys; start += SHARERS * 32) {
+    Index first_key = 0, end_key = my.keys;
+#if HAS_STARTS || HAS_ENDS
+    first_key = my.keys;
+    end_key = 0;
+    _Pragma("unroll 1") for (int i = 0; i < 16; i++) {
+        const Row row = row_of(&my, 64 / SHARERS, first - down + i);
+        first_key = min(first_key, row.start / 32 * 32);
+        end_key = max(end_key, row.end);
+    }
+#endif
+
+    _Pragma("unroll 1") for (Index start = first_key + warp % SHARERS * 32; start < end_key; start += SHARERS * 32) {
         const float2 before = largest;
         float4 scores[4];
         UNROLLED for (int eight = 0; eight < 4; eight++) {
             const Index key = start + key_of(eight, down);
-            global const float* row = upper.k + min(key, my.keys - 1) * my.k_strides[2];
+            global const Cached* row = upper.k + min(key, my.keys - 1) * my.k_strides[2];
             scores[eight] = 0;
             UNROLLED for (int slice = 0; slice < SLICES; slice++) {
-                const float4 k = four_at(row, 16 * slice + 4 * across, 16 * slice + 4 * across < DEPTH);
+                const float4 k = four_cached(row, 16 * slice + 4 * across, 16 * slice + 4 * across < DEPTH);
                 scores[eight] = multiply_add(&queries[slice][0], k.x, k.y, scores[eight]);
                 scores[eight] = multiply_add(&queries[slice][1], k.z, k.w, scores[eight]);
             }
@@ -106,9 +139,9 @@ KERNEL(tensor_attention) {
             float4 partial[4] = {0};  // tensor cores round towards zero, so their sums are kept short
             UNROLLED for (int eight = 0; eight < 4; eight++) {
                 const Index key = start + key_of(eight, 2 * across);
-                global const float* row = upper.v + key * my.v_strides[2];
-                const float4 a = four_at(row, feature, feature < FEATURES && key < my.keys);
-                const float4 b = four_at(row + my.v_strides[2], feature, feature < FEATURES && key + 1 < my.keys);
+                global const Cached* row = upper.v + key * my.v_strides[2];
+                const float4 a = four_cached(row, feature, feature < FEATURES && key < my.keys);
+                const float4 b = four_cached(row + my.v_strides[2], feature, feature < FEATURES && key + 1 < my.keys);
                 partial[0] = multiply_add(&weights[eight], a.x, b.x, partial[0]);
                 partial[1] = multiply_add(&weights[eight], a.y, b.y, partial[1]);
                 partial[2] = multiply_add(&weights[eight], a.z, b.z, partial[2]);
@@ -140,11 +173,10 @@ KERNEL(tensor_attention) {
 
     UNROLLED for (int band = 0; band < BANDS; band++) {
         const int feature = 32 * band + 8 * across;
-        float4 x[4];
-        UNROLLED for (int i = 0; i < 4; i++) x[i] = NORMALISED(&my, sums[band][i], total.xxyy);
-        store_at(&upper, feature, (float4)(x[0].x, x[1].x, x[2].x, x[3].x));
-        store_at(&upper, feature + 4, (float4)(x[0].y, x[1].y, x[2].y, x[3].y));
-        store_at(&lower, feature, (float4)(x[0].z, x[1].z, x[2].z, x[3].z));
-        store_at(&lower, feature + 4, (float4)(x[0].w, x[1].w, x[2].w, x[3].w));
+        const float4* x = sums[band];
+        store_at(&my, &upper, feature, (float4)(x[0].x, x[1].x, x[2].x, x[3].x), largest.x, total.x);
+        store_at(&my, &upper, feature + 4, (float4)(x[0].y, x[1].y, x[2].y, x[3].y), largest.x, total.x);
+        store_at(&my, &lower, feature, (float4)(x[0].z, x[1].z, x[2].z, x[3].z), largest.y, total.y);
+        store_at(&my, &lower, feature + 4, (float4)(x[0].w, x[1].w, x[2].w, x[3].w), largest.y, total.y);
     }
 }

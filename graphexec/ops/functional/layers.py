@@ -9,12 +9,12 @@ from graphexec.ir.dtypes import INT64
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim
 from graphexec.ops import reductions
-from graphexec.ops.attention import Attention
+from graphexec.ops.attention import Masking, attention, query_positions
 from graphexec.ops.channel_norms import batch_moments
 from graphexec.ops.formulas import not_equal, rsqrt, subtract, where
 from graphexec.ops.functional.arithmetic import square
 from graphexec.ops.functional.arranging import flatten
-from graphexec.ops.functional.counting import one_hot, tri
+from graphexec.ops.functional.counting import one_hot
 from graphexec.ops.functional.spatial import per_channel
 from graphexec.ops.matmul import matmul
 from graphexec.ops.movement import take
@@ -92,21 +92,18 @@ def scaled_dot_product_attention(
         raise ShapeError(f"attention: queries {q.shape}, keys {k.shape} and values {v.shape} do not fit")
     if q.ndim > 2 and not enable_gqa:
         size.broadcast_shapes(q.shape[:-2], k.shape[:-2])
-    masks = [] if attn_mask is None else [as_value(q.graph, attn_mask)]
-    if is_causal:
-        masks.append(tri(q.graph, q.shape[-2], k.shape[-2]))
-    zero = as_value(q.graph, 0, q.dtype)
-    added = [where(mask, zero, -math.inf) if mask.dtype.kind == "b" else mask.astype(q.dtype) for mask in masks]
+    mask = None if attn_mask is None else as_value(q.graph, attn_mask)
+    if mask is not None:
+        mask = where(mask, as_value(q.graph, 0, q.dtype), -math.inf) if mask.dtype.kind == "b" else mask.astype(q.dtype)
     if scale is None and isinstance(q.shape[-1], int):
         scale = max(q.shape[-1], 1) ** -0.5
     elif scale is None:
         q, scale = q * rsqrt(as_value(q.graph, q.shape[-1], q.dtype)), 1.0
     batch = size.broadcast_shapes(q.shape[:-3], k.shape[:-3], v.shape[:-3])
-    operands = [_with_one_batch_axis(operand, batch) for operand in (q, k, v)]
-    if added:
-        mask = sum(added[1:], added[0])
-        operands.append(_with_one_batch_axis(mask, batch) if mask.ndim > 3 and len(batch) > 1 else mask)
-    result = Attention(scale, nan_to_zero=attn_mask is not None)(*operands)
+    if mask is not None and mask.ndim > 3 and len(batch) > 1:
+        mask = _with_one_batch_axis(mask, batch)
+    queries, keys, values = (_with_one_batch_axis(operand, batch) for operand in (q, k, v))
+    result = attention(queries, keys, values, Masking(mask, ends=query_positions(q, 1) if is_causal else None), scale)
     return reshape(result, (*batch, *q.shape[-3:-1], v.shape[-1]))
 
 

@@ -1,0 +1,306 @@
+"""Attention for a few queries, which waits for memory: keys and values are read where they lie, once for a whole group.
+
+Threads take parts of the keys, and a second wave merges what they leave. The parts begin at fixed keys, so a query's
+result depends neither on the thread count nor on the queries beside it.
+"""
+from libc.math cimport INFINITY
+
+from ..runtime.kernel cimport CACHE_LINE, Int, Task, Unrolled, Worker, ceil_div, round_up, share, task_count
+from ..gemm.microkernel cimport REGISTERS
+from ..simd.simd cimport (
+    LANES, accumulate, accumulate_splat, copy_floats, fill_floats, lane_max, lane_sum, lane_sums, load, madd, prefetch,
+    splat, store, vf, zeros,
+)
+from .attention_rows cimport (
+    QUERY_BLOCK, QueryBlock, QueryRow, add_weighted_values, find_block, finish_row, load_features, mask_row,
+    may_be_spoiled, query_row, scale_query, weight_of,
+)
+from .heads cimport token
+
+cpdef enum Decoding:
+    MOST_QUERIES = 8
+    PART = 256  # keys; their values stay in L2 between the tiles of rows
+    PARTIAL_HEADER = 16  # floats before a partial's sums, of which the first two are its peak and its total
+
+cdef enum:
+    SCORE_STRIDE = PART + 16
+    TALLEST = 4
+    WIDEST = 8
+
+
+cdef struct DecodingRoom:  # the start of a worker's scratch
+    QueryBlock block
+    float* q
+    float* scores
+    float* partials
+
+
+cdef inline Int partial_floats(const Attention* a) noexcept nogil:
+    return PARTIAL_HEADER + a.values.columns
+
+
+cdef Int arrange(const Attention* a, char* scratch, DecodingRoom* room) noexcept nogil:
+    """Divide up a worker's scratch. Returns its bytes."""
+    cdef Int rows = min(a.group * a.queries, <Int>QUERY_BLOCK)
+    room.q = <float*>(<Int>scratch + round_up(sizeof(DecodingRoom), CACHE_LINE))
+    room.scores = room.q + rows * a.keys.depth
+    room.partials = room.scores + rows * SCORE_STRIDE
+    return <Int>(room.partials + rows * partial_floats(a)) - <Int>scratch
+
+
+cdef inline int tile_height(Int rows) noexcept nogil:
+    return 3 if rows % 3 == 0 or rows == 5 else min(rows, <Int>TALLEST)
+
+
+cdef inline int tile_width(int rows) noexcept nogil:
+    """In vectors: as many as leave a register for each row and one more."""
+    return WIDEST if rows == 1 else 4 if 5 * rows < REGISTERS else 2
+
+
+cdef inline void score_tile(
+    const float* q, Int depth, const char* k, Int stride, Int count, float* scores, int rows, bint narrow
+) noexcept nogil:
+    """`rows` queries times a vector of keys, of which `count` exist."""
+    cdef int width = min(tile_width(rows), <int>LANES)
+    cdef vf products[TALLEST][LANES]
+    cdef vf sums[TALLEST][WIDEST]
+    cdef const char* keys[WIDEST]
+    cdef vf x
+    cdef Int at, first
+    cdef Unrolled i, j
+    for first from 0 <= first < LANES by width:
+        for j in range(width):
+            keys[j] = k + min(first + j, count - 1) * stride
+            for i in range(rows):
+                sums[i][j] = zeros()
+        for at from 0 <= at < depth by LANES:
+            for j in range(width):
+                x = load_features(keys[j], at, narrow)
+                for i in range(rows):
+                    sums[i][j] = accumulate(load(q + i * depth + at), x, sums[i][j])
+        for i in range(rows):
+            for j in range(width):
+                products[i][first + j] = sums[i][j]
+    for i in range(rows):
+        store(scores + i * SCORE_STRIDE, lane_sums(products[i]))
+
+
+cdef inline void score(const Attention* a, const DecodingRoom* room, Int start, Int keys, bint narrow) noexcept nogil:
+    """The values of these keys are fetched meanwhile."""
+    cdef Int depth = a.keys.depth
+    cdef Int stride = a.k.token_stride * a.k.itemsize
+    cdef Int value_stride = a.v.token_stride * a.v.itemsize
+    cdef Int value_bytes = a.values.columns * a.v.itemsize
+    cdef Int at, key, line, row, height
+    cdef const char* k
+    cdef const float* q
+    cdef float* scores
+    for at from 0 <= at < keys by LANES:
+        for key in range(start + at, start + at + LANES):
+            for line from 0 <= line < value_bytes by CACHE_LINE:
+                prefetch(room.block.v + key * value_stride + line)
+        k = room.block.k + (start + at) * stride
+        row = 0
+        while row < room.block.count:
+            height = tile_height(room.block.count - row)
+            q = room.q + row * depth
+            scores = room.scores + row * SCORE_STRIDE + at
+            if height == 4:
+                score_tile(q, depth, k, stride, keys - at, scores, 4, narrow)
+            elif height == 3:
+                score_tile(q, depth, k, stride, keys - at, scores, 3, narrow)
+            elif height == 2:
+                score_tile(q, depth, k, stride, keys - at, scores, 2, narrow)
+            else:
+                score_tile(q, depth, k, stride, keys - at, scores, 1, narrow)
+            row += height
+
+
+cdef void weigh(
+    const Attention* a, const QueryRow* row, float* scores, Int start, Int keys, float* partial
+) noexcept nogil:
+    """Turn a row's scores into weights relative to the largest of them."""
+    cdef float peak = lane_max(mask_row(a, row, scores, start, keys))
+    cdef vf weights, total = zeros(), shift = splat(peak if peak > -INFINITY else 0)
+    cdef Int at
+    for at from 0 <= at < keys by LANES:
+        weights = weight_of(load(scores + at), shift)
+        store(scores + at, weights)
+        total = total + weights
+    partial[0] = peak
+    partial[1] = lane_sum(total)
+
+
+cdef struct Values:  # of one part
+    const char* data
+    Int stride
+    Int keys
+    const char* ahead  # the keys that come next, which are fetched meanwhile
+    Int ahead_stride
+    Int sums_stride
+
+
+cdef inline void sum_tile(
+    const Values* values, const float* weights, Int at, float* out, int rows, int width, bint narrow
+) noexcept nogil:
+    """The weighted sums of `rows` queries, for `width` vectors of features from `at`."""
+    cdef vf sums[TALLEST][WIDEST]
+    cdef vf x
+    cdef Int key, stride = values.stride, ahead_stride = values.ahead_stride, itemsize = 2 if narrow else 4
+    cdef const char* v = values.data + at * itemsize
+    cdef const char* ahead = values.ahead + at * itemsize
+    cdef Unrolled i, j
+    for i in range(rows):
+        for j in range(width):
+            sums[i][j] = zeros()
+    for key in range(values.keys):
+        for j in range(ceil_div(width * LANES * itemsize, CACHE_LINE)):
+            prefetch(ahead + j * CACHE_LINE)
+        for j in range(width):
+            x = load_features(v, j * LANES, narrow)
+            for i in range(rows):
+                sums[i][j] = accumulate_splat(splat(weights[i * SCORE_STRIDE + key]), x, sums[i][j])
+        v += stride
+        ahead += ahead_stride
+    for i in range(rows):
+        for j in range(width):
+            store(out + i * values.sums_stride + at + j * LANES, sums[i][j])
+
+
+cdef inline void sum_rows(
+    const Values* values, const float* weights, Int features, float* out, int rows, bint narrow
+) noexcept nogil:
+    cdef Int at = 0
+    while at + tile_width(rows) * LANES <= features:
+        sum_tile(values, weights, at, out, rows, tile_width(rows), narrow)
+        at += tile_width(rows) * LANES
+    while at + 2 * LANES <= features:
+        sum_tile(values, weights, at, out, rows, 2, narrow)
+        at += 2 * LANES
+    if at < features:
+        sum_tile(values, weights, at, out, rows, 1, narrow)
+
+
+cdef inline void sum_values(
+    const Attention* a, const DecodingRoom* room, const Values* values, bint narrow
+) noexcept nogil:
+    cdef Int height, row = 0
+    cdef const float* weights
+    cdef float* out
+    while row < room.block.count:
+        height = tile_height(room.block.count - row)
+        weights = room.scores + row * SCORE_STRIDE
+        out = room.partials + row * values.sums_stride + PARTIAL_HEADER
+        if height == 4:
+            sum_rows(values, weights, a.values.columns, out, 4, narrow)
+        elif height == 3:
+            sum_rows(values, weights, a.values.columns, out, 3, narrow)
+        elif height == 2:
+            sum_rows(values, weights, a.values.columns, out, 2, narrow)
+        else:
+            sum_rows(values, weights, a.values.columns, out, 1, narrow)
+        row += height
+
+
+cdef inline const char* keys_of(const Attention* a, Int unit) noexcept nogil:
+    cdef Int pair = unit // a.parts // a.query_blocks
+    return token(&a.k, pair // a.key_heads, pair % a.key_heads, unit % a.parts * PART)
+
+
+cdef void attend_to_part(const Attention* a, DecodingRoom* room, Int unit) noexcept nogil:
+    """Leaves a partial for each row in `room`."""
+    cdef const QueryBlock* block = &room.block
+    cdef Int start = max(unit % a.parts * PART, block.seen.start // LANES * LANES)
+    cdef Int row, keys = max(min((unit % a.parts + 1) * PART, block.seen.end) - start, 0)
+    cdef Values values
+    cdef float* partial
+    if a.k.itemsize == 2:
+        score(a, room, start, keys, True)
+    else:
+        score(a, room, start, keys, False)
+    values.stride = a.v.token_stride * a.v.itemsize
+    values.data = block.v + start * values.stride
+    values.keys = keys
+    values.ahead = keys_of(a, unit + 1)
+    values.ahead_stride = a.k.token_stride * a.k.itemsize
+    values.sums_stride = partial_floats(a)
+    for row in range(block.count):
+        partial = room.partials + row * values.sums_stride
+        weigh(a, block.rows + row, room.scores + row * SCORE_STRIDE, start, keys, partial)
+    if a.v.itemsize == 2:
+        sum_values(a, room, &values, True)
+    else:
+        sum_values(a, room, &values, False)
+    for row in range(block.count):
+        partial = room.partials + row * values.sums_stride
+        if may_be_spoiled(a, partial + PARTIAL_HEADER, partial[1]):
+            fill_floats(partial + PARTIAL_HEADER, zeros(), a.values.columns)
+            add_weighted_values(a, partial + PARTIAL_HEADER, room.scores + row * SCORE_STRIDE, values.data, keys)
+
+
+cdef void decode(const Attention* a, Int unit, Worker* worker) noexcept nogil:
+    cdef DecodingRoom* room = <DecodingRoom*>worker.scratch
+    cdef QueryBlock* block = &room.block
+    cdef Int row, number = unit // a.parts, floats = partial_floats(a)
+    cdef const float* partial
+    if worker.holds != number:
+        worker.holds = number
+        arrange(a, worker.scratch, room)
+        find_block(a, number, block)
+        for row in range(block.count):
+            scale_query(a, block.rows + row, room.q + row * a.keys.depth)
+    attend_to_part(a, room, unit)
+    cdef Int first_row = number // a.query_blocks * a.group * a.queries + block.first
+    for row in range(block.count):
+        partial = room.partials + row * floats
+        if a.parts == 1:
+            finish_row(a, block.rows + row, partial + PARTIAL_HEADER, partial[0], partial[1])
+        else:
+            copy_floats(a.partials + ((first_row + row) * a.parts + unit % a.parts) * floats, partial, floats)
+
+
+cdef void merge(const Attention* a, Int index, float* sums) noexcept nogil:
+    cdef Int part, _part, at, floats = partial_floats(a), rows = a.group * a.queries
+    cdef QueryRow row = query_row(a, index // rows, index % rows)
+    cdef const float* partial = a.partials + index * a.parts * floats
+    cdef float fade, peak = -INFINITY, total = 0
+    for part in range(a.parts):
+        peak = max(peak, partial[part * floats])
+    fill_floats(sums, zeros(), a.values.columns)
+    for _part in range(a.parts):
+        fade = lane_max(weight_of(splat(partial[0]), splat(peak if peak > -INFINITY else 0)))
+        total += partial[1] * fade
+        for at from 0 <= at < (a.values.columns if fade > 0 else 0) by LANES:
+            store(sums + at, madd(splat(fade), load(partial + PARTIAL_HEADER + at), load(sums + at)))
+        partial += floats
+    finish_row(a, &row, sums, peak, total)
+
+
+cdef void decoding_task(const Attention* a, Int index, Worker* worker) noexcept nogil:
+    cdef Int unit, pairs = a.batch * a.key_heads
+    cdef Int units = pairs * a.query_blocks * a.parts, rows = pairs * a.group * a.queries
+    if index < a.tasks:
+        for unit in range(share(units, index, a.tasks), share(units, index + 1, a.tasks)):
+            decode(a, unit, worker)
+    else:
+        for unit in range(share(rows, index - a.tasks, a.merges), share(rows, index - a.tasks + 1, a.merges)):
+            merge(a, unit, <float*>worker.scratch)
+
+
+cdef bint can_decode(const Attention* a) noexcept nogil:
+    return a.queries <= MOST_QUERIES and a.keys.depth % LANES == 0 and a.values.columns % LANES == 0
+
+
+cdef void prepare_decoding(Attention* a, Launch* launch) noexcept nogil:
+    cdef Int pairs = a.batch * a.key_heads, rows = a.group * a.queries
+    cdef DecodingRoom sizing
+    a.parts = max(ceil_div(a.keys.columns, PART), 1)
+    cdef Int vectors = (a.keys.columns // a.parts + LANES) * (a.keys.depth + a.values.columns) // LANES
+    a.tasks = task_count(launch, pairs * a.query_blocks * a.parts, vectors * (min(rows, <Int>QUERY_BLOCK) + 8) // 2)
+    a.merges = 0
+    if a.parts > 1:
+        a.merges = min(task_count(launch, pairs * rows, a.parts * partial_floats(a)), a.tasks)
+        launch.wave = a.tasks
+    launch.task = <Task>decoding_task
+    launch.tasks = a.tasks + a.merges
+    launch.scratch = arrange(a, NULL, &sizing)
