@@ -42,6 +42,9 @@ class _Front:
     def converted(self, index: int, value: Any) -> Array:
         return feeding.converted(self._inputs[index], value)
 
+    def recall(self) -> list[Any]:
+        return []
+
     def compile(self, shapes: Sequence[tuple[int, ...]]) -> Any:
         feeding.check_shapes(self._inputs, shapes)
         start = time.perf_counter()

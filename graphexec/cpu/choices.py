@@ -6,7 +6,7 @@ Plans round differently, so no such guard may depend on the number of threads.
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from graphexec.ir.size import Dim, Shape, less, product, resolve, sample
+from graphexec.ir.size import Dim, Shape, likely_less, product, resolve, sample
 
 Option = TypeVar("Option")
 
@@ -18,7 +18,7 @@ _MUCH_WORSE = 1.2
 
 def limit_growth(size: Dim, small: int = _FEW_PIXELS) -> None:
     """Leave to another plan the inputs that make `size` several times both its sample and `small`."""
-    less(size, _GROWTH * max(sample(size), small))
+    likely_less(size, _GROWTH * max(sample(size), small))
 
 
 def cheapest(options: Sequence[Option], cycles: Callable[[Option, tuple[int, ...]], float], output: Shape) -> Option:

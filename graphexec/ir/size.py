@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple, NoReturn, TypeAlias
 from graphexec.errors import DTypeError, ShapeError
 from graphexec.ir.callers import by_spelling
 
-Relation: TypeAlias = Literal["==", "!=", ">="]
+Relation: TypeAlias = Literal["==", "!=", ">=", "preferably >="]
 
 
 class Guard(NamedTuple):
@@ -337,6 +337,16 @@ def less(a: Dim, b: Dim) -> bool:
     margin = -gap - 1 if holds else gap
     if isinstance(margin, Size) and not _is_nonnegative(margin):
         margin.scope.assume(margin, ">=")
+    return holds
+
+
+def likely_less(a: Dim, b: Dim) -> bool:
+    """Whether a < b at the samples, for a choice that is right either way. Sizes that disagree earn a better plan."""
+    gap = resolve(a - b)
+    holds = sample(gap) < 0
+    margin = -gap - 1 if holds else gap
+    if isinstance(margin, Size) and not _is_nonnegative(margin):
+        margin.scope.assume(margin, "preferably >=")
     return holds
 
 

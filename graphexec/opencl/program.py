@@ -24,6 +24,7 @@ class Frame(NamedTuple):
     words: Array
     arena_bytes: int
     outputs: list[tuple[tuple[int, ...], DType]]
+    suits: bool
 
 
 class Program:
@@ -51,7 +52,7 @@ class Program:
         words, registers = self.plan.words.copy(), values.tolist()
         words[self._size_patches[0]] = values[self._size_patches[1]]
         outputs = [(tuple(registers[n] for n in output.shape), output.dtype) for output in self.plan.outputs]
-        return Frame(self, registers, words, registers[self.plan.arena], outputs)
+        return Frame(self, registers, words, registers[self.plan.arena], outputs, registers[self.plan.misfit] <= 0)
 
     def run(self, frame: Frame, memories: Sequence[Any], times: Array | None = None) -> None:
         """Returns with the last launches still queued, unless they check indices."""

@@ -55,7 +55,7 @@ class Runner:
 
     def prepare(self, inputs: Iterable[Any]) -> tuple[Program, int]:
         """The program for these inputs, and the bytes of scratchpad that it needs for them."""
-        frame = self._frame(self._checked(inputs))
+        frame = self._frame(self._checked(inputs), waits=True)
         return frame.program, frame.arena_bytes
 
     def _checked(self, inputs: Iterable[Any]) -> list[Any]:
@@ -89,11 +89,11 @@ class Runner:
             raise ArgumentError(f'"{name}" is on another device')
         return array
 
-    def _frame(self, inputs: list[Any]) -> Frame:
+    def _frame(self, inputs: list[Any], waits: bool = False) -> Frame:
         shapes = [array.shape for array in inputs]
         latest = self._latest
-        if latest is None or latest[0] != shapes:
-            latest = self._latest = shapes, self._plans.find(shapes, Program.bind)
+        if latest is None or latest[0] != shapes or not latest[1].suits:
+            latest = self._latest = shapes, self._plans.find(shapes, Program.bind, waits)
         return latest[1]
 
     def _arena_for(self, frame: Frame, scratchpad: Any) -> Any:

@@ -68,6 +68,7 @@ class Assembly(ABC):
             inputs=self._inputs,
             outputs=results,
             arena=self._arena.size,
+            misfit=self.tape.misfit,
         )
         return Lowered(plan, self._steps, self._arena)
 

@@ -71,6 +71,7 @@ class Plan(NamedTuple):
     inputs: int
     outputs: Sequence[Output]
     arena: int  # the register of its size
+    misfit: int  # a register that is positive at sizes which the plan serves rightly, but another would serve faster
     overwritable: Sequence[int] = ()  # the inputs whose memory a caller may pass for the first output too
     holdings: Collection[object] = ()  # while these live, the model's later plans find the same weights
 
@@ -81,6 +82,10 @@ class Plan(NamedTuple):
         for register, weight in self.weights.items():
             registers[register] = weight_address(weight)
         return Tape(registers, self.tape, self.key_length)
+
+    def suits(self, shapes: Sequence[tuple[int, ...]]) -> bool:
+        registers = Tape(self.registers, self.tape, self.key_length).evaluate(shapes)
+        return registers is not None and registers[self.misfit] <= 0
 
     def evaluate(self, step: int, registers: Sequence[int], inputs: Sequence[Array]) -> tuple[Array, ...]:
         """The results of a step in NumPy."""

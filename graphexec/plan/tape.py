@@ -26,8 +26,13 @@ class TapeWriter:
                 self._known[entry.terms[0][0][0]] = register
             else:
                 self._code.append((Opcode.REQUIRE_EQUAL, 0, register, self.register(entry)))
+        shortfalls = []
         for size, relation in guards:
-            self._code.append((_REQUIRE[relation], 0, self.register(size), self.register(0)))
+            if relation in _REQUIRE:
+                self._code.append((_REQUIRE[relation], 0, self.register(size), self.register(0)))
+            else:
+                shortfalls.append(-size)
+        self.misfit = self.maximum(map(self.register, shortfalls))  # positive where only a preference fails
 
     def register(self, size: Dim) -> int:
         if size not in self._known:

@@ -1,10 +1,11 @@
-"""Products that are large enough for a matrix unit. Without one, they test the ordinary tiles."""
+"""Products that are large enough for AMX, which multiplies them in slices. Each case says which unit ran it."""
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import graphexec as gx
+from graphexec._kernels import TIER
 from tests.kernels.harness import check, normal, relative_error, run, whole_numbers
 
 FORMATS = {  # the weights' values, the precision, and the largest error of a row
@@ -13,6 +14,12 @@ FORMATS = {  # the weights' values, the precision, and the largest error of a ro
     "int16": (np.float32, "fast", 1e-3),
 }
 SIZES = [(64, 192, 192), (65, 257, 129), (81, 835, 70), (111, 1601, 81)]
+
+
+@pytest.fixture(autouse=True, params=["amx", "vectors"])
+def unit(request):
+    if (request.param == "amx") != (TIER.name == "avx512_amx"):
+        pytest.skip(f"the {TIER.name} tier does not multiply on {request.param}")
 
 
 @pytest.fixture(params=FORMATS)

@@ -29,7 +29,7 @@ with warnings.catch_warnings(action="ignore"):
 
 def marks(case):
     reasons = [reason for pattern, reason in KNOWN_FAILURES.items() if re.fullmatch(f"test_({pattern})", case.name)]
-    return [pytest.mark.xfail(reason=reason, strict=False) for reason in reasons]
+    return [pytest.mark.xfail(reason=reason) for reason in reasons]
 
 
 def unwrapped(value):

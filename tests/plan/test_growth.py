@@ -1,5 +1,7 @@
 """A small first call does not decide the algorithms for far larger ones, and plans stay few."""
 
+import threading
+
 import numpy as np
 import pytest
 
@@ -32,6 +34,20 @@ def test_a_tiny_warm_up_changes_nothing(name, threads):
     before = model.run({"x": tiny})["y"]
     assert algorithms(model, large) == algorithms(model_of(name, threads), large)
     np.testing.assert_array_equal(model.run({"x": tiny})["y"], before)
+
+
+def test_a_plan_that_is_right_serves_until_a_better_one_is_ready():
+    model, fresh, large = model_of("winograd"), model_of("winograd"), {"x": noise(1, 32, 48, 48)}
+    model.run({"x": noise(1, 32, 2, 2)})
+    best = fresh.run(large)["y"]
+    with model.device.compiling:  # the better plan cannot be compiled meanwhile
+        for _ in range(12):
+            np.testing.assert_allclose(model.run(large)["y"], best, atol=1e-3)
+        assert len(model.runner().programs) == 1
+        (compiler,) = (thread for thread in threading.enumerate() if thread.name == "graphexec compiler")
+    compiler.join()
+    assert len(model.runner().programs) == 2
+    np.testing.assert_array_equal(model.run(large)["y"], best)
 
 
 @pytest.mark.parametrize("name", NETWORKS)

@@ -17,7 +17,7 @@ cdef class Program:
     cdef const Int[:, ::1] size_patches, address_patches, steps
     cdef const Int[::1] output_registers
     cdef tuple output_dtypes
-    cdef Int arena_register, tensor_count
+    cdef Int arena_register, misfit_register, tensor_count
     cdef object host
     cdef readonly object plan
     cdef public Int last_use
@@ -31,6 +31,7 @@ cdef class Frame:
     cdef Int* bases
     cdef Launch* launches
     cdef Int threads, scratch_stride, arena_bytes, callers_mode
+    cdef readonly bint suits
     cdef object error
 
     cdef bint holds(self, list arrays) noexcept

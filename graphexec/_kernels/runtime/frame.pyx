@@ -48,6 +48,7 @@ cdef class Program:
         self.size_patches, self.address_patches = plan.patches[~moves], plan.patches[moves]
         self.output_dtypes = tuple([output.dtype for output in plan.outputs])
         self.arena_register = plan.arena
+        self.misfit_register = plan.misfit
         self.tensor_count = plan.inputs + len(plan.outputs)
 
 
@@ -89,7 +90,7 @@ cdef class Frame:
         """Whether the frame is ready for inputs of these shapes."""
         cdef const Int* key = self.registers
         cdef Int axis
-        if self.program is None:
+        if self.program is None or not self.suits:  # a better plan may have come
             return False
         for array in arrays:
             if key[0] != cnp.PyArray_NDIM(array):
@@ -128,6 +129,7 @@ cdef class Frame:
             gap = SCRATCH_GAP if launch.scratch and min(launch.tasks, self.threads) > 1 else 0
             self.scratch_stride = max(self.scratch_stride, round_up(launch.scratch + gap, CACHE_LINE))
         self.arena_bytes = self.registers[program.arena_register] + self.threads * self.scratch_stride
+        self.suits = self.registers[program.misfit_register] <= 0
         self.program = program
         return self
 

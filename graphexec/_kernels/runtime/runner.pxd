@@ -12,6 +12,6 @@ cdef class Runner:
 
     cpdef list execute(self, inputs, into=*, scratchpad=*, times=*)
     cdef list checked(self, inputs)
-    cdef Frame frame_for(self, list arrays)
+    cdef Frame frame_for(self, list arrays, bint waits)
     cdef list new_outputs(self, Frame frame)
     cdef list given_outputs(self, Frame frame, into)

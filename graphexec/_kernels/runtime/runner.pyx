@@ -60,7 +60,7 @@ cdef class Runner:
         times: an int64 array that receives each step's nanoseconds
         """
         cdef list arrays = self.checked(inputs), outputs
-        cdef Frame frame = self.frame_for(arrays)
+        cdef Frame frame = self.frame_for(arrays, waits=False)
         cdef Int index, count = len(arrays)
         cdef char* arena
         cdef Int* nanoseconds = NULL
@@ -83,8 +83,8 @@ cdef class Runner:
         return outputs
 
     def prepare(self, inputs):
-        """The program for these inputs, and the bytes of scratchpad that it needs for them."""
-        cdef Frame frame = self.frame_for(self.checked(inputs))
+        """The best program for these inputs, and the bytes of scratchpad that it needs for them."""
+        cdef Frame frame = self.frame_for(self.checked(inputs), waits=True)
         self.frames.append(frame)
         return frame.program, frame.arena_bytes + CACHE_LINE
 
@@ -98,12 +98,12 @@ cdef class Runner:
                 arrays[index] = self.front.converted(index, arrays[index])
         return arrays
 
-    cdef Frame frame_for(self, list arrays):
+    cdef Frame frame_for(self, list arrays, bint waits):
         cdef Frame frame = self.frames.pop() if self.frames else Frame(self.threads)
         if frame.holds(arrays):
             return frame
         try:
-            return self.plans.find([array.shape for array in arrays], (<object>frame).bind)
+            return self.plans.find([array.shape for array in arrays], (<object>frame).bind, waits)
         except BaseException:
             self.frames.append(frame)
             raise
