@@ -1,7 +1,8 @@
 """Times graphexec's OpenCL path beside PyTorch on one NVIDIA GPU: `python -m tools.bench_gpu [WORKLOAD...]`.
 
 Models have seeded weights. A time is the median of calls that each wait for their result, with the inputs on the
-device. PyTorch gets the better of eager mode and a CUDA graph. Errors are relative L2 norms against the CPU's result.
+device. PyTorch gets the better of plain calls and a CUDA graph, and `torch.compile` has frozen weights. Errors are
+relative L2 norms against the CPU's result. The architectures need timm and torchvision.
 """
 
 import argparse
@@ -9,7 +10,8 @@ import statistics
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,6 +19,7 @@ import torch
 import graphexec as gx
 from graphexec.opencl import devices, to_device
 from graphexec.plan.device import Precision
+from tools.zoo.architectures import ARCHITECTURES, architecture, exported
 from tools.zoo.files import path
 from tools.zoo.inputs import Feeds, decoder_step, images, noise, noise_cache, tokens
 from tools.zoo.networks import network
@@ -39,10 +42,17 @@ STREAMS: dict[str, tuple[int, Callable[..., gx.Value]]] = {  # each function aft
     "rms_norm": (1, lambda x: gx.rms_norm(x, ROW.shape, ROW)),
     "softmax": (1, gx.softmax),
 }
-PRECISIONS: tuple[Precision, ...] = ("float32", "fast")
 
 
-def milliseconds(call: Callable[[], Any], seconds: float = 0.25) -> float:
+class Entrant(NamedTuple):
+    """One way to run a workload, warmed up."""
+
+    label: str
+    calls: list[Callable[[], Any]]  # of which the fastest counts
+    note: str = ""
+
+
+def milliseconds(call: Callable[[], Any], seconds: float = 0.1) -> float:
     for _ in range(3):
         call()
     times: list[float] = []
@@ -53,62 +63,101 @@ def milliseconds(call: Callable[[], Any], seconds: float = 0.25) -> float:
     return 1e3 * statistics.median(times)
 
 
-def torch_milliseconds(call: Callable[[], Any]) -> float:
+def ours(file: Path, feeds: Feeds, *precisions: Precision) -> list[Entrant]:
+    expected = next(iter(gx.load(file).run(feeds).values()))
+    resident = {key: to_device(array) for key, array in feeds.items()}
+    entrants = []
+    for precision in precisions:
+        model = gx.load(file, device="opencl", precision=precision)
+        error = np.linalg.norm(next(iter(model.run(feeds).values())) - expected) / np.linalg.norm(expected)
+        entrants.append(Entrant(precision, [partial(model.run, resident)], f"error {error:.1e}"))
+    return entrants
+
+
+def theirs(label: str, call: Callable[[], Any], tf32: bool = True) -> Entrant:
+    @torch.inference_mode()
+    def launched() -> None:
+        torch.backends.cudnn.benchmark = True
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
+        call()
+
     def waited(work: Callable[[], Any]) -> None:
         work()
         torch.cuda.synchronize()
 
-    eager, graph = milliseconds(partial(waited, call), 0.1), torch.cuda.CUDAGraph()
+    for _ in range(3):
+        waited(launched)
+    graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        call()
-    return min(eager, milliseconds(partial(waited, graph.replay)))
+        launched()
+    return Entrant(label, [partial(waited, launched), partial(waited, graph.replay)])
 
 
-@torch.inference_mode()
-def race_model(workload: str) -> None:
+def on_cuda(module: torch.nn.Module, feeds: Feeds) -> list[torch.Tensor]:
+    module.eval().cuda()
+    return [torch.from_numpy(array).cuda() for array in feeds.values()]
+
+
+def graphexec_entrants(workload: str) -> list[Entrant]:
+    if workload in ARCHITECTURES:
+        return ours(exported(workload, architecture(workload)), images(1), "fast")
     name, make_feeds = MODELS[workload]
-    file, feeds = path(name, seeded=True), make_feeds()
-    expected = next(iter(gx.load(file).run(feeds).values()))
-    module = network(name, seeded=True).module.eval().cuda()
+    return ours(path(name, seeded=True), make_feeds(), "fast", "float32")
+
+
+def pytorch_entrants(workload: str) -> list[Entrant]:
+    if workload in ARCHITECTURES:
+        module = architecture(workload)
+        return [theirs("eager TF32", partial(module, *on_cuda(module, images(1))))]
+    name, make_feeds = MODELS[workload]
+    module = network(name, seeded=True).module
     if name == "smollm":  # it is exported with an attention that a CUDA graph cannot capture
         module.net.set_attn_implementation("sdpa")
-    tensors = [torch.from_numpy(array).cuda() for array in feeds.values()]
-    resident = {key: to_device(array) for key, array in feeds.items()}
-    torch.backends.cudnn.benchmark = True
-    for precision in PRECISIONS:
-        model = gx.load(file, device="opencl", precision=precision)
-        error = np.linalg.norm(next(iter(model.run(feeds).values())) - expected) / np.linalg.norm(expected)
-        ours, from_numpy = (milliseconds(partial(model.run, given)) for given in (resident, feeds))
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "fast"
-        theirs = torch_milliseconds(partial(module, *tensors))
-        print(
-            f"{workload:18} {precision:8} {ours:7.3f} ms  PyTorch {theirs:7.3f} ms  {theirs / ours:5.2f}x"
-            f"  error {error:.1e}  NumPy to NumPy {from_numpy:7.3f} ms"
-        )
+    tensors = on_cuda(module, make_feeds())
+    return [
+        theirs("compiled TF32", partial(torch.compile(module, options={"freezing": True}), *tensors)),
+        theirs("eager TF32", partial(module, *tensors)),
+        theirs("eager float32", partial(module, *tensors), tf32=False),
+    ]
+
+
+def race(workload: str) -> float:
+    """How many times faster "fast" is than the first of PyTorch's entrants."""
+    sides = graphexec_entrants(workload), pytorch_entrants(workload)
+    times = {entrant.label: min(map(milliseconds, entrant.calls)) for side in sides for entrant in side}
+    speed_up = times[sides[1][0].label] / times["fast"]
+    cells = (f"{entrant.label} {times[entrant.label]:.3f} ms {entrant.note}" for side in sides for entrant in side)
+    print(f"{workload:30} {speed_up:5.2f}x  {' | '.join(cells)}")
+    return speed_up
 
 
 def race_streams() -> None:
     """Bytes read and written in a second, on tensors of 1 GiB, against PyTorch's copy."""
     array = np.tile(noise(1024, len(ROW)), (256, 1))
     source = torch.from_numpy(array).cuda()
-    copying = 2 * array.nbytes / torch_milliseconds(partial(torch.empty_like(source).copy_, source)) / 1e9
-    print(f"{'copy':18} {copying:5.2f} TB/s")
+    copy = theirs("copy", partial(torch.empty_like(source).copy_, source))
+    copying = 2 * array.nbytes / min(map(milliseconds, copy.calls)) / 1e9
+    print(f"{'copy':30} {copying:5.2f} TB/s")
     resident = [to_device(array) for _ in range(max(count for count, _ in STREAMS.values()))]
     for name, (count, function) in STREAMS.items():
         graph = gx.Graph()
         graph.output("y", function(*(graph.input(f"x{index}", array.shape, array.dtype) for index in range(count))))
         feeds = dict(zip(graph.inputs, resident, strict=False))
         rate = (count + 1) * array.nbytes / milliseconds(partial(gx.compile(graph, "opencl").run, feeds), 0.05) / 1e9
-        print(f"{name:18} {rate:5.2f} TB/s  {rate / copying:.0%} of the copy")
+        print(f"{name:30} {rate:5.2f} TB/s  {rate / copying:.0%} of the copy")
 
 
 def main() -> None:
+    everything = [*MODELS, *ARCHITECTURES, "streams"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"by default all: streams, {', '.join(MODELS)}")
-    workloads = parser.parse_args().workloads or [*MODELS, "streams"]
+    parser.add_argument("workloads", nargs="*", help=f"by default all: {', '.join(everything)}")
+    workloads = parser.parse_args().workloads or everything
     print(f"{devices()['opencl:0']}; PyTorch {torch.__version__}")
-    for workload in workloads:
-        race_streams() if workload == "streams" else race_model(workload)
+    for peer, family in {"torch.compile": MODELS, "eager PyTorch": ARCHITECTURES}.items():
+        if speed_ups := [race(workload) for workload in workloads if workload in family]:
+            print(f"against {peer}: {statistics.geometric_mean(speed_ups):.2f}x, and at least {min(speed_ups):.2f}x")
+    if "streams" in workloads:
+        race_streams()
 
 
 if __name__ == "__main__":
