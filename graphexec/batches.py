@@ -1,17 +1,20 @@
 """Runs a model over more rows than one call should take."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from graphexec.errors import ArgumentError, Error, ShapeError
+from graphexec.errors import ArgumentError, ShapeError
 from graphexec.ir.dtypes import Array
 from graphexec.model import Model
-from graphexec.support.distance import distance
+from graphexec.onnx.control_flow.segmented import SegmentedModel
+from graphexec.plan.feeds import check_shapes
+from graphexec.rewrite.independence import dependence
 
 # A batch of this size keeps the kernels busy, and makes the cost of a call vanish.
-_FEWEST_ROWS, _FEWEST_BYTES = 32, 64 << 10
-_ROUNDING = 1e-4  # how far results may move with the batch size, as other kernels then run
+_FEWEST_ROWS = 32
+_FEWEST_BYTES = 64 << 10
 
 
 def row_count(shapes: Mapping[str, Sequence[int]]) -> int:
@@ -48,30 +51,30 @@ def fixed_batch_size(model: Model) -> int | None:
     return next((info.shape[0] for info in model.inputs if info.shape and isinstance(info.shape[0], int)), None)
 
 
-def safe_batch_size(model: Model, feeds: Mapping[str, Array]) -> int | None:
-    """A batch size for inputs that have more rows than that, if the rows do not affect each other.
+class Batching(NamedTuple):
+    size: int | None
+    obstacle: str | None = None  # why an input that is large enough to split must be run whole
 
-    The model must declare one first axis for all its inputs and outputs. Unless that is 1, a few rows must also give
-    the same results together as apart.
+
+def safe_batching(model: Model, feeds: Mapping[str, Array]) -> Batching:
+    """Batches for a large input, if they cannot change the outputs.
+
+    Either the model takes one row at a time, or its graph proves that the rows do not affect each other.
     """
-    axes = {info.shape[0] if info.shape else None for info in (*model.inputs, *model.outputs)}
-    lengths = {array.shape[:1] for array in feeds.values()}
-    if len(axes) != 1 or None in axes or len(lengths) != 1 or () in lengths:
-        return None
-    ((rows,),), (axis,) = lengths, axes
-    row_bytes = sum(array[:1].nbytes for array in feeds.values())
-    batch_size = 1 if axis == 1 else max(_FEWEST_ROWS, _FEWEST_BYTES // max(row_bytes, 1))
-    if rows <= batch_size or not (axis == 1 or (isinstance(axis, str) and _rows_are_independent(model, feeds, rows))):
-        return None
-    return batch_size
-
-
-def _rows_are_independent(model: Model, feeds: Mapping[str, Array], rows: int) -> bool:
-    some = {name: array[np.linspace(0, rows - 1, 4, dtype=int)] for name, array in feeds.items()}
-    if all(len({row.tobytes() for row in np.split(array, 4)}) < 4 for array in some.values()):
-        return False  # equal rows could affect each other unseen
-    try:
-        (together,), apart = run_batches(model, some, 4), list(run_batches(model, some, 1))
-    except Error:
-        return False
-    return all(distance([*together[name]], [row[name][0] for row in apart]) < _ROUNDING for name in together)
+    shapes = {name: array.shape for name, array in feeds.items()}
+    lengths = {shape[0] for shape in shapes.values() if shape}
+    if len(lengths) != 1 or shapes.keys() != {info.name for info in model.inputs}:
+        return Batching(None)
+    (rows,) = lengths
+    if all(info.shape and info.shape[0] == 1 for info in (*model.inputs, *model.outputs)):
+        return Batching(1 if rows > 1 else None)
+    row_bytes = sum(array[:1].nbytes for array in feeds.values() if array.ndim)
+    size = max(_FEWEST_ROWS, _FEWEST_BYTES // max(row_bytes, 1))
+    if rows <= size or fixed_batch_size(model) is not None:
+        return Batching(None)
+    if isinstance(model, SegmentedModel):
+        return Batching(None, "the model has control flow, text or shapes that depend on data")
+    ordered = [shapes[info.name] for info in model.inputs]
+    check_shapes(model.inputs, ordered)
+    obstacle = dependence(model.source, ordered, {size, rows % size or size})
+    return Batching(None if obstacle else size, obstacle)

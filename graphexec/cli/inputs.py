@@ -1,4 +1,4 @@
-"""A model's inputs from the command line: arrays in files, JSON, or seeded random numbers."""
+"""A model's inputs from the command line: arrays in files, or JSON."""
 
 import json
 import re
@@ -14,7 +14,6 @@ import numpy as np
 from graphexec.errors import ArgumentError, DTypeError, Error, FileError, ShapeError
 from graphexec.ir.dtypes import Array, is_float
 from graphexec.ir.source import TensorInfo
-from graphexec.support.text import shape_text
 
 _UNREADABLE = (ValueError, EOFError, RecursionError, zipfile.BadZipFile, zlib.error)
 
@@ -22,17 +21,17 @@ _UNREADABLE = (ValueError, EOFError, RecursionError, zipfile.BadZipFile, zlib.er
 def read_inputs(inputs: Sequence[TensorInfo], arguments: Sequence[str]) -> dict[str, Array]:
     """The arrays that `--input` arguments give, each in its input's dtype."""
     known = {info.name: info for info in inputs}
-    given = _unique(pair for argument in arguments for pair in _read_argument(known, argument))
+    given = unique(pair for argument in arguments for pair in _read_argument(known, argument))
     for name in given.keys() - known.keys():
-        raise ArgumentError(f'the model has no input "{name}"; its inputs are {_listed(known)}')
-    return {name: _converted(known[name], value) for name, value in given.items()}
+        raise ArgumentError(f'the model has no input "{name}"; its inputs are {listed(known)}')
+    return {name: converted(known[name], value) for name, value in given.items()}
 
 
-def _listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str]) -> str:
     return ", ".join(f'"{name}"' for name in names) or "none"
 
 
-def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for name, value in pairs:
         if name in result:
@@ -48,14 +47,14 @@ def _read_argument(known: Mapping[str, TensorInfo], argument: str) -> Iterator[t
     content = _read(argument if name is None else argument[len(name) + 1 :])
     if isinstance(content, dict) and (name is not None or list(content) == ["arr_0"]):  # as np.savez names an array
         if len(content) != 1:
-            raise ArgumentError(f"{argument}: expected one array, found {_listed(content)}")
+            raise ArgumentError(f"{argument}: expected one array, found {listed(content)}")
         (content,) = content.values()
     if isinstance(content, dict):
         yield from content.items()
     elif name is not None or len(known) == 1:
         yield next(iter(known)) if name is None else name, content
     else:
-        raise ArgumentError(f"{argument}: say which input this is, as in NAME={argument}; there are {_listed(known)}")
+        raise ArgumentError(f"{argument}: say which input this is, as in NAME={argument}; there are {listed(known)}")
 
 
 def _read(text: str) -> Any:
@@ -65,7 +64,7 @@ def _read(text: str) -> Any:
     try:
         if is_literal or text == "-" or path.suffix.lower() == ".json":
             read = sys.stdin.buffer.read if text == "-" else path.expanduser().read_bytes
-            return json.loads(text if is_literal else read(), object_pairs_hook=_unique)
+            return json.loads(text if is_literal else read(), object_pairs_hook=unique)
         if path.suffix.lower() not in (".npy", ".npz"):
             raise ArgumentError(f"{text}: expected a file that ends in .npz, .npy or .json, or JSON itself")
         loaded = np.load(path.expanduser(), mmap_mode="r")
@@ -84,7 +83,7 @@ def _read(text: str) -> Any:
         raise ArgumentError(f"cannot read {'the input' if is_literal else text}: {reason}") from None
 
 
-def _converted(info: TensorInfo, value: Any) -> Array:
+def converted(info: TensorInfo, value: Any) -> Array:
     """Files often hold float64 or int64 by default, so any cast is made that keeps the values, up to rounding."""
     try:
         array = np.asarray(value)
@@ -102,44 +101,3 @@ def _converted(info: TensorInfo, value: Any) -> Array:
     if lost.any():
         raise DTypeError(f'input "{info.name}": {array[lost].flat[0]} does not fit {info.dtype}')
     return cast
-
-
-def random_inputs(
-    inputs: Sequence[TensorInfo], given: Mapping[str, Array], arguments: Sequence[str], seed: int
-) -> dict[str, Array]:
-    """The inputs that are not given. `--shape` arguments set an input's shape or a named size; any other size is 1."""
-    shapes = _unique([*((name, array.shape) for name, array in given.items()), *map(_parse_shape, arguments)])
-    names = [info.name for info in inputs]
-    labels = dict.fromkeys(size for info in inputs for size in info.shape or () if isinstance(size, str))
-    sizes: dict[str | None, int] = {}
-    for info in inputs:
-        pairs = zip(info.shape or (), shapes.get(info.name, ()), strict=False)
-        sizes |= {label: length for label, length in pairs if isinstance(label, str)}
-    for name in shapes.keys() - names:
-        if name not in labels or len(shapes[name]) != 1:
-            raise ArgumentError(f"--shape {name}: expected an input ({_listed(names)}) or one size ({_listed(labels)})")
-        sizes[name] = shapes[name][0]
-    rng, made = np.random.default_rng(seed), {}
-    for info in inputs:
-        if info.name not in given:
-            declared = tuple(size if isinstance(size, int) else sizes.get(size, 1) for size in info.shape or ())
-            made[info.name] = _random(info, shapes.get(info.name, declared), rng)
-    return made
-
-
-def _parse_shape(argument: str) -> tuple[str, tuple[int, ...]]:
-    name, _, shape = argument.rpartition("=")
-    if not name or not re.fullmatch(r"[\[(]?\s*(\d{1,18}\s*([x,]\s*\d{1,18}\s*)*,?)?[\])]?", shape):
-        raise ArgumentError(f"--shape {argument}: expected NAME=SIZES, as in x=1x3x224x224 or batch=8")
-    return name, tuple(map(int, re.findall(r"\d+", shape)))
-
-
-def _random(info: TensorInfo, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-    """Integers are 0 or 1, which any table has rows for. A mask hides nothing, so that no work is skipped."""
-    try:
-        if is_float(info.dtype) or info.dtype.kind == "c":
-            return rng.standard_normal(shape, np.float32).astype(info.dtype, copy=False)
-        numbers = np.ones(shape, np.int8) if "mask" in info.name.lower() else rng.integers(0, 2, shape, np.int8)
-        return (numbers.astype(str) if info.dtype.kind == "O" else numbers).astype(info.dtype)
-    except (ValueError, MemoryError):
-        raise ShapeError(f'input "{info.name}": shape {shape_text(shape)} is too large') from None

@@ -4,15 +4,18 @@ import os
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from graphexec.errors import FileError, ShapeError
-from graphexec.ir.dtypes import FLOAT32, INT8, Array, TensorType, is_float
+from graphexec.cli.inputs import listed
+from graphexec.cli.terminal import json_text
+from graphexec.errors import ArgumentError, FileError, ShapeError
+from graphexec.ir.dtypes import FLOAT32, INT8, Array, is_float
 
 
 @contextmanager
@@ -52,29 +55,65 @@ def plain_arrays(results: Mapping[str, Any]) -> dict[str, Array]:
 
 def joined(batches: Iterable[Mapping[str, Array]], folder: Path | None) -> dict[str, Array]:
     """The batches' rows, in nameless files under `folder`, as they may not fit in memory."""
-    spools: dict[str, IO[bytes]] = {}
-    row_types: dict[str, TensorType] = {}
-    rows: dict[str, int] = {}
     with ExitStack() as stack:
+        spools = defaultdict[str, _Spool](lambda: _Spool(stack.enter_context(tempfile.TemporaryFile(dir=folder))))
         for batch in batches:
             for name, array in batch.items():
-                row_type = TensorType(array.dtype, array.shape[1:])
-                if row_types.setdefault(name, row_type) != row_type:
-                    raise ShapeError(f'output "{name}" has rows of {row_types[name]} and of {row_type}; run it whole')
-                if name not in spools:
-                    spools[name] = stack.enter_context(tempfile.TemporaryFile(dir=folder))
-                spools[name].write(array.data)
-                rows[name] = rows.get(name, 0) + len(array)
-        return {name: _mapped(spools[name], rows[name], row_types[name]) for name in spools}
+                spools[name].append(name, array)
+        return {name: spool.array() for name, spool in spools.items()}
 
 
-def _mapped(spool: IO[bytes], rows: int, row: Any) -> Array:
-    spool.flush()
-    shape = (rows, *row.shape)
-    return np.memmap(spool, row.dtype, "r", shape=shape) if spool.tell() else np.empty(shape, row.dtype)
+class _Spool:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._texts: list[Array] = []  # stay in memory, as the width of the longest is known only at the end
+        self._shapes: list[tuple[int, ...]] = []
+
+    def append(self, name: str, array: Array) -> None:
+        if self._shapes and array.shape[1:] != (row := self._shapes[0][1:]):
+            raise ShapeError(f'output "{name}" has rows of shape {row} and of shape {array.shape[1:]}; run it whole')
+        self._shapes.append(array.shape)
+        self._dtype = array.dtype
+        if array.dtype.kind == "U":
+            self._texts.append(array)
+        else:
+            self._file.write(array.data)
+
+    def array(self) -> Array:
+        if self._texts:
+            return np.concatenate(self._texts)
+        self._file.flush()
+        shape = (sum(shape[0] for shape in self._shapes), *self._shapes[0][1:])
+        return (
+            np.memmap(self._file, self._dtype, "r", shape=shape) if self._file.tell() else np.empty(shape, self._dtype)
+        )
 
 
-def write_npz(file: IO[bytes], arrays: Mapping[str, Array]) -> None:
+def writer_for(path: Path, names: Collection[str]) -> Callable[[IO[bytes], Mapping[str, Array]], None]:
+    """For the format that `path` ends in."""
+    writers = {"": _write_npz, ".npz": _write_npz, ".npy": _write_npy, ".json": _write_json}
+    if (writer := writers.get(path.suffix.lower())) is None:
+        raise ArgumentError(f"{path}: expected a file that ends in .npz, .npy or .json")
+    if writer is _write_npy:
+        _require_one(set(names))
+    return writer
+
+
+def _require_one(names: Collection[str]) -> None:
+    if len(names) != 1:
+        raise ArgumentError(f"a .npy file holds one array, not {listed(sorted(names))}; use .npz, or --fetch one")
+
+
+def _write_npy(file: IO[bytes], arrays: Mapping[str, Array]) -> None:
+    _require_one(arrays)  # a sequence is several
+    np.save(file, *arrays.values(), allow_pickle=False)
+
+
+def _write_json(file: IO[bytes], arrays: Mapping[str, Array]) -> None:
+    file.write(json_text({name: array.tolist() for name, array in arrays.items()}).encode())
+
+
+def _write_npz(file: IO[bytes], arrays: Mapping[str, Array]) -> None:
     """As `np.savez` does, whose own parameters would clash with an output called "file"."""
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():

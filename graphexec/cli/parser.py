@@ -30,7 +30,7 @@ def build_parser() -> argparse.ArgumentParser:
         return subparser.add_argument
 
     option = add(commands.run)
-    option("-o", "--output", type=Path, metavar="FILE.npz", help="write the outputs here")
+    option("-o", "--output", type=Path, metavar="FILE", help="write the outputs here, as .npz, .npy or .json")
     option("--fetch", action="append", metavar="NAME", help="give this value of the model, not its outputs; repeatable")
     option("--batch-size", type=_at_least(1), metavar="ROWS", help="default: chosen when the rows are independent")
 
@@ -50,7 +50,8 @@ def build_parser() -> argparse.ArgumentParser:
     option("--seconds", type=float, default=2.0, help="how long to time each engine for (default: 2)")
 
     option = add(commands.compare)
-    option("--against", default="onnxruntime", metavar="ENGINE", help=f"{_ENGINE} (default: onnxruntime)")
+    option("reference", nargs="?", type=Path, metavar="REFERENCE", help="another model, such as MODEL's float original")
+    option("--against", metavar="ENGINE", help=f"{_ENGINE} (default: onnxruntime, or graphexec for a REFERENCE)")
     option("--tolerance", type=float, default=1e-4, help="the relative L2 distance that still agrees (default: 1e-4)")
 
     add(commands.devices, takes_model=False)
@@ -63,7 +64,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL", help="an ONNX file")
+    parser.add_argument("model", type=Path, metavar="MODEL", help="an ONNX file, or a folder that holds one")
     option = parser.add_argument_group("inputs", "Without --input, they are seeded random numbers.").add_argument
     several: dict[str, Any] = {"action": "append", "default": []}
     sources = "a .npz, .npy or .json file, JSON itself, or - for JSON on standard input; repeatable"

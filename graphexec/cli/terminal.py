@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -23,7 +24,7 @@ _ASIDE = Console(stderr=True)
 
 def show(as_json: bool, result: Any, report: Iterable[RenderableType]) -> None:
     if as_json:
-        print(json.dumps(_plain(result), allow_nan=False))
+        print(json_text(result))
         return
     console = Console()
     console.width = console.width if console.is_terminal else _PIPE_WIDTH
@@ -38,7 +39,13 @@ def note(text: str) -> None:
 
 def line(text: object, style: str = "") -> Text:
     """Text that is never read as markup."""
-    return Text(printable(str(text)), style)
+    return Text(_shown(str(text)), style)
+
+
+def _shown(text: str) -> str:
+    """With what the terminal's encoding lacks spelled out, before a table measures it."""
+    encoding = sys.stdout.encoding or "utf-8"
+    return printable(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
@@ -63,7 +70,7 @@ class Status:
         self._progress, self._task = progress, progress.add_task(activity, total=None)
 
     def describe(self, activity: str) -> None:
-        self._progress.update(self._task, description=printable(activity))
+        self._progress.update(self._task, description=_shown(activity))
 
     def track(self, items: Iterable[Item], count: int) -> Iterable[Item]:
         return self._progress.track(items, count, task_id=self._task)
@@ -72,10 +79,15 @@ class Status:
 @contextmanager
 def working(activity: str) -> Iterator[Status]:
     """A progress bar, on a terminal only. It redraws seldom, so as not to disturb what is timed."""
-    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn(), TimeRemainingColumn()
+    spinner = SpinnerColumn("line" if _ASIDE.options.ascii_only else "dots")
+    columns = spinner, TextColumn("{task.description}", markup=False), BarColumn(), TimeRemainingColumn()
     bar = Progress(*columns, console=_ASIDE, transient=True, refresh_per_second=4, disable=not _ASIDE.is_terminal)
     with bar:
         yield Status(bar, activity)
+
+
+def json_text(item: Any) -> str:
+    return json.dumps(_plain(item), allow_nan=False)
 
 
 def _plain(item: Any) -> Any:

@@ -1,12 +1,16 @@
 import importlib.util
+import io
 import json
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from onnx import helper
 
 from graphexec._kernels import TIER
 from graphexec.diagnostics import Peak
-from tests.small_models import HOSTILE, layer, single
+from tests.small_models import HOSTILE, WEIGHTS, layer, save, single
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +27,7 @@ def test_inspect_shows_the_ends_the_contents_and_the_plan(command):
 
 
 def test_inspect_goes_on_when_guessed_sizes_do_not_fit(command):
-    single("pool.onnx", "MaxPool", {"x": [1, 1, "width"]}, {"y": [1, 1, "out"]}, kernel_shape=[5])
+    single("pool.onnx", "MaxPool", {"x": [1, 1, "width"]}, {"y": [1, 1, "out"]}, kernel_shape=[500])
     outcome = command("inspect", "pool.onnx", "--json")
     assert (outcome.status, outcome.json["plans"], outcome.json["operations"]) == (0, [], {"MaxPool": 1})
     assert "--shape" in outcome.err
@@ -33,6 +37,13 @@ def test_inspect_goes_on_when_guessed_sizes_do_not_fit(command):
 def test_names_stay_text_in_the_terminal(command, arguments):
     layer("hostile.onnx", name=HOSTILE)
     assert r"[bold]\x1b[31m\n&" in command(*arguments.split(), "hostile.onnx").out
+
+
+def test_names_are_spelled_out_on_an_ascii_terminal(command, monkeypatch):
+    layer("accents.onnx", name="tête")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert command("profile", "accents.onnx", "--seconds", "0").status == 0
+    assert rb"t\xeate (MatMul), rectify (Relu)" in sys.stdout.buffer.getvalue()
 
 
 def test_inspect_writes_a_page(command):
@@ -75,6 +86,16 @@ def test_compare_agrees_across_threads(command):
     outcome = command("compare", "layer.onnx", "--against", "threads=1", "--tolerance", "0")
     assert outcome.status == 0
     assert "All outputs agree" in outcome.out
+
+
+def test_compare_takes_a_second_model(command):
+    nodes = [helper.make_node("MatMul", ["input", "w"], ["h"]), helper.make_node("Relu", ["h"], ["output"])]
+    ends = {"input": ("float64", ["n", 3])}, {"output": ("float64", ["n", 5])}
+    save("exact.onnx", nodes, *ends, w=WEIGHTS.astype(float))
+    save("rounded.onnx", nodes, *ends, w=np.round(WEIGHTS.astype(float), 1))
+    assert command("compare", "layer.onnx", "exact.onnx").status == 0
+    outcome = command("compare", "layer.onnx", "rounded.onnx", "--json")
+    assert (outcome.status, outcome.json["divergence"]["node"]) == (1, "project")
 
 
 def test_devices_names_the_instruction_set(command):

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import helper
@@ -89,14 +90,56 @@ def test_rows_that_affect_each_other_are_run_whole(command):
     assert_allclose(np.load("out.npz")["y"].sum(0), 1, rtol=1e-4)
 
 
-def test_equal_trial_rows_prove_nothing(command):
+def test_an_input_that_is_run_whole_says_why(command):
     nodes = [helper.make_node("ReduceMean", ["x", "axes"], ["mean"]), helper.make_node("Sub", ["x", "mean"], ["y"])]
     save("centre.onnx", nodes, {"x": ["batch", 3]}, {"y": ["batch", 3]}, axes=np.array([0]))
-    x = np.zeros((12000, 3), np.float32)
-    x[1] = 12000
-    np.save("x.npy", x)
-    assert command("run", "centre.onnx", "-i", "x.npy", "-o", "out.npz").status == 0
-    assert_allclose(np.load("out.npz")["y"], x - 1, rtol=1e-5)
+    assert "node 'mean' (ReduceMean) may mix rows" in command("run", "centre.onnx", "--shape", "batch=12000").err
+
+
+@pytest.mark.parametrize("options", [[], ["--batch-size", "2"]])
+def test_a_later_batch_may_hold_a_longer_label(command, options):
+    labels = np.array(["ok", "fraud"], object)
+    nodes = [helper.make_node("Gather", ["labels", "ids"], ["y"])]
+    save("labels.onnx", nodes, {"ids": ("int64", ["n"])}, {"y": (object, ["n"])}, labels=labels)
+    assert command("run", "labels.onnx", "-i", "[0, 0, 1, 0, 0]", "-o", "out.npz", *options).status == 0
+    assert np.load("out.npz")["y"].tolist() == ["ok", "ok", "fraud", "ok", "ok"]
+
+
+@pytest.mark.parametrize(
+    ("name", "read"), [("out.npy", np.load), ("out.JSON", lambda name: json.loads(Path(name).read_text())["y"])]
+)
+def test_the_output_has_the_format_of_its_name(command, name, read):
+    assert command("run", "layer.onnx", "-i", str(X.tolist()), "-o", name).status == 0
+    assert_allclose(read(name), layer_result(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("option", ["run --output", "inspect --html", "profile --trace"])
+@pytest.mark.parametrize("target", ["weights", "link", "a=b.npy"])
+def test_nothing_that_is_read_is_overwritten(command, option, target):
+    external = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
+    onnx.save(onnx.load("layer.onnx"), "model.onnx", **external)
+    os.symlink("weights", "link")
+    np.save("a=b.npy", X)
+    before = Path(target).read_bytes()
+    name, flag = option.split()
+    assert command(name, "model.onnx", "-i", "x=a=b.npy", flag, target).status == 2
+    assert Path(target).read_bytes() == before
+
+
+def test_a_folder_stands_for_its_one_model(command):
+    assert command("run", ".").status == 0
+    os.mkdir("onnx")
+    assert "holds no .onnx file" in command("run", "onnx").err
+    layer("onnx/other.onnx")
+    assert "layer.onnx, onnx/other.onnx" in command("run", ".").err
+
+
+def test_a_guess_that_does_not_fit_is_replaced(command):
+    nodes = [helper.make_node("Gather", ["table", "position_ids"], ["y"])]
+    save("short.onnx", nodes, {"position_ids": ("int64", ["batch", "seq"])}, {"y": ["batch", "seq", 3]}, table=rows(77))
+    outcome = command("run", "short.onnx", "--json")
+    assert outcome.json["outputs"]["y"]["values"] == [rows(77)[:64].tolist()]
+    assert "batch=1, seq=64" in outcome.err
 
 
 def test_any_name_and_narrow_floats_reach_the_file(command):
@@ -144,6 +187,8 @@ def test_a_failure_in_a_late_batch_leaves_the_old_file(command):
         ("layer.onnx -o nowhere/out.npz", 4, "cannot write nowhere/out.npz"),
         ("layer.onnx -o .", 4, "not a regular file"),
         ("layer.onnx -o layer.onnx", 2, "not overwritten"),
+        ("layer.onnx -o out.csv", 2, ".npz, .npy or .json"),
+        ("layer.onnx --fetch h --fetch y -o out.npy", 2, "holds one array"),
     ],
 )
 def test_a_fault_is_named_in_one_line(command, arguments, status, words):

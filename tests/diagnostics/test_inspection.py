@@ -1,4 +1,6 @@
+import gc
 import itertools
+import re
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -95,6 +97,13 @@ def test_names_stay_text_on_the_page(tmp_path):
     parser.feed(page(inspect(model, {HOSTILE: rows(2)}), HOSTILE))
     assert "script" not in tags
     assert r"<script>alert(1)</script>[bold]\x1b[31m\n&" in texts
+
+
+def test_the_page_draws_both_graphs_after_the_plan_has_gone():
+    inspection = inspect(two_layers(), {"x": rows(4)})
+    gc.collect()
+    before, after = re.findall(r"(?s)<svg.*?</svg>", page(inspection))[:2]
+    assert "MatMul" in before and "MatMul" in after and "Softmax" in after
 
 
 def test_a_file_is_counted_without_inputs(tmp_path):

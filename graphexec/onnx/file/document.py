@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphexec.errors import ModelError
@@ -76,6 +77,7 @@ class Document:
     outputs: list[Declared]
     defaults: list[Declared]  # inputs that an initializer fills
     properties: dict[str, Any]  # the producer, the metadata and so on
+    external_files: frozenset[Path] = frozenset()  # that its tensors were read from
 
     def overriding(self, names: Container[str]) -> Document:
         """The same model, with some of its defaults as inputs."""

@@ -84,7 +84,7 @@ def read_function(contents: bytes, inputs: list[str], attributes: dict[str, Any]
 
 def _read_file(path: Path, supplied: Supplied) -> Document:
     if not path.is_file():  # opening a pipe would wait for ever
-        raise FileError(f"cannot read {str(path)!r}: there is no such file")
+        raise FileError(f"cannot read {str(path)!r}: {'it is a folder' if path.is_dir() else 'there is no such file'}")
     with path.open("rb", buffering=0) as file:
         if not file.seek(0, os.SEEK_END):
             raise ModelError(f"{str(path)!r} is not an ONNX model: it is empty")
@@ -124,6 +124,7 @@ def _document(model: Message, tensors: TensorReader) -> Document:
         outputs=body.declared_outputs,
         defaults=[declared for declared in inputs if declared.tensor.name in body.producers],
         properties=properties,
+        external_files=frozenset(tensors.external_files),
     )
 
 

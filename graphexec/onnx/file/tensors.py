@@ -48,6 +48,7 @@ class TensorReader:
         self._read_at = read_at
         self._path = supplied.folder / "model" if supplied.folder else path
         self._supplied = supplied
+        self.external_files: set[Path] = set()  # that have been read
 
     def dense(self, tensor: Message) -> Array:
         label, code = f"tensor {tensor.get('name', '')!r}", tensor.get("data_type", 0)
@@ -96,6 +97,7 @@ class TensorReader:
                 raise ModelError(f"the external data {location!r} is too short for {label}")
             return _read(reading_bytes(contents), [span])
         with (path := self._locate(label, location)).open("rb", buffering=0) as file:
+            self.external_files.add(path)
             if file.seek(0, 2) < span.start + span.length:
                 raise ModelError(f"the external data {str(path)!r} is too short for {label}")
             return _read(reading_file(file), [span])
