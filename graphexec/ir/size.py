@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import struct
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple, NoReturn, TypeAlias
 
@@ -90,7 +91,7 @@ class Scope:
 
 
 class Atom:
-    """A factor that algebra cannot open: a `symbol`, a floor `quotient`, or the `ramp` max(size, 0)."""
+    """A factor that algebra cannot open: a `symbol`, floor `quotient`, `calculation`, or the `ramp` max(size, 0)."""
 
     __slots__ = ("kind", "name", "operands", "sample", "scope", "serial")
 
@@ -107,6 +108,8 @@ class Atom:
     def __repr__(self) -> str:
         if self.kind == "quotient":
             return "(({}) // ({}))".format(*self.operands)
+        if self.kind == "calculation":
+            return "{}({}, {})".format(self.name.lower(), *self.operands)
         return f"max({self.operands[0]}, 0)" if self.kind == "ramp" else self.name
 
 
@@ -274,10 +277,11 @@ def _vanishing_factor(zero: Size) -> Size:
 
 
 def _is_nonnegative(size: Dim) -> bool:
-    return all(
-        coefficient >= 0 and all(a.kind != "quotient" or all(map(_is_nonnegative, a.operands)) for a in monomial)
-        for monomial, coefficient in _terms(size)
-    )
+    return all(coefficient >= 0 and all(map(_is_nonnegative_atom, atoms)) for atoms, coefficient in _terms(size))
+
+
+def _is_nonnegative_atom(atom: Atom) -> bool:
+    return all(map(_is_nonnegative, atom.operands)) if atom.kind == "quotient" else atom.kind != "calculation"
 
 
 def symbols(size: Dim) -> Iterator[Atom]:
@@ -296,6 +300,8 @@ def substitute(size: Dim, value_of: Callable[[Atom], Dim]) -> Dim:
         if atom.kind == "symbol":
             return value_of(atom)
         operands = [substitute(operand, value_of) for operand in atom.operands]
+        if atom.kind == "calculation":
+            return calculate(atom.name, *operands)
         return _divide(*operands) if atom.kind == "quotient" else maximum(operands[0], 0)
 
     return _sum_of_products((map(factor, monomial), coefficient) for monomial, coefficient in _terms(size))
@@ -362,6 +368,20 @@ def maximum(a: Dim, b: Dim) -> Dim:
 
 def minimum(a: Dim, b: Dim) -> Dim:
     return -maximum(-a, -b)
+
+
+def calculate(opcode: str, a: Dim, b: Dim = 0) -> Dim:
+    """One of the tape's operations on doubles, in which a size stands for a double's bits."""
+    from graphexec._kernels.runtime import tape  # the build imports this module before there are kernels
+
+    result: int = tape.calculate(tape.Opcode[opcode], sample(a), sample(b))
+    varying = [operand for operand in (a, b) if isinstance(operand, Size)]
+    return varying[0].scope.atom("calculation", opcode, (a, b), result) if varying else result
+
+
+def bits_of(number: float) -> int:
+    """A constant for `calculate`."""
+    return int.from_bytes(struct.pack("<d", number), "little", signed=True)
 
 
 def specialise(size: Dim) -> int:

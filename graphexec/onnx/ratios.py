@@ -1,12 +1,14 @@
-"""Floating-point arithmetic on sizes, redone in integers so that its result stays symbolic.
+"""Floating-point arithmetic on sizes, kept symbolic so that a new size needs no new plan.
 
-Exporters spell `int(width * 1.5)` and `width // 2` with floats. Left so, each new width would need a plan of its own.
+Exporters spell `int(width * 1.5)` and `width // 2` with floats. Where integers are sure to agree, it is redone in them,
+and algebra can simplify the result. Otherwise the tape does the very same operations.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -16,8 +18,10 @@ from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim
 from graphexec.ir.value import MOST_SYMBOLIC_ELEMENTS
 from graphexec.ops.elementwise import formula_of
+from graphexec.ops.reductions import Reduce
 
 _LONGEST_CHAIN = 8  # of ops behind a result
+_LONGEST_CALCULATION = 32
 _EXACT_INTEGERS = 2**24  # in float32
 
 
@@ -92,13 +96,16 @@ def _each(function: Callable[..., object], *arrays: Array) -> Array:
     return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object)
 
 
+def _is_few_floats(x: Value) -> bool:
+    return x.dtype in (FLOAT32, FLOAT64) and isinstance(x.size, int) and x.size <= MOST_SYMBOLIC_ELEMENTS
+
+
 def _ratios(x: Value, depth: int, seen: dict[Value, Array]) -> Array:
     if x in seen:
         return seen[x]
     if (elements := x.elements) is not None:
         return _each(_Ratio, elements)
-    is_small = isinstance(x.size, int) and x.size <= MOST_SYMBOLIC_ELEMENTS
-    if not is_small or x.dtype not in (FLOAT32, FLOAT64) or depth > _LONGEST_CHAIN:
+    if not _is_few_floats(x) or depth > _LONGEST_CHAIN:
         raise _Inexact
     if x.data:
         return _each(_constant, x.data.array())
@@ -110,9 +117,54 @@ def _ratios(x: Value, depth: int, seen: dict[Value, Array]) -> Array:
     return seen[x]
 
 
+_OPCODES = {
+    name: f"REAL_{name.upper()}"
+    for name in ("add", "subtract", "multiply", "divide", "minimum", "maximum", "sqrt", "floor", "ceil", "rint")
+}
+
+
+def _calculated(x: Value, operands: list[Array]) -> Array | None:
+    """Before rounding to the dtype. For these operations, rounding a double gives what float32 itself would."""
+    op, formula = x.op, formula_of(x)
+    if formula and formula.name in _OPCODES:
+        return _each(partial(size.calculate, _OPCODES[formula.name]), *operands)
+    if formula and formula.name == "cast":
+        return operands[0]
+    if isinstance(op, Reduce) and op.kind in ("min", "max") and operands[0].size:
+        extreme = np.frompyfunc(partial(size.calculate, _OPCODES[f"{op.kind}imum"]), 2, 1, identity=None)
+        return np.asarray(extreme.reduce(operands[0], op.axes, keepdims=True), object)
+    return None
+
+
+def _bits(x: Value, depth: int, seen: dict[Value, Array | None]) -> Array | None:
+    if (elements := x.elements) is not None:
+        return _each(partial(size.calculate, "TO_REAL"), elements)
+    if not _is_few_floats(x) or depth > _LONGEST_CALCULATION:
+        return None
+    if x.data:
+        return _each(size.bits_of, x.data.array())
+    operands = []
+    for operand in x.node.inputs:
+        if operand not in seen:
+            seen[operand] = _bits(operand, depth + 1, seen)
+        if (bits := seen[operand]) is None:
+            return None
+        operands.append(bits)
+    if x.op.moves_elements and x.op.is_static:
+        return np.asarray(x.op.reference(*operands), object)
+    result = _calculated(x, operands)
+    return result if result is None or x.dtype == FLOAT64 else _each(partial(size.calculate, "TO_FLOAT32"), result)
+
+
+def as_bits(x: Value) -> Array | None:
+    """Floats as operands for `size.calculate`, if sizes decide them by operations that the tape has."""
+    return _bits(x, 0, {})
+
+
 def as_sizes(x: Value, dtype: DType) -> Value | None:
-    """Floats truncated to integers, if sizes decide them and integer arithmetic is sure to agree."""
+    """Floats truncated to integers, if sizes decide them."""
     try:
         return x.graph.sizes(_each(_truncated, _ratios(x, 0, {})), dtype)
     except _Inexact:
-        return None
+        bits = as_bits(x)
+        return None if bits is None else x.graph.sizes(_each(partial(size.calculate, "TO_INTEGER"), bits), dtype)

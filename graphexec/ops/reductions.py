@@ -1,10 +1,12 @@
 """Reductions over axes."""
 
+import operator
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
+from graphexec.ir import size
 from graphexec.ir.dtypes import FLOAT64, Array, DType, TensorType, is_float, widen_float
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
@@ -38,8 +40,11 @@ class Reduce(Op):
         return Reduce(self.kind, tuple(sorted(order[axis] for axis in self.axes)))
 
     def fold_sizes(self, *elements: Array) -> Array | None:
-        combine = {"sum": np.add, "prod": np.multiply}.get(self.kind)
-        return None if combine is None else np.asarray(combine.reduce(elements[0], self.axes, keepdims=True), object)
+        if self.kind == "mean" or not elements[0].size:
+            return None
+        combine = {"sum": operator.add, "prod": operator.mul, "max": size.maximum, "min": size.minimum}[self.kind]
+        results = np.frompyfunc(combine, 2, 1, identity=None).reduce(elements[0], self.axes, keepdims=True)
+        return np.asarray(results, object)
 
 
 def identity(kind: Reduction, dtype: DType) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,20 +19,7 @@ from graphexec.ops.operands import as_value, axes_of, axis_of
 from graphexec.ops.resample import blend, blended_as, clamped, counting, pick, require_one_of, require_pixels, trailed
 from graphexec.ops.views import expand_dims
 
-if TYPE_CHECKING:
-    from fractions import Fraction
-
-_LARGEST_FACTOR = 1 << 24  # so that coordinates fit int64
-
-
-def intended(number: float) -> Fraction:
-    """A simple fraction that is `number` in float32, so that a scale of 0.33333334 means a third."""
-    from fractions import Fraction  # slow to import
-
-    if not -_LARGEST_FACTOR <= number <= _LARGEST_FACTOR:
-        raise ArgumentError(f"resize: expected a scale or a crop within {_LARGEST_FACTOR} of 0, got {number}")
-    candidates = [Fraction(float(number)).limit_denominator(10**digits) for digits in range(7)]
-    return next((c for c in candidates if np.float32(float(c)) == np.float32(number)), candidates[-1])
+_LARGEST_FACTOR = 1 << 24  # as for the tape's fractions
 
 
 class Scale(NamedTuple):
@@ -40,6 +27,17 @@ class Scale(NamedTuple):
 
     outputs: Dim
     inputs: Dim
+
+
+def fraction_of(bits: Dim) -> Scale:
+    """The simple fraction that a float32 stands for, so that a scale of 0.33333334 means a third."""
+    return Scale(size.calculate("NUMERATOR", bits), size.calculate("DENOMINATOR", bits))
+
+
+def _intended(number: float) -> Scale:
+    if not -_LARGEST_FACTOR <= number <= _LARGEST_FACTOR:
+        raise ArgumentError(f"resize: expected a scale or a crop within {_LARGEST_FACTOR} of 0, got {number}")
+    return fraction_of(size.bits_of(number))
 
 
 class _Line(NamedTuple):
@@ -66,7 +64,7 @@ def _line(coordinates: str, length: Dim, target: Dim, scale: Scale, crop: tuple[
         case "align_corners":
             return _Line(length - 1, 0, size.maximum(target - 1, 1))
         case "tf_crop_and_resize":
-            (a, b), (c, d) = (intended(bound).as_integer_ratio() for bound in crop)
+            (a, b), (c, d) = map(_intended, crop)
             start, end, divisor = a * d * (length - 1), c * b * (length - 1), b * d
             if size.equal(target, 1):
                 return _Line(0, start + end, 2 * divisor)
@@ -125,7 +123,7 @@ def resize(
         length = x.shape[axis]
         target, scale = _target(length, sizes[index] if sizes else None, scales[index] if scales else None)
         line = _line(coordinates, length, target, scale, crops[index] if crops else (0, 1))
-        if target == length and line.slope == line.divisor and line.offset == 0:
+        if _agree((target, length), (line.slope, line.divisor), (line.offset, 0)):
             continue
         numerators = counting(x.graph, target) * line.slope + line.offset
         if coordinates == "tf_crop_and_resize":
@@ -148,15 +146,22 @@ def resize(
     return result
 
 
+def _agree(*pairs: tuple[Dim, Dim]) -> bool:
+    """Under guards if they do. If not there is no guard, since resampling is right at any size."""
+    return all(size.sample(a) == size.sample(b) for a, b in pairs) and all(size.equal(a, b) for a, b in pairs)
+
+
 def _target(length: Dim, target: Dim | None, factor: float | Scale | None) -> tuple[Dim, Scale]:
     """An axis's new length and its scale, from either or both."""
     if factor is None:
         assert target is not None
         scale = Scale(1, 1) if target == length else Scale(target, length)
     elif isinstance(factor, Scale):
+        if target is None and size.less(factor.outputs, 1):
+            raise ArgumentError(f"resize: a scale must be positive, and at most {_LARGEST_FACTOR}")
         scale = factor
     elif factor > 0:
-        scale = Scale(*intended(factor).as_integer_ratio())
+        scale = _intended(factor)
     else:
         raise ArgumentError(f"resize: a scale must be positive, got {factor}")
     target = length * scale.outputs // scale.inputs if target is None else target

@@ -67,6 +67,8 @@ class TapeWriter:
         if atom.kind == "symbol":
             return self._known[atom]
         operands = [self.register(operand) for operand in atom.operands]
+        if atom.kind == "calculation":
+            return self._fold(Opcode[atom.name], operands)
         return (
             self._fold(Opcode.FLOOR_DIVIDE, operands)
             if atom.kind == "quotient"

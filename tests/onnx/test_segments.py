@@ -2,6 +2,7 @@
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -159,27 +160,63 @@ def test_float_arithmetic_on_sizes_can_give_a_shape():
 
 
 @pytest.mark.parametrize(
-    ("steps", "function", "is_symbolic"),
+    ("steps", "function"),
     [
-        ("a = Mul(real, half) b = Floor(a)", lambda n: np.floor(n * np.float32(1.5)), True),
-        ("a = Div(real, three) b = Ceil(a)", lambda n: np.ceil(n / 3), True),
-        ("a = Div(real, fortyone) c = Add(a, three) b = Ceil(c)", lambda n: np.ceil(n / 41 + 3), True),
-        ("a = Div(real, three) b = Add(a, a)", lambda n: n / 3 + n / 3, False),
-        ("a = Sub(three, real) b = Div(a, half)", lambda n: (3 - n) / np.float32(1.5), True),
-        ("a = Div(real, fortyone) b = Mul(a, fortyone)", lambda n: n / 41 * 41, False),
-        ("b = Mul(real, tenths)", lambda n: n * np.float32(0.7), False),
+        ("a = Mul(real, half) b = Floor(a)", lambda n: np.floor(n * np.float32(1.5))),
+        ("a = Div(real, three) b = Ceil(a)", lambda n: np.ceil(n / 3)),
+        ("a = Div(real, fortyone) c = Add(a, three) b = Ceil(c)", lambda n: np.ceil(n / 41 + 3)),
+        ("a = Div(real, three) b = Add(a, a)", lambda n: n / 3 + n / 3),
+        ("a = Sub(three, real) b = Div(a, half)", lambda n: (3 - n) / np.float32(1.5)),
+        ("a = Div(real, fortyone) b = Mul(a, fortyone)", lambda n: n / 41 * 41),
+        ("b = Mul(real, tenths)", lambda n: n * np.float32(0.7)),
+        ("a = Sqrt(real) c = Round(a) b = Max(c, three)", lambda n: max(np.rint(np.sqrt(n)), 3)),
+        ("a = Reciprocal(real) c = Mul(a, fortyone) b = Mul(c, real)", lambda n: 1 / n * 41 * n),
     ],
 )
-def test_float_arithmetic_on_sizes_gives_what_floats_give(plans, steps, function, is_symbolic):
+def test_float_arithmetic_on_sizes_gives_what_floats_give(plans, steps, function):
     text = f"""(float[N] x) => (int64[1] y, float[?] z) {{
         length = Shape(x) real = Cast<to=1>(length) {steps} y = Cast<to=7>(b)
         count = Abs(y) z = ConstantOfShape(count) }}"""
     numbers = {"half": 1.5, "three": 3, "fortyone": 41, "tenths": 0.7}
     model = gx.load(parse(text, **{name: np.float32(number) for name, number in numbers.items()}))
-    for length in (10, 8, 16, 30, 31, 32):
+    for length in (10, 8, *range(11, 100)):
         y, z = model.run({"x": noise(length)}).values()
         assert y.item() == int(function(np.float32(length))) and z.size == abs(y.item())
-    assert (len(plans) == 1) == is_symbolic
+    assert len(plans) == 1
+
+
+@pytest.mark.parametrize(
+    "resize",
+    [
+        "sides = Shape<start=2>(x) shorter = ReduceMin(sides) real = Cast<to=1>(shorter) scale = Div(twenty, real) "
+        "scales = Concat<axis=0>(one, one, scale, scale) y = Resize<mode='linear'>(x, , scales)",
+        "sides = Shape<start=2>(x) real = Cast<to=1>(sides) shorter = ReduceMin(real) scale = Div(twenty, shorter) "
+        "new = Mul(real, scale) sizes = Cast<to=7>(new) y = Resize<mode='linear', axes=[2, 3]>(x, , , sizes)",
+        "y = Resize<mode='linear', axes=[2, 3], keep_aspect_ratio_policy='not_smaller'>(x, , , square)",
+    ],
+    ids=["scales", "sizes", "policy"],
+)
+def test_resizing_the_shorter_side_compiles_once(plans, resize):
+    weights = {"twenty": np.float32([20]), "one": np.float32([1]), "square": ints(20, 20)}
+    file = parse("(float[1,2,H,W] x) => (float[1,2,?,?] y) {" + resize.replace("'", '"') + "}", **weights)
+    model, images = gx.load(file), [noise(1, 2, *sides) for sides in [(12, 18), (15, 24), (30, 36), (25, 45)]]
+    results = [model.run({"x": x})["y"] for x in images]
+    assert len(plans) == 1
+    for x, y in zip(images, results, strict=True):
+        sides = (20, 20 * x.shape[3] // x.shape[2])
+        np.testing.assert_allclose(y, gx.jit(partial(gx.interpolate, size=sides, mode="bilinear"))(x), atol=1e-6)
+
+
+def test_scales_given_as_an_input_compile_once(plans):
+    model = gx.load(parse("(float[N,6] x, float[2] scales) => (float[?,?] y) { y = Resize(x, , scales) }"))
+    x = noise(4, 6)
+    for scale in 1.5, 1 / 3, 2.5, 0.7:
+        y = model.run({"x": x, "scales": np.float32([1, scale])})["y"]
+        columns = np.ceil((np.arange(int(6 * scale)) + 0.5) / scale - 1 - 1e-9).astype(int)
+        np.testing.assert_array_equal(y, x[:, columns])
+    assert len(plans) == 1
+    with pytest.raises(gx.Error, match="a scale must be positive"):
+        model.run({"x": x, "scales": np.float32([1, -0.5])})
 
 
 def test_identities_and_ifs_pass_on_tensors_and_sequences():

@@ -79,7 +79,7 @@ def test_each_way_to_broadcast_has_a_plan():
 
 
 def test_a_plan_in_use_outlasts_many_others():
-    body = 'n = Shape(x)  scale = Cast<to=1>(n)  y = Resize<mode="linear">(x, , scale)'  # a plan for each length
+    body = "n = Shape(x)  r = Cast<to=1>(n)  scale = Log(r)  y = Resize(x, , scale)"  # a plan for each length
     runner = gx.load(parse(f"(float[N] x) => (float[?] y) {{ {body} }}")).runner()
     favourite, _ = runner.prepare([noise(2)])
     for length in range(3, 25):

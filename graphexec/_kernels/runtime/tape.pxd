@@ -8,6 +8,22 @@ cpdef enum Opcode:
     REQUIRE_EQUAL
     REQUIRE_UNEQUAL
     REQUIRE_AT_LEAST
+    # These work on doubles, whose bits a register holds.
+    TO_REAL  # from an integer
+    TO_INTEGER  # towards zero
+    TO_FLOAT32  # the nearest
+    REAL_ADD
+    REAL_SUBTRACT
+    REAL_MULTIPLY
+    REAL_DIVIDE
+    REAL_MINIMUM
+    REAL_MAXIMUM
+    REAL_SQRT
+    REAL_FLOOR
+    REAL_CEIL
+    REAL_RINT
+    NUMERATOR  # of the simple fraction that a float32 stands for
+    DENOMINATOR
 
 
 cdef class Tape:

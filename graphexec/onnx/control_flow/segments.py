@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from graphexec.errors import DTypeError
-from graphexec.ir.dtypes import BOOL, INT64, Array, DType
+from graphexec.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array, DType
 from graphexec.ir.graph import Graph, Value
 from graphexec.ir.source import Source, TensorInfo
 from graphexec.ir.value import MOST_SYMBOLIC_ELEMENTS
@@ -18,6 +18,8 @@ from graphexec.onnx.tracer import trace_outputs
 from graphexec.ops.views import BEYOND_ANY_SIZE
 
 _MOST_VARIANTS = 16
+_DENOMINATOR = 2**32  # makes any float32 from 1/512 up a whole number
+_LARGEST_FRACTION = 256  # whose numerator is the longest axis that a plan takes
 
 
 class Executable(Protocol):
@@ -42,6 +44,7 @@ class _Awaited(NamedTuple):
     dtype: DType
     shape: tuple[int, ...]
     elements: tuple[Hashable, ...]
+    denominator: int = 1  # of all the elements
 
 
 def _numbers(name: str, value: Any) -> Any:
@@ -50,15 +53,24 @@ def _numbers(name: str, value: Any) -> Any:
     return value
 
 
+def _are_fixed_point(numbers: list[float]) -> bool:
+    """Whether these are a few fractions, such as scales, that can vary as whole numerators."""
+    is_few = len(numbers) <= MOST_SYMBOLIC_ELEMENTS and any(n % 1 for n in numbers)
+    return is_few and all(abs(n) < _LARGEST_FRACTION and n * _DENOMINATOR % 1 == 0 for n in numbers)
+
+
 def _split(array: Array, carriers: list[Array]) -> _Awaited:
     """Adds to `carriers` an array for each element that varies."""
     elements = array.ravel().tolist()
+    denominator = _DENOMINATOR if array.dtype == FLOAT32 and _are_fixed_point(elements) else 1
+    elements = [number * denominator for number in elements] if denominator > 1 else elements
     if array.size <= MOST_SYMBOLIC_ELEMENTS and array.dtype.kind != "b" and all(n % 1 == 0 for n in elements):
         for index, number in enumerate(elements):
-            if number != -1 and abs(number) < BEYOND_ANY_SIZE:  # the others are flags: "the rest", "to the end"
+            is_flag = number == -1 or abs(number) >= BEYOND_ANY_SIZE  # "the rest", "to the end"
+            if denominator > 1 or not is_flag:
                 carriers.append(np.empty((0, int(abs(number))), BOOL))
                 elements[index] = _NEGATIVE if number < 0 else _POSITIVE
-    return _Awaited(array.dtype, array.shape, tuple(elements))
+    return _Awaited(array.dtype, array.shape, tuple(elements), denominator)
 
 
 @dataclass(frozen=True)
@@ -72,7 +84,7 @@ class _Variant:
 
     def trace(self, graph: Graph, outputs: Sequence[str]) -> Mapping[str, Value]:
         values = dict(graph.inputs)
-        for name, (dtype, shape, elements) in self.awaited.items():
+        for name, (dtype, shape, elements, denominator) in self.awaited.items():
             if not any(isinstance(element, _Varies) for element in elements):
                 values[name] = graph.constant(np.array(elements, dtype).reshape(shape))
                 continue
@@ -81,7 +93,8 @@ class _Variant:
                 for index, element in enumerate(elements)
             ]
             integers = dtype if dtype.kind in "iu" else INT64
-            values[name] = graph.sizes(np.array(sizes, object).reshape(shape), integers).astype(dtype)
+            numerators = graph.sizes(np.array(sizes, object).reshape(shape), integers)
+            values[name] = (numerators.astype(FLOAT64) / denominator if denominator > 1 else numerators).astype(dtype)
         return trace_outputs(graph, self.producers, values, outputs)
 
 

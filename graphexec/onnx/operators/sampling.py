@@ -14,7 +14,9 @@ from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim
 from graphexec.onnx.operators.indexing import along
 from graphexec.onnx.operators.windows import conv_window
-from graphexec.onnx.registry import operator
+from graphexec.onnx.ratios import as_bits
+from graphexec.onnx.registry import Known, fixed, operator
+from graphexec.onnx.tracer import known
 from graphexec.ops import formulas as f
 from graphexec.ops import resample, resizing
 from graphexec.ops.functional.arithmetic import clip
@@ -24,11 +26,26 @@ from graphexec.ops.movement import iota
 from graphexec.ops.views import reshape
 
 
+def _factors(scales: Value) -> Sequence[float | resizing.Scale]:
+    """Scales that vary stay symbolic."""
+    if scales.data or (bits := as_bits(scales)) is None:
+        return [float(fixed(element)) for element in known(scales).flat]
+    return [resizing.fraction_of(element) for element in bits.flat]
+
+
+def _extreme(scales: Sequence[resizing.Scale], least: bool) -> resizing.Scale:
+    best, *others = scales
+    for scale in others:
+        if size.less(scale.outputs * best.inputs, best.outputs * scale.inputs) == least:
+            best = scale
+    return best
+
+
 @operator("Resize")
 def resize(
     x: Value,
     roi: list[float] | None = None,
-    scales: list[float] | None = None,
+    scales: Known | None = None,
     sizes: list[Dim] | None = None,
     *,
     antialias: int = 0,
@@ -45,12 +62,12 @@ def resize(
     if opset < 11:  # its second input was the scales
         return upsample(x, roi or [], mode=mode)
     axes = axes or range(x.ndim)
-    factors: Sequence[float | resizing.Scale] | None = scales or None
+    factors = None if scales is None else _factors(scales) or None
     if sizes and keep_aspect_ratio_policy != "stretch":
-        choose = {"not_larger": min, "not_smaller": max}[keep_aspect_ratio_policy]
-        pairs = [(size.specialise(new), size.specialise(x.shape[axis])) for new, axis in zip(sizes, axes, strict=True)]
-        new, old = choose(pairs, key=lambda pair: pair[0] / pair[1])
-        factors, sizes = [resizing.Scale(new, old)] * len(axes), [(2 * n * new + old) // (2 * old) for _, n in pairs]
+        wanted = [resizing.Scale(new, x.shape[axis]) for new, axis in zip(sizes, axes, strict=True)]
+        scale = _extreme(wanted, {"not_larger": True, "not_smaller": False}[keep_aspect_ratio_policy])
+        factors = [scale] * len(axes)
+        sizes = [(2 * x.shape[axis] * scale.outputs + scale.inputs) // (2 * scale.inputs) for axis in axes]
     is_cropped = roi and coordinate_transformation_mode == "tf_crop_and_resize"
     return resizing.resize(
         x,
