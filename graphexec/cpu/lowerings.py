@@ -5,9 +5,11 @@ from graphexec.cpu.lower import (
     bfloat16_gemm,
     blockwise_gemm,
     channel_stats,
+    col2im,
     conv,
     conv_weights,
     depthwise_pool,
+    fft,
     gather_scatter,
     gemm,
     int8,
@@ -17,7 +19,9 @@ from graphexec.cpu.lower import (
     reduce,
     resample,
     rnn,
+    roi_pool,
     row_norms,
+    typed_gemm,
     winograd_1d,
     winograd_2d,
     winograd_int8,
@@ -28,6 +32,8 @@ from graphexec.ops.backward.conv import ConvWeightGradient, DepthwiseTranspose
 from graphexec.ops.backward.pool import MaxPoolGradient, MaxPoolIndices
 from graphexec.ops.backward.rnn import RecurrenceGradient
 from graphexec.ops.channel_norms import GroupMoments
+from graphexec.ops.col2im import Col2Im
+from graphexec.ops.fourier import Fourier
 from graphexec.ops.fused import Fused, ReducedChain
 from graphexec.ops.kv_cache import UpdateCache
 from graphexec.ops.matmul import BFloat16MatMul, MatMul
@@ -38,6 +44,7 @@ from graphexec.ops.ordering import Accumulate, ArgReduce, TopK
 from graphexec.ops.quantised import BlockMatMul, DynamicQuantize, IntegerConv, IntegerMatMul, LookUp
 from graphexec.ops.random import Draw
 from graphexec.ops.reductions import Reduce
+from graphexec.ops.regions import RoiPool
 from graphexec.ops.resample import Blend, Pick
 from graphexec.ops.rescaled import Requantised, Rescaled
 from graphexec.ops.rnn import Recurrence
@@ -48,7 +55,7 @@ from graphexec.plan.movement import lower_interleave, lower_pad
 
 LOWERINGS: Lowerings = {
     # Matrix products
-    MatMul: [gemm.lower_few_columns, gemm.lower_matmul],
+    MatMul: [gemm.lower_few_columns, gemm.lower_matmul, typed_gemm.lower_typed_gemv, typed_gemm.lower_typed_gemm],
     BFloat16MatMul: [bfloat16_gemm.lower_bfloat16_matmul] if bfloat16_gemm.IS_FASTER else [],
     BlockMatMul: [blockwise_gemm.lower_block_matmul],
     # Convolution and pooling
@@ -65,6 +72,9 @@ LOWERINGS: Lowerings = {
     ],
     DepthwiseTranspose: [depthwise_pool.lower_depthwise_transpose],
     Pool: [depthwise_pool.lower_pool, int8.lower_int8_pool],
+    Col2Im: [col2im.lower_col2im],
+    RoiPool: [roi_pool.lower_roi_pool],
+    Fourier: [fft.lower_fourier],
     # int8
     IntegerMatMul: [int8.lower_int8_gemm],
     IntegerConv: [int8.lower_int8_gemm],
@@ -82,7 +92,7 @@ LOWERINGS: Lowerings = {
     GroupMoments: [channel_stats.lower_group_moments],
     Recurrence: [rnn.lower_recurrence],
     Pick: [resample.lower_resample],
-    Blend: [resample.lower_resample],
+    Blend: [resample.lower_long_filter, resample.lower_resample],
     # Elementwise maths and movement
     Fused: [movement.lower_elementwise],
     Concat: [movement.lower_join],

@@ -1,8 +1,9 @@
 """Each op's lowerings, in the order in which they are tried. The first that does not decline serves."""
 
 from graphexec.ir.op import Sizes
-from graphexec.opencl import attention, indexing, movement, products, rows, windows
+from graphexec.opencl import attention, fourier, indexing, movement, products, rows, windows
 from graphexec.ops.attention import Attention, Rotary
+from graphexec.ops.fourier import Fourier
 from graphexec.ops.fused import Fused
 from graphexec.ops.kv_cache import UpdateCache
 from graphexec.ops.matmul import MatMul
@@ -19,6 +20,7 @@ LOWERINGS: Lowerings = {
     MatMul: [products.lower_matmul],
     Conv: [windows.lower_depthwise, windows.lower_pointwise, windows.lower_convolution],
     Pool: [windows.lower_pool],
+    Fourier: [fourier.lower_fourier],
     Attention: [attention.lower_attention],
     UpdateCache: [attention.lower_update_cache],
     Rotary: [attention.lower_rotary],

@@ -20,6 +20,7 @@ from tests.kernels.test_gemm import (
 from tests.kernels.test_resampling import test_group_norm, test_pad, test_resize
 from tests.kernels.test_rows import *
 from tests.kernels.test_selection import test_arg_reductions, test_running_totals
+from tests.kernels.test_signals_and_regions import test_short_frames_of_float32
 from tests.kernels.test_windows import (
     test_convolution_of_whole_numbers,
     test_empty_batch,

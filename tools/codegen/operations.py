@@ -73,8 +73,8 @@ REAL = {
     "subtract": "a - b",
     "multiply": "a * b",
     "divide": "a / b",
-    "minimum": "a if a < b or a != a else b",
-    "maximum": "a if a > b or a != a else b",
+    "minimum": "a if (a < b) | (a != a) else b",
+    "maximum": "a if (a > b) | (a != a) else b",
     "negative": "-a",
     "abs": "math.fabs(a)",
     "sign": "1 if a > 0 else -1 if a < 0 else a",
@@ -90,13 +90,19 @@ REAL = {
     },
 }
 
+ON_FLOAT64 = ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos")  # which the compiler can vectorise, unlike libm's
+# Where a test of `a` holds, an operation needs another spelling. Rows that have such elements take a slower loop.
+EXCEPTIONS = {
+    f"{name}_float64": ("math.fabs(a) > float64_math.LARGEST_ANGLE", f"math.{name}(a)") for name in ("sin", "cos")
+}
+
 # Chains compute in these dtypes, and widen the others to one of them.
 SCALAR = {
     "bool": ANY | BITS | {"invert": "a ^ 1"},
     "int32": ANY | BITS | WHOLE,
     "int64": ANY | BITS | WHOLE,
-    "float32": ANY | REAL | {"power": "scalars.float_power(a, b)"},
-    "float64": ANY | REAL,
+    "float32": ANY | REAL | {"power": "float64_math.float_power(a, b)"},
+    "float64": ANY | REAL | {name: f"float64_math.{name}(a)" for name in ON_FLOAT64},
 }
 # Bytes are widened too, except for these, where that would cost many times the work itself.
 ON_BYTES = ANY | BITS | {name: WHOLE[name] for name in ("add", "subtract", "invert")}
@@ -105,7 +111,8 @@ WIDENED = {"int8": "int32", "uint8": "int32", "int16": "int32", "uint16": "int32
 PREAMBLE = """\
 from libc cimport math
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-cimport graphexec._kernels.simd.inverse_trig as inverse_trig  # spelt so that Cython sees when these two have changed
+cimport graphexec._kernels.simd.inverse_trig as inverse_trig  # spelt so that Cython sees when these have changed
+cimport graphexec._kernels.simd.float64_math as float64_math
 cimport graphexec._kernels.simd.vmath as vmath
 from graphexec._kernels.elementwise cimport chain_operands
 from graphexec._kernels.simd cimport scalars, simd
@@ -158,10 +165,8 @@ def _scalar_functions() -> Iterator[tuple[str, str]]:
             if name in spellings:
                 dtypes = dict.fromkeys(operands, dtype) | ({"a": "bool"} if formula.signature == "select" else {})
                 spelling = spellings[name].format(U=f"u{dtype.removeprefix('u')}_t")
-                yield (
-                    f"{name}_{dtype}",
-                    _scalar_function(dtypes, "bool" if formula.signature == "test" else dtype, spelling),
-                )
+                result = "bool" if formula.signature == "test" else dtype
+                yield f"{name}_{dtype}", _scalar_function(dtypes, result, spelling, EXCEPTIONS.get(f"{name}_{dtype}"))
     casts = [(a, b) for a in SCALAR for b in SCALAR if a != b]
     for origin, target in [*casts, *WIDENED.items(), *((wide, narrow) for narrow, wide in WIDENED.items())]:
         spelling = "a != 0" if "bool" in (origin, target) else "a"
@@ -219,17 +224,27 @@ def _indented(lines: Iterable[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
 
-def _scalar_function(operands: dict[str, str], result: str, spelling: str) -> str:
+def _scalar_function(
+    operands: dict[str, str], result: str, spelling: str, exception: tuple[str, str] | None = None
+) -> str:
+    def along_row(statement: str) -> list[str]:
+        return ["for i in range(columns):", *_indented([*(f"{name} = {name}_row[i]" for name in operands), statement])]
+
     dtypes = operands | {"result": result}
-    element = [*(f"{name} = {name}_row[i]" for name in operands), f"result_row[i] = <{result}_t>({spelling})"]
+    loops = along_row(f"result_row[i] = <{result}_t>({spelling})")
+    if exception:
+        test, instead = exception
+        careful = along_row(f"result_row[i] = {instead} if {test} else {spelling}")
+        count = ["exceptions = 0", *along_row(f"exceptions += {test}")]
+        loops = [*count, "if exceptions:", *_indented(careful), "else:", *_indented(loops)]
     row = [f"{n}_row = <{dtype}_t*>({n}_block.data + row * {n}_block.row_stride)" for n, dtype in dtypes.items()]
     lines = [
-        "cdef Int row, i",
+        "cdef Int row, i, exceptions",
         *(f"cdef {dtype}_t {name}" for name, dtype in operands.items()),
         *(f"cdef Matrix {name}_block = registers[instruction.{name}.place]" for name in dtypes),
         *(f"cdef {dtype}_t* {name}_row" for name, dtype in dtypes.items()),
         "for row in range(rows):",
-        *_indented([*row, "for i in range(columns):", *_indented(element)]),
+        *_indented([*row, *loops]),
     ]
     return FUNCTION + "\n".join(_indented(lines))
 

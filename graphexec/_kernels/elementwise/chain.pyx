@@ -40,7 +40,10 @@ cdef inline Int fetch(const Matrix* blocks, Int count, Int element, Int end) noe
 cdef void run_chain(
     const Chain* chain, const void* head, Int head_stride, Int row, Int rows, Int column, Int columns
 ) noexcept nogil:
-    """Run on a rectangle of the result. `head` holds its 4-byte elements, `head_stride` to a row."""
+    """Run on a rectangle of the result. `head` has `head_stride` elements to a row.
+
+    They are of 4 bytes, unless the result goes there.
+    """
     cdef char stack[TEMPORARY_BYTES + CACHE_LINE]
     cdef Matrix registers[MOST_REGISTERS]
     cdef Matrix following[MOST_REGISTERS]
@@ -49,7 +52,8 @@ cdef void run_chain(
     cdef Int index, height, width, columns_left, inner = row, outer = 0, rows_done = 0
     cdef Int fetched = 0, fetching = 0, portion = 0
     cdef const Stream* stream
-    cdef const Instruction* instruction
+    cdef const Instruction* instruction = chain.instructions + chain.instruction_count - 1
+    cdef Int head_itemsize = instruction.result.itemsize if instruction.result.place == 0 else 4
     cdef char* data
     if columns == 0:
         return
@@ -61,7 +65,8 @@ cdef void run_chain(
     cdef Int tallest = chain.capacity // padded
     while rows_done < rows:
         height, columns_left = min(rows - rows_done, chain.period - inner, tallest), columns
-        registers[0] = Matrix(<char*>head + 4 * rows_done * head_stride, 4 * head_stride, 4)
+        registers[0] = Matrix(<char*>head, head_stride * head_itemsize, head_itemsize)
+        registers[0].data += rows_done * registers[0].row_stride
         for index in range(chain.stream_count):
             stream = chain.streams + index
             data = stream.data + inner * stream.row_stride + column * stream.column_stride

@@ -8,13 +8,14 @@ from libc.string cimport memcpy
 
 from ..conv.indirection cimport permute
 from ..elementwise.chain cimport Chain, run_chain
-from ..runtime.kernel cimport CACHE_LINE, Int, Launch, Task, Worker, ceil_div, round_up, share, task_count
+from ..runtime.kernel cimport CACHE_LINE, Int, Launch, Task, Unrolled, Worker, ceil_div, round_up, share, task_count
 from ..simd.simd cimport (
     LANES, as_bits, choose, copy_bytes, is_less, is_unequal, load, load_upto, madd, splat, splat_int, store_upto,
     subtract32, to_float, vf, vi, zeros,
 )
 
 cdef enum:
+    WAYS = 4  # vectors at once, which share the reading of a tap
     WIDE = 64  # channels
     AT_ONCE_WITH_CHAIN = 1 << 14  # elements, which are then still in L2
     MOST_TAPS_AT_ONCE = 16  # of both axes together
@@ -108,18 +109,43 @@ cdef void pick_lines(const Resample* r, Int first, Int end) noexcept nogil:
             image, y = image + 1, 0
 
 
-cdef inline void blend_runs(
-    const float* base, const Int* starts, Int unit, const float* weights, Int taps, float* out, Int count
-) noexcept nogil:
-    """The weighted sum of `taps` runs of floats, each of which begins some `unit`s from `base`."""
-    cdef Int at, tap
-    cdef vf total
-    for at from 0 <= at < count by LANES:
-        total = zeros()
-        for tap in range(taps):
-            if counts(weights + tap):
-                total = madd(splat(weights[tap]), load_upto(base + starts[tap] * unit + at, count - at), total)
-        store_upto(out + at, total, count - at)
+cdef struct Runs:  # runs of floats, each of which begins some `unit`s from `base`
+    const float* base
+    const Int* starts
+    Int unit
+    const float* weights
+    Int count
+
+
+cdef inline void blend_vectors(Runs taps, int vectors, float* out, Int count) noexcept nogil:
+    cdef vf totals[WAYS]
+    cdef const float* run
+    cdef Int tap
+    cdef Unrolled i
+    for i in range(vectors):
+        totals[i] = zeros()
+    for tap in range(taps.count):
+        if counts(taps.weights + tap):
+            run = taps.base + taps.starts[tap] * taps.unit
+            for i in range(vectors):
+                totals[i] = madd(splat(taps.weights[tap]), load_upto(run + i * LANES, count), totals[i])
+    for i in range(vectors):
+        store_upto(out + i * LANES, totals[i], count)
+
+
+cdef inline void blend_runs(Runs taps, float* out, Int count) noexcept nogil:
+    """Their weighted sum."""
+    cdef Int step
+    while count > 0:
+        if count >= WAYS * LANES:
+            step = WAYS * LANES
+            blend_vectors(taps, WAYS, out, step)
+        else:
+            step = LANES
+            blend_vectors(taps, 1, out, count)
+        taps.base += step
+        out += step
+        count -= step
 
 
 cdef inline bint counts(const float* weight) noexcept nogil:
@@ -176,7 +202,7 @@ cdef inline void blend_lanes(const Lanes* lanes, Int taps, const float* line, fl
 cdef inline void blend_across(const Table* t, Int taps, const float* line, float* out, Int channels) noexcept nogil:
     cdef Int pixel
     for pixel in range(t.outputs):
-        blend_runs(line, t.positions + pixel * taps, channels, t.weights + pixel * taps, taps, out, channels)
+        blend_runs(Runs(line, t.positions + pixel * taps, channels, t.weights + pixel * taps, taps), out, channels)
         out += channels
 
 
@@ -237,9 +263,9 @@ cdef void blend_lines(const Resample* r, Int first, Int end, Worker* worker) noe
         if taps == 0:
             blend_line(r, lanes, r.x + line * width, out)
         elif taps == 2:
-            blend_runs(base, starts, stride, weights, 2, out, count)
+            blend_runs(Runs(base, starts, stride, weights, 2), out, count)
         else:
-            blend_runs(base, starts, stride, weights, taps, out, count)
+            blend_runs(Runs(base, starts, stride, weights, taps), out, count)
         y += 1
         if y == r.down.outputs:
             image, y = image + 1, 0
@@ -258,7 +284,7 @@ cdef inline void blend_pixels(const Resample* r, Int line, Int down, Int across)
                 starts[i * across + j] = r.down.positions[y * down + i] * r.across.length
                 starts[i * across + j] += r.across.positions[pixel * across + j]
                 weights[i * across + j] = r.down.weights[y * down + i] * r.across.weights[pixel * across + j]
-        blend_runs(image, starts, channels, weights, down * across, out + pixel * channels, channels)
+        blend_runs(Runs(image, &starts[0], channels, &weights[0], down * across), out + pixel * channels, channels)
 
 
 cdef void blend_wide_lines(const Resample* r, Int first, Int end) noexcept nogil:

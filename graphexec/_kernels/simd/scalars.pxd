@@ -1,9 +1,8 @@
 """The operations on single elements, and the conversions, that C does not spell as NumPy means them."""
-from libc.math cimport INFINITY, NAN, copysign, fabs, floor, fmod
+from libc.math cimport copysign, floor, fmod
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
-from libc.string cimport memcpy
 
-from ..runtime.kernel cimport Int, Unrolled
+from ..runtime.kernel cimport Int
 from .simd cimport (
     LANES, add32, as_bits, choose, copy_few_bytes, from_bits, is_equal, load_bfloat16, load_bytes_upto, load_float16,
     shift_right, splat_int, store_bytes_upto, store_float16, store_low_halves, subtract32, to_float, truncate_to_int,
@@ -50,47 +49,6 @@ cdef inline double real_remainder(double a, double b) noexcept nogil:
 
 cdef inline double real_floor_divide(double a, double b) noexcept nogil:
     return a / b if b == 0 else floor((a - fmod(a, b)) / b + 0.5) - (fmod(a, b) != 0 and (a < 0) != (b < 0))
-
-
-cdef inline uint64_t _bits_of(double x) noexcept nogil:
-    cdef uint64_t bits
-    memcpy(&bits, &x, 8)
-    return bits
-
-
-cdef inline double _double_of(uint64_t bits) noexcept nogil:
-    cdef double x
-    memcpy(&x, &bits, 8)
-    return x
-
-
-cdef inline double _log2(double x) noexcept nogil:
-    """As 2 ** n * m with m near 1, and by the series of 2 * atanh((m - 1) / (m + 1))."""
-    cdef uint64_t root_half = _bits_of(0.7071067811865476), shifted = _bits_of(x) + _bits_of(1) - root_half
-    cdef double n = _double_of(shifted >> 52 | _bits_of(2.0 ** 52)) - (2.0 ** 52 + 1023)
-    cdef double m = _double_of((shifted << 12 >> 12) + root_half), s = (m - 1) / (m + 1), series = 0
-    cdef Unrolled term
-    for term in range(7):
-        series = series * (s * s) + 1.0 / (13 - 2 * term)
-    return -INFINITY if x == 0 else n + 2.8853900817779268 * s * series if x < INFINITY else x
-
-
-cdef inline double _exp2(double x) noexcept nogil:
-    """Held to float32's range and a little more."""
-    x = -200 if x < -200 else 200 if x > 200 else x
-    cdef double n = floor(x + 0.5), r = (x - n) * 0.6931471805599453, series = 1
-    cdef Unrolled term
-    for term in range(9):
-        series = 1 + series * (r * (1.0 / (9 - term)))
-    return series * _double_of(_bits_of(n + (2.0 ** 52 + 1023)) << 52)
-
-
-cdef inline float float_power(double base, double exponent) noexcept nogil:
-    """C's powf, by way of doubles and with no branch, so that the compiler vectorises a loop of it."""
-    cdef double size = _exp2(0 if (exponent == 0) | (fabs(base) == 1) else exponent * _log2(fabs(base)))
-    if floor(exponent) != exponent:
-        return NAN if (-INFINITY < base) & (base < 0) else <float>size
-    return <float>(size if 2 * floor(exponent / 2) == exponent else copysign(size, base))
 
 
 cdef inline vf load_narrow(const uint16_t* source, Int count, bint brain) noexcept nogil:

@@ -1,11 +1,17 @@
-"""Reduces the middle axis of (outer, length, inner). A chain may make the elements, a few thousand at a time."""
-from libc.math cimport INFINITY
-from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN, int32_t, int64_t, uint8_t, uint64_t
+"""Reduces the middle axis of (outer, length, inner). A chain may make the elements, a few thousand at a time.
+
+Only two folds know the element type: one along rows, and one down columns. The loops around them count bytes.
+"""
+from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from ..elementwise.chain cimport Chain, run_chain
+from ..elementwise.copy cimport Matrix, copy_matrix
 from ..runtime.kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, round_up, share, task_count
-from ..simd.simd cimport LANES, fill_floats, in_register, load, load_padded, splat, store, store_upto, transpose, vf
-from ..simd.vmath cimport maximum, minimum
+from ..simd.simd cimport LANES, fill_floats, in_register, load, store, vf, zeros
+from ..simd.typed cimport (
+    VECTOR_BYTES, NumberOrByte, lanes_of, load_elements, splat_element, store_elements, typed_add, typed_maximum,
+    typed_minimum, typed_multiply,
+)
 
 cpdef enum Combination:
     SUM
@@ -17,22 +23,20 @@ cdef enum:
     WAYS = 4  # vectors, or rows, at once
     FEW_ROWS = 64  # are summed in a register
     RUN = 256  # rows summed before they join the total, which keeps long sums accurate
+    BATCH = 128  # rows whose vectors of totals are transposed together
     STAGE = 2048  # elements that a chain makes at once
     NARROW = 128  # columns; of fewer, several rows are taken as one
     WHOLE = STAGE / WAYS  # columns; so few are never cut into strips
     WIDEST = 1024  # columns of a strip
-    STRIP_VECTORS = WIDEST / LANES
-    STAGE_VECTORS = STAGE / LANES
-
-ctypedef fused Whole:
-    uint8_t  # booleans
-    int32_t
-    int64_t
+    STRIP_VECTORS = 8 * WIDEST / VECTOR_BYTES
+    STAGE_VECTORS = 8 * STAGE / VECTOR_BYTES
 
 
 cdef struct Reduce:
     Int combination
-    Int whole_bytes  # the size of an integer element, or 0 for float32
+    Int identity  # its bits, repeated to fill 8 bytes
+    Int itemsize
+    Int floating
     const char* x
     const Chain* chain  # in place of `x`; its result has no stream
     Int chain_columns
@@ -49,47 +53,181 @@ cdef struct Reduce:
     Int tasks
 
 
+cdef struct Terms:  # a matrix of elements
+    const char* data
+    Int rows
+    Int stride
+    Int columns
+
+
+cdef enum Fold:
+    ALONG_ROWS  # each row joins a vector of totals
+    DOWN_COLUMNS  # each column becomes one element
+    ONTO_COLUMNS  # or joins one
+
+
+cdef inline vf combine(const NumberOrByte* kind, Combination combination, vf a, vf b) noexcept nogil:
+    if combination == SUM:
+        return typed_add(kind, a, b)
+    if combination == PRODUCT:
+        return typed_multiply(kind, a, b)
+    return typed_maximum(kind, a, b) if combination == MAXIMUM else typed_minimum(kind, a, b)
+
+
+cdef inline vf term_of(const NumberOrByte* kind, vf x, bint squared) noexcept nogil:
+    return in_register(typed_multiply(kind, x, x)) if squared else x
+
+
+cdef inline vf fold_row(
+    const NumberOrByte* x, Combination combination, Int count, vf identity, bint squared
+) noexcept nogil:
+    """Each lane combines some of the elements."""
+    cdef vf totals[WAYS]
+    cdef vf term
+    cdef vf total = identity
+    cdef Int lanes = lanes_of(x)
+    cdef Unrolled way
+    if count >= WAYS * lanes:
+        for way in range(WAYS):
+            totals[way] = identity
+        while count >= WAYS * lanes:
+            for way in range(WAYS):
+                term = term_of(x, load(<const float*>(x + way * lanes)), squared)
+                totals[way] = combine(x, combination, totals[way], term)
+            x += WAYS * lanes
+            count -= WAYS * lanes
+        for way in range(WAYS):
+            total = combine(x, combination, total, totals[way])
+    while count > 0:
+        total = combine(x, combination, total, term_of(x, load_elements(x, count, identity), squared))
+        x += lanes
+        count -= lanes
+    return total
+
+
+cdef inline void fold_columns(
+    NumberOrByte* out, Combination combination, Terms terms, int vectors, Int count, bint onto
+) noexcept nogil:
+    """`count` columns, which take so many `vectors`."""
+    cdef vf totals[WAYS]
+    cdef vf term
+    cdef const NumberOrByte* x = <const NumberOrByte*>terms.data
+    cdef Int row
+    cdef Int lanes = lanes_of(out)
+    cdef Unrolled i
+    for i in range(vectors):
+        totals[i] = load_elements(x + i * lanes, count, zeros())
+    for row in range(1, terms.rows):
+        for i in range(vectors):
+            term = load_elements(x + row * terms.stride + i * lanes, count, zeros())
+            totals[i] = combine(out, combination, totals[i], term)
+    for i in range(vectors):
+        if onto:
+            totals[i] = combine(out, combination, load_elements(out + i * lanes, count, zeros()), totals[i])
+        store_elements(out + i * lanes, totals[i], count)
+
+
+cdef inline void fold_by(
+    NumberOrByte* out, Combination combination, const Reduce* r, Fold how, Terms terms
+) noexcept nogil:
+    cdef const NumberOrByte* x = <const NumberOrByte*>terms.data
+    cdef Int row, step
+    cdef Int lanes = lanes_of(out)
+    cdef bint squared = combination == SUM and r.squares
+    cdef vf total
+    cdef vf identity = splat_element(&r.identity)
+    if how == ALONG_ROWS:
+        for row in range(terms.rows):
+            total = fold_row(x + row * terms.stride, combination, terms.columns, identity, squared)
+            store(<float*>out, combine(out, combination, load(<float*>out), total))
+            out += lanes
+        return
+    while terms.columns > 0:
+        if terms.columns >= WAYS * lanes:
+            step = WAYS * lanes
+            fold_columns(out, combination, terms, WAYS, step, how == ONTO_COLUMNS)
+        else:
+            step = lanes
+            fold_columns(out, combination, terms, 1, terms.columns, how == ONTO_COLUMNS)
+        out += step
+        terms.data += step * sizeof(NumberOrByte)
+        terms.columns -= step
+
+
+cdef void fold_as(NumberOrByte* out, const Reduce* r, Fold how, Terms terms) noexcept nogil:
+    if r.combination == SUM:
+        fold_by(out, SUM, r, how, terms)
+    elif r.combination == PRODUCT:
+        fold_by(out, PRODUCT, r, how, terms)
+    elif r.combination == MAXIMUM:
+        fold_by(out, MAXIMUM, r, how, terms)
+    else:
+        fold_by(out, MINIMUM, r, how, terms)
+
+
+cdef void fold(const Reduce* r, Fold how, void* out, Terms terms) noexcept nogil:
+    if r.floating and r.itemsize == 4:
+        fold_as(<float*>out, r, how, terms)
+    elif r.floating:
+        fold_as(<double*>out, r, how, terms)
+    elif r.itemsize == 4:
+        fold_as(<int32_t*>out, r, how, terms)
+    elif r.itemsize == 8:
+        fold_as(<int64_t*>out, r, how, terms)
+    else:
+        fold_as(<uint8_t*>out, r, how, terms)
+
+
+cdef void finish_columns(const Reduce* r, char* out, Terms terms) noexcept nogil:
+    cdef Int column
+    cdef double divisor = r.divisor
+    fold(r, DOWN_COLUMNS, out, terms)
+    for column in range(terms.columns if r.divisor >= 0 else 0):
+        if r.itemsize == 4:
+            (<float*>out)[column] /= <float>divisor
+        else:
+            (<double*>out)[column] /= divisor
+
+
+cdef void finish_rows(const Reduce* r, char* out, const void* x, Int rows, Int length) noexcept nogil:
+    """Rows of a vector at most. Transposed, each has a lane."""
+    cdef vf turned[BATCH]
+    cdef Matrix source = Matrix(<char*>x, r.itemsize, length * r.itemsize)
+    cdef Matrix target = Matrix(<char*>turned, rows * r.itemsize, r.itemsize)
+    copy_matrix(&target, &source, length, rows, r.itemsize)
+    finish_columns(r, out, Terms(target.data, length, rows, rows))
+
+
+cdef inline void fill_with_identity(const Reduce* r, vf* totals, Int size) noexcept nogil:
+    fill_floats(<float*>totals, splat_element(&r.identity), round_up(size, VECTOR_BYTES) // 4)
+
+
 cdef struct Stage:  # the elements that a chain made last
-    float* data
+    char* data
     Int first
     Int end
 
 
 cdef void make_elements(const Reduce* r, Stage* stage, Int first, Int end) noexcept nogil:
-    cdef Int columns = r.chain_columns, row = first // columns, column = first % columns, rows, width
+    cdef Int rows, width
+    cdef Int columns = r.chain_columns
+    cdef Int row = first // columns, column = first % columns
     stage.first, stage.end = first, end
     while first < end:
         width = min(columns - column, end - first)
         rows = (end - first) // columns if width == columns else 1
-        run_chain(r.chain, stage.data + first - stage.first, columns, row, rows, column, width)
-        first, row, column = first + rows * width, row + rows, 0
+        run_chain(r.chain, stage.data + (first - stage.first) * r.itemsize, columns, row, rows, column, width)
+        first += rows * width
+        row, column = row + rows, 0
 
 
-cdef inline const float* elements(const Reduce* r, Stage* stage, Int first, Int count, Int end) noexcept nogil:
+cdef inline const char* elements(const Reduce* r, Stage* stage, Int first, Int count, Int end) noexcept nogil:
     """At most STAGE of them. Those up to `end` will be wanted next."""
     if not r.chain:
-        return <const float*>r.x + first
+        return r.x + first * r.itemsize
     if first < stage.first or first + count > stage.end:
         make_elements(r, stage, first, min(first + STAGE, end))
-    return stage.data + first - stage.first
-
-
-cdef inline vf identity(Combination combination) noexcept nogil:
-    if combination == SUM or combination == PRODUCT:
-        return splat(combination == PRODUCT)
-    return splat(-INFINITY if combination == MAXIMUM else INFINITY)
-
-
-cdef inline vf combine(Combination combination, vf a, vf b) noexcept nogil:
-    if combination == SUM:
-        return a + b
-    if combination == PRODUCT:
-        return a * b
-    return maximum(a, b) if combination == MAXIMUM else minimum(a, b)
-
-
-cdef inline vf divisor_of(const Reduce* r) noexcept nogil:
-    return splat(r.divisor if r.divisor >= 0 else 1)
+    return stage.data + (first - stage.first) * r.itemsize
 
 
 cdef inline Int start_of(const Reduce* r, Int part) noexcept nogil:
@@ -97,185 +235,104 @@ cdef inline Int start_of(const Reduce* r, Int part) noexcept nogil:
     return part * r.length if r.pieces == 1 else part // r.pieces * r.length + part % r.pieces * r.piece
 
 
-cdef inline vf term_of(vf x, bint squared) noexcept nogil:
-    return in_register(x * x) if squared else x
-
-
-cdef inline vf fold_run(Combination combination, const float* x, Int count, bint squared) noexcept nogil:
-    """Each lane combines some of the floats."""
-    cdef vf totals[WAYS]
-    cdef vf nothing = identity(combination), total = nothing
-    cdef Unrolled way
-    if count >= WAYS * LANES:
-        for way in range(WAYS):
-            totals[way] = nothing
-        while count >= WAYS * LANES:
-            for way in range(WAYS):
-                totals[way] = combine(combination, totals[way], term_of(load(x + way * LANES), squared))
-            x, count = x + WAYS * LANES, count - WAYS * LANES
-        for way in range(WAYS):
-            total = combine(combination, total, totals[way])
-    while count > 0:
-        total = combine(combination, total, term_of(load_padded(x, count, nothing), squared))
-        x, count = x + LANES, count - LANES
-    return total
-
-
-cdef inline void reduce_rows(Combination combination, const Reduce* r, Stage* stage, Int part, Int end) noexcept nogil:
-    """With no inner axis. Each of LANES rows becomes a vector, and a transpose gives each row a lane."""
-    cdef vf square[LANES]
-    cdef vf total, nothing = identity(combination)
-    cdef Int row, rows, count, stop, at = start_of(r, part), last = start_of(r, end), length = r.length
-    cdef Int wanted = STAGE - STAGE % length if 0 < length <= STAGE else STAGE  # part of a row would be made twice
-    cdef bint squared = combination == SUM and r.squares
-    cdef const float* x
-    cdef Unrolled i
-    while part < end:
-        rows = min(end - part, <Int>LANES)
-        if length <= LANES and rows == LANES and r.pieces == 1:
-            x, at = elements(r, stage, at, LANES * length, last), at + LANES * length
-            for i in range(LANES):
-                square[i] = term_of(load_padded(x + i * length, length, nothing), squared)
+cdef void reduce_short_rows(const Reduce* r, Stage* stage, Int first, Int end) noexcept nogil:
+    """With no inner axis, and whole rows in a stage."""
+    cdef vf totals[BATCH]
+    cdef Int rows
+    cdef Int length = r.length, lanes = VECTOR_BYTES // r.itemsize
+    cdef Int batch = min(STAGE // length, <Int>BATCH) if r.chain else BATCH
+    cdef Int staged = STAGE // length // batch * batch  # part of a batch would be made twice
+    cdef const char* x
+    while first < end:
+        rows = min(end - first, batch)
+        x = elements(r, stage, first * length, rows * length, min(first + staged, end) * length)
+        if length <= lanes and not r.squares:
+            finish_rows(r, r.out + first * r.itemsize, x, rows, length)
         else:
-            for row in range(LANES):
-                total, stop = nothing, start_of(r, part + row + 1) if row < rows else at
-                while at < stop:
-                    count = min(stop - at, <Int>STAGE)
-                    x, at = elements(r, stage, at, count, min(at + wanted, last)), at + count
-                    total = combine(combination, total, fold_run(combination, x, count, squared))
-                square[row] = total
-        transpose(square)
-        for i in range(1, LANES):
-            square[0] = combine(combination, square[0], square[i])
-        store_upto(<float*>r.out + part, square[0] / divisor_of(r), rows)
-        part += rows
+            fill_with_identity(r, totals, rows * VECTOR_BYTES)
+            fold(r, ALONG_ROWS, totals, Terms(x, rows, length, length))
+            finish_rows(r, r.out + first * r.itemsize, totals, rows, lanes)
+        first += rows
 
 
-cdef inline vf fold_rows(Combination combination, const float* x, Int rows, Int stride, Int count) noexcept nogil:
-    """One vector of each."""
-    cdef vf nothing = identity(combination), total = load_padded(x, count, nothing)
-    cdef Int row
-    for row in range(1, rows):
-        total = combine(combination, total, load_padded(x + row * stride, count, nothing))
-    return total
+cdef void reduce_long_rows(const Reduce* r, Stage* stage, Int first, Int end) noexcept nogil:
+    cdef vf totals[BATCH]
+    cdef Int row, rows, at, stop, count
+    while first < end:
+        rows = min(end - first, <Int>BATCH)
+        fill_with_identity(r, totals, rows * VECTOR_BYTES)
+        for row in range(rows):
+            at, stop = start_of(r, first + row), start_of(r, first + row + 1)
+            while at < stop:
+                count = min(stop - at, <Int>STAGE)
+                fold(r, ALONG_ROWS, totals + row, Terms(elements(r, stage, at, count, stop), 1, 0, count))
+                at += count
+        finish_rows(r, r.out + first * r.itemsize, totals, rows, VECTOR_BYTES // r.itemsize)
+        first += rows
 
 
-cdef inline void add_rows(
-    Combination combination, float* totals, const float* x, Int rows, Int stride, Int width
-) noexcept nogil:
-    """`totals` has room for whole vectors."""
-    cdef Int at
-    cdef vf folded
-    for at from 0 <= at < width by LANES:
-        folded = fold_rows(combination, x + at, rows, stride, width - at)
-        store(totals + at, combine(combination, load(totals + at), folded))
-
-
-cdef inline void store_folded(
-    Combination combination, const Reduce* r, float* out, const float* x, Int rows, Int stride, Int width
-) noexcept nogil:
-    cdef Int at
-    for at from 0 <= at < width by LANES:
-        store_upto(out + at, fold_rows(combination, x + at, rows, stride, width - at) / divisor_of(r), width - at)
-
-
-cdef inline void reduce_columns(
-    Combination combination, const Reduce* r, Stage* stage, Int start, Int length, Int width, float* out
-) noexcept nogil:
+cdef void reduce_columns(const Reduce* r, Stage* stage, Int start, Int length, Int width, char* out) noexcept nogil:
     """A strip, whose first element is number `start`."""
     cdef vf totals[STRIP_VECTORS]
     cdef vf run[STRIP_VECTORS]
-    cdef Int joined = max(min(NARROW // r.inner, length // (2 * WAYS)), 1), stride = joined * r.inner
-    cdef Int wide = joined * width, room = round_up(wide, LANES), end = start + length * r.inner
-    cdef Int rows, left, together = 1 if r.chain and r.inner > WHOLE else WAYS
-    cdef const float* x
+    cdef Int rows, left
+    cdef Int end = start + length * r.inner
+    cdef const char* x
     if 0 < length <= FEW_ROWS and (length * r.inner <= STAGE or (length <= 2 * WAYS and not r.chain)):
         x = elements(r, stage, start, (length - 1) * r.inner + width, end)
-        store_folded(combination, r, out, x, length, r.inner, width)
+        finish_columns(r, out, Terms(x, length, r.inner, width))
         return
-    fill_floats(<float*>totals, identity(combination), room)
+    cdef Int joined = max(min(NARROW // r.inner, length // (2 * WAYS)), 1)
+    cdef Int stride = joined * r.inner, wide = joined * width
+    cdef Int together = 1 if r.chain and r.inner > WHOLE else WAYS
+    fill_with_identity(r, totals, wide * r.itemsize)
     while length > 0:
-        fill_floats(<float*>run, identity(combination), room)
+        fill_with_identity(r, run, wide * r.itemsize)
         left = min(length, RUN * joined)
         length -= left
         while left >= joined:
             rows = together if left >= together * joined else 1
             x = elements(r, stage, start, (rows - 1) * stride + wide, end if width == r.inner else start + width)
-            if rows == WAYS:
-                add_rows(combination, <float*>run, x, WAYS, stride, wide)
-            else:
-                add_rows(combination, <float*>run, x, 1, stride, wide)
-            start, left = start + rows * stride, left - rows * joined
+            fold(r, ONTO_COLUMNS, run, Terms(x, rows, stride, wide))
+            start += rows * stride
+            left -= rows * joined
         if left:
-            add_rows(combination, <float*>run, elements(r, stage, start, left * width, end), 1, 0, left * width)
-        add_rows(combination, <float*>totals, <float*>run, 1, 0, room)
-    store_folded(combination, r, out, <float*>totals, joined, width, width)
+            fold(r, ONTO_COLUMNS, run, Terms(elements(r, stage, start, left * width, end), 1, 0, left * width))
+        fold(r, ONTO_COLUMNS, totals, Terms(<char*>run, 1, 0, wide))
+    finish_columns(r, out, Terms(<char*>totals, joined, width, width))
 
 
-cdef void reduce_wholes(const Reduce* r, const Whole* x, Int length, Int width, Whole* out) noexcept nogil:
-    cdef int64_t highest = 1 if Whole is uint8_t else INT32_MAX if Whole is int32_t else INT64_MAX
-    cdef int64_t lowest = 0 if Whole is uint8_t else INT32_MIN if Whole is int32_t else INT64_MIN
-    cdef Int column, step, combination = r.combination
-    cdef Whole total, element
-    for column in range(width):
-        total = (
-            0 if combination == SUM else 1 if combination == PRODUCT else lowest if combination == MAXIMUM else highest
-        )
-        for step in range(length):
-            element = x[step * r.inner + column]
-            if combination == SUM or combination == PRODUCT:
-                total = <Whole>(
-                    <uint64_t>total + <uint64_t>element if combination == SUM else <uint64_t>total * <uint64_t>element
-                )
-            else:
-                total = max(total, element) if combination == MAXIMUM else min(total, element)
-        out[column] = total
-
-
-cdef inline void reduce_share(Combination combination, const Reduce* r, Int index) noexcept nogil:
+cdef void reduce_part(const Reduce* r, Int index, Worker* worker) noexcept nogil:
     cdef vf staged[STAGE_VECTORS]
-    cdef Stage stage = Stage(<float*>staged, 0, 0)
-    cdef Int strips = ceil_div(r.inner, r.strip), units = r.outer * r.pieces * strips
-    cdef Int unit, first = share(units, index, r.tasks), end = share(units, index + 1, r.tasks)
-    cdef Int part, column, length, width, source, target
-    if r.inner == 1 and not r.whole_bytes:
-        reduce_rows(combination, r, &stage, first, end)
-        return
-    for unit in range(first, end):
-        part = unit // strips if strips > 1 else unit
-        column = (unit - part * strips) * r.strip
-        length, width = start_of(r, part + 1) - start_of(r, part), min(r.inner - column, r.strip)
-        source, target = start_of(r, part) * r.inner + column, part * r.inner + column
-        if r.whole_bytes == 1:
-            reduce_wholes(r, <const uint8_t*>r.x + source, length, width, <uint8_t*>r.out + target)
-        elif r.whole_bytes == 4:
-            reduce_wholes(r, <const int32_t*>r.x + source, length, width, <int32_t*>r.out + target)
-        elif r.whole_bytes == 8:
-            reduce_wholes(r, <const int64_t*>r.x + source, length, width, <int64_t*>r.out + target)
-        else:
-            reduce_columns(combination, r, &stage, source, length, width, <float*>r.out + target)
-
-
-cdef void reduce_part(const Reduce* shared, Int index, Worker* worker) noexcept nogil:
-    cdef Reduce r = shared[0]  # a copy, which no store can alias
-    if r.combination == SUM:
-        reduce_share(SUM, &r, index)
-    elif r.combination == PRODUCT:
-        reduce_share(PRODUCT, &r, index)
-    elif r.combination == MAXIMUM:
-        reduce_share(MAXIMUM, &r, index)
+    cdef Stage stage = Stage(<char*>staged, 0, 0)
+    cdef Int unit, part, column, row
+    cdef Int strips = ceil_div(r.inner, r.strip)
+    cdef Int units = r.outer * r.pieces * strips
+    cdef Int first = share(units, index, r.tasks), end = share(units, index + 1, r.tasks)
+    cdef char* out
+    if r.inner == 1 and r.pieces == 1 and 0 < r.length <= STAGE:
+        reduce_short_rows(r, &stage, first, end)
+    elif r.inner == 1:
+        reduce_long_rows(r, &stage, first, end)
     else:
-        reduce_share(MINIMUM, &r, index)
+        for unit in range(first, end):
+            part = unit // strips if strips > 1 else unit
+            row, column = start_of(r, part), (unit - part * strips) * r.strip
+            out = r.out + (part * r.inner + column) * r.itemsize
+            reduce_columns(
+                r, &stage, row * r.inner + column, start_of(r, part + 1) - row, min(r.inner - column, r.strip), out
+            )
 
 
 cdef void prepare_reduce(Reduce* r, Launch* launch) noexcept nogil:
-    cdef Int parts = r.outer * r.pieces, strips = 1
+    cdef Int parts = r.outer * r.pieces
+    cdef Int strips = 1
     if parts == 0 or r.inner == 0:
         return
     if r.inner > WHOLE:
         strips = round_up(ceil_div(r.inner, WIDEST), ceil_div(launch.threads, parts))
     r.strip = min(round_up(ceil_div(r.inner, strips), WAYS * LANES), r.inner)
-    cdef Int vectors = ceil_div(min(r.length, r.piece) * r.strip, LANES)
+    cdef Int vectors = ceil_div(min(r.length, r.piece) * r.strip * r.itemsize, VECTOR_BYTES)
     cdef Int cycles = (4 if r.inner == 1 else 60) + vectors * (r.chain.cycles + 1 if r.chain else 2)
     launch.task = <Task>reduce_part
     launch.tasks = r.tasks = task_count(launch, parts * ceil_div(r.inner, r.strip), cycles)

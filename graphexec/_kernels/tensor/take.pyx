@@ -51,16 +51,20 @@ cdef struct Iota:
     int64_t* out
     Int count
     const Int* instead  # sizes to write in place of 0, 1, 2...
+    Int tasks  # derived
 
 
 cdef void count_up(const Iota* iota, Int index, Worker* worker) noexcept nogil:
-    cdef Int i, count = iota.count
-    for i in range(count):
-        iota.out[i] = iota.instead[i] if iota.instead else i
+    cdef const Int* instead = iota.instead
+    cdef int64_t* out = iota.out
+    cdef Int i
+    for i in range(share(iota.count, index, iota.tasks), share(iota.count, index + 1, iota.tasks)):
+        out[i] = instead[i] if instead else i
 
 
 cdef void prepare_iota(Iota* iota, Launch* launch) noexcept nogil:
-    launch.task, launch.tasks = <Task>count_up, 1
+    launch.task = <Task>count_up
+    launch.tasks = iota.tasks = task_count(launch, iota.count, 1)
 
 
 KERNELS = {"Take": <size_t>prepare_take, "Iota": <size_t>prepare_iota}

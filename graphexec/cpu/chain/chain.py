@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from graphexec._kernels.elementwise.chain import MOST_REGISTERS, TEMPORARY_BYTES
 from graphexec.cpu import structs
 from graphexec.cpu.chain.assembler import Assembler, Variable
-from graphexec.ir.dtypes import FLOAT32, DType
+from graphexec.ir.dtypes import DType
 from graphexec.ir.size import Shape, product, sample
 from graphexec.ops.fused import Chain
 from graphexec.plan.lowering import Declined, Planner
@@ -28,7 +28,7 @@ def check(chain: Chain, sources: Sequence[DType]) -> None:
 def encode(chain: Chain, head: DType | None, operands: Sequence[Tensor], target: Tensor | None) -> structs.Chain:
     """All the tensors have one shape, whose last axis is the columns.
 
-    With no `target`, the result goes where a head would be, as float32.
+    With no `target`, the result goes where a head would be.
     """
     streams = [*operands, target] if target else list(operands)
     *outer, columns = streams[0].shape
@@ -43,7 +43,7 @@ def encode(chain: Chain, head: DType | None, operands: Sequence[Tensor], target:
         variables.append(Variable("stream", index, stream.dtype, repeats))
         if not lies_in_order:
             strided.add(variables[-1])
-    destination = variables[-1] if target else Variable("head", 0, FLOAT32)
+    destination = variables[-1] if target else Variable("head", 0, chain[-1].op.dtype)
     sources = [*([] if head is None else [Variable("head", 0, head)]), *variables[: len(operands)]]
     assembler = _assemble(chain, sources, destination, strided)
     instructions, temporaries = assembler.allocate(len(streams), packs_rows)

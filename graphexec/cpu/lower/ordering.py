@@ -1,38 +1,45 @@
 """Arg-reductions, sorting and running totals."""
 
+from graphexec._kernels.gemm.pack_b import VECTOR_LANES
+from graphexec._kernels.tensor.topk import MOST_POSITION_BITS
 from graphexec.cpu import structs
 from graphexec.cpu.planner import CpuPlanner
-from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, is_narrow_float
-from graphexec.ir.graph import Value
-from graphexec.ir.size import less, product
+from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, is_float, is_narrow_float
+from graphexec.ir.size import Dim, less, product
 from graphexec.ops.ordering import Accumulate, ArgReduce, TopK
 from graphexec.plan.lowering import Call, Declined
 from graphexec.plan.movement import around
 
 
-def _fits_float32(dtype: DType) -> bool:
-    return dtype == FLOAT32 or is_narrow_float(dtype) or (dtype.kind in "biu" and dtype.itemsize < 4)
+def _compared_as(dtype: DType) -> DType:
+    """A dtype that the kernels have, and that holds every value."""
+    if dtype in (FLOAT32, FLOAT64, INT32, INT64):
+        return dtype
+    if is_narrow_float(dtype) or (dtype.kind in "biu" and dtype.itemsize < 4):
+        return FLOAT32
+    if dtype.kind == "u" and dtype.itemsize == 4:
+        return INT64
+    raise Declined(f"no kernel for {dtype}")
 
 
-def _require_short(x: Value, axis: int) -> None:
-    if not less(x.shape[axis], 2**31):
-        raise Declined("positions do not fit 32 bits")
+def _require_shorter(length: Dim, bits: int) -> None:
+    if not less(length, 2**bits):
+        raise Declined(f"positions do not fit {bits} bits")
 
 
 def lower_arg_reduce(planner: CpuPlanner, op: ArgReduce, call: Call) -> None:
     (x,) = call.inputs
-    _require_short(x, op.axis)
-    integers = not _fits_float32(x.dtype)
-    if integers:
-        call.require(INT32, INT64)
+    dtype = _compared_as(x.dtype)
     outer, length, inner = around(x.shape, op.axis).values()
+    _require_shorter(length, 31)
     arguments = structs.ArgExtreme(
+        x=planner.dense(x.astype(dtype)),
+        itemsize=dtype.itemsize,
+        floating=is_float(dtype),
         outer=outer,
         length=length,
         inner=inner,
-        x=planner.dense(x.astype(INT64 if integers else FLOAT32)),
         smallest=op.kind == "min",
-        integers=integers,
         out=planner.result(call.outputs[0]),
     )
     planner.emit(f"arg{op.kind}", arguments)
@@ -40,15 +47,16 @@ def lower_arg_reduce(planner: CpuPlanner, op: ArgReduce, call: Call) -> None:
 
 def lower_top_k(planner: CpuPlanner, op: TopK, call: Call) -> None:
     (x,), (values, indices) = call.inputs, call.outputs
-    _require_short(x, -1)
-    if x.dtype != FLOAT32 and _fits_float32(x.dtype):
-        wide, positions = x.graph.apply(op, [x.astype(FLOAT32)])
+    if (dtype := _compared_as(x.dtype)) != x.dtype:
+        wide, positions = x.graph.apply(op, [x.astype(dtype)])
         planner.alias(values, planner.tensor(wide.astype(x.dtype)))
         planner.alias(indices, planner.tensor(positions))
         return
-    call.require(FLOAT32)
+    _require_shorter(x.shape[-1] + VECTOR_LANES, MOST_POSITION_BITS)
     arguments = structs.TopK(
         x=planner.dense(x),
+        itemsize=dtype.itemsize,
+        floating=is_float(dtype),
         rows=product(x.shape[:-1]),
         length=x.shape[-1],
         count=op.count,

@@ -2,19 +2,22 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from graphexec._kernels.tensor.reduce import Combination
 from graphexec.cpu import structs
 from graphexec.cpu.chain import chain as chains
 from graphexec.cpu.planner import CpuPlanner
-from graphexec.ir.dtypes import BOOL, FLOAT32, INT32, INT64, DType, TensorType
+from graphexec.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, DType, TensorType, is_float
 from graphexec.ir.graph import Value
-from graphexec.ir.size import Dim, broadcast_shapes, ceil_div, sample
+from graphexec.ir.size import Dim, broadcast_shapes, ceil_div, less, sample
+from graphexec.ops.elementwise import Elementwise, cast
 from graphexec.ops.formulas import multiply
-from graphexec.ops.fused import ReducedChain
-from graphexec.ops.reductions import Reduce
+from graphexec.ops.fused import Link, ReducedChain
+from graphexec.ops.reductions import Reduce, identity
 from graphexec.plan.lowering import Call, Declined
 from graphexec.plan.reductions import densely, passes
-from graphexec.plan.tensor import Tensor
+from graphexec.plan.tensor import Buffer, Tensor
 
 _COMBINATIONS = {
     "sum": Combination.SUM,
@@ -23,21 +26,39 @@ _COMBINATIONS = {
     "max": Combination.MAXIMUM,
     "min": Combination.MINIMUM,
 }
+_DTYPES = (FLOAT32, FLOAT64, INT32, INT64, UINT8, BOOL)
 _PIECE = 1 << 14  # elements; a long axis of a narrow tensor is reduced in pieces first, so that threads can share it
 _SHORTEST_PIECE = 64  # rows
+_LONGEST_WHOLE = 1 << 17  # rows; a longer sum is cut in any case, to keep it accurate
 _STRIP = 1024  # columns that one thread takes
 
 
+def _computed_as(op: Reduce, dtype: DType) -> DType:
+    """A dtype that the kernel has, and that gives the same result once that is narrowed."""
+    if (op.kind == "mean" and not is_float(dtype)) or (op.kind == "sum" and dtype == BOOL):
+        raise Declined(f"no kernel for the {op.kind} of {dtype}")
+    if dtype in _DTYPES:
+        return dtype
+    if dtype.kind not in "iu" or dtype.itemsize == 8:
+        raise Declined(f"no kernel for {dtype}")
+    return INT32 if dtype.itemsize < 4 else INT64
+
+
 def lower_reduce(planner: CpuPlanner, op: Reduce, call: Call) -> None:
-    call.require(FLOAT32, INT32, INT64, BOOL)
-    (value,) = call.inputs
-    if (op.kind == "mean" and value.dtype != FLOAT32) or (op.kind == "sum" and value.dtype == BOOL):
-        raise Declined(f"no kernel for the {op.kind} of {value.dtype}")
+    (value,), (output,) = call.inputs, call.outputs
+    if (wide := _computed_as(op, value.dtype)) != value.dtype:
+        if not less(0, value.size):
+            raise Declined("the wider dtype has another identity")
+        widening = Link(Elementwise(cast, wide), (0,))
+        planner.alias(output, planner.tensor(ReducedChain(op, (widening,))(value).astype(value.dtype)))
+        return
     x, order = densely(planner, value)
-    emit_reduction(planner, op, structs.Reduce(x=x), value.shape, order, call.outputs[0])
+    emit_reduction(planner, op, structs.Reduce(x=x), value.shape, order, output)
 
 
 def lower_reduced_chain(planner: CpuPlanner, op: ReducedChain, call: Call) -> None:
+    if _computed_as(op.reduce, call.outputs[0].dtype) != call.outputs[0].dtype:
+        raise Declined(f"no kernel for {call.outputs[0].dtype}")
     chains.check(op.chain, [operand.dtype for operand in call.inputs])
     shape = broadcast_shapes(*(operand.shape for operand in call.inputs))
     operands = [planner.tensor(operand).broadcast_to(shape) for operand in call.inputs]
@@ -53,7 +74,7 @@ def lower_reduced_chain(planner: CpuPlanner, op: ReducedChain, call: Call) -> No
 
 def _sums_squares_of_rows(op: ReducedChain, call: Call, order: Sequence[int]) -> bool:
     (x, *others), links = call.inputs, [link.op.formula for link in op.chain]
-    if others or x.dtype != FLOAT32 or links != [multiply] or _COMBINATIONS[op.reduce.kind] != Combination.SUM:
+    if others or links != [multiply] or _COMBINATIONS[op.reduce.kind] != Combination.SUM:
         return False
     *_, inner = next(iter(passes(op.reduce, x.shape, order)))
     return inner == 1
@@ -63,14 +84,25 @@ def emit_reduction(
     planner: CpuPlanner, op: Reduce, source: structs.Reduce, shape: Sequence[Dim], order: Sequence[int], output: Value
 ) -> None:
     """`source` says only where the elements come from."""
-    for outer, length, inner in passes(op, shape, order):
-        divisor, piece = length if op.kind == "mean" else -1, max(_PIECE // max(sample(inner), 1), _SHORTEST_PIECE)
-        if sample(length) >= 4 * piece and sample(outer * ceil_div(inner, _STRIP)) < 16:
+    result = emit_passes(planner, op, source, TensorType(output.dtype, tuple(shape)), order)
+    planner.alias(output, Tensor.dense(result, output.type, order))
+
+
+def emit_passes(
+    planner: CpuPlanner, op: Reduce, source: structs.Reduce, operand: TensorType, order: Sequence[int]
+) -> Buffer:
+    """Returns where the result is."""
+    for outer, length, inner in passes(op, operand.shape, order):
+        divisor = length if op.kind == "mean" else -1
+        piece = max(_PIECE // max(sample(inner), 1), _SHORTEST_PIECE)
+        is_narrow = sample(outer * ceil_div(inner, _STRIP)) < 16
+        if sample(length) >= (4 * piece if is_narrow else _LONGEST_WHOLE):
             pieces = ceil_div(length, piece)
-            source, length = _emit(planner, op, source, output.dtype, (outer, length, inner), piece, pieces, -1), pieces
-        source = _emit(planner, op, source, output.dtype, (outer, length, inner), length, 1, divisor)
+            source = _emit(planner, op, source, operand.dtype, (outer, length, inner), piece, pieces, -1)
+            length = pieces
+        source = _emit(planner, op, source, operand.dtype, (outer, length, inner), length, 1, divisor)
     assert source.x
-    planner.alias(output, Tensor.dense(source.x.buffer, output.type, order))
+    return source.x.buffer
 
 
 def _emit(
@@ -88,7 +120,9 @@ def _emit(
     out = planner.scratch(TensorType(dtype, (outer, pieces, inner)))
     arguments = source.replace(
         combination=_COMBINATIONS[op.kind],
-        whole_bytes=0 if dtype == FLOAT32 else dtype.itemsize,
+        identity=np.full(8 // dtype.itemsize, identity(op.kind, dtype), dtype).view(INT64).item(),
+        itemsize=dtype.itemsize,
+        floating=is_float(dtype),
         out=out,
         piece=piece,
         pieces=pieces,

@@ -5,11 +5,14 @@ from graphexec.cpu import structs
 from graphexec.cpu.chain import chain as chains
 from graphexec.cpu.chain import post_ops
 from graphexec.cpu.planner import CpuPlanner
-from graphexec.ir.dtypes import FLOAT32
+from graphexec.ir.dtypes import FLOAT32, INT64
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, product, sample
 from graphexec.ops.resample import Blend, Pick
+from graphexec.ops.views import moveaxis
 from graphexec.plan.lowering import Call, Declined, takes_post_ops
+
+_FEW_TAPS = 4
 
 
 def _table(
@@ -24,6 +27,26 @@ def _table(
         positions=planner.dense(positions),
         weights=None if weights is None else planner.dense(weights),
     )
+
+
+@takes_post_ops
+def lower_long_filter(planner: CpuPlanner, op: Blend, call: Call) -> None:
+    """Many taps along a line of narrow pixels, as shrinking with antialiasing has, would leave vectors mostly empty.
+
+    So the other axes shrink first, and the rest is transposed to make each tap a long run.
+    """
+    call.require(FLOAT32, INT64)
+    (x, *flat), (output,), count = call.inputs, call.outputs, len(op.axes)
+    *earlier, last = op.axes
+    *positions, last_positions = flat[:count]
+    *weights, last_weights = flat[count:]
+    if sample(last_weights.shape[1]) <= _FEW_TAPS or sample(product(x.shape[last + 1 :])) >= VECTOR_LANES:
+        raise Declined("few taps, or wide pixels")
+    if sample(product(output.shape[:last]) * product(x.shape[last + 1 :])) < VECTOR_LANES:
+        raise Declined("too few lines to fill a vector")
+    x = Blend(tuple(earlier))(x, *positions, *weights) if earlier else x
+    blended = Blend((0,))(moveaxis(x, last, 0), last_positions, last_weights)
+    post_ops.apply_apart(planner, call, moveaxis(blended, 0, last))
 
 
 @takes_post_ops

@@ -22,10 +22,15 @@ def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
 
 @operator("Unique", on_host=True)
 def unique(x: Array, *, axis: int | None = None, sorted: int = 1) -> tuple[Array, ...]:
-    x, axis = (x.ravel(), 0) if axis is None else (x, axis)
-    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)  # of any dtype, as integers
-    _, firsts, inverse, counts = np.unique(ranks, True, True, True, axis)
-    order = np.arange(firsts.size) if sorted else np.argsort(firsts)
+    if axis is None:
+        x, axis = x.ravel(), 0
+        _, firsts, inverse, counts = np.unique(x, True, True, True)
+    else:
+        ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)  # of any dtype, as integers
+        _, firsts, inverse, counts = np.unique(ranks, True, True, True, axis)
+    if sorted:
+        return x.take(firsts, axis), firsts, inverse.ravel(), counts
+    order = np.argsort(firsts)
     return x.take(firsts[order], axis), firsts[order], np.argsort(order)[inverse.ravel()], counts[order]
 
 

@@ -8,49 +8,61 @@ from graphexec.errors import ShapeError
 from graphexec.ir import size
 from graphexec.ir.dtypes import INT64, Array, widen_float
 from graphexec.ir.graph import Value
+from graphexec.ir.size import Dim
 from graphexec.onnx.file.schema import dtype_of
 from graphexec.onnx.registry import operator
-from graphexec.ops.views import reshape
-from graphexec.ops.windows import Conv, Slide
+from graphexec.ops.fourier import Fourier
+from graphexec.ops.movement import concatenate, pad_axis
+from graphexec.ops.operands import axis_of
+from graphexec.ops.views import flip, moveaxis, narrow, reshape
 
 # The first and last bins of a real signal are real. Exporters spell atan2 so that a negative real number has the phase
 # -pi, where the trained model saw +pi. A turn far below float32's rounding puts it on the side that the model expects.
-_OFF_THE_CUT = 1 - 1e-14j
+_OFF_THE_CUT = -1e-14
 
 
-@operator("DFT", on_host=True)
+def _fitted(signals: Value, length: Dim) -> Value:
+    """Cut short, or padded with zeros."""
+    kept = size.minimum(length, signals.shape[1])
+    return pad_axis(narrow(signals, 1, 0, kept), 1, 0, length - kept)
+
+
+def _both_sides(spectra: Value, length: Dim) -> Value:
+    """The spectrum of a real signal, from its first half."""
+    half = _fitted(spectra, length // 2 + 1)
+    mirrored = flip(narrow(half, 1, 1, (length - 1) // 2), 1)
+    return concatenate([half, mirrored * np.array([1, -1], half.dtype)[: size.sample(half.shape[2])]], 1)
+
+
+@operator("DFT")
 def dft(
-    x: Array, length: Array | None = None, axis: Array | None = None, *, inverse: int = 0, onesided: int = 0, opset: int
-) -> Array:
-    along = ((1 if opset < 20 else -2) if axis is None else np.asarray(axis).item()) % x.ndim
-    parts = x.astype(np.float64)
-    signal = parts[..., 0] if x.shape[-1] == 1 else parts[..., 0] + 1j * parts[..., 1]
-    count = None if length is None else length.item()
-    if inverse and onesided:
-        return np.fft.irfft(signal, count, along)[..., None].astype(x.dtype)
-    result = (np.fft.ifft if inverse else np.fft.fft)(signal, count, along)
-    result = result.take(range(result.shape[along] // 2 + 1), along) if onesided else result
-    return np.stack([result.real, result.imag], -1).astype(x.dtype)
+    x: Value, length: Dim | None = None, axis: int | None = None, *, inverse: int = 0, onesided: int = 0, opset: int
+) -> Value:
+    along = axis_of((1 if opset < 20 else -2) if axis is None else axis, x.ndim)
+    if along == x.ndim - 1:
+        raise ShapeError("the last axis holds the parts of a number, so it cannot be transformed")
+    *others, samples, parts = (turned := moveaxis(widen_float(x), along, -2)).shape
+    signals = reshape(turned, (size.product(others), samples, size.specialise(parts)))
+    gives_reals = inverse and onesided
+    if length is None:
+        length = 2 * (samples - 1) if gives_reals else samples
+    if size.less(length, 1):
+        raise ShapeError(f"cannot transform {length} samples")
+    if size.sample(length).bit_count() == 1:  # which is by design, and earns a plan that has its roots of unity
+        length = size.specialise(length)
+    bins = length // 2 + 1 if onesided and not inverse else length
+    signals = _both_sides(signals, length) if gives_reals else _fitted(signals, length)
+    y = reshape(Fourier(length, 1, bins, bool(inverse))(signals), (*others, bins, 2))
+    return moveaxis(y[..., :1] if gives_reals else y, -2, along).astype(x.dtype)
 
 
 @operator("STFT")
 def stft(x: Value, step: int, window: Value | None = None, length: int | None = None, *, onesided: int = 1) -> Value:
-    """A convolution with the transform's matrix."""
-    signal = reshape(widen_float(x), (*x.shape[:2], x.shape[2] if x.ndim > 2 else 1))
-    taps = length or size.specialise(signal.shape[1] if window is None else window.size)
-    if size.less(signal.shape[1], taps):
-        raise ShapeError(f"a frame of {taps} does not fit in a signal of shape {x.shape}")
-    bins = taps // 2 + 1 if onesided else taps
-    turns = np.outer(np.arange(taps), np.arange(bins)) % taps / taps
-    waves = (
-        np.exp(-2j * np.pi * turns).round(15)[:, None]
-        * _OFF_THE_CUT
-        * np.array([[1], [1j]])[: size.specialise(signal.shape[2])]
-    )
-    weights = x.graph.constant(waves.view(np.float64), signal.dtype)
-    weights = weights if window is None else weights * reshape(widen_float(window), (taps, 1, 1))
-    frames = Conv((Slide(taps, step),))(signal, weights)
-    return reshape(frames, (*frames.shape[:2], bins, 2)).astype(x.dtype)
+    signals = reshape(widen_float(x), (*x.shape[:2], size.specialise(x.shape[2]) if x.ndim > 2 else 1))
+    taps = length or (signals.shape[1] if window is None else size.specialise(window.size))
+    windows = [] if window is None else [reshape(window, window.size).astype(signals.dtype)]
+    transform = Fourier(taps, step, taps // 2 + 1 if onesided else taps, phase=_OFF_THE_CUT)
+    return transform(signals, *windows).astype(x.dtype)
 
 
 @operator("MelWeightMatrix", on_host=True)

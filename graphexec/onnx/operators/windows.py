@@ -6,8 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from graphexec.ir import size
 from graphexec.ir.dtypes import widen_float
 from graphexec.ir.graph import Value
@@ -17,6 +15,7 @@ from graphexec.onnx.registry import operator
 from graphexec.ops import reductions
 from graphexec.ops.backward import conv as conv_backward
 from graphexec.ops.backward import pool as pool_backward
+from graphexec.ops.col2im import Col2Im
 from graphexec.ops.functional import spatial
 from graphexec.ops.functional.spatial import channels_first, channels_last, filters_last, space_of
 from graphexec.ops.movement import iota, take
@@ -94,9 +93,8 @@ def col2im(columns: Value, image_shape: list[Dim], block_shape: list[int], **geo
     window = window_over(space, tuple(block_shape), **geometry)
     batch, channels = columns.shape[0], columns.shape[1] // taps
     positions = [slide.positions(length) for slide, length in zip(window, space, strict=True)]
-    blocks = channels_last(reshape(columns, (batch * channels, taps, *positions)))
-    placements = columns.graph.constant(np.eye(taps).reshape(*block_shape, 1, taps), columns.dtype)
-    return reshape(conv_backward.conv_transpose(blocks, placements, window, space=space), (batch, channels, *space))
+    planes = Col2Im(window, space)(reshape(columns, (batch * channels, taps, *positions)))
+    return reshape(planes, (batch, channels, *space))
 
 
 @operator("MaxPool")

@@ -72,10 +72,10 @@ def _diagonal(term: _Term) -> _Term:
             length = value.shape[twins[0]]
             if not size.equal(length, value.shape[twins[1]]):
                 raise ShapeError(f"einsum: the axes called {label!r} differ in shape {term.value.shape}")
-            others = [axis for axis in range(value.ndim) if axis not in twins]
-            square = flatten(transpose(value, [*twins, *others]), 0, 1)
-            value = take(square, iota(value.graph, length) * (length + 1), 0)
-            labels = [label, *(labels[axis] for axis in others)]
+            first, second = twins
+            squares = flatten(moveaxis(value, second, first + 1), first, first + 1)
+            value = take(squares, iota(value.graph, length) * (length + 1), first)
+            labels = [*labels[:second], *labels[second + 1 :]]
     return _Term(value, labels)
 
 

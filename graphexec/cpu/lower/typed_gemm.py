@@ -1,0 +1,86 @@
+"""Matrix products of float64 and of integers."""
+
+from graphexec.cpu import structs
+from graphexec.cpu.chain import chain as chains
+from graphexec.cpu.chain import post_ops
+from graphexec.cpu.lower.reduce import emit_passes
+from graphexec.cpu.planner import CpuPlanner
+from graphexec.ir.dtypes import FLOAT64, INT32, INT64, TensorType
+from graphexec.ir.graph import Value
+from graphexec.ir.size import Shape, less, product, sample
+from graphexec.ops import formulas
+from graphexec.ops.elementwise import Elementwise
+from graphexec.ops.fused import Link, ReducedChain
+from graphexec.ops.matmul import MatMul
+from graphexec.ops.reductions import Reduce
+from graphexec.ops.views import expand_dims, reshape
+from graphexec.plan.lowering import Call, Declined, takes_post_ops
+from graphexec.plan.products import merge_rows
+from graphexec.plan.tensor import Tensor
+
+_DTYPES = (FLOAT64, INT32, INT64)
+# A deep product with a small result is cut along K for threads to share, which must not depend on how many there are.
+_MOST_PIECES = 32
+_TERMS_FOR_A_ROW = 8  # of a piece, for each row or column of the result; so summing the pieces costs little
+_LEAST_PIECE = 512  # terms
+
+
+@takes_post_ops
+def lower_typed_gemv(planner: CpuPlanner, op: MatMul, call: Call) -> None:
+    """A product with a vector reads its matrix once, as a reduction does."""
+    call.require(*_DTYPES)
+    left, right = call.inputs
+    if right.shape[-1] != 1 and (sample(product(left.shape[:-1])) != 1 or not less(product(left.shape[:-1]), 2)):
+        raise Declined("neither operand is a vector")
+    factors = expand_dims(left, -1), expand_dims(right, -3)
+    multiply = Link(Elementwise(formulas.multiply, left.dtype), (0, 1))
+    sums = ReducedChain(Reduce("sum", (call.outputs[0].ndim - 1,)), (multiply,))(*factors)
+    post_ops.apply_apart(planner, call, reshape(sums, call.outputs[0].shape))
+
+
+@takes_post_ops
+def lower_typed_gemm(planner: CpuPlanner, op: MatMul, call: Call) -> None:
+    call.require(*_DTYPES)
+    (left, right), (output,) = call.inputs, call.outputs
+    chains.check(call.chain, [left.dtype, *(operand.dtype for operand in call.operands)])
+    pieces = _pieces(output, sample(left.shape[-1]))
+    if pieces > 1 and call.chain:
+        raise Declined("the post-ops must wait for the sum of the pieces")
+    a, b = planner.tensor(left), planner.tensor(right)
+    (*batch, rows), a_strides, b_strides = merge_rows(a, b, output.shape)
+    depth, columns = right.shape[-2:]
+    arguments = structs.TypedGemm(
+        a=_operand(a, (*a_strides, a.strides[-1])),
+        b=_operand(b, (*b_strides[:-1], *b.strides[-2:])),
+        itemsize=left.dtype.itemsize,
+        floating=left.dtype == FLOAT64,
+        batch_rank=len(batch),
+        batch_shape=batch,
+        matrices=product(batch),
+        rows=rows,
+        columns=columns,
+        depth=depth,
+        pieces=pieces,
+    )
+    if pieces > 1:
+        out = planner.scratch(TensorType(left.dtype, (product(batch), pieces, rows * columns)))
+        is_symmetric = left.ndim == right.ndim == 2 and a.transpose((1, 0)) == b
+        planner.emit("gemm", arguments.replace(out=out, is_symmetric=is_symmetric))
+        sums = emit_passes(planner, Reduce("sum", (1,)), structs.Reduce(x=out), out.type, range(3))
+        planner.alias(output, Tensor.dense(sums, output.type))
+        return
+    operands = [planner.tensor(operand).broadcast_to(output.shape) for operand in call.operands]
+    target = planner.result(output)
+    out = target if output.dtype == left.dtype else planner.scratch(TensorType(left.dtype, output.shape))
+    chain = chains.encode(call.chain, None, [out, *operands], target) if call.chain else None
+    planner.emit("gemm", arguments.replace(out=out, chain=chain))
+
+
+def _pieces(output: Value, depth: int) -> int:
+    longer_side = max(sample(product(output.shape[:-1])), sample(output.shape[-1]))
+    return max(min(depth // max(_TERMS_FOR_A_ROW * longer_side, _LEAST_PIECE), _MOST_PIECES), 1)
+
+
+def _operand(x: Tensor, strides: Shape) -> structs.TypedOperand:
+    *batch, row, column = (stride * x.dtype.itemsize for stride in strides)
+    return structs.TypedOperand(data=x, batch_strides=batch, row_stride=row, column_stride=column)

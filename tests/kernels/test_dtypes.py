@@ -1,0 +1,117 @@
+"""The kernels that are written once for every element type: reductions, orderings, products and float64's functions."""
+
+import numpy as np
+import pytest
+
+import graphexec as gx
+from graphexec.ops import ordering
+from graphexec.ops.elementwise import FORMULAS
+from graphexec.ops.reductions import reduce
+from tests.kernels.harness import check, normal, run, whole_numbers
+
+NUMBERS = ["float32", "float64", "int32", "int64"]
+
+
+def any_values(dtype, *shape):
+    """Integers over their whole range, or floats that are whole, so that sums are exact in any order."""
+    if np.dtype(dtype).kind == "f":
+        return whole_numbers(0, *shape, limit=99).astype(dtype)
+    limits = np.iinfo(dtype)
+    return np.random.default_rng(0).integers(limits.min, limits.max, shape, dtype, endpoint=True)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int32", "int64", "uint8", "int8", "int16", "uint32"])
+@pytest.mark.parametrize("shape", [(300, 3), (3, 1), (130, 37), (9, 2500), (70_001, 2)])
+def test_reductions(shape, dtype):
+    x = any_values(dtype, *shape)
+    check(lambda x: tuple(reduce(kind, x, axis) for kind in ("sum", "max", "min") for axis in (0, 1, None)), x)
+    factors = np.sign(x + 0.5) if x.dtype.kind == "f" else x | 1
+    check(lambda x: (reduce("prod", x, 0), reduce("prod", x, 1)), factors)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int32", "int64", "uint8"])
+def test_reducing_nothing_gives_the_identity(dtype):
+    kinds = ("sum", "prod", "max", "min")
+    check(lambda x: tuple(reduce(kind, y, 1) for kind in kinds for y in (x, x[..., 0])), np.zeros((2, 0, 3), dtype))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int32", "int64"])
+@pytest.mark.parametrize("shape", [(700, 3), (300, 70), (7, 2500)])
+def test_a_reduction_makes_elements_of_any_dtype(shape, dtype):
+    def function(x, column):
+        return gx.sum((x - column) * x, 0), gx.max(abs(x) + column, 1), gx.any(x > 3, 1), gx.sum(x > 0, 0)
+
+    check(function, whole_numbers(0, *shape).astype(dtype), whole_numbers(1, shape[0], 1).astype(dtype))
+
+
+def test_float64_keeps_its_digits_and_its_nans():
+    x = 1 + normal(0, 5, 70).astype(float) * 1e-12
+    x[1, 69] = np.nan
+    check(lambda x: (gx.mean(x, 0), gx.mean(x, 1), gx.max(x, 1), gx.min(x, 0), gx.softmax(x)), x, tolerance=1e-15)
+
+
+def near_ties(dtype, *shape):
+    """Rows that differ only in their lowest bits, in their highest, and not at all; and the dtype's extremes."""
+    steps = whole_numbers(0, 4, *shape, limit=20).astype(dtype)
+    if steps.dtype.kind == "f":
+        extremes = np.array([0, -0.0, np.nan, -np.nan, np.inf, -np.inf, np.finfo(dtype).smallest_subnormal], dtype)
+        close = 1 + steps[0] * np.finfo(dtype).eps
+    else:
+        extremes = np.array([0, -1, np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+        close = np.iinfo(dtype).max // 2 + steps[0]
+    picked = extremes[steps[3].astype(int) % len(extremes)]
+    return np.concatenate([close, -close, any_values(dtype, *shape), steps[2] * 0, picked, steps[1]])
+
+
+@pytest.mark.parametrize("dtype", [*NUMBERS, "uint32"])
+@pytest.mark.parametrize("length", [1, 3, 24, 25, 300])
+def test_arg_reductions(length, dtype):
+    x = near_ties(dtype, 45, length) if dtype in NUMBERS else any_values(dtype, 45, length)
+    check(lambda x: tuple(find(x, axis) for find in (ordering.argmax, ordering.argmin) for axis in (0, 1)), x)
+
+
+@pytest.mark.parametrize("dtype", NUMBERS)
+@pytest.mark.parametrize(
+    ("length", "k"), [(2, 2), (8, 2), (17, 1), (33, 33), (64, 64), (129, 40), (3000, 7), (3000, 3000)]
+)
+def test_top_k(length, k, dtype):
+    check(lambda x: (*ordering.topk(x, k), *ordering.topk(x, k, largest=False)), near_ties(dtype, 2, length))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int32", "int64"])
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"),
+    [(1, 1, 1), (1, 70, 33), (33, 70, 1), (7, 0, 5), (0, 3, 2), (13, 5, 3), (101, 300, 270), (9, 5003, 20)],
+)
+def test_products(rows, depth, columns, dtype):
+    a, b = any_values(dtype, 2, rows, depth), any_values(dtype, depth, columns)[::-1].copy()
+
+    def function(a, b, turned_a, turned_b):
+        return a @ b, a[0] @ b, turned_a.mT @ turned_b.mT, gx.maximum(a[1] @ b + turned_b.sum(1).astype(dtype), 0)
+
+    check(function, a, b, a.mT.copy(), np.stack([b.T, b.T + 1])[0].copy())
+    check(lambda a, b: (a @ gx.stack([b, b + 1]), a[0] @ b > 0), a, b)
+
+
+@pytest.mark.parametrize("columns", [3, 50, 140])
+def test_a_gram_matrix_is_half_computed(columns):
+    check(lambda x: x.T @ x, any_values("float64", 2500, columns))
+
+
+def test_a_product_does_not_depend_on_the_thread_count():
+    a, b = normal(0, 30, 4000).astype(float) / 3, normal(1, 4000, 150).astype(float) / 7
+    check(gx.matmul, a, b, tolerance=1e-14)
+    np.testing.assert_array_equal(run(gx.matmul, a, b, threads=1), run(gx.matmul, a, b, threads=5))
+
+
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"])
+def test_functions_of_float64(name):
+    special = [0, 1, np.inf, np.nan, 5e-324, 1e-310, 709.78, 710, 745, 1e6, 1e300, *np.arange(1, 99) * np.pi / 2]
+    sizes = np.concatenate([special, np.linspace(0, 40, 20_001), np.logspace(-300, 9, 5000), 1 + np.logspace(-16, 0)])
+    x = np.concatenate([sizes, -sizes])
+    with np.errstate(all="ignore"):
+        actual, expected = run(FORMULAS[name], x), getattr(np, name)(x)
+        is_plain = np.isfinite(expected) & (expected != 0) & (x != 0)
+        assert (np.abs(actual - expected) / np.spacing(np.abs(expected)))[is_plain].max() <= 3
+    np.testing.assert_array_equal(actual[~is_plain], expected[~is_plain])
+    np.testing.assert_array_equal(np.signbit(actual[expected == 0]), np.signbit(expected[expected == 0]))
