@@ -13,6 +13,7 @@ from graphexec.cpu.lower import (
     gather_scatter,
     gemm,
     int8,
+    ml,
     movement,
     ordering,
     random,
@@ -33,9 +34,11 @@ from graphexec.ops.backward.pool import MaxPoolGradient, MaxPoolIndices
 from graphexec.ops.backward.rnn import RecurrenceGradient
 from graphexec.ops.channel_norms import GroupMoments
 from graphexec.ops.col2im import Col2Im
+from graphexec.ops.coupling import PairwiseCoupling
 from graphexec.ops.fourier import Fourier
 from graphexec.ops.fused import Fused, ReducedChain
 from graphexec.ops.kv_cache import UpdateCache
+from graphexec.ops.lookup import Find
 from graphexec.ops.matmul import BFloat16MatMul, MatMul
 from graphexec.ops.movement import Concat, Interleave, Iota, Pad, Take
 from graphexec.ops.nchw_norms import NchwNormGradient
@@ -49,6 +52,7 @@ from graphexec.ops.resample import Blend, Pick
 from graphexec.ops.rescaled import Requantised, Rescaled
 from graphexec.ops.rnn import Recurrence
 from graphexec.ops.scatter import FlatIndex, Scatter, TakeAlong
+from graphexec.ops.trees import TreeEnsemble
 from graphexec.ops.windows import Conv, Pool
 from graphexec.plan.lowering import Lowerings
 from graphexec.plan.movement import lower_interleave, lower_pad
@@ -111,6 +115,10 @@ LOWERINGS: Lowerings = {
     ArgReduce: [ordering.lower_arg_reduce],
     TopK: [ordering.lower_top_k],
     Accumulate: [ordering.lower_accumulate],
+    # Classical machine learning
+    TreeEnsemble: [ml.lower_tree_ensemble],
+    Find: [ml.lower_find],
+    PairwiseCoupling: [ml.lower_pairwise_coupling],
     # Gradients
     ConvWeightGradient: [
         conv_weights.lower_nchw_gradient,

@@ -37,7 +37,8 @@ def one_node(operator, inputs, outputs=1, opset=21, **attributes):
         [helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for n, x in feeds.items()],
         [helper.make_empty_tensor_value_info(name) for name in results if name],
     )
-    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    opsets = [helper.make_opsetid("", 21 if domain == "ai.onnx.ml" else opset), helper.make_opsetid("com.microsoft", 1)]
+    opsets += [helper.make_opsetid(domain, opset if opset < 6 else 3)] if domain == "ai.onnx.ml" else []
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds
 
 
@@ -47,4 +48,7 @@ def assert_like_onnxruntime(model, feeds, atol=2e-5):
     expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
     for got, wanted in zip(run(model, **feeds), expected, strict=True):
         assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
-        np.testing.assert_allclose(got.astype(float), wanted.astype(float), rtol=1e-4, atol=atol)
+        if got.dtype.hasobject:
+            assert got.tolist() == wanted.tolist()
+        else:
+            np.testing.assert_allclose(got.astype(float), wanted.astype(float), rtol=1e-4, atol=atol)

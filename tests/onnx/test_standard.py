@@ -15,7 +15,6 @@ from tools import operator_table
 KNOWN_FAILURES = {
     "bernoulli.*|training_dropout(_default)?(_mask)?": "expects the very numbers that NumPy's old generator draws",
     "adagrad.*|adam.*|(nesterov_)?momentum.*": "the training domain is not supported",
-    "ai_onnx_ml_.*": "the domain of classical machine learning is not supported",
     "attention_4d_causal_fp16_expanded": "two elements are one float16 step away, and the tolerance is less",
     "dft_inverse(_opset19)?": "expects rounding noise of 2e-7 where the result is 0",
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
@@ -72,6 +71,7 @@ def test_run_node():
 
 
 def test_every_operator_is_there_and_in_the_manual():
-    names = {schema.name for schema in defs.get_all_schemas() if not schema.domain and schema.since_version <= 29}
+    schemas = [s for s in defs.get_all_schemas() if s.domain in ("", "ai.onnx.ml") and s.since_version <= 29]
+    names = {f"{schema.domain}.{schema.name}".lstrip(".") for schema in schemas}
     assert names <= OPERATORS.keys()
     assert operator_table.PAGE.read_text() == operator_table.page()

@@ -5,7 +5,7 @@ from graphexec.onnx.file.schema import STRING
 from graphexec.onnx.registry import OPERATORS
 
 _READS_ONLY_SHAPE = frozenset({"Shape", "Size"})
-_GIVES_NO_TEXT = _READS_ONLY_SHAPE | {"Equal", "RegexFullMatch", "SequenceLength", "TfIdfVectorizer"}
+_GIVES_NO_TEXT = _READS_ONLY_SHAPE | {"Equal", "RegexFullMatch", "SequenceLength"}
 
 
 class Flow:

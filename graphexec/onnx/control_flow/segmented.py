@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from graphexec._kernels.ml.objects import are_all_str
 from graphexec.errors import DTypeError
 from graphexec.ir.source import Source, TensorInfo
 from graphexec.model import Model, native_runner
 from graphexec.onnx.control_flow.program import Program
 from graphexec.onnx.control_flow.segments import MakeRunner
 from graphexec.onnx.control_flow.switches import SwitchedRunner, Switches
+from graphexec.onnx.operators.ml.maps import typed_map
 from graphexec.onnx.source import OnnxSource
 from graphexec.plan import feeds as feeding
 from graphexec.plan.device import Precision
@@ -24,7 +26,7 @@ def model_for(source: OnnxSource, device: str, precision: Precision, threads: in
 
 
 class SegmentedModel(Model):
-    """A sequence is a list of arrays, an empty optional is None, and strings are arrays of objects."""
+    """A sequence is a list, a map is a dict, an empty optional is None, and strings are arrays of objects."""
 
     def _new_runner(self, source: Source, outputs: tuple[str, ...]) -> Any:
         assert isinstance(source, OnnxSource)
@@ -57,7 +59,8 @@ class ProgramRunner:
         checked = list(inputs)
         for index, (info, type_) in enumerate(self._declared):
             value = checked[index]
-            if type(value) is not np.ndarray or value.dtype is not info.dtype or value.shape != self._shapes[index]:
+            is_familiar = type(value) is np.ndarray and value.dtype is info.dtype and value.shape == self._shapes[index]
+            if not is_familiar or (value.dtype.hasobject and not are_all_str(value)):
                 checked[index] = value = _checked(info, type_, value)
                 self._shapes[index] = getattr(value, "shape", None)
         results = self.program.call({}, *checked)
@@ -70,6 +73,8 @@ def _checked(info: TensorInfo, type_: str, value: Any) -> Any:
     container, _, inner = type_.partition("(")
     if container == "optional":
         return None if value is None else _checked(info, inner, value)
+    if container == "map":
+        return typed_map(info, inner.startswith("string"), value)
     if container == "seq":
         if not isinstance(value, list | tuple):
             raise DTypeError(f'input "{info.name}": expected a list of arrays, got {type(value).__name__}')
@@ -81,6 +86,8 @@ def _checked(info: TensorInfo, type_: str, value: Any) -> Any:
 
 def _texts(info: TensorInfo, value: Any) -> Any:
     array = np.array(value, object)
+    if are_all_str(array):
+        return array
     if not all(isinstance(element, str | bytes) for element in array.flat):
         raise DTypeError(f'input "{info.name}": expected strings')
     texts = [text if isinstance(text, str) else text.decode(errors="surrogateescape") for text in array.flat]
@@ -90,4 +97,6 @@ def _texts(info: TensorInfo, value: Any) -> Any:
 def _copied(value: Any) -> Any:
     if isinstance(value, list):
         return [_copied(element) for element in value]
+    if isinstance(value, dict):
+        return dict(value)
     return None if value is None else np.array(value, order="C")

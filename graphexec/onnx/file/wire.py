@@ -6,6 +6,7 @@ import mmap
 import struct
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from graphexec._kernels.runtime.protobuf import read_run
 from graphexec.errors import ModelError, UnsupportedError
 
 Message: TypeAlias = dict[str, Any]
@@ -16,6 +17,8 @@ Kind: TypeAlias = Literal["int", "float", "text", "raw", "numbers"]
 
 DEEPEST_MESSAGE = 200  # a subgraph is three messages below its parent
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+_ELEMENTS = (("int", _VARINT), ("float", _FIXED32), ("text", _DELIMITED))
+_SHORT_RUN = 8
 
 
 class Field(NamedTuple):
@@ -83,6 +86,8 @@ def _message(buffer: Buffer, position: int, end: int, schema: Schema, depth: int
             message[name] = items[0]
         elif name in message:
             message[name] += items
+            if len(message[name]) > _SHORT_RUN and tag < 0x80 and (kind, wire) in _ELEMENTS:
+                position = read_run(buffer, position, end, tag, message[name])
         else:
             message[name] = items
     return message

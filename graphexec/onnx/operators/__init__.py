@@ -16,6 +16,7 @@ from graphexec.onnx.operators import (  # noqa: F401
     microsoft,
     microsoft_attention,
     microsoft_quantised,
+    ml,
     norms,
     packed,
     quantised,

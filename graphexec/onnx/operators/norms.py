@@ -88,8 +88,8 @@ def batch_normalization(
     wide = widen_float(x)
     if x.ndim == 1 or not spatial:  # each element of a sample has statistics of its own
         wide = reshape(wide, (x.shape[0], size.product(x.shape[1:])))
-    parameters = (reshape(widen_float(p), p.size).astype(wide.dtype) for p in (mean, variance, scale, bias))
-    y = reshape(layers.batch_norm(wide, *parameters, training=training, eps=epsilon), x.shape).astype(x.dtype)
+    centre, spread, gain, offset = (reshape(p, p.size).astype(wide.dtype) for p in (mean, variance, scale, bias))
+    y = reshape(layers.batch_norm(wide, centre, spread, gain, offset, training, eps=epsilon), x.shape).astype(x.dtype)
     if not training:
         return (y,)
     axes = (0, *range(2, wide.ndim))

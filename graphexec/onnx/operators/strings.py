@@ -5,12 +5,11 @@ from __future__ import annotations
 import io
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from graphexec.errors import ArgumentError, UnsupportedError
-from graphexec.ir.dtypes import BOOL, FLOAT32, INT64, Array
+from graphexec.ir.dtypes import BOOL, INT64, Array
 from graphexec.onnx.registry import operator
 
 
@@ -50,37 +49,6 @@ def string_normalizer(
     stops = {spelling(word) for word in stopwords}
     kept = [change(word) for word in x.flat if spelling(word) not in stops] or [""]
     return np.array(kept, object).reshape(*x.shape[:-1], len(kept))
-
-
-@operator("TfIdfVectorizer", on_host=True)
-def tf_idf_vectorizer(
-    x: Array,
-    *,
-    mode: str,
-    min_gram_length: int,
-    max_gram_length: int,
-    max_skip_count: int,
-    ngram_counts: Sequence[int],
-    ngram_indexes: Sequence[int],
-    pool_int64s: Sequence[int] = (),
-    pool_strings: Sequence[str] = (),
-    weights: Sequence[float] = (),
-) -> Array:
-    pool: Sequence[Any] = pool_int64s or pool_strings
-    bounds = zip(ngram_counts, [*ngram_counts[1:], len(pool)], strict=True)
-    grams = [tuple(pool[i : i + n]) for n, (start, stop) in enumerate(bounds, 1) for i in range(start, stop, n)]
-    columns = dict(zip(grams, ngram_indexes, strict=True))
-    rows = np.atleast_2d(x).tolist()
-    counts = np.zeros((len(rows), max(ngram_indexes) + 1), FLOAT32)
-    for row, tally in zip(rows, counts, strict=True):
-        for n in range(min_gram_length, min(max_gram_length, len(row)) + 1):
-            for step in range(1, 2 if n == 1 else min(max_skip_count, len(row)) + 2):
-                for start in range(len(row) - (n - 1) * step):
-                    if (column := columns.get(tuple(row[start : start + n * step : step]))) is not None:
-                        tally[column] += 1
-    factors = np.array(weights or 1, FLOAT32)
-    result: Array = {"TF": counts, "IDF": np.minimum(counts, 1) * factors, "TFIDF": counts * factors}[mode]
-    return result.reshape(*x.shape[:-1], result.shape[1])
 
 
 @operator("ImageDecoder", on_host=True)

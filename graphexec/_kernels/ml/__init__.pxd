@@ -1,0 +1,1 @@
+"""Classical machine learning: tree ensembles, look-ups and the probabilities of an SVM."""

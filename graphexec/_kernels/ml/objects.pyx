@@ -1,0 +1,76 @@
+"""Loops between arrays and Python's strings and dicts, which hold the GIL."""
+cimport numpy as cnp
+from libc.stdint cimport int64_t, uint8_t, uint32_t
+from libc.string cimport memcpy
+
+cnp.import_array()
+
+
+def are_all_str(cnp.ndarray objects):
+    for item in objects.flat:
+        if type(item) is not str:
+            return False
+    return True
+
+
+def codes_of(cnp.ndarray texts, dict codes, int64_t default):
+    """The int64 that each element has in `codes`."""
+    cdef cnp.ndarray result = cnp.PyArray_EMPTY(texts.ndim, texts.shape, cnp.NPY_INT64, 0)
+    cdef int64_t* out = <int64_t*>cnp.PyArray_DATA(result)
+    for text in texts.flat:
+        code = codes.get(text)
+        out[0] = default if code is None else code
+        out += 1
+    return result
+
+
+def zip_rows(list keys, cnp.ndarray x):
+    """A dict for each row of float32. `x` has a whole number of rows as long as the keys."""
+    cdef cnp.ndarray dense = cnp.PyArray_FROM_OTF(x, cnp.NPY_FLOAT32, cnp.NPY_ARRAY_IN_ARRAY)
+    cdef const float* value = <const float*>cnp.PyArray_DATA(dense)
+    cdef list rows = []
+    cdef dict row
+    for _ in range(cnp.PyArray_SIZE(dense) // max(len(keys), 1)):
+        row = {}
+        for key in keys:
+            row[key] = <double>value[0]
+            value += 1
+        rows.append(row)
+    return rows
+
+
+cdef inline uint32_t rotated(uint32_t x, int bits) noexcept:
+    return x << bits | x >> (32 - bits)
+
+
+cdef uint32_t murmur_hash(const uint8_t* data, Py_ssize_t length, uint32_t state) noexcept:
+    """The 32-bit MurmurHash3."""
+    cdef Py_ssize_t at
+    cdef uint32_t word
+    for at in range(0, length, 4):
+        word = 0
+        memcpy(&word, data + at, min(length - at, 4))
+        state ^= rotated(word * <uint32_t>0xcc9e2d51U, 15) * <uint32_t>0x1b873593U
+        if at + 4 <= length:
+            state = rotated(state, 13) * 5 + <uint32_t>0xe6546b64U
+    state ^= <uint32_t>length
+    state = (state ^ state >> 16) * <uint32_t>0x85ebca6bU
+    state = (state ^ state >> 13) * <uint32_t>0xc2b2ae35U
+    return state ^ state >> 16
+
+
+def murmur_hashes(cnp.ndarray x, uint32_t seed):
+    """Of each string as UTF-8, or of each number's bytes, as uint32."""
+    cdef cnp.ndarray result = cnp.PyArray_EMPTY(x.ndim, x.shape, cnp.NPY_UINT32, 0)
+    cdef uint32_t* out = <uint32_t*>cnp.PyArray_DATA(result)
+    cdef Py_ssize_t at, size = cnp.PyArray_ITEMSIZE(x)
+    cdef bytes data
+    if cnp.PyArray_ISOBJECT(x):
+        for at, text in enumerate(x.flat):
+            data = (<str?>text).encode("utf-8", "surrogateescape")
+            out[at] = murmur_hash(data, len(data), seed)
+    else:
+        data = x.tobytes()
+        for at in range(cnp.PyArray_SIZE(x)):
+            out[at] = murmur_hash(<const uint8_t*>data + at * size, size, seed)
+    return result

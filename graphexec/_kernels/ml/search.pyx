@@ -1,0 +1,47 @@
+"""Binary search without branches, so that the searches for neighbouring elements overlap."""
+from libc.stdint cimport int64_t
+
+from ..runtime.kernel cimport Int, Launch, Task, Worker, share, task_count
+
+ctypedef fused Number:
+    int64_t
+    double
+
+
+cdef struct FindKeys:
+    const char* x
+    Int count
+    const char* keys
+    Int length  # of the keys
+    Int floating  # float64, not int64
+    Int* out
+    Int tasks  # derived
+
+
+cdef inline Int position(Number x, const Number* keys, Int length) noexcept nogil:
+    cdef Int half, first = 0, left = length
+    while left > 1:
+        half = left >> 1
+        first += half & -<Int>(keys[first + half] <= x)
+        left -= half
+    return first if length and keys[first] == x else length
+
+
+cdef void find_part(const FindKeys* f, Int index, Worker* worker) noexcept nogil:
+    cdef Int at
+    for at in range(share(f.count, index, f.tasks), share(f.count, index + 1, f.tasks)):
+        if f.floating:
+            f.out[at] = position((<const double*>f.x)[at], <const double*>f.keys, f.length)
+        else:
+            f.out[at] = position((<const int64_t*>f.x)[at], <const int64_t*>f.keys, f.length)
+
+
+cdef void prepare_find_keys(FindKeys* f, Launch* launch) noexcept nogil:
+    cdef Int levels = 1
+    while f.length >> levels:
+        levels += 1
+    launch.task = <Task>find_part
+    launch.tasks = f.tasks = task_count(launch, f.count, 3 * levels)
+
+
+KERNELS = {"FindKeys": <size_t>prepare_find_keys}

@@ -1,0 +1,3 @@
+from typing import Any
+
+def read_run(buffer: Any, position: int, end: int, tag: int, items: list[Any]) -> int: ...
