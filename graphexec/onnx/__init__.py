@@ -4,7 +4,6 @@ from graphexec.model import Model
 from graphexec.onnx import operators  # noqa: F401  # fills the registry
 from graphexec.onnx.control_flow.segmented import model_for
 from graphexec.onnx.file.reader import ModelLike, read_document
-from graphexec.onnx.interning import with_tables
 from graphexec.onnx.source import OnnxSource
 from graphexec.plan.device import Precision
 
@@ -12,7 +11,7 @@ __all__ = ["load", "read"]
 
 
 def read(model: ModelLike) -> OnnxSource:
-    return OnnxSource(with_tables(read_document(model)))
+    return OnnxSource(read_document(model))
 
 
 def load(model: ModelLike, device: str = "cpu", precision: Precision = "float32", threads: int | None = None) -> Model:

@@ -32,21 +32,24 @@ def with_tables(document: Document) -> Document:
     """The document with each operator's `tables` made, and the strings in them interned."""
     if not any(node.domain == _DOMAIN or node.op_type == "TfIdfVectorizer" for node in document.body.all_nodes()):
         return document
+    for node in document.body.all_nodes():
+        _make_tables(node)
     return replace(document, body=_Interner().body(document.body))
 
 
-def _tabulated(node: Node) -> Node:
-    attributes = dict(node.attributes)
+def _make_tables(node: Node) -> None:
+    """In place, which frees a forest's long lists whoever holds the document."""
+    attributes = node.attributes
     try:
         if node.operator == f"{_DOMAIN}.LabelEncoder" and "classes_strings" in attributes:  # its first version
             texts = attributes.pop("classes_strings")
             attributes |= {"cats_strings": texts, "cats_int64s": range(len(texts))}
-            node = replace(node, op_type="CategoryMapper")
-        if node.operator in OPERATORS and (tables := OPERATORS[node.operator].tables):
+            node.op_type = "CategoryMapper"
+        if not node.has_tables and node.operator in OPERATORS and (tables := OPERATORS[node.operator].tables):
             attributes.update(tables(attributes))
+            node.has_tables = True
     except INVALID_NODE as error:
         blame(node, error)
-    return replace(node, attributes=attributes)
 
 
 def _holds_text(node: Node, attribute: str) -> bool:
@@ -63,7 +66,7 @@ class _Interner:
         self._serials = itertools.count()
 
     def body(self, body: Body) -> Body:
-        nodes = [self._with_subgraphs(_tabulated(node)) for node in body.nodes]
+        nodes = list(map(self._with_subgraphs, body.nodes))
         matched: set[str] = set()  # values that are compared with keys, here or after being moved
         for node in reversed(nodes):
             if _holds_text(node, "keys"):
@@ -116,4 +119,4 @@ class _Interner:
 
     def _mapper(self, owner: Node, source: str, target: str) -> Node:
         tables: dict[str, Any] = {"codes": self._codes, "texts": self._texts}
-        return Node(owner.origin.name, _DOMAIN, "CategoryMapper", 1, [source], [target], tables)
+        return Node(owner.origin.name, _DOMAIN, "CategoryMapper", 1, [source], [target], tables, has_tables=True)

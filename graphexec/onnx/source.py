@@ -7,12 +7,14 @@ from graphexec.errors import ArgumentError, UnsupportedError
 from graphexec.ir.graph import Graph, Value
 from graphexec.onnx.control_flow.flow import Flow
 from graphexec.onnx.file.document import Document
+from graphexec.onnx.interning import with_tables
 from graphexec.onnx.registry import OPERATORS
 from graphexec.onnx.tracer import trace_outputs
 
 
 class OnnxSource:
     def __init__(self, document: Document) -> None:
+        document = with_tables(document)
         _require_support(document)
         self.document = document
         self.inputs = [declared.tensor for declared in document.inputs]

@@ -32,6 +32,7 @@ class Node:
     inputs: list[str]  # "" where an optional one is left out
     outputs: list[str]
     attributes: dict[str, Any]
+    has_tables: bool = False  # whether its operator's `tables` have replaced some attributes
     subgraphs: dict[str, Body] = field(init=False)
     reads: list[str] = field(init=False)  # the inputs, and what subgraphs take from outside
     generator: Any = field(init=False, default=None)  # of a random operator with a seed, once it has been traced
