@@ -12,8 +12,10 @@ from graphexec.cpu.lower import (
     fft,
     gather_scatter,
     gemm,
+    grouped_gemm,
     int8,
     ml,
+    linear_attention,
     movement,
     ordering,
     random,
@@ -37,8 +39,10 @@ from graphexec.ops.col2im import Col2Im
 from graphexec.ops.coupling import PairwiseCoupling
 from graphexec.ops.fourier import Fourier
 from graphexec.ops.fused import Fused, ReducedChain
+from graphexec.ops.grouped_matmul import GroupedBlockMatMul, GroupedMatMul
 from graphexec.ops.kv_cache import UpdateCache
 from graphexec.ops.lookup import Find
+from graphexec.ops.linear_attention import LinearAttention
 from graphexec.ops.matmul import BFloat16MatMul, MatMul
 from graphexec.ops.movement import Concat, Interleave, Iota, Pad, Take
 from graphexec.ops.nchw_norms import NchwNormGradient
@@ -62,6 +66,8 @@ LOWERINGS: Lowerings = {
     MatMul: [gemm.lower_few_columns, gemm.lower_matmul, typed_gemm.lower_typed_gemv, typed_gemm.lower_typed_gemm],
     BFloat16MatMul: [bfloat16_gemm.lower_bfloat16_matmul] if bfloat16_gemm.IS_FASTER else [],
     BlockMatMul: [blockwise_gemm.lower_block_matmul],
+    GroupedMatMul: [grouped_gemm.lower_grouped_matmul],
+    GroupedBlockMatMul: [grouped_gemm.lower_grouped_block_matmul],
     # Convolution and pooling
     Conv: [
         winograd_1d.lower_winograd_1d,
@@ -90,6 +96,7 @@ LOWERINGS: Lowerings = {
     Attention: [attention.lower_attention],
     UpdateCache: [attention.lower_update_cache],
     Rotary: [attention.lower_rotary],
+    LinearAttention: [linear_attention.lower_linear_attention],
     Softmax: [row_norms.lower_norm],
     LayerNorm: [row_norms.lower_norm],
     RMSNorm: [row_norms.lower_norm],

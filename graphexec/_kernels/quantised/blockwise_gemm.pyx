@@ -9,7 +9,7 @@ from libc.string cimport memset
 
 from ..elementwise.chain cimport PostOps, apply_epilogue, run_chain
 from ..gemm.microkernel cimport FLOATS, PANEL, PLAIN_ROWS, VECTORS, Tile, run_tiles
-from ..gemm.partition cimport Piece, Split, piece_of, split_product
+from ..gemm.partition cimport Piece, piece_of, split_product
 from ..runtime.cpu_info cimport l2_bytes
 from ..runtime.kernel cimport CACHE_LINE, Int, Launch, Task, Unrolled, Worker, ceil_div, round_up
 from ..simd.simd cimport (
@@ -29,29 +29,6 @@ cdef enum:
 cdef struct BlockNote:  # on one block of one plane
     float scale
     int32_t term  # minus its sum, times the weights' zero point if they share one
-
-
-cdef struct BlockwiseGemm:
-    Int rows
-    Int depth
-    Int columns
-    const float* a
-    Int a_stride
-    Int planes
-    Int bits
-    Int block  # a multiple of 16
-    const float* b  # (panels, words of a column, PANEL), each word as the file has it
-    const char* scales  # (panels, blocks, PANEL)
-    Int narrow_scales  # whether they are bfloat16
-    const uint8_t* zeros  # likewise, or NULL
-    Int zero  # the one that all share; 1 if they have their own
-    PostOps post
-    # Derived:
-    Split split
-    Int blocks
-    Int panels
-    Int plane_bytes  # its int8, and then its notes
-    Int totals_at  # in scratch
 
 
 cdef inline void split_nibbles(uint8_t* steps, Int count) noexcept nogil:

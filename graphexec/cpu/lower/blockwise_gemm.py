@@ -1,6 +1,6 @@
 """Products with weights that are quantised in blocks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.weights.memory import weight_array
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT32, UINT8, Array
+from graphexec.ir.graph import Value
 from graphexec.ops.quantised import BlockMatMul
 from graphexec.plan.lowering import Call, Declined, takes_post_ops
 
@@ -21,20 +22,28 @@ _INT8_LEVEL = 4
 
 @takes_post_ops
 def lower_block_matmul(planner: CpuPlanner, op: BlockMatMul, call: Call) -> None:
-    x, (weights, scales, zeros) = call.inputs[0], (value.data for value in call.inputs[1:])
+    post_ops.check(call, in_place=False)
+    product = blockwise_product(planner, op, call.inputs)
+    post = post_ops.encode(planner, call, overwrites_residual=True)
+    planner.emit(f"gemm {op.bits}-bit blocks", product.replace(post=post))
+
+
+def blockwise_product(planner: CpuPlanner, op: BlockMatMul, inputs: Sequence[Value]) -> structs.BlockwiseGemm:
+    """All but its post-ops, which say where the result goes."""
+    x = inputs[0]
+    weights, scales, zeros = (value.data for value in inputs[1:])
     if not (weights and scales and zeros and weights.size):
         raise Declined("the weights are not constant")
     if (x.dtype, zeros.dtype) != (FLOAT32, UINT8):
         raise Declined(f"no kernel for {x.dtype} with zero points of {zeros.dtype}")
     if op.bits == 2 or op.block % 16 or op.block > _LONGEST_BLOCK:
         raise Declined(f"no kernel for blocks of {op.block} weights of {op.bits} bits")
-    post_ops.check(call, in_place=False)
 
     def panels(data: Data, pack: Callable[[Data], Array]) -> Array:
         return planner.resources.get((data, pack), lambda: pack(data))
 
     a, scale_panels = planner.rows(x), panels(scales, _pack_scales)
-    arguments = structs.BlockwiseGemm(
+    return structs.BlockwiseGemm(
         rows=a.shape[0],
         depth=a.shape[1],
         columns=weights.shape[0],
@@ -48,15 +57,13 @@ def lower_block_matmul(planner: CpuPlanner, op: BlockMatMul, call: Call) -> None
         narrow_scales=scale_panels.itemsize == 2,
         zeros=borrowed(panels(zeros, _pack_zeros)) if zeros.shape else None,
         zero=1 if zeros.shape else int(zeros.array()),
-        post=post_ops.encode(planner, call, overwrites_residual=True),
     )
-    planner.emit(f"gemm {op.bits}-bit blocks", arguments)
 
 
 def _pack_words(weights: Data) -> Array:
     shape = weights.shape
-    panels = _to_panels(np.ascontiguousarray(weights.array()).reshape(shape[0], -1).view(np.uint32))
-    weights.keep_elsewhere(lambda: _from_panels(panels, shape[0]).view(UINT8).reshape(shape))
+    panels = to_panels(np.ascontiguousarray(weights.array()).reshape(shape[0], -1).view(np.uint32))
+    weights.keep_elsewhere(lambda: from_panels(panels, shape[0]).view(UINT8).reshape(shape))
     return panels
 
 
@@ -64,19 +71,19 @@ def _pack_scales(scales: Data) -> Array:
     """As bfloat16 if that loses nothing, which is so for most models that were trained in it."""
     floats, columns = np.ascontiguousarray(scales.array()), scales.shape[0]
     if floats.view(np.uint16)[:, ::2].any():
-        panels = _to_panels(floats)
-        scales.keep_elsewhere(lambda: _from_panels(panels, columns))
+        panels = to_panels(floats)
+        scales.keep_elsewhere(lambda: from_panels(panels, columns))
     else:
-        panels = _to_panels(floats.view(np.uint16)[:, 1::2])
-        scales.keep_elsewhere(lambda: (_from_panels(panels, columns).astype(np.uint32) << 16).view(FLOAT32))
+        panels = to_panels(floats.view(np.uint16)[:, 1::2])
+        scales.keep_elsewhere(lambda: (from_panels(panels, columns).astype(np.uint32) << 16).view(FLOAT32))
     return panels
 
 
 def _pack_zeros(zeros: Data) -> Array:
-    return _to_panels(zeros.array())
+    return to_panels(zeros.array())
 
 
-def _to_panels(columns: Array) -> Array:
+def to_panels(columns: Array) -> Array:
     """From (columns, depth) to (panels, depth, PANEL_COLUMNS)."""
     if missing := -len(columns) % PANEL_COLUMNS:
         columns = np.pad(columns, [(0, missing), (0, 0)])
@@ -86,5 +93,5 @@ def _to_panels(columns: Array) -> Array:
     return panels
 
 
-def _from_panels(panels: Array, columns: int) -> Array:
+def from_panels(panels: Array, columns: int) -> Array:
     return np.ascontiguousarray(panels.swapaxes(1, 2)).reshape(-1, panels.shape[1])[:columns]

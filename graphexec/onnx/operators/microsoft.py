@@ -12,12 +12,13 @@ from graphexec.onnx.operators.linear import gemm, scaled
 from graphexec.onnx.operators.norms import layer_normalization, rms_normalization
 from graphexec.onnx.operators.recurrent import activation as activation_named
 from graphexec.onnx.operators.windows import conv
-from graphexec.onnx.registry import operator
+from graphexec.onnx.registry import OPERATORS, operator
 from graphexec.ops import reductions
-from graphexec.ops.formulas import gelu_erf, gelu_tanh
+from graphexec.ops.formulas import gelu_erf, gelu_tanh, silu
+from graphexec.ops.functional.activations import hardswish
 from graphexec.ops.functional.arithmetic import clip
 from graphexec.ops.movement import iota, take
-from graphexec.ops.views import broadcast_to, moveaxis, swapaxes
+from graphexec.ops.views import broadcast_to, moveaxis, reshape, swapaxes
 
 
 def plus(x: Value, *terms: Value | None) -> Value:
@@ -39,6 +40,11 @@ def quick_gelu(x: Value, *, alpha: float = 1.702) -> Value:
     return swish(x, alpha=alpha)
 
 
+@operator("com.microsoft.ScaledSiLU")
+def scaled_silu(x: Value, scale: Value | None = None, *, alpha: float = 1) -> Value:
+    return silu((x * (alpha if scale is None else reshape(scale, ()))).astype(x.dtype))
+
+
 @operator("com.microsoft.FusedMatMul", "com.microsoft.TransposeMatMul")
 def fused_matmul(
     a: Value,
@@ -57,22 +63,24 @@ def fused_matmul(
     return scaled(arranged(a, transA, transBatchA) @ arranged(b, transB, transBatchB), alpha)
 
 
+@operator("com.microsoft.FusedGemm")
+def fused_gemm(*inputs: Value, activation: str = "", **attributes: Any) -> Value:
+    """The activation is a standard operator, whose attributes are ours that have a prefix."""
+    prefixed = {name for name in attributes if name.startswith("activation_")}
+    y = gemm(*inputs, **{name: value for name, value in attributes.items() if name not in prefixed})
+    if not activation:
+        return y
+    parameters = {name.removeprefix("activation_"): attributes[name] for name in prefixed}
+    activated: Value = OPERATORS[activation].convert(y, **parameters)
+    return activated
+
+
 def _activated(x: Value, name: str, parameters: Sequence[float]) -> Value:
     if name == "Clip":
         return clip(x, *parameters)
+    if name == "HardSwish":
+        return hardswish(x)
     return activation_named(name, list(parameters[:1]), list(parameters[1:]))(x) if name else x
-
-
-@operator("com.microsoft.FusedGemm")
-def fused_gemm(
-    *inputs: Value,
-    activation: str = "",
-    activation_alpha: float | None = None,
-    activation_beta: float = 0.5,
-    **rest: Any,
-) -> Value:
-    parameters = () if activation_alpha is None else (activation_alpha, activation_beta)
-    return _activated(gemm(*inputs, **rest), activation, parameters)
 
 
 @operator("com.microsoft.FusedConv")

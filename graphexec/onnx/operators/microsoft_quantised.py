@@ -20,7 +20,7 @@ from graphexec.ops import quantised as q
 from graphexec.ops.functional.spatial import channels_first
 from graphexec.ops.movement import concatenate, take
 from graphexec.ops.operands import axis_of
-from graphexec.ops.views import expand_dims, moveaxis, narrow, swapaxes
+from graphexec.ops.views import expand_dims, moveaxis, narrow, reshape, swapaxes
 
 
 def _reals(inputs: list[Any]) -> list[Value]:
@@ -156,7 +156,20 @@ def gather_block_quantized(
     )
 
 
-@operator("com.microsoft.MatMulNBits", lacks=uses(g_idx=4))
+def _regrouped(packed: Value, scales: Value, zero_points: Value | None, groups: Value, bits: int) -> Value:
+    """The columns as floats, where each weight has the scale of its group, as GPTQ's activation order leaves them."""
+    by_column = (packed.shape[0], -1)
+    steps = q.unpack_bits(reshape(packed, by_column), bits)[:, : groups.shape[0]].astype(scales.dtype)
+    if zero_points is None:
+        centred = steps - 2 ** (bits - 1)
+    else:
+        zeros = reshape(zero_points, by_column)
+        zeros = q.unpack_bits(zeros, bits) if zeros.dtype == UINT8 else zeros
+        centred = steps - take(zeros, groups, 1).astype(scales.dtype)
+    return centred * take(reshape(scales, by_column), groups, 1)
+
+
+@operator("com.microsoft.MatMulNBits", lacks=uses("weight_prepacked"))
 def matmul_n_bits(
     x: Value,
     packed: Value,
@@ -170,8 +183,11 @@ def matmul_n_bits(
     bits: int = 4,
     block_size: int,
     accuracy_level: int = 0,
+    weight_prepacked: int = 0,
 ) -> Value:
     if not size.same_shape(x.shape[-1:], (K,)):
         raise ShapeError(f"expected rows of K = {K} elements, got shape {x.shape}")
+    if groups is not None:
+        return plus(x @ _regrouped(packed, scales, zero_points, groups[:K], bits).T, bias)
     y = q.block_matmul(x, packed, scales, zero_points, bits=bits, block_size=block_size, accuracy_level=accuracy_level)
     return plus(y, bias)

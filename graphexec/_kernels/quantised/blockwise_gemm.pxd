@@ -1,0 +1,31 @@
+from libc.stdint cimport uint8_t
+
+from ..elementwise.chain cimport PostOps
+from ..gemm.partition cimport Split
+from ..runtime.kernel cimport Int, Launch
+
+
+cdef struct BlockwiseGemm:
+    Int rows
+    Int depth
+    Int columns
+    const float* a
+    Int a_stride
+    Int planes
+    Int bits
+    Int block  # a multiple of 16
+    const float* b  # (panels, words of a column, PANEL), each word as the file has it
+    const char* scales  # (panels, blocks, PANEL)
+    Int narrow_scales  # whether they are bfloat16
+    const uint8_t* zeros  # likewise, or NULL
+    Int zero  # the one that all share; 1 if they have their own
+    PostOps post
+    # Derived:
+    Split split
+    Int blocks
+    Int panels
+    Int plane_bytes  # its int8, and then its notes
+    Int totals_at  # in scratch
+
+
+cdef void prepare_blockwise_gemm(BlockwiseGemm* g, Launch* launch) noexcept nogil
