@@ -14,8 +14,8 @@ from graphexec.cpu.lower import (
     gemm,
     grouped_gemm,
     int8,
-    ml,
     linear_attention,
+    ml,
     movement,
     ordering,
     random,
@@ -41,8 +41,8 @@ from graphexec.ops.fourier import Fourier
 from graphexec.ops.fused import Fused, ReducedChain
 from graphexec.ops.grouped_matmul import GroupedBlockMatMul, GroupedMatMul
 from graphexec.ops.kv_cache import UpdateCache
-from graphexec.ops.lookup import Find
 from graphexec.ops.linear_attention import LinearAttention
+from graphexec.ops.lookup import Find
 from graphexec.ops.matmul import BFloat16MatMul, MatMul
 from graphexec.ops.movement import Concat, Interleave, Iota, Pad, Take
 from graphexec.ops.nchw_norms import NchwNormGradient

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import threading
 import time
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from graphexec.cpu.threads import MOST_THREADS
 from graphexec.errors import Error
@@ -31,7 +32,7 @@ _seeds: list[int] = []  # what `set_seed` was given
 
 
 def set_seed(seed: int) -> None:
-    """Our random operators take no global seed, so a later session that has one warns."""
+    """Make the random operators of each later session repeatable."""
     _seeds[:] = [seed]
 
 
@@ -60,10 +61,10 @@ def _arguments(declared: list[Declared]) -> list[NodeArg]:
     ]
 
 
-def _warn_of_unseeded_draws(document: Document) -> None:
-    for node in document.body.all_nodes():
+def _seed_draws(document: Document, seed: int) -> None:
+    for index, node in enumerate(document.body.all_nodes()):
         if OPERATORS[node.operator].draws and "seed" not in node.attributes:
-            warnings.warn(f"{node.origin} ignores set_seed; give the node a seed attribute", RuntimeWarning, 3)
+            node.generator = np.random.default_rng([seed % 2**64, index])
 
 
 def _has_axes(feed: Any) -> bool:
@@ -95,12 +96,12 @@ class InferenceSession:
             self._model = model_for(OnnxSource(self._document), **self._model_options)
         except Error as error:
             raise translated(error) from error
+        if _seeds:
+            _seed_draws(document, _seeds[0])
         self._output_names = [output.tensor.name for output in document.outputs]
         self._variants: dict[tuple[frozenset[str], frozenset[str]], Model] = {}
         self._trace = Trace(options.profile_file_prefix) if options.enable_profiling else None
         self._start_time_ns = time.time_ns()
-        if _seeds:
-            _warn_of_unseeded_draws(document)
         if options.optimized_model_filepath:
             model_proto.save_copy(document, path_or_bytes, options)
 

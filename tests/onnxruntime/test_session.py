@@ -203,3 +203,12 @@ def test_values_of_types_that_dlpack_lacks_are_fed():
     model, _ = one_node("Cast", [np.array(["1.5"], object)], to=1)
     value = ort.OrtValue.ortvalue_from_numpy(np.array(["2.5"], object))
     assert ort.InferenceSession(model.SerializeToString()).run(None, {"x0": value})[0].tolist() == [2.5]
+
+
+def test_a_seed_makes_sessions_repeatable(monkeypatch):
+    monkeypatch.setattr("graphexec.onnxruntime.session._seeds", [])
+    model = parse("(float[3] x) => (float[3] y) { y = RandomNormalLike(x) }").SerializeToString()
+    ort.set_seed(7)
+    sessions = [ort.InferenceSession(model) for _ in range(2)]
+    first, second = ([session.run(None, {"x": W})[0].tolist() for _ in range(2)] for session in sessions)
+    assert first == second and first[0] != first[1]
