@@ -2,8 +2,9 @@
 
 import re
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self, cast, get_args
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Self, cast, get_args
 
 from graphexec._kernels.runtime.runner import Runner
 from graphexec.cpu import Cpu
@@ -14,6 +15,10 @@ from graphexec.ir.source import Source, TensorInfo, trace
 from graphexec.plan import feeds as feeding
 from graphexec.plan import verbose
 from graphexec.plan.device import Device, Precision
+
+if TYPE_CHECKING:  # these import the rewrites, which is slow
+    from graphexec.stream.runners import CacheRunners
+    from graphexec.stream.stream import Stream
 
 _MOST_RUNNERS = 16  # choices of outputs, each with its plans and arenas
 
@@ -72,18 +77,13 @@ def native_runner(device: Device, source: Source, outputs: tuple[str, ...]) -> R
     return cast(Runner, verbose.TellingRunner(runner, front, outputs) if verbose.is_on() else runner)
 
 
-def _distinct_names(outputs: Iterable[str]) -> tuple[str, ...]:
-    try:
-        return (outputs,) if isinstance(outputs, str) else tuple(dict.fromkeys(outputs))
-    except TypeError:
-        raise ArgumentError(f"outputs is {outputs!r}; expected a list of names") from None
-
-
 class Model:
     """Made by `load` and `compile`. Any number of threads may run one model at once.
 
     A plan is compiled on the first run, and again only for inputs that fail its guards.
     """
+
+    is_one_graph = True
 
     def __init__(
         self, source: Source, device: str = "cpu", precision: Precision = "float32", threads: int | None = None
@@ -107,9 +107,21 @@ class Model:
         """New arrays by name: the model's outputs, or any of its values that `outputs` names."""
         return (self._usual if outputs is None else self.runner(outputs)).run(feeds)
 
+    def stream(self, carry: Mapping[str, str] | None = None) -> "Stream":
+        """An object whose runs feed some outputs back as inputs: those of the usual names, or `carry[output]`."""
+        from graphexec.stream.stream import Stream
+
+        return Stream(self.cache_runners, self.runner, carry)
+
+    @cached_property
+    def cache_runners(self) -> "CacheRunners":
+        from graphexec.stream.runners import CacheRunners
+
+        return CacheRunners(self.source, self.device, partial(native_runner, self.device), self.is_one_graph)
+
     def runner(self, outputs: Sequence[str] | None = None) -> Runner:
         """The native object that runs the model for these outputs."""
-        names = _distinct_names([info.name for info in self.source.outputs] if outputs is None else outputs)
+        names = feeding.distinct_names([info.name for info in self.source.outputs] if outputs is None else outputs)
         runner = self._runners.get(names)
         if runner is None:
             runner = self._new_runner(self.source, names)

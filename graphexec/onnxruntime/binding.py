@@ -21,6 +21,10 @@ def _array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
     return np.frombuffer(memoryview((ctypes.c_char * nbytes).from_address(address or 1)), dtype).reshape(shape)
 
 
+def _extent(array: Array) -> tuple[object, ...]:
+    return array.__array_interface__["data"], array.dtype, array.shape, array.strides
+
+
 class IOBinding:
     def __init__(self, session: object) -> None:
         self._inputs: dict[str, Array] = {}
@@ -59,13 +63,19 @@ class IOBinding:
         else:
             self._outputs[name] = OrtValue(_array_at(buffer_ptr, element_type, shape))
 
+    def shared_buffers(self) -> dict[str, str]:
+        """For each output that is bound to the very memory of an input, that input."""
+        inputs = {_extent(array): name for name, array in self._inputs.items() if isinstance(array, np.ndarray)}
+        bound = {name: value.numpy() for name, value in self._outputs.items() if value and value.is_tensor()}
+        return {name: inputs.pop(extent) for name, array in bound.items() if (extent := _extent(array)) in inputs}
+
     def run(self, run: Callable[[list[str], dict[str, Array]], list[Any]]) -> None:
         if not self._outputs:
             raise InvalidArgument("no output is bound")
         arrays = run(list(self._outputs), self._inputs)
         self._results = []
         for (name, bound), array in zip(self._outputs.items(), arrays, strict=True):
-            if bound is not None:
+            if bound is not None and not (bound.is_tensor() and _extent(array) == _extent(bound.numpy())):
                 try:
                     bound.update_inplace(array)
                 except InvalidArgument as error:

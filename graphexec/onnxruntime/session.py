@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 import time
@@ -186,7 +187,21 @@ class InferenceSession:
         return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
-        iobinding.run(lambda names, feeds: self.run(names, feeds, run_options))
+        shared = iobinding.shared_buffers()
+        iobinding.run(lambda names, feeds: self._run_sharing(shared, names, feeds, run_options))
+
+    def _run_sharing(
+        self, shared: dict[str, str], names: list[str], feeds: Mapping[str, Any], run_options: RunOptions | None
+    ) -> list[Any]:
+        """KV caches among the `shared` buffers are updated in place. An ordinary run serves, or explains, the rest."""
+        is_usual = self._trace is None and not (run_options and run_options.terminate)
+        if shared and is_usual and self._model.options["device"] == "cpu":
+            from graphexec.stream.binding import run_in_place
+
+            with contextlib.suppress(Error):
+                if results := run_in_place(self._model.cache_runners, feeds, names, shared):
+                    return [results[name] for name in names]
+        return self.run(names, feeds, run_options)
 
     def end_profiling(self) -> str:
         """Write the trace, and return its path."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from graphexec.ir.dtypes import DType
+from graphexec.ir.dtypes import Array, DType
 from graphexec.opencl.array import DeviceArray, to_device
 from graphexec.opencl.driver import devices
 from graphexec.opencl.engine import engine_named
@@ -24,6 +24,10 @@ class OpenCl(Device):
     def __init__(self, name: str, precision: Precision, rewrites: bool = True, reuse: bool = True) -> None:
         super().__init__(precision, rewrites, reuse)
         self.engine = engine_named(name)
+
+    def hold(self, array: Array) -> DeviceArray:
+        with self.engine.held():
+            return DeviceArray.holding(self.engine, array)
 
     def lower(self, traced: Graph) -> Lowered:
         from graphexec.opencl import compiler  # it is slow to import, and a saved plan runs without it

@@ -9,7 +9,7 @@ from graphexec.plan.compiling import Compiling
 from graphexec.plan.resources import Resources
 
 if TYPE_CHECKING:
-    from graphexec.ir.dtypes import DType
+    from graphexec.ir.dtypes import Array, DType
     from graphexec.ir.graph import Graph
     from graphexec.plan.assembly import Lowered
     from graphexec.plan.plan import Plan
@@ -26,6 +26,10 @@ class Device(ABC):
         self.reuse = reuse
         self.resources = Resources()
         self.compiling = Compiling()
+
+    def hold(self, array: Array) -> Any:
+        """`array` where this device's programs read it without a transfer. The caller gives it up."""
+        return array
 
     @abstractmethod
     def lower(self, traced: Graph) -> Lowered:

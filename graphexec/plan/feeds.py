@@ -1,6 +1,6 @@
 """Checks a call's inputs against the model's, and brings them to the form that kernels read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,13 @@ def ordered(inputs: Sequence[TensorInfo], feeds: Mapping[str, Any]) -> list[Any]
         if info.name not in feeds:
             raise ArgumentError(f'input "{info.name}" is missing: expected {_describe(info)}')
     return [feeds[name] for name in names]
+
+
+def distinct_names(outputs: Iterable[str]) -> tuple[str, ...]:
+    try:
+        return (outputs,) if isinstance(outputs, str) else tuple(dict.fromkeys(outputs))
+    except TypeError:
+        raise ArgumentError(f"outputs is {outputs!r}; expected a list of names") from None
 
 
 def converted(info: TensorInfo, value: Any) -> Array:

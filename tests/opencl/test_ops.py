@@ -27,6 +27,13 @@ from tests.kernels.test_windows import (
     test_padding_wider_than_the_window,
     test_pooling,
 )
+from tests.stream.test_stream import (
+    test_a_cache_that_outgrows_its_buffer_in_one_run,
+    test_a_failed_run_changes_nothing,
+    test_a_recurrent_state,
+    test_caches_grow_in_place,
+    test_reset_copy_and_truncate,
+)
 
 del test_joined_operations_round_as_they_would_apart  # noqa: F821  # a driver may fuse a multiplication and an addition
 

@@ -28,6 +28,8 @@ def model_for(source: OnnxSource, device: str, precision: Precision, threads: in
 class SegmentedModel(Model):
     """A sequence is a list, a map is a dict, an empty optional is None, and strings are arrays of objects."""
 
+    is_one_graph = False
+
     def _new_runner(self, source: Source, outputs: tuple[str, ...]) -> Any:
         assert isinstance(source, OnnxSource)
         source.require_values(outputs)
