@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 from graphexec import __version__
 from graphexec.cli import commands
+from graphexec.cli.generate import generate
 from graphexec.cli.launch import launch
 from graphexec.plan.device import Precision
 
@@ -56,6 +57,10 @@ def build_parser() -> argparse.ArgumentParser:
 
     add(commands.devices, takes_model=False)
 
+    writer = subparsers.add_parser("generate", help=generate.__doc__, description=generate.__doc__, epilog=_EXIT_CODES)
+    writer.set_defaults(command=generate)
+    _add_generation(writer)
+
     launcher = subparsers.add_parser("launch", help=launch.__doc__, description=launch.__doc__)
     launcher.set_defaults(command=launch)
     launcher.add_argument("program", nargs=argparse.REMAINDER, metavar="COMMAND...", help="and its arguments")
@@ -71,6 +76,25 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     option("-i", "--input", metavar="[NAME=]SOURCE", help=sources, **several)
     option("--shape", metavar="NAME=SIZES", help="of a random input (x=1x3x224x224), or a size (batch=8)", **several)
     option("--seed", type=_at_least(0), default=0, help="for random inputs (default: 0)")
+    _add_settings(parser)
+
+
+def _add_generation(parser: argparse.ArgumentParser) -> None:
+    option = parser.add_argument
+    option("folder", type=Path, metavar="FOLDER", help="a decoder and its tokenizer, from optimum or onnxruntime-genai")
+    option("--file", metavar="MODEL", help="the ONNX file within FOLDER, where there are several")
+    option("--json", action="store_true", help="print the text, the tokens and the times as JSON, at the end")
+    option("-p", "--prompt", required=True, metavar="TEXT", help="or - for standard input")
+    option("--system", metavar="TEXT", help="a system message to put before the prompt")
+    option("--no-chat", dest="chat", action="store_false", help="continue the prompt, without the chat template")
+    option = parser.add_argument_group("decoding").add_argument
+    option("-n", "--max-tokens", type=_at_least(0), default=256, metavar="N", help="default: 256")
+    option("--stop", action="append", default=[], metavar="TOKEN", help="end at this token too; repeatable")
+    option("--temperature", type=float, default=0, help="default: 0, which takes the likeliest token")
+    option("--top-k", type=_at_least(1), metavar="K", help="draw from the K likeliest tokens")
+    option("--top-p", type=float, default=1, metavar="P", help="draw from the likeliest tokens with a mass of P")
+    option("--seed", type=_at_least(0), help="for the draws (default: a new one)")
+    option("--no-lookup", dest="lookup", action="store_false", help="do not guess tokens from the earlier text")
     _add_settings(parser)
 
 
