@@ -7,6 +7,7 @@ import numpy as np
 from graphexec.errors import ArgumentError, UnsupportedError
 from graphexec.generation.lookup import History
 from graphexec.ir.dtypes import Array
+from graphexec.ir.source import TensorInfo
 from graphexec.model import Model
 
 _PREFILL_CHUNK = 512  # tokens; bounds the arena, and still repays the reading of the weights
@@ -78,9 +79,15 @@ class Decoder:
 
     def _run(self, tokens: Sequence[int], outputs: Sequence[str]) -> dict[str, Array]:
         positions = range(self.length, self.length + len(tokens))
-        feeds = {
-            info.name: np.asarray(_INPUTS[info.name](tokens, positions), info.dtype) for info in self.stream.inputs
-        }
+        feeds = {info.name: _as_declared(_INPUTS[info.name](tokens, positions), info) for info in self.stream.inputs}
         results = self.stream.run(feeds, outputs)
         self.length = positions.stop
         return results
+
+
+def _as_declared(value: object, info: TensorInfo) -> Array:
+    """Models that also take pictures have a position for each of several axes, and those of text are all alike."""
+    array = np.asarray(value, info.dtype)
+    if info.shape and len(info.shape) == array.ndim + 1 and isinstance(info.shape[0], int):
+        return np.stack([array] * info.shape[0])
+    return array

@@ -1,0 +1,1 @@
+"""Language models in 4 bits, and the engines that tools/bench_generation.py races on them."""
