@@ -63,7 +63,13 @@ from graphexec.plan.movement import lower_interleave, lower_pad
 
 LOWERINGS: Lowerings = {
     # Matrix products
-    MatMul: [gemm.lower_few_columns, gemm.lower_matmul, typed_gemm.lower_typed_gemv, typed_gemm.lower_typed_gemm],
+    MatMul: [
+        typed_gemm.lower_gram,
+        gemm.lower_few_columns,
+        gemm.lower_matmul,
+        typed_gemm.lower_typed_gemv,
+        typed_gemm.lower_typed_gemm,
+    ],
     BFloat16MatMul: [bfloat16_gemm.lower_bfloat16_matmul] if bfloat16_gemm.IS_FASTER else [],
     BlockMatMul: [blockwise_gemm.lower_block_matmul],
     GroupedMatMul: [grouped_gemm.lower_grouped_matmul],

@@ -1,5 +1,7 @@
 """Fourier transforms of short frames, as a convolution with the transform's matrix."""
 
+import cmath
+
 import numpy as np
 
 from graphexec.ir.dtypes import FLOAT32, FLOAT64
@@ -19,7 +21,10 @@ def lower_fourier(planner: Planner, op: Fourier, call: Call) -> None:
         raise Declined("the frames are long, or their length varies")
     turns = np.outer(np.arange(op.length), np.arange(sample(op.bins)) * (-1 if op.is_inverse else 1)) % op.length
     units = np.array([[1], [1j]])[: sample(x.shape[-1])]
-    waves = roots_of_unity(op.length)[turns][:, None] * (units * op.factor(op.length))
+    roots = roots_of_unity(x.graph, op.length).data
+    assert roots
+    scale = cmath.rect(1 / op.length if op.is_inverse else 1, op.phase)
+    waves = (roots.array() @ [1, 1j])[turns][:, None] * (units * scale)
     weights = x.graph.constant(waves.view(FLOAT64), FLOAT32)
     weights = weights * reshape(window[0], (op.length, 1, 1)) if window else weights
     spectra = Conv((Slide(op.length, op.hop),))(x, weights)

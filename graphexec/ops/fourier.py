@@ -8,9 +8,13 @@ import numpy as np
 from graphexec.errors import DTypeError, ShapeError
 from graphexec.ir import size
 from graphexec.ir.dtypes import FLOAT32, FLOAT64, Array, TensorType
-from graphexec.ir.graph import Value
+from graphexec.ir.graph import Graph, Value
 from graphexec.ir.op import Op
 from graphexec.ir.size import Dim
+from graphexec.ops.formulas import cos, equal, rint, sin, where
+from graphexec.ops.movement import concatenate
+from graphexec.ops.resample import counting
+from graphexec.ops.views import expand_dims
 
 
 @dataclass(frozen=True)
@@ -38,10 +42,6 @@ class Fourier(Op):
             raise ShapeError(f"a window of shape {window[0].shape} does not fit frames of {self.length}")
         return TensorType(x.dtype, (signals, (samples - self.length) // self.hop + 1, self.bins, 2))
 
-    def factor(self, length: int) -> complex:
-        """What multiplies the plain sums."""
-        return cmath.rect(1 / length if self.is_inverse else 1, self.phase)
-
     def reference(self, x: Array, *window: Array) -> Array:
         length, bins = size.sample(self.length), size.sample(self.bins)
         is_real = x.shape[-1] == 1
@@ -55,7 +55,9 @@ class Fourier(Op):
         return (spectra[..., :bins, None] * cmath.rect(1, self.phase)).view(FLOAT64).astype(x.dtype)
 
 
-def roots_of_unity(length: int) -> Array:
-    """exp(-2 pi i k / length) for each k, and exact at the quarter turns."""
-    quarters, rest = np.divmod(4 * np.arange(length), length)
-    return np.asarray(np.array([1, -1j, -1, 1j])[quarters] * np.exp(-0.5j * np.pi * rest / length))
+def roots_of_unity(graph: Graph, length: Dim) -> Value:
+    """exp(-2 pi i k / length) for each k, as pairs of float64. The quarter turns are exact."""
+    steps = expand_dims(counting(graph, length), 1)
+    angles = steps.astype(FLOAT64) / length * (-2 * np.pi)
+    roots = concatenate([cos(angles), sin(angles)], 1)
+    return where(equal(4 * steps % length, 0), rint(roots), roots)

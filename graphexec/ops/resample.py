@@ -12,11 +12,12 @@ import numpy as np
 
 from graphexec.errors import ArgumentError, ShapeError
 from graphexec.ir import size
-from graphexec.ir.dtypes import FLOAT32, FLOAT64, DType, TensorType, is_float
+from graphexec.ir.dtypes import FLOAT32, FLOAT64, UINT8, DType, TensorType, is_float
 from graphexec.ir.graph import Graph, Value
 from graphexec.ir.op import Op
 from graphexec.ir.size import Dim, Shape
 from graphexec.ops import reductions
+from graphexec.ops.elementwise import cast, formula_of
 from graphexec.ops.formulas import maximum, minimum, rint, where
 from graphexec.ops.movement import Take, iota, pad_constant
 from graphexec.ops.operands import Operand
@@ -53,19 +54,21 @@ class Pick(Op):
 class Blend(Op):
     """Weighted sums along each of sorted `axes`. The tables are (length, taps): all the positions, then the weights.
 
-    A tap of weight 0 is left out, whatever it points at.
+    A tap of weight 0 is left out, whatever it points at. The result has the weights' dtype; `x` has it too, or is
+    of bytes.
     """
 
     axes: tuple[int, ...]
     takes_post_ops = True
 
     def infer(self, x: Value, *tables: Value) -> TensorType:
-        return Pick(self.axes).infer(x, *tables)
+        return Pick(self.axes).infer(x, *tables)._replace(dtype=tables[-1].dtype)
 
     def permuted(self, order: tuple[int, ...]) -> Op | None:
         return Blend(tuple(order[axis] for axis in self.axes)) if Pick(self.axes).permuted(order) else None
 
     def expand(self, x: Value, *tables: Value) -> Value:
+        x = x.astype(tables[-1].dtype)
         for axis, positions, weights in zip(self.axes, tables, tables[len(self.axes) :], strict=False):
             factors = trailed(weights, x, axis)
             x = reductions.sum(where(factors != 0, Take(axis)(x, positions) * factors, 0), axis + 1)
@@ -140,13 +143,19 @@ def blended_as(x: Value) -> DType:
     return FLOAT64 if x.dtype.itemsize == 8 else FLOAT32
 
 
+def _bytes_behind(x: Value) -> Value:
+    """An image that is widened only to be resampled is better read as it was."""
+    is_widened = x.graph.simplifies and formula_of(x) is cast and x.dtype == FLOAT32
+    return x.node.inputs[0] if is_widened and x.node.inputs[0].dtype == UINT8 else x
+
+
 def blend(x: Value, tables: dict[int, tuple[Value, Value]]) -> Value:
     """Positions beyond an edge count as the edge. Integers are rounded and saturated."""
     if not (axes := tuple(sorted(tables))):
         return x
     dtype = blended_as(x)
     positions = [clamped(tables[axis][0], x.shape[axis]) for axis in axes]
-    result = Blend(axes)(x.astype(dtype), *positions, *(tables[axis][1].astype(dtype) for axis in axes))
+    result = Blend(axes)(_bytes_behind(x.astype(dtype)), *positions, *(tables[axis][1].astype(dtype) for axis in axes))
     if not is_float(x.dtype):
         lowest, highest = limits(x.dtype)
         result = minimum(maximum(rint(result), lowest), highest)

@@ -93,9 +93,17 @@ def test_products(rows, depth, columns, dtype):
     check(lambda a, b: (a @ gx.stack([b, b + 1]), a[0] @ b > 0), a, b)
 
 
-@pytest.mark.parametrize("columns", [3, 50, 140])
-def test_a_gram_matrix_is_half_computed(columns):
-    check(lambda x: x.T @ x, any_values("float64", 2500, columns))
+@pytest.mark.parametrize("dtype", NUMBERS)
+@pytest.mark.parametrize("columns", [3, 50, 270])
+def test_a_gram_matrix(columns, dtype):
+    x = whole_numbers(0, 9001 if columns > 50 else 2500, columns).astype(dtype)
+    np.testing.assert_array_equal(run(lambda x: x.T @ x + 1, x), x.T.astype(float) @ x.astype(float) + 1)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "int64", "float64"])
+def test_clip(dtype):
+    x, low, high = near_ties(dtype, 1, 70)[-3:] if dtype == "float64" else any_values(dtype, 3, 70)
+    check(lambda x, low, high: (gx.clip(x, low, high), gx.clip(low, x, 99)), x, low, high)
 
 
 def test_a_product_does_not_depend_on_the_thread_count():

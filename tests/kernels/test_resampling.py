@@ -26,6 +26,19 @@ def test_resize(sizes, channels, options):
     check(lambda x: resize(x, list(sizes), list(sizes.values()), **options), x, tolerance=1e-6)
 
 
+@pytest.mark.parametrize("options", FILTERS[1:], ids=str)
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+@pytest.mark.parametrize("channels", [1, 3, 70])
+@pytest.mark.parametrize("sizes", [{1: 9, 2: 11}, {1: 7}, {2: 5}, {1: 20, 2: 150}, {1: 50, 2: 40}], ids=str)
+def test_shrinking_an_image(sizes, channels, dtype, options):
+    x = (whole_numbers(0, 2, 47, 101, channels, limit=127) + 128).astype(dtype)
+
+    def function(x, means):
+        return (resize(x.astype("float32"), list(sizes), list(sizes.values()), **options) - means) / 3
+
+    check(function, x, normal(1, channels), tolerance=1e-6)
+
+
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 @pytest.mark.parametrize("channels", [1, 20, 70, 600])
 def test_a_resize_stores_another_dtype_in_one_step(mode, channels):

@@ -11,7 +11,7 @@ from graphexec.ops.windows import Slide
 from tests.kernels.harness import check, implementations, normal, reference, run, whole_numbers
 
 
-@pytest.mark.parametrize("length", [1, 2, 3, 8, 61, 64, 400, 441, 2048])
+@pytest.mark.parametrize("length", [1, 2, 3, 8, 58, 64, 400, 441, 2048])
 @pytest.mark.parametrize("parts", [1, 2])
 def test_fourier_transforms(length, parts):
     x, window = normal(0, 3, length + 20, parts).astype(float), normal(1, length).astype(float)

@@ -207,6 +207,14 @@ def test_resizing_the_shorter_side_compiles_once(plans, resize):
         np.testing.assert_allclose(y, gx.jit(partial(gx.interpolate, size=sides, mode="bilinear"))(x), atol=1e-6)
 
 
+def test_transforms_of_any_length_take_two_plans(plans):
+    model = gx.load(parse("(float[1,N,1] x) => (float[1,N,2] y) { y = DFT(x) }"))
+    for length in range(20, 80):
+        x = noise(1, length, 1)
+        np.testing.assert_allclose(model.run({"x": x})["y"].view("complex64"), np.fft.fft(x, axis=1), atol=1e-5)
+    assert len(plans) == 2
+
+
 def test_scales_given_as_an_input_compile_once(plans):
     model = gx.load(parse("(float[N,6] x, float[2] scales) => (float[?,?] y) { y = Resize(x, , scales) }"))
     x = noise(4, 6)

@@ -106,6 +106,8 @@ SCALAR = {
 }
 # Bytes are widened too, except for these, where that would cost many times the work itself.
 ON_BYTES = ANY | BITS | {name: WHOLE[name] for name in ("add", "subtract", "invert")}
+CLIPS = dict.fromkeys(("uint8", "int32", "int64"), "min(c, max(b, a))")
+CLIPS["float64"] = "math.NAN if (a != a) | (b != b) | (c != c) else min(c, max(b, a))"
 WIDENED = {"int8": "int32", "uint8": "int32", "int16": "int32", "uint16": "int32", "uint32": "int64"}
 
 PREAMBLE = """\
@@ -167,6 +169,8 @@ def _scalar_functions() -> Iterator[tuple[str, str]]:
                 spelling = spellings[name].format(U=f"u{dtype.removeprefix('u')}_t")
                 result = "bool" if formula.signature == "test" else dtype
                 yield f"{name}_{dtype}", _scalar_function(dtypes, result, spelling, EXCEPTIONS.get(f"{name}_{dtype}"))
+    for dtype, spelling in CLIPS.items():
+        yield f"maximum_{dtype}_then_minimum_{dtype}", _scalar_function(dict.fromkeys("abc", dtype), dtype, spelling)
     casts = [(a, b) for a in SCALAR for b in SCALAR if a != b]
     for origin, target in [*casts, *WIDENED.items(), *((wide, narrow) for narrow, wide in WIDENED.items())]:
         spelling = "a != 0" if "bool" in (origin, target) else "a"

@@ -1,18 +1,23 @@
 """Picks or blends the lines and pixels of (images, lines, pixels, channels) by tables. The floor is writing the result.
 
 Each input line is resampled across once, and kept while the output lines that blend it are made. Lines of
-wide pixels would not stay in L1, so those are blended along both axes at once.
+wide pixels would not stay in L1, so those are blended along both axes at once. Where there are fewer output lines
+than input lines, each is blended down first, and only then across.
 """
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, uint8_t
 from libc.string cimport memcpy
 
 from ..conv.indirection cimport permute
 from ..elementwise.chain cimport Chain, run_chain
 from ..runtime.kernel cimport CACHE_LINE, Int, Launch, Task, Unrolled, Worker, ceil_div, round_up, share, task_count
 from ..simd.simd cimport (
-    LANES, as_bits, choose, copy_bytes, is_less, is_unequal, load, load_upto, madd, splat, splat_int, store_upto,
-    subtract32, to_float, vf, vi, zeros,
+    LANES, as_bits, choose, copy_bytes, is_less, is_unequal, load, load_bytes_upto, load_upto, madd, splat, splat_int,
+    store_upto, subtract32, to_float, vf, vi, zeros,
 )
+
+ctypedef fused Pixel:
+    float
+    uint8_t
 
 cdef enum:
     WAYS = 4  # vectors at once, which share the reading of a tap
@@ -37,8 +42,9 @@ cdef struct Resample:
     Table down
     Table across
     Int channels
-    Int itemsize  # only picking takes any but 4
+    Int itemsize  # of `x`; picking takes any, and going down first takes bytes
     Int blends
+    Int goes_down_first
     const Chain* chain  # any post-ops
     Int columns  # of the chain's rows
     Int is_staged  # lines go to scratch, and from there the chain stores them as another dtype
@@ -109,41 +115,45 @@ cdef void pick_lines(const Resample* r, Int first, Int end) noexcept nogil:
             image, y = image + 1, 0
 
 
-cdef struct Runs:  # runs of floats, each of which begins some `unit`s from `base`
-    const float* base
+cdef struct Runs:  # of elements, each of which begins some `unit`s from a base
     const Int* starts
     Int unit
     const float* weights
     Int count
 
 
-cdef inline void blend_vectors(Runs taps, int vectors, float* out, Int count) noexcept nogil:
+cdef inline void blend_vectors(const Pixel* base, Runs taps, int vectors, float* out, Int count) noexcept nogil:
     cdef vf totals[WAYS]
-    cdef const float* run
+    cdef vf x
+    cdef const Pixel* run
     cdef Int tap
     cdef Unrolled i
     for i in range(vectors):
         totals[i] = zeros()
     for tap in range(taps.count):
         if counts(taps.weights + tap):
-            run = taps.base + taps.starts[tap] * taps.unit
+            run = base + taps.starts[tap] * taps.unit
             for i in range(vectors):
-                totals[i] = madd(splat(taps.weights[tap]), load_upto(run + i * LANES, count), totals[i])
+                if Pixel is float:
+                    x = load_upto(run + i * LANES, count)
+                else:
+                    x = to_float(load_bytes_upto(run + i * LANES, count))
+                totals[i] = madd(splat(taps.weights[tap]), x, totals[i])
     for i in range(vectors):
         store_upto(out + i * LANES, totals[i], count)
 
 
-cdef inline void blend_runs(Runs taps, float* out, Int count) noexcept nogil:
+cdef inline void blend_runs(const Pixel* base, Runs taps, float* out, Int count) noexcept nogil:
     """Their weighted sum."""
     cdef Int step
     while count > 0:
         if count >= WAYS * LANES:
             step = WAYS * LANES
-            blend_vectors(taps, WAYS, out, step)
+            blend_vectors(base, taps, WAYS, out, step)
         else:
             step = LANES
-            blend_vectors(taps, 1, out, count)
-        taps.base += step
+            blend_vectors(base, taps, 1, out, count)
+        base += step
         out += step
         count -= step
 
@@ -202,7 +212,7 @@ cdef inline void blend_lanes(const Lanes* lanes, Int taps, const float* line, fl
 cdef inline void blend_across(const Table* t, Int taps, const float* line, float* out, Int channels) noexcept nogil:
     cdef Int pixel
     for pixel in range(t.outputs):
-        blend_runs(Runs(line, t.positions + pixel * taps, channels, t.weights + pixel * taps, taps), out, channels)
+        blend_runs(line, Runs(t.positions + pixel * taps, channels, t.weights + pixel * taps, taps), out, channels)
         out += channels
 
 
@@ -247,9 +257,6 @@ cdef void blend_lines(const Resample* r, Int first, Int end, Worker* worker) noe
     cdef const float* base = <const float*>kept if r.across.taps else r.x
     cdef const float* weights
     cdef float* out
-    if r.by_lanes and worker.holds < 0:
-        list_lanes(&r.across, channels, lanes)
-        worker.holds = 0
     for tap in range(slots):
         holds[tap] = -1
     for line in range(first, end):
@@ -263,12 +270,27 @@ cdef void blend_lines(const Resample* r, Int first, Int end, Worker* worker) noe
         if taps == 0:
             blend_line(r, lanes, r.x + line * width, out)
         elif taps == 2:
-            blend_runs(Runs(base, starts, stride, weights, 2), out, count)
+            blend_runs(base, Runs(starts, stride, weights, 2), out, count)
         else:
-            blend_runs(Runs(base, starts, stride, weights, taps), out, count)
+            blend_runs(base, Runs(starts, stride, weights, taps), out, count)
         y += 1
         if y == r.down.outputs:
             image, y = image + 1, 0
+
+
+cdef void shrink_lines(const Resample* r, const Pixel* x, Int first, Int end, Worker* worker) noexcept nogil:
+    cdef Int line, y
+    cdef Int width = r.across.length * r.channels
+    cdef float* between = <float*>(worker.scratch + lanes_bytes(r))
+    cdef float* out
+    cdef Runs lines
+    for line in range(first, end):
+        y = line % r.down.outputs
+        lines = Runs(r.down.positions + y * r.down.taps, width, r.down.weights + y * r.down.taps, r.down.taps)
+        out = r.out + line * r.across.outputs * r.channels
+        blend_runs(x + line // r.down.outputs * r.down.length * width, lines, between if r.across.taps else out, width)
+        if r.across.taps:
+            blend_line(r, <Lanes*>worker.scratch, between, out)
 
 
 cdef inline void blend_pixels(const Resample* r, Int line, Int down, Int across) noexcept nogil:
@@ -284,7 +306,7 @@ cdef inline void blend_pixels(const Resample* r, Int line, Int down, Int across)
                 starts[i * across + j] = r.down.positions[y * down + i] * r.across.length
                 starts[i * across + j] += r.across.positions[pixel * across + j]
                 weights[i * across + j] = r.down.weights[y * down + i] * r.across.weights[pixel * across + j]
-        blend_runs(Runs(image, &starts[0], channels, &weights[0], down * across), out + pixel * channels, channels)
+        blend_runs(image, Runs(&starts[0], channels, &weights[0], down * across), out + pixel * channels, channels)
 
 
 cdef void blend_wide_lines(const Resample* r, Int first, Int end) noexcept nogil:
@@ -303,13 +325,20 @@ cdef void resample_part(const Resample* shared, Int index, Worker* worker) noexc
     cdef const Resample* r = <const Resample*>&staged if shared.is_staged else shared
     cdef Int lines = r.images * r.down.outputs, count = r.across.outputs * r.channels
     cdef Int first = share(lines, index, r.tasks), end = share(lines, index + 1, r.tasks), stop, rows
+    if r.by_lanes and worker.holds < 0:
+        list_lanes(&r.across, r.channels, <Lanes*>worker.scratch)
+        worker.holds = 0
     while first < end:
         stop = min(first + ceil_div(AT_ONCE_WITH_CHAIN, count), end) if r.chain else end
         staged.out = <float*>(worker.scratch + r.staged_at) - first * count
         if not r.blends:
             pick_lines(r, first, stop)
+        elif r.itemsize == 1:
+            shrink_lines(r, <const uint8_t*>r.x, first, stop, worker)
         elif r.channels >= WIDE and 0 < r.down.taps * r.across.taps <= MOST_TAPS_AT_ONCE:
             blend_wide_lines(r, first, stop)
+        elif r.goes_down_first:
+            shrink_lines(r, r.x, first, stop, worker)
         else:
             blend_lines(r, first, stop, worker)
         if r.chain:
@@ -327,6 +356,8 @@ cdef void prepare_resample(Resample* r, Launch* launch) noexcept nogil:
         if r.blends and 2 * r.channels <= LANES and r.across.outputs <= LONGEST_BY_LANES:
             r.by_lanes = r.across.length <= 8 * r.across.outputs and r.images * r.down.outputs >= 8
         launch.scratch = slots_for(r.down.taps) * (2 * sizeof(Int) + (4 * kept_floats(r) if r.across.taps else 0))
+        if r.goes_down_first:
+            launch.scratch = 4 * r.across.length * r.channels if r.across.taps else 0
         launch.scratch = r.staged_at = round_up(launch.scratch + lanes_bytes(r), CACHE_LINE)
         if r.is_staged:
             launch.scratch += 4 * (AT_ONCE_WITH_CHAIN + r.across.outputs * r.channels)

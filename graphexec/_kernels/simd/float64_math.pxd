@@ -46,10 +46,13 @@ cdef inline double _factorial_series(double x, int first, int step, int terms) n
     factorials[0] = 1
     for k in range(1, 20):
         factorials[k] = factorials[k - 1] * k
-    cdef double total = 1 / factorials[first + (terms - 1) * step]
-    for k in range(1, terms):
-        total = total * x + 1 / factorials[first + (terms - 1 - k) * step]
-    return total
+    # Even and odd powers apart: one long chain of multiply-adds would leave the pipes idle.
+    cdef double halves[2]
+    cdef double coefficient
+    for k in range(terms - 1):
+        coefficient = 1 / factorials[first + (terms - 1 - k) * step]
+        halves[k % 2] = coefficient if k < 2 else halves[k % 2] * (x * x) + coefficient
+    return 1 / factorials[first] + x * (halves[terms % 2] + x * halves[1 - terms % 2])
 
 
 cdef inline double _reduced_expm1(double x, double n) noexcept nogil:
@@ -72,7 +75,9 @@ cdef inline double expm1(double x) noexcept nogil:
 
 
 cdef inline double tanh(double x) noexcept nogil:
-    cdef double grown = expm1(_clamped(fabs(x + x), 0, 40))
+    cdef double twice = _clamped(fabs(x + x), 0, 40)
+    cdef double n = floor(twice * 1.4426950408889634 + 0.5)
+    cdef double grown = _reduced_expm1(twice, n) * _power_of_two(n) + (_power_of_two(n) - 1)
     return copysign(grown / (grown + 2), x)
 
 

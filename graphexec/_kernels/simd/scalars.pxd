@@ -15,7 +15,10 @@ ctypedef fused Whole:
 
 
 cdef inline Whole whole_trunc_divide(Whole a, Whole b) noexcept nogil:
-    return 0 if b == 0 else <Whole>(0 - <uint64_t>a) if b == -1 else a // b  # the CPU traps on both
+    cdef Whole safe = 1 if (b == 0) | (b == -1) else b  # the CPU traps on both
+    # Doubles divide int32 exactly enough, and a vector at a time.
+    cdef Whole quotient = <Whole>(<double>a / safe) if Whole is int32_t else a // safe
+    return 0 if b == 0 else <Whole>(0 - <uint64_t>a) if b == -1 else quotient
 
 
 cdef inline Whole whole_fmod(Whole a, Whole b) noexcept nogil:

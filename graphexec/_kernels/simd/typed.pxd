@@ -7,8 +7,8 @@ from libc.stdint cimport INT32_MIN, INT64_MIN, int32_t, int64_t, uint8_t
 
 from ..runtime.kernel cimport Int, Unrolled
 from .simd cimport (
-    LANES, as_bits, choose, copy_few_bytes, from_bits, lane_bits, larger, load, load_padded, smaller, splat_int, store,
-    store_upto, vf, vi, vmask,
+    LANES, accumulate, as_bits, choose, copy_few_bytes, from_bits, in_register, lane_bits, larger, load, load_padded,
+    smaller, splat_int, store, store_upto, vf, vi, vmask,
 )
 
 ctypedef fused Number:
@@ -29,7 +29,7 @@ cdef extern from "typed.h" nogil:
     vf splat_element(const void* element)
     vf typed_add(const void* kind, vf, vf)
     vf typed_multiply(const void* kind, vf, vf)
-    vf typed_madd(const void* kind, vf a, vf b, vf c)  # a * b + c
+    vf accumulate_doubles(vf a, vf b, vf c)
 
     # All of an element's bits are set where these hold.
     vi where_less(const void* kind, vf, vf)
@@ -75,6 +75,16 @@ cdef inline void store_elements(NumberOrByte* target, vf x, Int count) noexcept 
         copy_few_bytes(target, whole, count)
     else:
         store_upto(<float*>target, x, count * <Int>(sizeof(NumberOrByte) // 4))
+
+
+cdef inline vf typed_accumulate(const Number* kind, vf a, vf b, vf c) noexcept nogil:
+    """a * b + c, where c is a running sum that should keep its register."""
+    if Number is float:
+        return accumulate(a, b, c)
+    elif Number is double:
+        return accumulate_doubles(a, b, c)
+    else:
+        return in_register(typed_add(kind, typed_multiply(kind, a, b), c))
 
 
 cdef inline vf select(vi where, vf if_true, vf if_false) noexcept nogil:

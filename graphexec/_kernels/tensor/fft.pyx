@@ -2,6 +2,8 @@
 
 It computes in float64 whatever it reads, so a quiet bin beside a loud one keeps all of float32's digits.
 """
+from libc.math cimport cos, sin
+
 from ..runtime.kernel cimport Int, Launch, Task, Worker, ceil_div, share, task_count
 from ..simd.typed cimport DOUBLE_LANES, splat_double, vd
 
@@ -24,9 +26,11 @@ cdef struct Fft:
     Int length
     Int bins
     Int inverse
-    double scale_real  # of the result
+    double phase  # by which the result is turned
+    # Derived:
+    double scale_real
     double scale_imaginary
-    Int tasks  # derived
+    Int tasks
 
 
 cdef struct Complexes:
@@ -159,6 +163,8 @@ cdef void transform_part(const Fft* f, Int index, Worker* worker) noexcept nogil
 
 
 cdef void prepare_fft(Fft* f, Launch* launch) noexcept nogil:
+    f.scale_real = cos(f.phase) / (f.length if f.inverse else 1)
+    f.scale_imaginary = sin(f.phase) / (f.length if f.inverse else 1)
     launch.task = <Task>transform_part
     launch.tasks = f.tasks = task_count(launch, ceil_div(f.signals * f.frames, DOUBLE_LANES), 40 * f.length)
     launch.scratch = 2 * f.length * sizeof(Complexes)

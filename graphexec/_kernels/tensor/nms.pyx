@@ -1,7 +1,10 @@
 """Non-maximum suppression, whose every choice depends on those before it."""
+cimport numpy as cnp
 from libc.stdint cimport int64_t
 
 import numpy as np
+
+cnp.import_array()
 
 cdef enum:
     AT_ONCE = 32  # scores, or boxes that were kept, between two branches
@@ -20,30 +23,35 @@ cdef struct Kept:  # a class's boxes so far, with an array for each coordinate s
     int64_t count
 
 
-def suppress(const float[:, :, ::1] boxes, const float[:, :, ::1] scores, bint centred, most, overlap, lowest):
+def suppress(boxes, scores, bint centred, most, overlap, lowest):
     """Rows of (image, class, box): each class's best boxes that score above `lowest` and overlap no better one by more.
 
     boxes: (images, boxes, 4), each two opposite corners, or if `centred` a centre and a size
     scores: (images, classes, boxes)
     """
-    cdef int64_t images = scores.shape[0], classes = scores.shape[1], count = scores.shape[2]
-    if boxes.shape[0] != images or boxes.shape[1] != count or boxes.shape[2] != 4:
+    cdef cnp.ndarray corners = np.ascontiguousarray(boxes, np.float32), ranks = np.ascontiguousarray(scores, np.float32)
+    if ranks.ndim != 3 or boxes.shape != (ranks.shape[0], ranks.shape[2], 4):
         raise ValueError("expected a score and four coordinates for each box")
+    cdef int64_t images = ranks.shape[0], classes = ranks.shape[1], count = ranks.shape[2]
     cdef Limits limits = Limits(max(min(most, count), 0), overlap, lowest, centred)
-    rows = np.empty((images * classes * limits.most, 3), np.int64)
-    cdef int64_t[::1] room = np.empty(count + 3 * limits.most + 1, np.int64)
-    cdef int64_t[:, ::1] out = rows
-    cdef Kept kept = Kept(&room[count], <float*>&room[count + limits.most], 0)
+    cdef cnp.ndarray rows = np.empty((images * classes * limits.most, 3), np.int64)
+    cdef cnp.ndarray room = np.empty(count + 3 * limits.most, np.int64)
+    cdef int64_t* heap = <int64_t*>room.data
+    cdef int64_t* out = <int64_t*>rows.data
+    cdef const float* image_boxes = <float*>corners.data
+    cdef const float* class_scores = <float*>ranks.data
+    cdef Kept kept = Kept(heap + count, <float*>(heap + count + limits.most), 0)
     cdef int64_t image, kind, at
-    cdef int64_t total = 0
     with nogil:
         for image in range(images if limits.most else 0):
             for kind in range(classes):
-                choose(&boxes[image, 0, 0], &scores[image, kind, 0], count, limits, &room[0], &kept)
+                choose(image_boxes, class_scores, count, limits, heap, &kept)
                 for at in range(kept.count):
-                    out[total, 0], out[total, 1], out[total, 2] = image, kind, kept.boxes[at]
-                    total += 1
-    return rows[:total]
+                    out[0], out[1], out[2] = image, kind, kept.boxes[at]
+                    out += 3
+                class_scores += count
+            image_boxes += 4 * count
+    return rows[: (out - <int64_t*>rows.data) // 3]
 
 
 cdef inline void find_corners(const float* box, bint centred, float* corners) noexcept nogil:

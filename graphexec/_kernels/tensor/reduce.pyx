@@ -2,7 +2,7 @@
 
 Only two folds know the element type: one along rows, and one down columns. The loops around them count bytes.
 """
-from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
 from ..elementwise.chain cimport Chain, run_chain
 from ..elementwise.copy cimport Matrix, copy_matrix
@@ -192,10 +192,17 @@ cdef void finish_columns(const Reduce* r, char* out, Terms terms) noexcept nogil
 cdef void finish_rows(const Reduce* r, char* out, const void* x, Int rows, Int length) noexcept nogil:
     """Rows of a vector at most. Transposed, each has a lane."""
     cdef vf turned[BATCH]
-    cdef Matrix source = Matrix(<char*>x, r.itemsize, length * r.itemsize)
-    cdef Matrix target = Matrix(<char*>turned, rows * r.itemsize, r.itemsize)
-    copy_matrix(&target, &source, length, rows, r.itemsize)
-    finish_columns(r, out, Terms(target.data, length, rows, rows))
+    cdef uint32_t words[BATCH]
+    cdef Int unit = 4 if r.itemsize == 1 and length == VECTOR_BYTES else r.itemsize  # bytes move faster in fours
+    cdef Int units = length * r.itemsize // unit
+    cdef Matrix source = Matrix(<char*>x, unit, units * unit)
+    cdef Matrix target = Matrix(<char*>turned, rows * unit, unit)
+    copy_matrix(&target, &source, units, rows, unit)
+    if unit == r.itemsize:
+        finish_columns(r, out, Terms(target.data, units, rows, rows))
+    else:
+        fold(r, DOWN_COLUMNS, words, Terms(target.data, units, 4 * rows, 4 * rows))
+        finish_rows(r, out, words, rows, 4)
 
 
 cdef inline void fill_with_identity(const Reduce* r, vf* totals, Int size) noexcept nogil:

@@ -1,4 +1,4 @@
-"""Matrix products of float64 and of integers: BLIS's loops around one plain microkernel.
+"""Matrix products of any dtype: BLIS's loops around one plain microkernel.
 
 A task is some rows of one block of columns. It packs that block of B into panels that fill about half of L2, and takes
 each few rows of A past all of them.
@@ -11,13 +11,8 @@ from ..elementwise.copy cimport Matrix, copy_matrix
 from ..runtime.kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, offset_of, share, task_count
 from ..simd.simd cimport load, vf, zeros
 from ..simd.typed cimport (
-    VECTOR_BYTES, lanes_of, load_elements, splat_element, store_elements, typed_add, typed_madd,
+    VECTOR_BYTES, Number, lanes_of, load_elements, splat_element, store_elements, typed_accumulate, typed_add,
 )
-
-ctypedef fused Factor:
-    double
-    int32_t
-    int64_t
 
 cdef enum:
     MR = 6  # rows of the microkernel, by two vectors: with B's vectors and one of A, 15 registers
@@ -75,14 +70,14 @@ cdef inline Matrix corner(Matrix m, Int row, Int column) noexcept nogil:
     return Matrix(m.data + row * m.row_stride + column * m.column_stride, m.row_stride, m.column_stride)
 
 
-cdef void microkernel(const Factor* panel, const TileOperands* t) noexcept nogil:
+cdef void microkernel(const Number* panel, const TileOperands* t) noexcept nogil:
     """Rows past the last repeat it, and are not stored."""
     cdef vf sums[MR][2]
     cdef const char* rows[MR]
     cdef vf a, left, right
     cdef Int _, count
     cdef Int at = 0, step = t.a.column_stride, lanes = lanes_of(panel)
-    cdef Factor* out
+    cdef Number* out
     cdef Unrolled i, j
     for i in range(MR):
         rows[i] = t.a.data + min(<Int>i, t.rows - 1) * t.a.row_stride
@@ -91,14 +86,14 @@ cdef void microkernel(const Factor* panel, const TileOperands* t) noexcept nogil
     for _ in range(t.depth):
         left, right = load(<const float*>panel), load(<const float*>(panel + lanes))
         for i in range(MR):
-            a = splat_element(<const Factor*>(rows[i] + at))
-            sums[i][0] = typed_madd(panel, a, left, sums[i][0])
-            sums[i][1] = typed_madd(panel, a, right, sums[i][1])
+            a = splat_element(<const Number*>(rows[i] + at))
+            sums[i][0] = typed_accumulate(panel, a, left, sums[i][0])
+            sums[i][1] = typed_accumulate(panel, a, right, sums[i][1])
         panel += 2 * lanes
         at += step
     for i in range(MR):
         for j in range(2):
-            out = <Factor*>(t.out.data + i * t.out.row_stride) + j * lanes
+            out = <Number*>(t.out.data + i * t.out.row_stride) + j * lanes
             count = t.columns - j * lanes
             if i < t.rows and count > 0:
                 if t.accumulates:
@@ -107,7 +102,9 @@ cdef void microkernel(const Factor* panel, const TileOperands* t) noexcept nogil
 
 
 cdef inline void multiply_tile(const TypedGemm* g, const TileOperands* t) noexcept nogil:
-    if g.floating:
+    if g.floating and g.itemsize == 4:
+        microkernel(<const float*>t.panel, t)
+    elif g.floating:
         microkernel(<const double*>t.panel, t)
     elif g.itemsize == 4:
         microkernel(<const int32_t*>t.panel, t)

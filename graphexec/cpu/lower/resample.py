@@ -5,12 +5,13 @@ from graphexec.cpu import structs
 from graphexec.cpu.chain import chain as chains
 from graphexec.cpu.chain import post_ops
 from graphexec.cpu.planner import CpuPlanner
-from graphexec.ir.dtypes import FLOAT32, INT64
+from graphexec.ir.dtypes import FLOAT32, INT64, UINT8, TensorType
 from graphexec.ir.graph import Value
-from graphexec.ir.size import Dim, product, sample
+from graphexec.ir.size import Dim, Shape, product, sample
 from graphexec.ops.resample import Blend, Pick
-from graphexec.ops.views import moveaxis
+from graphexec.ops.views import broadcast_to, moveaxis, reshape
 from graphexec.plan.lowering import Call, Declined, takes_post_ops
+from graphexec.plan.tensor import Tensor
 
 _FEW_TAPS = 4
 
@@ -29,13 +30,20 @@ def _table(
     )
 
 
+def _with_rows(planner: CpuPlanner, operand: Value, shape: Shape, axis: int) -> Tensor:
+    """`operand` broadcast to `shape`, with the axes from `axis` on as one."""
+    leading, columns = ((1,) * (len(shape) - operand.ndim) + operand.shape)[:axis], product(shape[axis:])
+    rows = reshape(broadcast_to(operand, (*leading, *shape[axis:])), (*leading, columns))
+    return planner.tensor(rows).broadcast_to((*shape[:axis], columns))
+
+
 @takes_post_ops
 def lower_long_filter(planner: CpuPlanner, op: Blend, call: Call) -> None:
     """Many taps along a line of narrow pixels, as shrinking with antialiasing has, would leave vectors mostly empty.
 
     So the other axes shrink first, and the rest is transposed to make each tap a long run.
     """
-    call.require(FLOAT32, INT64)
+    call.require(FLOAT32, INT64, UINT8)
     (x, *flat), (output,), count = call.inputs, call.outputs, len(op.axes)
     *earlier, last = op.axes
     *positions, last_positions = flat[:count]
@@ -52,7 +60,8 @@ def lower_long_filter(planner: CpuPlanner, op: Blend, call: Call) -> None:
 @takes_post_ops
 def lower_resample(planner: CpuPlanner, op: Pick | Blend, call: Call) -> None:
     (x, *flat), (output,), count = call.inputs, call.outputs, len(op.axes)
-    if x.dtype != FLOAT32 and (isinstance(op, Blend) or call.chain or x.dtype.hasobject):
+    dtype = op.infer(*call.inputs).dtype
+    if dtype != FLOAT32 and (isinstance(op, Blend) or call.chain or dtype.hasobject):
         raise Declined(f"no kernel for {x.dtype}")
     post_ops.check(call, in_place=False)
     tables, last = {axis: flat[index::count] for index, axis in enumerate(op.axes)}, op.axes[-1]
@@ -64,18 +73,27 @@ def lower_resample(planner: CpuPlanner, op: Pick | Blend, call: Call) -> None:
     channels = product(x.shape[last + 1 :])
     if len(axes) == 1:  # wide pixels serve as lines, which threads can share
         axes.insert(int(sample(channels) >= 4 * VECTOR_LANES), _table(planner, 1))
-    out, operands = planner.result(output), [planner.tensor(y).broadcast_to(output.shape) for y in call.operands]
+    shrinks = isinstance(op, Blend) and sample(axes[0].outputs) < sample(axes[0].length)
+    x = x if shrinks else x.astype(dtype)
+    out = planner.result(output)
+    # Post-ops take whole lines as their rows, if pixels would be too short.
+    row_axis = output.ndim - 1
+    if sample(output.shape[-1]) < VECTOR_LANES:
+        row_axis = last if axes[1].positions else last + 1
+    operands = [_with_rows(planner, y, output.shape, row_axis) for y in call.operands]
+    rows = Tensor.dense(out.buffer, TensorType(out.dtype, (*output.shape[:row_axis], product(output.shape[row_axis:]))))
     arguments = structs.Resample(
         x=planner.dense(x),
         out=out,
-        chain=chains.encode(call.chain, FLOAT32, operands, out) if call.chain else None,
-        columns=output.shape[-1],
-        is_staged=output.dtype != x.dtype,
+        chain=chains.encode(call.chain, FLOAT32, operands, rows) if call.chain else None,
+        columns=rows.shape[-1],
+        is_staged=output.dtype != dtype,
         images=product(x.shape[: together[0]]),
         down=axes[0],
         across=axes[1],
         channels=channels,
         itemsize=x.dtype.itemsize,
+        goes_down_first=shrinks,
         blends=isinstance(op, Blend),
     )
     planner.emit(op.name.lower(), arguments)

@@ -1,12 +1,11 @@
-"""Matrix products of float64 and of integers."""
+"""Matrix products of float64 and of integers, and Gram matrices of float32 too."""
 
 from graphexec.cpu import structs
 from graphexec.cpu.chain import chain as chains
 from graphexec.cpu.chain import post_ops
 from graphexec.cpu.lower.reduce import emit_passes
 from graphexec.cpu.planner import CpuPlanner
-from graphexec.ir.dtypes import FLOAT64, INT32, INT64, TensorType
-from graphexec.ir.graph import Value
+from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, TensorType, is_float
 from graphexec.ir.size import Shape, less, product, sample
 from graphexec.ops import formulas
 from graphexec.ops.elementwise import Elementwise
@@ -23,6 +22,7 @@ _DTYPES = (FLOAT64, INT32, INT64)
 _MOST_PIECES = 32
 _TERMS_FOR_A_ROW = 8  # of a piece, for each row or column of the result; so summing the pieces costs little
 _LEAST_PIECE = 512  # terms
+_LEAST_GRAM_PIECES = 4
 
 
 @takes_post_ops
@@ -39,36 +39,26 @@ def lower_typed_gemv(planner: CpuPlanner, op: MatMul, call: Call) -> None:
 
 
 @takes_post_ops
+def lower_gram(planner: CpuPlanner, op: MatMul, call: Call) -> None:
+    """x.T @ x is symmetric, so only half of it is computed. Threads share it by pieces of K."""
+    call.require(FLOAT32, *_DTYPES)
+    left, right = call.inputs
+    if right.ndim != 2 or left.data or right.data or _pieces(call) < _LEAST_GRAM_PIECES:
+        raise Declined("not a deep product of two matrices that vary")
+    if left.ndim != 2 or planner.tensor(left).transpose((1, 0)) != planner.tensor(right):
+        raise Declined("the operands are not each other's transpose")
+    _emit_in_pieces(planner, op, call, is_symmetric=True)
+
+
+@takes_post_ops
 def lower_typed_gemm(planner: CpuPlanner, op: MatMul, call: Call) -> None:
     call.require(*_DTYPES)
-    (left, right), (output,) = call.inputs, call.outputs
-    chains.check(call.chain, [left.dtype, *(operand.dtype for operand in call.operands)])
-    pieces = _pieces(output, sample(left.shape[-1]))
-    if pieces > 1 and call.chain:
-        raise Declined("the post-ops must wait for the sum of the pieces")
-    a, b = planner.tensor(left), planner.tensor(right)
-    (*batch, rows), a_strides, b_strides = merge_rows(a, b, output.shape)
-    depth, columns = right.shape[-2:]
-    arguments = structs.TypedGemm(
-        a=_operand(a, (*a_strides, a.strides[-1])),
-        b=_operand(b, (*b_strides[:-1], *b.strides[-2:])),
-        itemsize=left.dtype.itemsize,
-        floating=left.dtype == FLOAT64,
-        batch_rank=len(batch),
-        batch_shape=batch,
-        matrices=product(batch),
-        rows=rows,
-        columns=columns,
-        depth=depth,
-        pieces=pieces,
-    )
-    if pieces > 1:
-        out = planner.scratch(TensorType(left.dtype, (product(batch), pieces, rows * columns)))
-        is_symmetric = left.ndim == right.ndim == 2 and a.transpose((1, 0)) == b
-        planner.emit("gemm", arguments.replace(out=out, is_symmetric=is_symmetric))
-        sums = emit_passes(planner, Reduce("sum", (1,)), structs.Reduce(x=out), out.type, range(3))
-        planner.alias(output, Tensor.dense(sums, output.type))
+    (left, _), (output,) = call.inputs, call.outputs
+    if _pieces(call) > 1:
+        _emit_in_pieces(planner, op, call, is_symmetric=False)
         return
+    chains.check(call.chain, [left.dtype, *(operand.dtype for operand in call.operands)])
+    arguments = _arguments(planner, call)
     operands = [planner.tensor(operand).broadcast_to(output.shape) for operand in call.operands]
     target = planner.result(output)
     out = target if output.dtype == left.dtype else planner.scratch(TensorType(left.dtype, output.shape))
@@ -76,7 +66,39 @@ def lower_typed_gemm(planner: CpuPlanner, op: MatMul, call: Call) -> None:
     planner.emit("gemm", arguments.replace(out=out, chain=chain))
 
 
-def _pieces(output: Value, depth: int) -> int:
+def _emit_in_pieces(planner: CpuPlanner, op: MatMul, call: Call, is_symmetric: bool) -> None:
+    if call.chain:
+        post_ops.apply_apart(planner, call, op(*call.inputs))
+        return
+    (output,), arguments, pieces = call.outputs, _arguments(planner, call), _pieces(call)
+    out = planner.scratch(TensorType(output.dtype, (arguments.matrices, pieces, arguments.rows * arguments.columns)))
+    planner.emit("gemm", arguments.replace(out=out, pieces=pieces, is_symmetric=is_symmetric))
+    sums = emit_passes(planner, Reduce("sum", (1,)), structs.Reduce(x=out), out.type, range(3))
+    planner.alias(output, Tensor.dense(sums, output.type))
+
+
+def _arguments(planner: CpuPlanner, call: Call) -> structs.TypedGemm:
+    (left, right), (output,) = call.inputs, call.outputs
+    a, b = planner.tensor(left), planner.tensor(right)
+    (*batch, rows), a_strides, b_strides = merge_rows(a, b, output.shape)
+    depth, columns = right.shape[-2:]
+    return structs.TypedGemm(
+        a=_operand(a, (*a_strides, a.strides[-1])),
+        b=_operand(b, (*b_strides[:-1], *b.strides[-2:])),
+        itemsize=left.dtype.itemsize,
+        floating=is_float(left.dtype),
+        batch_rank=len(batch),
+        batch_shape=batch,
+        matrices=product(batch),
+        rows=rows,
+        columns=columns,
+        depth=depth,
+        pieces=1,
+    )
+
+
+def _pieces(call: Call) -> int:
+    depth, (output,) = sample(call.inputs[0].shape[-1]), call.outputs
     longer_side = max(sample(product(output.shape[:-1])), sample(output.shape[-1]))
     return max(min(depth // max(_TERMS_FOR_A_ROW * longer_side, _LEAST_PIECE), _MOST_PIECES), 1)
 

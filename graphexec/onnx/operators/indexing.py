@@ -11,6 +11,7 @@ from graphexec.onnx.registry import operator
 from graphexec.ops import scatter
 from graphexec.ops.formulas import where
 from graphexec.ops.functional import counting
+from graphexec.ops.functional.arranging import stack
 from graphexec.ops.movement import iota, take
 from graphexec.ops.operands import axis_of
 from graphexec.ops.views import broadcast_to, expand_dims, moveaxis, reshape
@@ -68,8 +69,10 @@ def tensor_scatter(
 
 @operator("ReverseSequence")
 def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
-    times, ends = along(iota(x.graph, x.shape[time_axis]), time_axis, x.ndim), along(lengths, batch_axis, x.ndim)
-    return scatter.take_along_axis(x, where(times < ends, ends - 1 - times, times), time_axis)
+    times = along(iota(x.graph, x.shape[time_axis]), time_axis, 2)
+    batches, ends = along(iota(x.graph, x.shape[batch_axis]), batch_axis, 2), along(lengths, batch_axis, 2)
+    sources = {time_axis: where(times < ends, ends - 1 - times, times), batch_axis: batches}
+    return scatter.gather_nd(x, stack([broadcast_to(sources[axis], x.shape[:2]) for axis in (0, 1)], -1))
 
 
 @operator("OneHot")

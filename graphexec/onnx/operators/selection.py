@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from graphexec._kernels.tensor.nms import suppress
-from graphexec.ir.dtypes import FLOAT32, INT64, Array
+from graphexec.ir.dtypes import INT64, Array
 from graphexec.onnx.registry import operator
 
 
@@ -45,8 +45,8 @@ def non_max_suppression(
     center_point_box: int = 0,
 ) -> Array:
     return suppress(
-        np.ascontiguousarray(boxes, FLOAT32),
-        np.ascontiguousarray(scores, FLOAT32),
+        boxes,
+        scores,
         bool(center_point_box),
         0 if most is None else most.item(),
         0 if iou_threshold is None else iou_threshold.item(),

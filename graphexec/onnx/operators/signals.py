@@ -48,8 +48,6 @@ def dft(
         length = 2 * (samples - 1) if gives_reals else samples
     if size.less(length, 1):
         raise ShapeError(f"cannot transform {length} samples")
-    if size.sample(length).bit_count() == 1:  # which is by design, and earns a plan that has its roots of unity
-        length = size.specialise(length)
     bins = length // 2 + 1 if onesided and not inverse else length
     signals = _both_sides(signals, length) if gives_reals else _fitted(signals, length)
     y = reshape(Fourier(length, 1, bins, bool(inverse))(signals), (*others, bins, 2))

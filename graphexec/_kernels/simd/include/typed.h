@@ -10,13 +10,20 @@
 #define splat_element(p) AS(*(p), vf, *(p) - (V){0})
 #define typed_add(kind, a, b) AS(WRAPPING(*(kind)), vf, (V)(a) + (V)(b))
 #define typed_multiply(kind, a, b) AS(WRAPPING(*(kind)), vf, (V)(a) * (V)(b))
-#define typed_madd(kind, a, b, c) AS(WRAPPING(*(kind)), vf, (V)(a) * (V)(b) + (V)(c))
 #define where_less(kind, a, b) AS(*(kind), vi, (V)(a) < (V)(b))
 #define where_at_most(kind, a, b) AS(*(kind), vi, (V)(a) <= (V)(b))
 #define where_equal(kind, a, b) AS(*(kind), vi, (V)(a) == (V)(b))
 
 typedef double vd __attribute__((vector_size(LANES * 4)));
 OP vd splat_double(double x) { return x - (vd){0}; }
+
+#if defined(TIER_AVX512) || defined(TIER_AVX2)
+OP vf accumulate_doubles(vf a, vf b, vf c) { __asm__("vfmadd231pd %2,%1,%0" : "+v"(c) : "v"(a), "v"(b)); return c; }
+#elif defined(TIER_NEON)
+OP vf accumulate_doubles(vf a, vf b, vf c) { __asm__("fmla %0.2d,%1.2d,%2.2d" : "+w"(c) : "w"(a), "w"(b)); return c; }
+#else
+OP vf accumulate_doubles(vf a, vf b, vf c) { return (vf)((vd)a * (vd)b + (vd)c); }
+#endif
 
 #if defined(TIER_AVX512)
 OP vmask as_mask(vi x) { return _mm512_movepi32_mask((__m512i)x); }
