@@ -1,17 +1,31 @@
 """A fast neural-network runtime."""
 
-from graphexec.builder.compiling import compile
-from graphexec.builder.creation import arange, full, ones, zeros
-from graphexec.builder.gradient import grad
-from graphexec.builder.graph import Graph
-from graphexec.builder.jit import jit
-from graphexec.errors import Error
-from graphexec.ir.value import Value
-from graphexec.model import Model
-from graphexec.onnx import load
-from graphexec.ops import functions as _functions
-from graphexec.ops.functions import *  # noqa: F403
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+from graphexec.errors import Error as Error
+from graphexec.model import Model as Model
+from graphexec.onnx import load as load
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Graph", "Model", "Value", "arange", "compile", "full", "grad", "jit", "load", "ones", "zeros"]
-__all__ += _functions.__all__
+
+if TYPE_CHECKING:
+    from graphexec.builder.public import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> Any:
+        """The graph API is imported on first use, since a program that only loads models should not wait for it."""
+        if name.isidentifier() and importlib.util.find_spec(f"{__name__}.{name}"):
+            return importlib.import_module(f"{__name__}.{name}")
+        if name == "__all__" or not name.startswith("_"):
+            public = importlib.import_module(f"{__name__}.builder.public")
+            globals().update({each: getattr(public, each) for each in public.__all__})
+            globals()["__all__"] = ["Error", "Model", "load", *public.__all__]
+        if name not in globals():
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        __getattr__("__all__")
+        return list(globals())

@@ -1,20 +1,19 @@
 """A model that is ready to run."""
 
 import re
-import time
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self, cast, get_args
 
 from graphexec._kernels.runtime.runner import Runner
 from graphexec.cpu import Cpu
-from graphexec.errors import ArgumentError, OutOfMemoryError, ShapeError
+from graphexec.errors import ArgumentError
 from graphexec.ir.dtypes import Array
-from graphexec.ir.graph import Graph
-from graphexec.ir.source import Source, TensorInfo, trace
+from graphexec.ir.source import Source, TensorInfo
 from graphexec.plan import feeds as feeding
 from graphexec.plan import verbose
 from graphexec.plan.device import Device, Precision
+from graphexec.plan.front import Front
 
 if TYPE_CHECKING:  # these import the rewrites, which is slow
     from graphexec.stream.runners import CacheRunners
@@ -33,46 +32,9 @@ def _device(name: str, precision: Precision, threads: int | None) -> Device:
     return OpenCl(name, precision)
 
 
-class _Front:
-    """What a runner asks Python for, when a call is not like those before it."""
-
-    def __init__(self, source: Source, device: Device, outputs: tuple[str, ...]) -> None:
-        self._source, self._device, self._outputs = source, device, outputs
-        self._inputs = tuple(source.inputs)
-        self.compiling = device.compiling
-
-    def ordered(self, feeds: Mapping[str, Any]) -> list[Any]:
-        return feeding.ordered(self._inputs, feeds)
-
-    def converted(self, index: int, value: Any) -> Array:
-        return feeding.converted(self._inputs[index], value)
-
-    def recall(self) -> list[Any]:
-        return []
-
-    def compile(self, shapes: Sequence[tuple[int, ...]]) -> Any:
-        feeding.check_shapes(self._inputs, shapes)
-        start = time.perf_counter()
-        try:
-            program = self._device.link(self._device.lower(self._trace(shapes)).plan)
-        except MemoryError as error:
-            raise OutOfMemoryError(str(error) or "the model does not fit in memory") from None
-        if verbose.is_on():
-            verbose.say("plan", verbose.shapes_text(shapes), time.perf_counter() - start)
-        return program
-
-    def _trace(self, shapes: Sequence[tuple[int, ...]]) -> Graph:
-        try:
-            return trace(self._source, shapes, self._outputs)
-        except ShapeError as error:
-            feeding.check_named_sizes(self._inputs, shapes)
-            given = ", ".join(f'"{info.name}" {shape}' for info, shape in zip(self._inputs, shapes, strict=True))
-            raise ShapeError(f"{error}, for inputs {given}" if 0 < len(shapes) < 8 else str(error)) from None
-
-
 def native_runner(device: Device, source: Source, outputs: tuple[str, ...]) -> Runner:
     dtypes = {info.name: info.dtype for info in source.inputs}
-    front = _Front(source, device, outputs)
+    front = Front(source, device, outputs)
     runner: Any = device.runner(dtypes, outputs, front)
     return cast(Runner, verbose.TellingRunner(runner, front, outputs) if verbose.is_on() else runner)
 
@@ -91,6 +53,7 @@ class Model:
         if precision not in get_args(Precision):
             raise ArgumentError(f'precision is {precision!r}; expected "float32" or "fast"')
         self.source, self.device = source, _device(device, precision, threads)
+        self.device.shelf = getattr(source, "shelf", None)
         self.options: dict[str, Any] = {"device": device, "precision": precision, "threads": threads}
         self._runners: dict[tuple[str, ...], Runner] = {}
         self._usual = self.runner()
@@ -118,6 +81,13 @@ class Model:
         from graphexec.stream.runners import CacheRunners
 
         return CacheRunners(self.source, self.device, partial(native_runner, self.device), self.is_one_graph)
+
+    def prepare(self, shapes: Mapping[str, Any], outputs: Sequence[str] | None = None) -> None:
+        """Compile now the best plan for inputs of these shapes. An example may stand in place of any shape."""
+        self._prepare(feeding.examples(self.source.inputs, shapes), outputs)
+
+    def _prepare(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None) -> None:
+        self.runner(outputs).prepare(feeding.ordered(self.source.inputs, feeds))
 
     def runner(self, outputs: Sequence[str] | None = None) -> Runner:
         """The native object that runs the model for these outputs."""

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from pathlib import Path
 
-from graphexec.onnx.registry import OPERATORS, Operator
+from graphexec.onnx.operators import OPERATORS
+from graphexec.onnx.registry import Operator
 
 PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
 HEADING = "| domain | how it runs | operators |\n|---|---|---|\n"

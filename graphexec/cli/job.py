@@ -42,7 +42,7 @@ class Job:
     def __init__(self, arguments: Namespace) -> None:
         self._arguments = arguments
         self.path = model_file(arguments.model)
-        self.model = graphexec.load(self.path, **load_options(arguments))
+        self.model = graphexec.load(self.path, cache=arguments.cache, **load_options(arguments))
 
     def attempt(self, action: Callable[[Feeds], Result]) -> Result:
         """`action` on the inputs. Sizes that were guessed, and do not fit, are guessed again.
@@ -88,7 +88,7 @@ class Job:
         sources = [text.split("=", cuts)[-1] for text in self._arguments.input for cuts in range(text.count("=") + 1)]
         inputs = [os.path.expanduser("/dev/stdin" if source == "-" else source) for source in sources]
         assert isinstance(self.model.source, OnnxSource)
-        return [self.path, *self.model.source.document.external_files, *map(Path, filter(os.path.exists, inputs))]
+        return [self.path, *self.model.source.interface.external_files, *map(Path, filter(os.path.exists, inputs))]
 
 
 def _announce(guess: Guess, again: bool) -> None:

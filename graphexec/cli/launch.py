@@ -19,6 +19,7 @@ def launch(arguments: Namespace) -> int:
     if not command or not command[0]:
         raise ArgumentError("expected a command to launch, such as: python app.py")
     options = {name: getattr(arguments, name) for name in ("precision", "device", "threads")}
+    options["cache"] = arguments.cache and os.path.abspath(os.path.expanduser(arguments.cache))
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and the command would inherit that
         signal.signal(number, signal.SIG_DFL)
     try:

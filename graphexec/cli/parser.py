@@ -102,6 +102,7 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
     option = parser.add_argument_group("settings").add_argument
     option("--device", default="cpu", help="cpu (default), opencl or opencl:N")
     option("--precision", default="float32", choices=get_args(Precision), help="default: float32")
+    option("--cache", metavar="FOLDER", help="keeps plans and packed weights for later runs (default: GRAPHEXEC_CACHE)")
     option("--threads", type=_at_least(1), help="default: the physical cores that this process may use")
 
 

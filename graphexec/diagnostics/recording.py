@@ -71,7 +71,9 @@ class _RecordingDevice:
     def __init__(self, device: Any) -> None:
         self._device = device
         self.segments: dict[int, Segment] = {}  # by the `id` of the plan
-        self.compiling, self.link = device.compiling, device.link
+        self.compiling = device.compiling
+        self.link = device.link
+        self.shelf = None
 
     def runner(self, inputs: Any, outputs: tuple[str, ...], front: Any) -> "_TimedRunner":
         return _TimedRunner(self._device.runner(inputs, outputs, front), front, self.segments)

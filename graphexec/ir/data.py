@@ -86,5 +86,14 @@ class Data:
         return repr(self.array().tolist()) if self.size <= 4 else f"<{self.dtype} of shape {self.shape}>"
 
 
+class MappedData(Data):
+    """Contents in a mapped file, which take no memory of the process's own."""
+
+    __slots__ = ()
+
+    def keep_elsewhere(self, read: Callable[[], Array]) -> None:
+        pass
+
+
 def _composed(undo: Callable[[Array], Array], read: Callable[[], Array]) -> Callable[[], Array]:
     return lambda: undo(read())

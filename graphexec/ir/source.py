@@ -16,7 +16,11 @@ class TensorInfo(NamedTuple):
 
 
 class Source(Protocol):
-    """An ONNX file or a hand-built graph. It is traced once for each plan, at the sizes that the plan first meets."""
+    """An ONNX file or a hand-built graph. It is traced once for each plan, at the sizes that the plan first meets.
+
+    For its plans to be kept on disk, a model's source has a `shelf` in the cache. Each source that is derived from it
+    then has a `variant`: a string that tells it from the others.
+    """
 
     @property
     def inputs(self) -> Sequence[TensorInfo]: ...

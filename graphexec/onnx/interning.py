@@ -14,7 +14,7 @@ import numpy as np
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import INT64, Array
 from graphexec.onnx.file.document import Body, Document, Node
-from graphexec.onnx.registry import OPERATORS
+from graphexec.onnx.operators import OPERATORS
 from graphexec.onnx.tracer import INVALID_NODE, blame
 
 _DOMAIN = "ai.onnx.ml"

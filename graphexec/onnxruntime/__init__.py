@@ -2,6 +2,7 @@
 
 import sys
 
+from graphexec.disk_cache.folder import Cache, chosen_folder
 from graphexec.onnxruntime import capi, interface
 from graphexec.onnxruntime.installing import stand_in
 from graphexec.onnxruntime.interface import *  # noqa: F403
@@ -14,10 +15,13 @@ __all__ += interface.__all__
 __version__ = VERSION
 
 
-def install(precision: Precision = "float32", device: str = "cpu", threads: int | None = None) -> None:
+def install(
+    precision: Precision = "float32", device: str = "cpu", threads: int | None = None, cache: Cache = None
+) -> None:
     """Make `import onnxruntime` give this module, here and in Python processes that are started from now on.
 
     The options hold for each later session, and `threads` overrides what a library asks for.
     """
-    defaults.update(precision=precision, device=device, threads=threads)
+    folder = chosen_folder(cache) if cache else None
+    defaults.update(precision=precision, device=device, threads=threads, cache=str(folder.path) if folder else cache)
     stand_in(sys.modules[__name__], defaults)

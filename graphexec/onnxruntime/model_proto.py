@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from graphexec.onnx.file import schema, wire
 from graphexec.onnx.file.document import Declared, Document
-from graphexec.onnx.file.reader import ModelLike, read_declaration
 from graphexec.onnxruntime import errors
 from graphexec.onnxruntime.options import SessionOptions
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+    from graphexec.onnx.file.reader import ModelLike
 
 _MOST_BYTES_OF_A_SHAPE = 1024  # a longer tensor holds weights, which inference does not read
 _MOST_EMBEDDED_BYTES = 3 << 29  # protobuf's limit is 2 GiB
@@ -57,6 +58,8 @@ def completed(document: Document, model: ModelLike, options: SessionOptions) -> 
 
 
 def _declared(info: Any) -> Declared:
+    from graphexec.onnx.file.reader import read_declaration  # a model from the cache needs no reader
+
     for dim in info.type.tensor_type.shape.dim:
         if dim.dim_param.startswith("unk__"):  # as inference names what it cannot tell
             dim.ClearField("dim_param")

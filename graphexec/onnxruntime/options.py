@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from graphexec.ir.dtypes import Array
-from graphexec.onnx.file.tensors import Supplied
+from graphexec.onnx.file.external import Supplied
 from graphexec.onnxruntime import errors
 from graphexec.onnxruntime.providers import check_providers
 from graphexec.onnxruntime.values import OrtValue

@@ -15,10 +15,8 @@ import numpy as np
 from graphexec.cpu.threads import MOST_THREADS
 from graphexec.errors import Error
 from graphexec.model import Model
-from graphexec.onnx.control_flow.segmented import model_for
 from graphexec.onnx.file.document import Declared, Document
-from graphexec.onnx.file.reader import read_document
-from graphexec.onnx.registry import OPERATORS
+from graphexec.onnx.loading import model_for, read
 from graphexec.onnx.source import OnnxSource
 from graphexec.onnxruntime import model_proto
 from graphexec.onnxruntime.binding import IOBinding
@@ -28,7 +26,7 @@ from graphexec.onnxruntime.providers import PROVIDER, check_providers
 from graphexec.onnxruntime.trace import Trace
 from graphexec.onnxruntime.values import OrtValue
 
-defaults: dict[str, Any] = {"device": "cpu", "precision": "float32", "threads": None}  # what `install` was given
+defaults: dict[str, Any] = {"device": "cpu", "precision": "float32", "threads": None, "cache": None}  # from `install`
 _seeds: list[int] = []  # what `set_seed` was given
 
 
@@ -63,6 +61,8 @@ def _arguments(declared: list[Declared]) -> list[NodeArg]:
 
 
 def _seed_draws(document: Document, seed: int) -> None:
+    from graphexec.onnx.operators import OPERATORS  # a model from the cache may run without them
+
     for index, node in enumerate(document.body.all_nodes()):
         if OPERATORS[node.operator].draws and "seed" not in node.attributes:
             node.generator = np.random.default_rng([seed % 2**64, index])
@@ -91,20 +91,27 @@ class InferenceSession:
         self._sess_options = options = sess_options or SessionOptions()
         self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
         self._model_options: dict[str, Any] = defaults | {"threads": _threads(options)}
+        cache = self._model_options.pop("cache")
         try:
-            document = read_document(path_or_bytes, options._supplied())
-            self._document = model_proto.completed(document, path_or_bytes, options)
-            self._model = model_for(OnnxSource(self._document), **self._model_options)
+            self._source = read(
+                path_or_bytes,
+                "" if _seeds else cache,  # a saved plan would not draw on the seed
+                options._supplied(),
+                amend=lambda document: model_proto.completed(document, path_or_bytes, options),
+                amendment=repr((options._named_sizes, options._denoted_sizes)),
+            )
+            if _seeds:
+                _seed_draws(self._source.document, _seeds[0])
+            self._model = model_for(self._source, **self._model_options)
         except Error as error:
             raise translated(error) from error
-        if _seeds:
-            _seed_draws(document, _seeds[0])
-        self._output_names = [output.tensor.name for output in document.outputs]
+        self._document = self._source.interface
+        self._output_names = [info.name for info in self._source.outputs]
         self._variants: dict[tuple[frozenset[str], frozenset[str]], Model] = {}
         self._trace = Trace(options.profile_file_prefix) if options.enable_profiling else None
         self._start_time_ns = time.time_ns()
         if options.optimized_model_filepath:
-            model_proto.save_copy(document, path_or_bytes, options)
+            model_proto.save_copy(self._source.document, path_or_bytes, options)
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
@@ -145,12 +152,13 @@ class InferenceSession:
 
     def _variant(self, overridden: frozenset[str], unshaped: frozenset[str]) -> Model:
         if (overridden, unshaped) not in self._variants:
-            document = self._document.overriding(overridden)
+            document = self._source.document.overriding(overridden)
             inputs = [
                 Declared(info._replace(shape=None) if info.name in unshaped else info, type_)
                 for info, type_ in document.inputs
             ]
             source = OnnxSource(replace(document, inputs=inputs))
+            source.shelf = self._source.shelf and self._source.shelf.within(sorted(overridden), sorted(unshaped))
             self._variants[overridden, unshaped] = model_for(source, **self._model_options)
         return self._variants[overridden, unshaped]
 

@@ -7,7 +7,7 @@ import os
 import re
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -94,6 +94,26 @@ class Engine:
                 self._kernels.update(zip(missing, builders.map(self._build_or_step_down, missing), strict=True))
         return self._kernels
 
+    @property
+    def signature(self) -> tuple[object, ...]:
+        """What plans and binaries depend on."""
+        device = self.device
+        driver = device.platform.name, device.platform.version, device.driver_version, type(self.queue).__name__
+        return device.name, driver, self.units, self.threads, self.local_bytes, int(self.tensor_cores)
+
+    def binary(self, source: Source) -> bytes:
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            binary = bytes(cl.Program(self.context, source.text).build(self._options).binaries[0])
+        return _patched(binary, source) if self._needs_patch(source) else binary
+
+    def adopt(self, binaries: Mapping[Source, bytes]) -> None:
+        """Take kernels from what `binary` gave, perhaps in another process."""
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            self._kernels |= {key: self.queue.load(binaries[key]) for key in binaries.keys() - self._kernels.keys()}
+
+    def _needs_patch(self, source: Source) -> bool:
+        return self.queue.takes_ptx or source.tensor_cores == TensorCores.HOPPER
+
     def _open_queue(self) -> Queue:
         if self.is_nvidia and os.environ.get("GRAPHEXEC_CUDA_GRAPHS") != "0":
             with contextlib.suppress(DeviceError):  # a container may hold only the OpenCL side of the driver
@@ -112,7 +132,7 @@ class Engine:
 
     def _build(self, source: Source) -> Any:
         program = cl.Program(self.context, source.text).build(self._options)
-        if self.queue.takes_ptx or source.tensor_cores == TensorCores.HOPPER:
+        if self._needs_patch(source):
             return self.queue.load(_patched(program.binaries[0], source))
         return program.all_kernels()[0]
 

@@ -9,6 +9,7 @@ from graphexec.plan.compiling import Compiling
 from graphexec.plan.resources import Resources
 
 if TYPE_CHECKING:
+    from graphexec.disk_cache.shelf import Shelf
     from graphexec.ir.dtypes import Array, DType
     from graphexec.ir.graph import Graph
     from graphexec.plan.assembly import Lowered
@@ -26,6 +27,20 @@ class Device(ABC):
         self.reuse = reuse
         self.resources = Resources()
         self.compiling = Compiling()
+        self.shelf: Shelf | None = None  # where its plans are kept on disk
+
+    @property
+    @abstractmethod
+    def signature(self) -> tuple[object, ...]:
+        """What its plans depend on, of the hardware and the options."""
+
+    def exported(self, plan: Plan) -> Any:
+        """The plan as plain data on the host, for the cache."""
+        return plan._replace(holdings=())
+
+    def imported(self, saved: Any) -> Plan:
+        plan: Plan = saved
+        return plan
 
     def hold(self, array: Array) -> Any:
         """`array` where this device's programs read it without a transfer. The caller gives it up."""

@@ -31,6 +31,23 @@ def distinct_names(outputs: Iterable[str]) -> tuple[str, ...]:
         raise ArgumentError(f"outputs is {outputs!r}; expected a list of names") from None
 
 
+def examples(inputs: Sequence[TensorInfo], shapes: Mapping[str, Any]) -> dict[str, Any]:
+    """Feeds of ones, for each shape that is given or that the model fixes. What is not a shape stays as it is."""
+    if not isinstance(shapes, Mapping):
+        raise DTypeError(f"expected a dict of shapes by input name, got {type(shapes).__name__}")
+    feeds = dict(shapes)
+    for info in inputs:
+        shape = feeds.get(info.name, info.shape)
+        if isinstance(shape, tuple | list) and all(isinstance(n, int | np.integer) for n in shape):
+            try:
+                feeds[info.name] = np.full(shape, "1" if info.dtype.hasobject else 1, info.dtype)
+            except (TypeError, ValueError) as error:
+                raise ShapeError(f'input "{info.name}": {tuple(shape)} is no shape: {error}') from None
+            except MemoryError as error:
+                raise OutOfMemoryError(f'input "{info.name}": {error}') from None
+    return feeds
+
+
 def converted(info: TensorInfo, value: Any) -> Array:
     """An aligned, C-contiguous array of the input's dtype. Only Python's own numbers change their type."""
     try:

@@ -95,6 +95,10 @@ class InPlaceSource:
     def outputs(self) -> Sequence[TensorInfo]:
         return self.source.outputs
 
+    @property
+    def variant(self) -> str:
+        return repr(self.caches)
+
     def trace(self, graph: Graph, outputs: Sequence[str]) -> Mapping[str, Value]:
         given = {info.name: graph.inputs[info.name] for info in self.source.inputs}
         spelled = Graph(graph.scope)

@@ -36,7 +36,9 @@ class CacheRunners:
         key = (may_narrow, *pairs.items())
         with self.device.compiling:
             if key not in self._layouts:
-                self._layouts[key] = self._find(pairs, shapes, may_narrow) if self.is_one_graph else Layout((), {})
+                self._layouts[key] = (
+                    self._recall_or_find(pairs, shapes, may_narrow) if self.is_one_graph else Layout((), {})
+                )
             return self._layouts[key]
 
     def runner(self, caches: tuple[Cache, ...], outputs: tuple[str, ...]) -> Any:
@@ -45,6 +47,15 @@ class CacheRunners:
             runner = self._new_runner(InPlaceSource(self.source, caches), outputs)
             self._runners = dict([((caches, outputs), runner), *self._runners.items()][:_MOST_RUNNERS])
         return runner
+
+    def _recall_or_find(self, pairs: Mapping[str, str], shapes: Shapes, may_narrow: bool) -> Layout:
+        shelf = self.device.shelf and self.device.shelf.within("layout", dict(pairs), may_narrow)
+        for _, saved in shelf.load_plans(()) if shelf else ():
+            return Layout(*saved)
+        layout = self._find(pairs, shapes, may_narrow)
+        if shelf:
+            shelf.save_plan(layout, ())
+        return layout
 
     def _find(self, pairs: Mapping[str, str], shapes: Shapes, may_narrow: bool) -> Layout:
         graph = self._trace(shapes)

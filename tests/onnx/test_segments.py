@@ -9,6 +9,7 @@ import pytest
 
 import graphexec as gx
 from graphexec.onnx.control_flow.segmented import SegmentedModel
+from graphexec.plan import front
 from tests.arrays import noise
 from tests.onnx.models import assert_like_onnxruntime, ints, parse, run
 
@@ -27,8 +28,8 @@ CONSTANTS = {"zero": ints(0), "one": ints(1)}
 @pytest.fixture
 def plans(monkeypatch):
     """Grows by one for each plan that is compiled."""
-    traced, trace = [], gx.model.trace
-    monkeypatch.setattr(gx.model, "trace", lambda *arguments: traced.append(None) or trace(*arguments))
+    traced, trace = [], front.trace
+    monkeypatch.setattr(front, "trace", lambda *arguments: traced.append(None) or trace(*arguments))
     return traced
 
 

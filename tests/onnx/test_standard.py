@@ -9,7 +9,7 @@ from onnx import TensorProto, defs, helper, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 from graphexec.onnx import backend
-from graphexec.onnx.registry import OPERATORS
+from graphexec.onnx.operators import OPERATORS
 from tools import operator_table
 
 KNOWN_FAILURES = {

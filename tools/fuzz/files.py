@@ -11,7 +11,7 @@ import onnx.parser
 from onnx import helper, numpy_helper
 
 import graphexec as gx
-from graphexec.onnx.registry import OPERATORS
+from graphexec.onnx.operators import OPERATORS
 from tools.fuzz.graphs import random_case
 
 _RANDOM_ORIGINALS = 300

@@ -2,7 +2,7 @@
 
 from graphexec.onnx.file.document import Body, Node
 from graphexec.onnx.file.schema import STRING
-from graphexec.onnx.registry import OPERATORS
+from graphexec.onnx.operators import OPERATORS
 
 _READS_ONLY_SHAPE = frozenset({"Shape", "Size"})
 _GIVES_NO_TEXT = _READS_ONLY_SHAPE | {"Equal", "RegexFullMatch", "SequenceLength"}

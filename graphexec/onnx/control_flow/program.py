@@ -19,7 +19,7 @@ from graphexec.ir.source import TensorInfo
 from graphexec.onnx.control_flow.flow import Flow
 from graphexec.onnx.control_flow.segments import MakeRunner, Segment
 from graphexec.onnx.file.document import Body, Node, needed_nodes
-from graphexec.onnx.registry import OPERATORS
+from graphexec.onnx.operators import OPERATORS
 from graphexec.onnx.tracer import INVALID_NODE, blame, trace_node
 
 

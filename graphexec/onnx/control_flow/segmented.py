@@ -18,17 +18,15 @@ from graphexec.onnx.control_flow.switches import SwitchedRunner, Switches
 from graphexec.onnx.operators.ml.maps import typed_map
 from graphexec.onnx.source import OnnxSource
 from graphexec.plan import feeds as feeding
-from graphexec.plan.device import Precision
-
-
-def model_for(source: OnnxSource, device: str, precision: Precision, threads: int | None) -> Model:
-    return (Model if source.is_one_segment else SegmentedModel)(source, device, precision, threads)
 
 
 class SegmentedModel(Model):
     """A sequence is a list, a map is a dict, an empty optional is None, and strings are arrays of objects."""
 
     is_one_graph = False
+
+    def _prepare(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None) -> None:
+        self.run(feeds, outputs)  # since data decides which segments there are
 
     def _new_runner(self, source: Source, outputs: tuple[str, ...]) -> Any:
         assert isinstance(source, OnnxSource)

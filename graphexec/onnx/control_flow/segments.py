@@ -82,6 +82,10 @@ class _Variant:
     awaited: dict[str, _Awaited]
     outputs: Sequence[TensorInfo] = ()
 
+    @property
+    def variant(self) -> str:
+        return repr((self.inputs, self.awaited))
+
     def trace(self, graph: Graph, outputs: Sequence[str]) -> Mapping[str, Value]:
         values = dict(graph.inputs)
         for name, (dtype, shape, elements, denominator) in self.awaited.items():

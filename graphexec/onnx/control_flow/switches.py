@@ -14,7 +14,7 @@ from graphexec.errors import ShapeError
 from graphexec.ir.source import TensorInfo
 from graphexec.model import native_runner
 from graphexec.onnx.file.document import Body, needed_nodes
-from graphexec.onnx.registry import OPERATORS
+from graphexec.onnx.operators import OPERATORS
 from graphexec.onnx.source import OnnxSource
 from graphexec.plan import feeds as feeding
 from graphexec.plan.device import Device
@@ -57,7 +57,9 @@ class Switches:
         }
         nodes = [ifs.get(node, node) for node in document.body.nodes]
         body = Body(document.body.inputs, document.body.outputs, nodes, document.outputs)
-        return OnnxSource(replace(document, body=body))
+        source = OnnxSource(replace(document, body=body))
+        source.variant = repr(outcomes)
+        return source
 
 
 class SwitchedRunner:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -63,6 +64,9 @@ class Body:
         own = self.producers.keys() | inputs
         self.captures = [name for name in dict.fromkeys(reads) if name and name not in own]
 
+    def plain_fields(self) -> list[Any]:
+        return [self.inputs, self.outputs, self.nodes, self.declared_outputs]
+
     def all_nodes(self) -> Iterator[Node]:
         """Those of subgraphs too."""
         for node in self.nodes:
@@ -78,7 +82,7 @@ class Document:
     outputs: list[Declared]
     defaults: list[Declared]  # inputs that an initializer fills
     properties: dict[str, Any]  # the producer, the metadata and so on
-    external_files: frozenset[Path] = frozenset()  # that its tensors were read from
+    external_files: Mapping[Path, os.stat_result] = field(default_factory=dict)  # that its tensors were read from
 
     def overriding(self, names: Container[str]) -> Document:
         """The same model, with some of its defaults as inputs."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import mmap
 import os
@@ -14,14 +15,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from graphexec.errors import ArgumentError, Error, FileError, ModelError, OutOfMemoryError, UnsupportedError
+from graphexec.errors import Error, FileError, ModelError, OutOfMemoryError, UnsupportedError
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT32, INT64, Array
 from graphexec.ir.graph import HIGHEST_RANK
 from graphexec.ir.source import TensorInfo
 from graphexec.onnx.file import schema, wire
 from graphexec.onnx.file.document import Body, Declared, Document, Node
-from graphexec.onnx.file.tensors import NOTHING_SUPPLIED, Supplied, TensorReader, reading_bytes, reading_file
+from graphexec.onnx.file.external import NOTHING_SUPPLIED, Supplied
+from graphexec.onnx.file.tensors import TensorReader, reading_bytes, reading_file
 from graphexec.onnx.file.wire import Message
 from graphexec.support.quotas import allowed_cores
 
@@ -56,18 +58,15 @@ _PLAIN_ATTRIBUTES = {
 _CONSTANT_DTYPES = {"float": FLOAT32, "int": INT64, "string": np.dtype(object)}
 
 
-def read_document(model: ModelLike, supplied: Supplied = NOTHING_SUPPLIED) -> Document:
+def read_document(model: str | os.PathLike[str] | bytes, supplied: Supplied = NOTHING_SUPPLIED) -> Document:
     try:
-        if isinstance(model, str | os.PathLike):
+        if not isinstance(model, bytes):
             return _read_file(Path(model), supplied)
-        if not isinstance(model, bytes | bytearray | memoryview) and not hasattr(model, "SerializeToString"):
-            raise ArgumentError(f"expected a path, bytes or a ModelProto, got {type(model).__name__}")
-        contents = model.SerializeToString() if hasattr(model, "SerializeToString") else bytes(model)
-        return _document(_parse("the data", contents), TensorReader(reading_bytes(contents), None, supplied))
+        return _document(_parse("the data", model), TensorReader(reading_bytes(model), None, supplied))
     except Error:
         raise
     except OSError as error:
-        raise FileError(f"cannot read {error.filename or model!r}: {error.strerror}") from None
+        raise FileError(f"cannot read {error.filename or str(model)!r}: {error.strerror}") from None
     except MemoryError as error:
         raise OutOfMemoryError(f"the model's tensors do not fit in memory: {error}") from None
 
@@ -124,7 +123,7 @@ def _document(model: Message, tensors: TensorReader) -> Document:
         outputs=body.declared_outputs,
         defaults=[declared for declared in inputs if declared.tensor.name in body.producers],
         properties=properties,
-        external_files=frozenset(tensors.external_files),
+        external_files=dict(sorted(tensors.external_files.items())),
     )
 
 
@@ -281,7 +280,8 @@ class _Reader:
     def _read_large_together(self, tensors: Iterable[Message]) -> None:
         """Most of a read is the kernel finding fresh pages, which each core can do for itself."""
         if large := [tensor for tensor in tensors if math.prod(tensor.get("dims", ())[:HIGHEST_RANK]) >= 1 << 18]:
-            with ThreadPoolExecutor(min(allowed_cores(), 4)) as pool:
+            # Without room for a thread, each is read when its turn comes.
+            with contextlib.suppress(RuntimeError), ThreadPoolExecutor(min(allowed_cores(), 4)) as pool:
                 list(pool.map(self._tensor, large))
 
     def _tensor(self, message: Message) -> Data:

@@ -2,15 +2,16 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import numpy as np
 
 from graphexec.errors import ArgumentError, FileError, ModelError, UnsupportedError
 from graphexec.ir.dtypes import UINT8, Array
 from graphexec.ir.graph import HIGHEST_RANK
+from graphexec.onnx.file.external import NOTHING_SUPPLIED, Supplied, locate
 from graphexec.onnx.file.schema import ELEMENT_TYPES, dtype_of
 from graphexec.onnx.file.wire import Message, Span
 
@@ -29,17 +30,6 @@ def reading_bytes(contents: bytes) -> ReadAt:
     return read_at
 
 
-class Supplied(NamedTuple):
-    """What a caller gives beside a model, for its tensors."""
-
-    folder: Path | None = None  # of the external data, if that is not the model's own
-    tensors: Mapping[str, Array] = {}  # in place of those of these names
-    files: Mapping[str, bytes] = {}  # the contents of external data, by its location
-
-
-NOTHING_SUPPLIED = Supplied()
-
-
 class TensorReader:
     """Any number of threads may use it at once."""
 
@@ -48,7 +38,7 @@ class TensorReader:
         self._read_at = read_at
         self._path = supplied.folder / "model" if supplied.folder else path
         self._supplied = supplied
-        self.external_files: set[Path] = set()  # that have been read
+        self.external_files: dict[Path, os.stat_result] = {}  # as they were when first read
 
     def dense(self, tensor: Message) -> Array:
         label, code = f"tensor {tensor.get('name', '')!r}", tensor.get("data_type", 0)
@@ -96,22 +86,11 @@ class TensorReader:
             if len(contents) < span.start + span.length:
                 raise ModelError(f"the external data {location!r} is too short for {label}")
             return _read(reading_bytes(contents), [span])
-        with (path := self._locate(label, location)).open("rb", buffering=0) as file:
-            self.external_files.add(path)
+        with (path := locate(self._path, label, location)).open("rb", buffering=0) as file:
+            self.external_files.setdefault(path, os.fstat(file.fileno()))
             if file.seek(0, 2) < span.start + span.length:
                 raise ModelError(f"the external data {str(path)!r} is too short for {label}")
             return _read(reading_file(file), [span])
-
-    def _locate(self, label: str, location: str) -> Path:
-        """A model may read only from its own folder, or from the one that it is a link into."""
-        if self._path is None:
-            raise FileError(f"{label} is in the external file {location!r}: load the model by its path")
-        if "\0" in location or not (path := self._path.parent / location).is_file():
-            raise FileError(f"the external data {location!r} of {label} is missing")
-        folders = (self._path.parent.resolve(), self._path.resolve().parent)
-        if not any(path.resolve().is_relative_to(folder) for folder in folders):
-            raise ModelError(f"the external data {location!r} of {label} lies outside the model's folder")
-        return path
 
 
 def require_rank(label: str, rank: int) -> None:

@@ -38,3 +38,6 @@ from graphexec.onnx.operators import (  # noqa: F401
     tapers,
     windows,
 )
+from graphexec.onnx.registry import OPERATORS
+
+__all__ = ["OPERATORS"]
