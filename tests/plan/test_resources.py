@@ -111,9 +111,9 @@ def test_refused_requests_leave_nothing_behind():
 
 def test_what_only_old_plans_used_is_freed():
     """Each length has a plan and a constant of its own, since the scale must be known."""
-    body = 'n = Shape(x)  f = Cast<to=1>(n)  r = Resize<mode="linear">(w, , f)  y = ReduceSum(r)'
+    body = 'n = Shape(x)  c = Cast<to=1>(n)  f = Log(c)  r = Resize<mode="linear">(w, , f)  y = ReduceSum(r)'
     model, counts = gx.load(parse(f"(float[N] x) => (float[] y) {{ {body} }}", w=noise(3))), []
-    for length in range(1, 41):
+    for length in range(3, 43):
         model.run({"x": noise(length)})
         counts.append(len(model.device.resources))
     assert counts[1] < counts[19] == counts[39]
