@@ -9,6 +9,7 @@ from graphexec.cpu.lower import int8
 from graphexec.cpu.lowerings import LOWERINGS
 from graphexec.cpu.passes import aliasing, fused_depthwise_block, phases
 from graphexec.cpu.planner import CpuPlanner
+from graphexec.cpu.weights import originals
 from graphexec.cpu.weights.memory import side_by_side
 from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.graph import Graph, Node
@@ -41,5 +42,7 @@ def lower(cpu: Cpu, traced: Graph) -> Lowered:
     tape = TapeWriter([value.shape for value in traced.inputs.values()], graph.scope.guards)
     assembly = CpuAssembly(steps, tape, len(graph.inputs), cpu.reuse)
     plan, _, arena = assembly.finish([value.type for value in graph.outputs.values()])
+    if cpu.precision == "fast":
+        originals.spill(traced, plan.weights.values())
     overwritable = aliasing.overwritable_inputs(steps, len(graph.inputs))
     return Lowered(plan._replace(overwritable=overwritable, holdings=planner.resources.held), steps, arena)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -72,6 +72,14 @@ class Data:
             if operand.size > SMALL and (undo := op.inverse(shapes, index)):
                 operand.keep_elsewhere(_composed(undo, read))
 
+    def in_memory(self) -> Iterator[Data]:
+        """The large constants behind this one that are held as arrays."""
+        if self._recipe is not None:
+            for operand in self._recipe[1]:
+                yield from operand.in_memory()
+        elif self._array is not None and self.size > SMALL and not self.dtype.hasobject:
+            yield self
+
     def __reduce__(self) -> tuple[object, ...]:
         """The contents themselves, wherever they are kept."""
         return Data, (self.array(),)
@@ -93,6 +101,9 @@ class MappedData(Data):
 
     def keep_elsewhere(self, read: Callable[[], Array]) -> None:
         pass
+
+    def in_memory(self) -> Iterator[Data]:
+        return iter(())
 
 
 def _composed(undo: Callable[[Array], Array], read: Callable[[], Array]) -> Callable[[], Array]:

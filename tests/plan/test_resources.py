@@ -64,6 +64,16 @@ def test_weights_come_back_exactly(kind, product, precision):
     assert model.run(feeds, ["w"])["w"].tobytes() == w.tobytes()
 
 
+def test_fast_keeps_no_second_copy_and_loses_nothing():
+    w, feeds = noise(1100, 1100), {"x": noise(20, 1100)}
+    proto = parse("(float[N, K] x) => (float[] y) { y = Gemm<transB=1>(x, w) }", w=w)
+    model = gx.load(proto, precision="fast")
+    original = weakref.ref(model.source.document.body.producers["w"].attributes["value"].array().base)
+    model.run(feeds)
+    assert original() is None
+    np.testing.assert_array_equal(model.replace(precision="float32").run(feeds)["y"], gx.load(proto).run(feeds)["y"])
+
+
 def test_a_twin_outlives_the_model_that_packed_the_weights():
     model = gx.load(encoder())
     expected, twin = model.run(tokens()), model.replace(threads=1)
