@@ -6,7 +6,7 @@ from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.weights import floats as float_weights
 from graphexec.ir.dtypes import FLOAT32, TensorType
 from graphexec.ir.graph import Value
-from graphexec.ir.size import less, product, sample
+from graphexec.ir.size import likely_less, product, sample
 from graphexec.ops.functional.arranging import flatten
 from graphexec.ops.matmul import MatMul
 from graphexec.ops.views import reshape
@@ -37,7 +37,7 @@ def lower_matmul(planner: CpuPlanner, op: MatMul, call: Call) -> None:
     depth, columns = right.shape[-2:]
     if right.data and right.data.size:
         # Such a product takes about as long as quantising its rows would.
-        is_slight = planner.precision == "fast" and right.data.size < 8192 and less(product(left.shape[:-1]), 8)
+        is_slight = planner.precision == "fast" and right.data.size < 8192 and likely_less(product(left.shape[:-1]), 8)
         packed = float_weights.packed(planner, right, float_weights.Format() if is_slight else None)
         panels, name = packed.panels, f"gemm {packed.format}"
         b, unpacked = matrix_counter(right), structs.Strided()
