@@ -56,7 +56,7 @@ class Job:
             return action(given)
         shapes = {name: array.shape for name, array in given.items()}
         guesses = [guess_shapes(inputs, shapes, arguments.shape, scale) for scale in SCALES]
-        failures = []
+        failures: list[Exception] = []
         for guess in (guess for place, guess in enumerate(guesses) if guess not in guesses[:place]):
             _announce(guess, again=bool(failures))
             try:

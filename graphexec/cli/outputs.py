@@ -106,7 +106,8 @@ def _require_one(names: Collection[str]) -> None:
 
 def _write_npy(file: IO[bytes], arrays: Mapping[str, Array]) -> None:
     _require_one(arrays)  # a sequence is several
-    np.save(file, *arrays.values(), allow_pickle=False)
+    (array,) = arrays.values()
+    np.save(file, array, allow_pickle=False)
 
 
 def _write_json(file: IO[bytes], arrays: Mapping[str, Array]) -> None:

@@ -142,7 +142,7 @@ class Size:
     def _has_value(self, other: object) -> bool:
         if isinstance(other, Size):
             return other.scope is self.scope and equal(self, other)
-        return isinstance(other, numbers.Real) and other % 1 == 0 and equal(self, math.floor(other))
+        return isinstance(other, numbers.Real) and other % 1 == 0 and equal(self, int(float(other)))
 
     def _is_a_number_to_user(self) -> bool:
         is_asked = self.scope.is_asked_by_user

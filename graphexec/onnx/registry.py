@@ -6,7 +6,7 @@
 Inputs arrive by position and attributes by name, so `axes` serves the opsets where it is an attribute as well as
 those where it is an input. An input annotated with a Python type, not `Value`, must be known when the node is
 traced, and arrives as that type. A subgraph arrives as a function. Keywords called `opset`, `outputs` (their count)
-and `node` are filled in, and so is `graph` when tracing, or `run_body` on the host.
+and `node` are filled in, and so is `graph` when tracing.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ Subgraph: TypeAlias = Callable[..., list[Any]]  # from its inputs to its outputs
 Lacks: TypeAlias = Callable[[Node], Mapping[str, object]]  # whether a node uses each feature that we cannot honour
 Tables: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]  # removes some attributes, and gives new ones for them
 GivesText: TypeAlias = Callable[[Node, bool], bool]  # of a node, and of whether it reads strings
-CONTEXT = frozenset({"opset", "outputs", "node", "graph", "run_body"})
+CONTEXT = frozenset({"opset", "outputs", "node", "graph"})
 
 
 def _dim(element: Any) -> Dim:

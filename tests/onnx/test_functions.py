@@ -1,4 +1,4 @@
-"""Operators that the standard defines by a function body, at sizes that its own tests leave out."""
+"""Operators that the standard defines by a function body or by another library, where its own tests do not reach."""
 
 import subprocess
 import sys
@@ -56,3 +56,12 @@ def test_no_operator_needs_the_onnx_package():
     script += "gx.load(sys.stdin.buffer.read()).run({'x0': 4})"
     model, _ = one_node("HannWindow", [np.array(4)])
     subprocess.run([sys.executable, "-c", script], input=model.SerializeToString(), check=True)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"), [("[[:alpha:]]+", [1, 0, 0, 0]), (r"\pL+", [1, 0, 1, 0]), ("(a|a)*bc?", [1, 0, 0, 0])]
+)
+def test_a_pattern_is_re2s(pattern, expected):
+    pytest.importorskip("re2")
+    texts = np.array(["abc", "a]", "été", "a" * 99 + "!"], object)
+    assert result("RegexFullMatch", [texts], pattern=pattern).tolist() == expected

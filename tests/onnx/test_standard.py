@@ -59,6 +59,8 @@ def assert_same(got, expected, case):
 def test_node(case):
     if case.model.graph.node[0].op_type == "ImageDecoder":
         pytest.importorskip("PIL")
+    if case.model.graph.node[0].op_type == "RegexFullMatch":
+        pytest.importorskip("re2")
     prepared = backend.prepare(case.model)
     for inputs, outputs in case.data_sets:
         assert_same(prepared.run(list(map(unwrapped, inputs))), list(outputs), case)

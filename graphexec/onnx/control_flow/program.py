@@ -35,13 +35,13 @@ class HostStep:
     """One node, run on arrays."""
 
     def __init__(self, node: Node, flow: Flow, make_runner: MakeRunner) -> None:
-        self.node, self._operator, self._make_runner = node, OPERATORS[node.operator], make_runner
+        self.node = node
+        self._operator = OPERATORS[node.operator]
         self.programs = {name: Program(body, body.outputs, flow, make_runner) for name, body in node.subgraphs.items()}
         captures = [name for program in self.programs.values() for name in program.captures]
         self.inputs, self.outputs = [*filter(None, node.inputs), *captures], node.outputs
         self._takes_arrays = self._operator.on_host or bool(node.subgraphs) or node.operator == "Identity"
         self.fresh: Collection[str] = node.outputs if self._operator.fresh else ()
-        self._late: dict[Body, Program] = {}
 
     def __call__(self, values: dict[str, Any]) -> Sequence[Any]:
         inputs = [values[name] if name else None for name in self.node.inputs]
@@ -49,7 +49,7 @@ class HostStep:
             if not self._takes_arrays:
                 return self._evaluate(inputs)
             subgraphs = {name: partial(program.call, values) for name, program in self.programs.items()}
-            return self._operator.call(self.node, inputs, subgraphs, run_body=self._run_body)
+            return self._operator.call(self.node, inputs, subgraphs)
         except INVALID_NODE as error:
             blame(self.node, error)
 
@@ -60,11 +60,6 @@ class HostStep:
         results = trace_node(graph, self.node, constants, {})
         graph.outputs = {str(index): value for index, value in enumerate(results)}
         return list(evaluate(graph, {}).values())
-
-    def _run_body(self, body: Body, *arrays: Any) -> list[Any]:
-        if body not in self._late:
-            self._late[body] = Program(body, body.outputs, Flow(body, set()), self._make_runner)
-        return self._late[body].call({}, *arrays)
 
 
 class Branch(HostStep):

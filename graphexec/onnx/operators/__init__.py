@@ -7,7 +7,6 @@ from graphexec.onnx.operators import (  # noqa: F401
     bit_packing,
     casts,
     control,
-    expanded,
     experimental,
     experts,
     group_query_attention,

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import io
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from graphexec.errors import ArgumentError, UnsupportedError
 from graphexec.ir.dtypes import BOOL, INT64, Array
+from graphexec.onnx.operators.regex import compile_re2
 from graphexec.onnx.registry import operator
 
 
@@ -28,11 +28,9 @@ def string_split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[
 
 @operator("RegexFullMatch", on_host=True)
 def regex_full_match(x: Array, *, pattern: str) -> Array:
-    try:
-        expression = re.compile(pattern, re.ASCII)
-    except re.error as error:
-        raise ArgumentError(f"the pattern {pattern!r} is not valid: {error}") from None
-    return np.array([expression.fullmatch(text) is not None for text in x.flat], BOOL).reshape(x.shape)
+    expression = compile_re2(pattern)
+    matches = [expression.fullmatch(text.encode(errors="surrogateescape")) is not None for text in x.flat]
+    return np.array(matches, BOOL).reshape(x.shape)
 
 
 @operator("StringNormalizer", on_host=True)
