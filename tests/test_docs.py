@@ -40,6 +40,8 @@ def test_the_example_model_is_right(example):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_python_examples(page, example, tmp_path):
+    if "import torch" in page.read_text():
+        pytest.importorskip("torch")
     shutil.copy(example[0], tmp_path)
     (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")))
     python(tmp_path, "page.py")

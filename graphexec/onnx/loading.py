@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphexec.disk_cache.folder import Cache, chosen_folder
-from graphexec.errors import ArgumentError
 from graphexec.forking import prepare_before_fork
 from graphexec.model import Model
 from graphexec.onnx.file.external import NOTHING_SUPPLIED, Supplied
@@ -29,7 +28,7 @@ def load(
     *,
     cache: Cache = None,
 ) -> Model:
-    """`model` is a path, the bytes of a file, or a ModelProto. The file is not read again afterwards.
+    """`model` is a path, the bytes of a file, a ModelProto or a program that PyTorch exported. It is read only once.
 
     `cache` is a folder that keeps plans and packed weights for later processes, which then share them.
     """
@@ -44,7 +43,10 @@ def read(
     amendment: str = "",
 ) -> OnnxSource:
     """`amendment` spells all that decides what `amend` does, for the cache."""
-    contents = _path_or_bytes(model)
+    if (contents := _path_or_bytes(model)) is None:
+        from graphexec.onnx.file.pytorch import read_exported
+
+        return OnnxSource(amend(read_exported(model)))
 
     def document() -> Document:
         from graphexec.onnx.file.reader import read_document
@@ -69,11 +71,11 @@ def model_for(source: OnnxSource, device: str, precision: Precision, threads: in
     return model
 
 
-def _path_or_bytes(model: Any) -> Path | bytes:
+def _path_or_bytes(model: Any) -> Path | bytes | None:
     if isinstance(model, str | os.PathLike):
         return Path(model)
     if hasattr(model, "SerializeToString"):
         return bytes(model.SerializeToString())
     if isinstance(model, bytes | bytearray | memoryview):
         return bytes(model)
-    raise ArgumentError(f"expected a path, bytes or a ModelProto, got {type(model).__name__}")
+    return None

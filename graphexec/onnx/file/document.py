@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphexec.errors import ModelError
+from graphexec.ir.data import Data
 from graphexec.ir.graph import Origin
 from graphexec.ir.source import TensorInfo
 
@@ -90,6 +91,13 @@ class Document:
         nodes = [node for node in self.body.nodes if not (node.op_type == "Constant" and node.outputs[0] in names)]
         body = Body([item.tensor.name for item in inputs], self.body.outputs, nodes, self.outputs)
         return replace(self, body=body, inputs=inputs, defaults=[])
+
+    def fixing(self, values: Mapping[str, Data]) -> Document:
+        """The same model, with some of its inputs as constants."""
+        inputs = [declared for declared in self.inputs if declared.tensor.name not in values]
+        constants = [Node(name, "", "Constant", 1, [], [name], {"value": data}) for name, data in values.items()]
+        body = Body([item.tensor.name for item in inputs], self.body.outputs, constants + self.body.nodes, self.outputs)
+        return replace(self, body=body, inputs=inputs)
 
 
 def needed_nodes(producers: Mapping[str, Node], names: Iterable[str], is_given: Callable[[str], bool]) -> list[Node]:

@@ -71,16 +71,6 @@ def read_document(model: str | os.PathLike[str] | bytes, supplied: Supplied = NO
         raise OutOfMemoryError(f"the model's tensors do not fit in memory: {error}") from None
 
 
-def read_function(contents: bytes, inputs: list[str], attributes: dict[str, Any], opset: int) -> Body:
-    """A FunctionProto as a body of its own, called with `inputs`."""
-    reader, nodes = _Reader(TensorReader(reading_bytes(contents), None), {}), list[Node]()
-    reader.unique(inputs)
-    function = wire.parse(contents, schema.FUNCTION)
-    function["outputs"] = [name if name in _defined(function) else "" for name in function["outputs"]]  # or unasked
-    outputs = reader.inline(function, inputs, attributes, _Scope({"": opset}, {}), nodes)
-    return Body(inputs, outputs, nodes, [])
-
-
 def _read_file(path: Path, supplied: Supplied) -> Document:
     if not path.is_file():  # opening a pipe would wait for ever
         raise FileError(f"cannot read {str(path)!r}: {'it is a folder' if path.is_dir() else 'there is no such file'}")
