@@ -8,9 +8,7 @@ import numpy as np
 from graphexec.errors import ArgumentError, ShapeError
 from graphexec.ir.dtypes import Array
 from graphexec.model import Model
-from graphexec.onnx.control_flow.segmented import SegmentedModel
 from graphexec.plan.feeds import check_shapes
-from graphexec.rewrite.independence import dependence
 
 # A batch of this size keeps the kernels busy, and makes the cost of a call vanish.
 _FEWEST_ROWS = 32
@@ -72,8 +70,10 @@ def safe_batching(model: Model, feeds: Mapping[str, Array]) -> Batching:
     size = max(_FEWEST_ROWS, _FEWEST_BYTES // max(row_bytes, 1))
     if rows <= size or fixed_batch_size(model) is not None:
         return Batching(None)
-    if isinstance(model, SegmentedModel):
+    if not model.is_one_graph:
         return Batching(None, "the model has control flow, text or shapes that depend on data")
+    from graphexec.rewrite.independence import dependence  # a small input to a model from the cache needs no rewrites
+
     ordered = [shapes[info.name] for info in model.inputs]
     check_shapes(model.inputs, ordered)
     obstacle = dependence(model.source, ordered, {size, rows % size or size})

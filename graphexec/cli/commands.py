@@ -1,19 +1,23 @@
 """What each command does. Its docstring is its help, and its result is the exit code."""
 
+from __future__ import annotations
+
 import json
 import math
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from graphexec import diagnostics
+import graphexec
 from graphexec.batches import row_count, run_batches, safe_batching
 from graphexec.cli import reports, terminal
 from graphexec.cli.job import Feeds, Job, load_options, model_file
 from graphexec.cli.outputs import joined, plain_arrays, writer_for
-from graphexec.diagnostics.engines import Engine, EngineError
 from graphexec.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
 from graphexec.ir.dtypes import Array
+
+if TYPE_CHECKING:  # `graphexec.diagnostics` is imported on first use, since it brings the compiler
+    from graphexec.diagnostics import Engine
 
 _TURN_SECONDS = 0.4
 
@@ -52,14 +56,14 @@ def inspect(arguments: Namespace) -> int:
         job = Job(arguments)
         with job.output_file(arguments.html) as file:
             try:
-                inspection = job.attempt(lambda feeds: diagnostics.inspect(job.model, feeds))
+                inspection = job.attempt(lambda feeds: graphexec.diagnostics.inspect(job.model, feeds))
             except (ShapeError, DTypeError, OutOfRangeError) as error:
                 if arguments.input or arguments.shape:
                     raise
                 terminal.note(f"no plan for these inputs, so give others with --shape or --input: {error}")
-                inspection = diagnostics.inspect(job.model)
+                inspection = graphexec.diagnostics.inspect(job.model)
             if file:
-                file.write(diagnostics.page(inspection, job.path.name).encode())
+                file.write(graphexec.diagnostics.page(inspection, job.path.name).encode())
     terminal.show(arguments.json, inspection, reports.inspection(inspection, arguments.steps))
     return 0
 
@@ -69,9 +73,9 @@ def profile(arguments: Namespace) -> int:
     with terminal.working("profiling") as status:
         job = Job(arguments)
         with job.output_file(arguments.trace) as file:
-            result = job.attempt(lambda feeds: diagnostics.profile(job.model, feeds, arguments.seconds))
+            result = job.attempt(lambda feeds: graphexec.diagnostics.profile(job.model, feeds, arguments.seconds))
             status.describe("measuring the peak")
-            peak = diagnostics.measure_peak(arguments.device, arguments.threads)
+            peak = graphexec.diagnostics.measure_peak(arguments.device, arguments.threads)
             if file:
                 file.write(json.dumps(result.trace()).encode())
     terminal.show(arguments.json, {"peak": peak, **vars(result)}, reports.profile(result, peak, arguments.top))
@@ -86,10 +90,10 @@ def bench(arguments: Namespace) -> int:
     rounds = math.ceil(arguments.seconds / _TURN_SECONDS)
     with terminal.working("loading") as status:
         options: dict[str, Any] = {"rounds": rounds, "turn_seconds": arguments.seconds / rounds}
-        result = diagnostics.bench(*_tried(arguments), engines, progress=status.describe, **options)
+        result = graphexec.diagnostics.bench(*_tried(arguments), engines, progress=status.describe, **options)
     terminal.show(arguments.json, result, reports.benchmark(result))
     if result.failures:
-        raise EngineError("; ".join(result.failures.values()))
+        raise graphexec.diagnostics.engines.EngineError("; ".join(result.failures.values()))
     return 0
 
 
@@ -99,14 +103,14 @@ def compare(arguments: Namespace) -> int:
     with terminal.working("loading") as status:
         options: dict[str, Any] = {"tolerance": arguments.tolerance, "progress": status.describe}
         options["reference"] = arguments.reference and model_file(arguments.reference)
-        result = diagnostics.compare(*_tried(arguments), *engines, **options)
+        result = graphexec.diagnostics.compare(*_tried(arguments), *engines, **options)
     terminal.show(arguments.json, result, reports.comparison(result))
     return 0 if result.agrees else 1
 
 
 def devices(arguments: Namespace) -> int:
     """List the instruction set, the threads and the OpenCL devices."""
-    machine = diagnostics.machine()
+    machine = graphexec.diagnostics.machine()
     terminal.show(arguments.json, machine, reports.machine(machine))
     return 0
 
@@ -119,7 +123,7 @@ def _tried(arguments: Namespace) -> tuple[Path, Feeds]:
 
 def _engines(arguments: Namespace, *others: str) -> list[Engine]:
     """graphexec, then the others, which take from its settings what applies to them."""
-    engines = [Engine.parse(text) for text in ("graphexec", *others)]
+    engines = [graphexec.diagnostics.Engine.parse(text) for text in ("graphexec", *others)]
     ours = load_options(arguments)
     theirs = {"threads": arguments.threads}
     return [engine.with_defaults(**(ours if engine.runtime == "graphexec" else theirs)) for engine in engines]

@@ -22,7 +22,7 @@ def generate(arguments: Namespace) -> int:
     messages = [{"role": "system", "content": arguments.system}, {"role": "user", "content": prompt}]
     with terminal.working("loading"):
         settings = arguments.device, arguments.precision, arguments.threads
-        model = generation.load(arguments.folder, *settings, file=arguments.file)
+        model = generation.load(arguments.folder, *settings, file=arguments.file, cache=arguments.cache)
     options = {name: getattr(arguments, name) for name in _OPTIONS}
     completion = model.generate(prompt if arguments.system is None else messages, **options)
     if arguments.json:

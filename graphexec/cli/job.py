@@ -35,14 +35,15 @@ def model_file(path: Path) -> Path:
 
 
 def load_options(arguments: Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in ("device", "precision", "threads")}
+    options = {name: getattr(arguments, name) for name in ("device", "precision", "threads")}
+    return options if arguments.cache is None else options | {"cache": arguments.cache}
 
 
 class Job:
     def __init__(self, arguments: Namespace) -> None:
         self._arguments = arguments
         self.path = model_file(arguments.model)
-        self.model = graphexec.load(self.path, cache=arguments.cache, **load_options(arguments))
+        self.model = graphexec.load(self.path, **load_options(arguments))
 
     def attempt(self, action: Callable[[Feeds], Result]) -> Result:
         """`action` on the inputs. Sizes that were guessed, and do not fit, are guessed again.

@@ -1,18 +1,22 @@
 """Each command's result as tables and sentences."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from rich.console import RenderableType
 
 from graphexec.cli.terminal import abridged, table
-from graphexec.diagnostics import Benchmark, Comparison, Inspection, Machine, Peak, Profile
-from graphexec.diagnostics.inspection import PlanInfo, StepInfo
-from graphexec.diagnostics.profiling import Cost
 from graphexec.ir.dtypes import Array
 from graphexec.support.text import bytes_text, seconds_text, shape_text
+
+if TYPE_CHECKING:
+    from graphexec.diagnostics import Benchmark, Comparison, Inspection, Machine, Peak, Profile
+    from graphexec.diagnostics.inspection import PlanInfo, StepInfo
+    from graphexec.diagnostics.profiling import Cost
 
 Report = Iterator[RenderableType]
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from graphexec import onnx
+from graphexec.disk_cache.folder import Cache
 from graphexec.errors import ArgumentError, ModelError, UnsupportedError
 from graphexec.generation.chat import Message, render
 from graphexec.generation.decoder import Decoder
@@ -29,12 +30,13 @@ def load(
     threads: int | None = None,
     *,
     file: str | None = None,
+    cache: Cache = None,
 ) -> LanguageModel:
     """`file` names the model within the folder, where there are several."""
     if not (find_spec("tokenizers") and find_spec("jinja2")):
         raise UnsupportedError("generation needs the packages tokenizers and jinja2, which are the extra [generation]")
     contents = read_folder(Path(folder), file)
-    return LanguageModel(onnx.load(contents.model, device, precision, threads), contents)
+    return LanguageModel(onnx.load(contents.model, device, precision, threads, cache=cache), contents)
 
 
 class LanguageModel:

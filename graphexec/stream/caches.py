@@ -17,8 +17,6 @@ from graphexec.ops.attention import Attention
 from graphexec.ops.kv_cache import UpdateCache
 from graphexec.ops.movement import Concat
 from graphexec.ops.views import Reshape, View, narrow, reshape
-from graphexec.rewrite import RECOGNISE
-from graphexec.rewrite.engine import rewrite
 
 
 class Cache(NamedTuple):
@@ -37,7 +35,9 @@ def find_caches(graph: Graph, pairs: Mapping[str, str], may_narrow: bool) -> tup
     ]
     if not (may_narrow and caches):
         return tuple(caches)
-    recognised = rewrite(graph, RECOGNISE)
+    from graphexec.rewrite import RECOGNISE, engine  # a stream whose plans are on disk runs without the rewrites
+
+    recognised = engine.rewrite(graph, RECOGNISE)
     readers = recognised.readers()
     return tuple(
         cache._replace(dtype=FLOAT16)

@@ -1,10 +1,12 @@
 """The cache gives the bits that a compiler would, is never used for something else, and survives any damage."""
 
+import itertools
 import multiprocessing
 import os
 import pickle
 import resource
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -14,12 +16,13 @@ import onnx
 import pytest
 
 import graphexec as gx
-from graphexec.disk_cache import identity
+from graphexec.disk_cache import archive, identity
 from graphexec.errors import ArgumentError
 from graphexec.plan import front
 from tests.arrays import noise
 from tests.onnx.models import ints, parse
 from tests.serving.models import LOADERS, assert_same, encoder, tokens
+from tests.stream import decoders
 
 WIDE = 768  # its weights are mapped, where those of the usual encoder are copied
 
@@ -97,20 +100,38 @@ def test_the_variable_serves_sessions_too(cache, compiled, monkeypatch):
     assert len(compiled) == 1
 
 
-@pytest.mark.parametrize("kind", ["one graph", "a loop"])
-def test_a_hit_imports_no_compiler(kind, cache, tmp_path):
+PROGRAMS = {
+    "load": "import graphexec; graphexec.load('m.onnx', cache='cache').run(dict(np.load('in.npz')))",
+    "session": "import graphexec.onnxruntime as rt; rt.install(cache='cache')\n"
+    "rt.InferenceSession('m.onnx').run(None, dict(np.load('in.npz')))",
+    "command": "from graphexec.cli import main; assert main('run m.onnx -i in.npz --cache cache'.split()) == 0",
+}
+
+
+@pytest.mark.parametrize(("program", "kind"), [("load", "a loop"), *((program, "one graph") for program in PROGRAMS)])
+def test_a_hit_imports_no_compiler(program, kind, tmp_path, monkeypatch):
     proto, (feeds, *_) = MODELS[kind]
     onnx.save(proto, tmp_path / "m.onnx")
-    np.savez(tmp_path / "feeds.npz", **feeds)
-    gx.load(tmp_path / "m.onnx", cache=cache).run(feeds)
-    script = f"""if True:
-        import sys, numpy as np, graphexec as gx
-        gx.load({str(tmp_path / "m.onnx")!r}, cache={str(cache)!r}).run(dict(np.load({str(tmp_path / "feeds.npz")!r})))
-        print(*sys.modules.keys() & {{"networkx", "onnx", "graphexec.rewrite", "graphexec.plan.lowering"}})"""
-    result = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, cwd=Path(__file__).parents[2]
-    )
-    assert (result.stdout.strip(), result.stderr) == ("", "")
+    np.savez(tmp_path / "in.npz", **feeds)
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+    heavy = {"networkx", "onnx", "graphexec.rewrite", "graphexec.plan.lowering"}
+    script = f"import sys, numpy as np\n{PROGRAMS[program]}\nprint(bool(sys.modules.keys() & {heavy}))"
+    for imports_them in ("True", "False"):
+        result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=tmp_path)
+        assert result.stdout.split()[-1:] == [imports_them], result.stderr
+
+
+def test_a_stream_starts_from_the_cache(cache, compiled, monkeypatch):
+    def logits():
+        stream = gx.load(decoders.decoder(next(iter(decoders.SPELLINGS))), cache=cache).stream()
+        return [stream.run(decoders.feeds(np.ones((1, 6), np.int64), *cut)) for cut in ((0, 5), (5, 6))]
+
+    expected = logits()
+    compiled.clear()
+    monkeypatch.setattr("graphexec.stream.runners.trace", None)
+    for outputs, wanted in zip(logits(), expected, strict=True):
+        assert_same(outputs, wanted)
+    assert not compiled
 
 
 def test_plans_share_their_weights_across_loads(cache):
@@ -205,6 +226,32 @@ def test_processes_fill_it_at_once(cache, largest_file):
     assert not list(cache.glob("*.partial"))
     assert len(list(cache.glob("*.weights"))) == (largest_file == 1 << 40)
     assert_same(gx.load(MODELS["one graph"][0], cache=cache).run(tokens()), expected)
+
+
+def die_while_writing(cache, count):
+    write, writes = archive.write, itertools.count(1)
+
+    def dying(file, arrays, text):
+        write(file, arrays, text)
+        if next(writes) == count:
+            file.truncate(file.tell() // 2)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    archive.write = dying
+    fill(cache, resource.RLIM_INFINITY)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("count", [1, 2, 3, 4], ids=["model", "locations", "weights", "plan"])
+def test_a_process_is_killed_while_it_writes(cache, count, monkeypatch):
+    process = multiprocessing.get_context("fork").Process(target=die_while_writing, args=(cache, count))
+    process.start()
+    process.join()
+    assert len(list(cache.glob("*.partial"))) == 1
+    monkeypatch.setattr("graphexec.disk_cache.folder._ABANDONED_SECONDS", -1)
+    proto = MODELS["one graph"][0]
+    assert_same(gx.load(proto, cache=cache).run(tokens()), gx.load(proto).run(tokens()))
+    assert not list(cache.glob("*.partial"))
 
 
 def test_a_folder_that_cannot_be_made_costs_only_time(tmp_path):
