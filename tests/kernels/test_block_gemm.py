@@ -37,6 +37,27 @@ def test_activations_that_fit_int8_are_exact(bits):
     check(layer(64, 40, bits, 32, 4, narrow=True), x)
 
 
+@pytest.mark.parametrize("block", [32, 64])
+def test_the_largest_steps_do_not_overflow(block):
+    def apply(x):
+        weights = x.graph.constant(np.full((16, 1, block // 2), 255, np.uint8))
+        return block_matmul(x, weights, x.graph.constant(np.ones(16, "f")), bits=4, block_size=block, accuracy_level=4)
+
+    check(apply, np.float32([[127], [-127]]).repeat(block, 1))
+
+
+@pytest.mark.parametrize("rows", [1, 7, 20])
+def test_a_selection_is_exact_beside_outliers(rows):
+    steps = np.eye(64, dtype=np.uint8) + 8
+
+    def apply(x):
+        weights, scales = x.graph.constant(steps[:, ::2] | steps[:, 1::2] << 4), x.graph.constant(np.ones(128, "f"))
+        return block_matmul(x, weights, scales, bits=4, block_size=32)
+
+    x = normal(0, rows, 64) * np.exp(9 * normal(1, rows, 64))
+    np.testing.assert_array_equal(run(apply, x), x)
+
+
 @pytest.mark.parametrize("rows", [5, 31])
 def test_post_ops_and_merged_projections(rows):
     gate, up, down = layer(64, 96, 4, 32, 1), layer(64, 96, 4, 32, 1, seed=1), layer(96, 64, 4, 32, 1)

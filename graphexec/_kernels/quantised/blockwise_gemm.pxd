@@ -11,7 +11,7 @@ cdef struct BlockwiseGemm:
     Int columns
     const float* a
     Int a_stride
-    Int planes
+    Int rounds  # whether A may be rounded to int8
     Int bits
     Int block  # a multiple of 16
     const float* b  # (panels, words of a column, PANEL), each word as the file has it
@@ -24,7 +24,7 @@ cdef struct BlockwiseGemm:
     Split split
     Int blocks
     Int panels
-    Int plane_bytes  # its int8, and then its notes
+    Int row_bytes  # of A in scratch: whole blocks of floats, or of int8 and then their notes
     Int totals_at  # in scratch
 
 

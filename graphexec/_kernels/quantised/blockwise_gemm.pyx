@@ -1,10 +1,10 @@
 """Floats times weights of 4 or 8 bits that have a scale for each block of a column.
 
-Each block of a row of A is rounded to int8 with a scale of its own, so a block's dot product is an integer. For
-float32's accuracy a row becomes three such planes, each of which rounds what those before it left over. For
-many rows it costs less to widen the weights to floats instead, a slab at a time, and run the ordinary tile.
+Where the file allows, each block of a row of A is rounded to int8 with a scale of its own, so a block's dot product is
+an integer. Otherwise the weights are widened to floats: in registers for a few rows, and for many a slab at a time,
+on which the ordinary microkernel runs.
 """
-from libc.stdint cimport int32_t, uint8_t, uint16_t
+from libc.stdint cimport int32_t, uint8_t, uint16_t, uint64_t
 from libc.string cimport memset
 
 from ..elementwise.chain cimport PostOps, apply_epilogue, run_chain
@@ -13,9 +13,10 @@ from ..gemm.partition cimport Piece, piece_of, split_product
 from ..runtime.cpu_info cimport l2_bytes
 from ..runtime.kernel cimport CACHE_LINE, Int, Launch, Task, Unrolled, Worker, ceil_div, round_up
 from ..simd.simd cimport (
-    HAS_INT8_DOTS, LANES, add16, add_shorts, as_bits, byte_pairs, dot8, lane_max, lane_sum, larger, load, load_bfloat16,
-    load_bytes, load_upto, madd, multiply32, prefetch, round_even, round_to_int, shift_right, small_dot8, splat,
-    splat_int, store, store_low_bytes, store_upto, to_float, vf, vi, zeros,
+    HAS_INT8_DOTS, LANES, accumulate_splat, add16, add32, add_shorts, as_bits, byte_pairs, copy_floats, dot8,
+    fill_floats, from_bits, in_register, lane_max, lane_sum, larger, load, load_bfloat16, load_bytes, load_upto, madd,
+    multiply32, prefetch, round_even, round_to_int, shift_right, small_dot8, splat, splat_int, store, store_low_bytes,
+    store_upto, to_float, vf, vi, zeros,
 )
 from ..simd.vmath cimport abs
 
@@ -26,89 +27,153 @@ cdef enum:
     ROWS_TO_REPAY_WIDENING = 12
 
 
-cdef struct BlockNote:  # on one block of one plane
+cdef enum Multiplying:
+    NIBBLES_OF_32  # in blocks of the usual length, which is worth a loop of its own
+    NIBBLES
+    BYTES
+    WIDENED_NIBBLES  # these two take A as floats
+    WIDENED_BYTES
+
+
+cdef struct BlockNote:  # on one block of a rounded row
     float scale
     int32_t term  # minus its sum, times the weights' zero point if they share one
 
 
-cdef inline void split_nibbles(uint8_t* steps, Int count) noexcept nogil:
+cdef inline void split_nibbles(uint64_t* eights, Int count) noexcept nogil:
     """The low halves of a word's bytes are weights 0, 2, 4 and 6 of its eight, so A takes that order too."""
-    cdef uint8_t eight[8]
-    cdef Int _, i
-    for _ in range(count // 8):
-        for i in range(8):
-            eight[i] = steps[i]
-        for i in range(8):
-            steps[i] = eight[i % 4 * 2 + i // 4]
-        steps += 8
+    cdef uint64_t x, swapped
+    cdef Int i
+    for i in range(count):
+        x = eights[i]
+        swapped = (x ^ x >> 8) & 0x0000ff000000ff00ULL  # bytes 1 and 2 of each four
+        x ^= swapped ^ swapped << 8
+        swapped = (x ^ x >> 16) & 0x00000000ffff0000ULL  # then the two middle pairs
+        eights[i] = x ^ swapped ^ swapped << 16
 
 
-cdef inline void round_block(const BlockwiseGemm* g, const float* x, Int count, Int block, char* plane) noexcept nogil:
+cdef inline void round_block(
+    const float* x, Int count, Int block, Int zero, uint8_t* steps, BlockNote* note
+) noexcept nogil:
     """`count` of the block's elements exist."""
-    cdef BlockNote* note = <BlockNote*>(plane + g.blocks * g.block) + block
-    cdef vf value, steps, peak = zeros(), check = zeros()
-    cdef vf sums[3]
-    cdef Int i, p
-    for i in range(g.block // LANES):
-        value = load_upto(x + i * LANES, max(count - i * LANES, 0))
-        peak, check = larger(peak, abs(value)), check + (value - value)
+    cdef vf value, peak = zeros(), total = zeros()
+    cdef Int at
+    for at from 0 <= at < block by LANES:
+        peak = larger(peak, abs(load_upto(x + at, max(count - at, 0))))
     cdef float scale = lane_max(peak) * <float>(1.0 / 127), shrink = 1 / scale if scale else 0
-    for p in range(3):
-        sums[p] = zeros()
-    for i in range(g.block // LANES):
-        value = load_upto(x + i * LANES, max(count - i * LANES, 0)) * splat(shrink)
-        for p in range(3):
-            if p < g.planes:
-                steps = round_even(value)
-                store_low_bytes(<uint8_t*>plane + p * g.plane_bytes + block * g.block + i * LANES, round_to_int(steps))
-                sums[p], value = sums[p] + steps, (value - steps) * splat(254)
-    scale += lane_sum(check)  # NaN if any element is not finite
-    for p in range(3):
-        if p < g.planes:
-            note.scale, note.term = scale, <int32_t>(-g.zero * <Int>lane_sum(sums[p]))
-            note, scale = <BlockNote*>(<char*>note + g.plane_bytes), scale * <float>(1.0 / 254)
+    for at from 0 <= at < block by LANES:
+        value = round_even(load_upto(x + at, max(count - at, 0)) * splat(shrink))
+        store_low_bytes(steps + at, round_to_int(value))
+        total = total + value
+    cdef float sum = lane_sum(total)  # NaN if any element is not finite
+    note.scale = scale if sum - sum == 0 else sum - sum
+    note.term = <int32_t>(-zero * <Int>sum) if sum - sum == 0 else 0
 
 
-cdef void round_rows(const BlockwiseGemm* shared, const Piece* piece, char* planes) noexcept nogil:
-    cdef BlockwiseGemm g = shared[0]  # which no store can change
-    cdef Int row, block, p
+cdef void round_row(const BlockwiseGemm* g, const float* x, char* target) noexcept nogil:
+    cdef Int at, length = g.block, depth = g.depth, zero = g.zero
+    cdef BlockNote* note = <BlockNote*>(target + g.blocks * length)
+    for at from 0 <= at < depth by length:
+        if length == 32 and at + 32 <= depth:
+            round_block(x + at, 32, 32, zero, <uint8_t*>target + at, note)
+        else:
+            round_block(x + at, depth - at, length, zero, <uint8_t*>target + at, note)
+        note += 1
+    if g.bits == 4:
+        split_nibbles(<uint64_t*>target, g.blocks * length // 8)
+
+
+cdef void stage_rows(const BlockwiseGemm* g, const Piece* piece, char* target) noexcept nogil:
+    cdef Int row
     for row in range(piece.row, piece.row + piece.rows):
-        for block in range(g.blocks):
-            round_block(&g, g.a + row * g.a_stride + block * g.block, g.depth - block * g.block, block, planes)
-        for p in range(g.planes if g.bits == 4 else 0):
-            split_nibbles(<uint8_t*>planes + p * g.plane_bytes, g.blocks * g.block)
-        planes += g.planes * g.plane_bytes
+        if g.rounds:
+            round_row(g, g.a + row * g.a_stride, target)
+        else:
+            copy_floats(<float*>target, g.a + row * g.a_stride, g.depth)
+            fill_floats(<float*>target + g.depth, zeros(), g.blocks * g.block - g.depth)
+        target += g.row_bytes
 
 
 cdef inline vf load_scales(const BlockwiseGemm* g, Int at) noexcept nogil:
     return load_bfloat16(<const uint16_t*>g.scales + at) if g.narrow_scales else load(<const float*>g.scales + at)
 
 
-cdef inline vi dot_nibbles(vi weights, const int32_t* eight, vi sums) noexcept nogil:
-    cdef vi low = weights & splat_int(0x0f0f0f0f), high = shift_right(weights, 4) & splat_int(0x0f0f0f0f)
-    if HAS_INT8_DOTS:
-        return small_dot8(high, splat_int(eight[1]), small_dot8(low, splat_int(eight[0]), sums))
-    return add_shorts(add16(byte_pairs(low, splat_int(eight[0])), byte_pairs(high, splat_int(eight[1]))), sums)
+cdef inline vf load_zero_points(const BlockwiseGemm* g, Int at) noexcept nogil:
+    return to_float(load_bytes(g.zeros + at)) if g.zeros else splat(g.zero)
 
 
-cdef inline void add_word(vi* sums, const char* a, Int a_stride, const float* b, int rows, int bits) noexcept nogil:
-    cdef const int32_t* row
-    cdef vi weights
-    cdef Unrolled i, j
-    for i in range(rows):
+cdef inline void fetch_word(const float* b) noexcept nogil:
+    cdef Unrolled line
+    for line in range(ceil_div(4 * PANEL, CACHE_LINE)):
+        prefetch(<const char*>b + AHEAD + line * CACHE_LINE)
+
+
+cdef inline void fetch_scales(const BlockwiseGemm* g, Int at) noexcept nogil:
+    prefetch(g.scales + at * (2 if g.narrow_scales else 4) + AHEAD // 4)
+
+
+cdef inline vi splat_word(const void* word) noexcept nogil:
+    """As a float, since AMD's CPUs then need no shuffle."""
+    return as_bits(in_register(splat((<const float*>word)[0])))
+
+
+cdef inline void add_nibbles(vi* sums, const char* a, Int a_stride, const float* b, int rows, int words) noexcept nogil:
+    """Up to four words. Without a dot product of bytes, their sum is kept in int16: 16 * 15 * 127 fits."""
+    cdef vi shorts[TALLEST * VECTORS]
+    cdef vi weights[VECTORS]
+    cdef vi x, products
+    cdef Unrolled half, i, j
+    for half in range(2 * words):
+        if half % 2 == 0:
+            fetch_word(b + half // 2 * PANEL)
         for j in range(VECTORS):
-            weights, row = as_bits(load(b + j * LANES)), <const int32_t*>(a + i * a_stride)
-            if bits == 4:
-                sums[i * VECTORS + j] = dot_nibbles(weights, row, sums[i * VECTORS + j])
-            else:
-                sums[i * VECTORS + j] = dot8(weights, splat_int(row[0]), sums[i * VECTORS + j])
+            weights[j] = shift_right(as_bits(load(b + half // 2 * PANEL + j * LANES)), half % 2 * 4)
+            weights[j] = weights[j] & splat_int(0x0f0f0f0f)
+        for i in range(rows):
+            x = splat_word(a + i * a_stride + 4 * half)
+            for j in range(VECTORS):
+                if HAS_INT8_DOTS:
+                    sums[i * VECTORS + j] = small_dot8(weights[j], x, sums[i * VECTORS + j])
+                else:
+                    products = byte_pairs(weights[j], x)
+                    products = add16(shorts[i * VECTORS + j], products) if half else products
+                    shorts[i * VECTORS + j] = as_bits(in_register(from_bits(products)))  # or GCC regroups the sums
+    for i in range(0 if HAS_INT8_DOTS else rows * VECTORS):
+        sums[i] = add_shorts(shorts[i], sums[i])
 
 
-cdef inline void block_tile(
-    const BlockwiseGemm* g, const char* a, Int panel, float* out, int rows, int bits
+cdef inline void add_bytes(vi* sums, const char* a, Int a_stride, const float* b, int rows) noexcept nogil:
+    cdef vi x
+    cdef Unrolled i, j
+    fetch_word(b)
+    for i in range(rows):
+        x = splat_word(a + i * a_stride)
+        for j in range(VECTORS):
+            sums[i * VECTORS + j] = dot8(as_bits(load(b + j * LANES)), x, sums[i * VECTORS + j])
+
+
+cdef inline void add_terms(const BlockwiseGemm* g, vi* sums, const char* notes, Int at, int rows) noexcept nogil:
+    """Take the zero points off a block's sums."""
+    cdef vi terms[TALLEST]
+    cdef Unrolled i
+    for i in range(rows):
+        terms[i] = splat_word(&(<const BlockNote*>(notes + i * g.row_bytes)).term)
+    if g.zeros:
+        for i in range(rows * VECTORS):
+            sums[i] = add32(sums[i], multiply32(terms[i // VECTORS], load_bytes(g.zeros + at + i % VECTORS * LANES)))
+    else:
+        for i in range(rows * VECTORS):
+            sums[i] = add32(sums[i], terms[i // VECTORS])
+
+
+cdef inline void rounded_tile(
+    const BlockwiseGemm* g, const char* a, Int panel, float* out, int rows, Multiplying way
 ) noexcept nogil:
-    """`rows` planes times a panel."""
-    cdef Int _, _word, line, words = g.block * bits // 32, stride = g.plane_bytes, at = panel * g.blocks * PANEL
+    """`rows` rounded rows times a panel."""
+    cdef int bits = 8 if way == BYTES else 4
+    cdef int run = 4 if way == NIBBLES_OF_32 else 2 if way == NIBBLES else 1
+    cdef Int words = 4 if way == NIBBLES_OF_32 else g.block * bits // 32
+    cdef Int _, _run, stride = g.row_bytes, at = panel * g.blocks * PANEL
     cdef const float* b = g.b + at * words
     cdef const char* notes = a + g.blocks * g.block
     cdef vf totals[TALLEST * VECTORS]
@@ -119,16 +184,16 @@ cdef inline void block_tile(
         totals[i] = zeros()
     for _ in range(g.blocks):
         for i in range(rows * VECTORS):
-            sums[i] = splat_int((<const BlockNote*>(notes + i // VECTORS * stride)).term)
-        if g.zeros:
-            for i in range(rows * VECTORS):
-                sums[i] = multiply32(sums[i], load_bytes(g.zeros + at + i % VECTORS * LANES))
-        for _word in range(words):
-            for line in range(ceil_div(4 * PANEL, CACHE_LINE)):
-                prefetch(<const char*>b + AHEAD + line * CACHE_LINE)
-            add_word(sums, a, stride, b, rows, bits)
-            a, b = a + 32 // bits, b + PANEL
-        prefetch(g.scales + at * (2 if g.narrow_scales else 4) + AHEAD // 4)
+            sums[i] = splat_int(0)
+        for _run in range(words // run):
+            if way == BYTES:
+                add_bytes(sums, a, stride, b, rows)
+            else:
+                add_nibbles(sums, a, stride, b, rows, run)
+            a += run * 32 // bits
+            b += run * PANEL
+        add_terms(g, sums, notes, at, rows)
+        fetch_scales(g, at)
         for j in range(VECTORS):
             scales = load_scales(g, at + j * LANES)
             for i in range(rows):
@@ -136,60 +201,118 @@ cdef inline void block_tile(
                     to_float(sums[i * VECTORS + j]), scales * splat((<const BlockNote*>(notes + i * stride)).scale),
                     totals[i * VECTORS + j],
                 )
-        notes, at = notes + sizeof(BlockNote), at + PANEL
+        notes += sizeof(BlockNote)
+        at += PANEL
     for i in range(rows * VECTORS):
         store(out + i * LANES, totals[i])
 
 
-cdef inline void multiply_planes(
-    const BlockwiseGemm* g, const char* a, Int rows, Int panel, float* out, int bits
+cdef inline vf widened_weight(vi word, int field, int bits, vf minus_zero) noexcept nogil:
+    """A field is converted where it lies, and the multiply-add that takes off the zero point brings it down."""
+    if (field + 1) * bits == 32:
+        return to_float(shift_right(word, field * bits)) + minus_zero
+    cdef vf in_place = to_float(word & splat_int(((1 << bits) - 1) << field * bits))
+    return madd(in_place, splat(1.0 / (1 << field * bits)), minus_zero) if field else in_place + minus_zero
+
+
+cdef inline void widening_tile(
+    const BlockwiseGemm* g, const float* a, Int panel, float* out, int rows, int bits
+) noexcept nogil:
+    """`rows` rows of floats times a panel. One row has too few sums to hide their latency, so it keeps two sets."""
+    cdef int ways = 2 if rows == 1 else 1
+    cdef Int _, _word, words = g.block * bits // 32, stride = g.row_bytes // 4, at = panel * g.blocks * PANEL
+    cdef const float* b = g.b + at * words
+    cdef vf sums[TALLEST][VECTORS]
+    cdef vf minus_zeros[VECTORS]
+    cdef vf x
+    cdef Unrolled field, i, j
+    fill_floats(out, zeros(), rows * PANEL)
+    for _ in range(g.blocks):
+        for j in range(VECTORS):
+            minus_zeros[j] = zeros() - load_zero_points(g, at + j * LANES)
+            for i in range(rows * ways):
+                sums[i][j] = zeros()
+        for _word in range(words):
+            fetch_word(b)
+            for field in range(32 // bits):
+                for j in range(VECTORS):
+                    x = widened_weight(as_bits(load(b + j * LANES)), field, bits, minus_zeros[j])
+                    for i in range(rows):
+                        sums[i + field % ways][j] = accumulate_splat(
+                            splat(a[i * stride + field]), x, sums[i + field % ways][j]
+                        )
+            a += 32 // bits
+            b += PANEL
+        fetch_scales(g, at)
+        for j in range(VECTORS):
+            for i in range(rows):
+                x = sums[0][j] + sums[1][j] if ways == 2 else sums[i][j]
+                x = madd(x, load_scales(g, at + j * LANES), load(out + i * PANEL + j * LANES))
+                store(out + i * PANEL + j * LANES, x)
+        at += PANEL
+
+
+cdef inline void block_tile(
+    const BlockwiseGemm* g, const char* a, Int panel, float* out, int rows, Multiplying way
+) noexcept nogil:
+    if way < WIDENED_NIBBLES:
+        rounded_tile(g, a, panel, out, rows, way)
+    else:
+        widening_tile(g, <const float*>a, panel, out, rows, 4 if way == WIDENED_NIBBLES else 8)
+
+
+cdef inline void multiply_rows(
+    const BlockwiseGemm* g, const char* a, Int rows, Int panel, float* out, Multiplying way
 ) noexcept nogil:
     cdef Int height
     while rows:
         height = TALLEST if rows >= TALLEST else min(rows, 3)
         if height == TALLEST:
-            block_tile(g, a, panel, out, TALLEST, bits)
+            block_tile(g, a, panel, out, TALLEST, way)
         elif height == 3:
-            block_tile(g, a, panel, out, 3, bits)
+            block_tile(g, a, panel, out, 3, way)
         elif height == 2:
-            block_tile(g, a, panel, out, 2, bits)
+            block_tile(g, a, panel, out, 2, way)
         else:
-            block_tile(g, a, panel, out, 1, bits)
-        a, out, rows = a + height * g.plane_bytes, out + height * PANEL, rows - height
+            block_tile(g, a, panel, out, 1, way)
+        a += height * g.row_bytes
+        out += height * PANEL
+        rows -= height
 
 
-cdef void finish_panel(
-    const BlockwiseGemm* g, const Piece* piece, Int column, float* totals, Int planes
-) noexcept nogil:
-    """Add up each row's planes, and apply the post-ops."""
+cdef void finish_panel(const BlockwiseGemm* g, const Piece* piece, Int column, float* totals) noexcept nogil:
     cdef const PostOps* post = &g.post
-    cdef Int row, j, p, count, columns = min(g.columns - column, <Int>PANEL)
+    cdef Int row, at, columns = min(g.columns - column, <Int>PANEL)
     cdef float* out
     cdef vf x
     for row in range(piece.rows):
         out = totals + row * PANEL if post.chain else post.out + (piece.row + row) * post.out_stride + column
-        for j in range(ceil_div(columns, LANES)):
-            x, count = zeros(), columns - j * LANES
-            for p in range(planes - 1, -1, -1):
-                x = x + load(totals + (row * planes + p) * PANEL + j * LANES)
-            store_upto(out + j * LANES, apply_epilogue(post, x, piece.row + row, column + j * LANES, count), count)
+        for at from 0 <= at < columns by LANES:
+            x = apply_epilogue(post, load(totals + row * PANEL + at), piece.row + row, column + at, columns - at)
+            store_upto(out + at, x, columns - at)
     if post.chain:
         run_chain(post.chain, totals, PANEL, piece.row, piece.rows, column, columns)
 
 
-cdef void block_gemm_piece(const BlockwiseGemm* g, Int index, Worker* worker) noexcept nogil:
+cdef void staged_piece(const BlockwiseGemm* g, Int index, Worker* worker) noexcept nogil:
     cdef Piece piece = piece_of(&g.split, index, g.rows, g.panels)
     cdef float* totals = <float*>(worker.scratch + g.totals_at)
     cdef Int panel
     if worker.holds != piece.chunk:
         worker.holds = piece.chunk
-        round_rows(g, &piece, worker.scratch)
+        stage_rows(g, &piece, worker.scratch)
     for panel in range(piece.first_panel, piece.end_panel):
-        if g.bits == 4:
-            multiply_planes(g, worker.scratch, piece.rows * g.planes, panel, totals, 4)
+        if g.rounds and g.bits == 4 and g.block == 32:
+            multiply_rows(g, worker.scratch, piece.rows, panel, totals, NIBBLES_OF_32)
+        elif g.rounds and g.bits == 4:
+            multiply_rows(g, worker.scratch, piece.rows, panel, totals, NIBBLES)
+        elif g.rounds:
+            multiply_rows(g, worker.scratch, piece.rows, panel, totals, BYTES)
+        elif g.bits == 4:
+            multiply_rows(g, worker.scratch, piece.rows, panel, totals, WIDENED_NIBBLES)
         else:
-            multiply_planes(g, worker.scratch, piece.rows * g.planes, panel, totals, 8)
-        finish_panel(g, &piece, panel * PANEL, totals, g.planes)
+            multiply_rows(g, worker.scratch, piece.rows, panel, totals, WIDENED_BYTES)
+        finish_panel(g, &piece, panel * PANEL, totals)
 
 
 cdef inline const float* words_from(const BlockwiseGemm* g, Int panel, Int row) noexcept nogil:
@@ -202,18 +325,17 @@ cdef inline void widen_slab(
     """`count` rows of a panel from `first` on, sixteen at a time, since those share a block."""
     cdef const float* b = words_from(g, panel, first)
     cdef Int group, at
-    cdef vf scales, zero
+    cdef vf scales, minus_zero
     cdef vi word
     cdef Unrolled i, j
     for group in range(ceil_div(count, 16)):
         at = (panel * g.blocks + (first + 16 * group) // g.block) * PANEL
         for j in range(VECTORS):
             scales = load_scales(g, at + j * LANES)
-            zero = to_float(load_bytes(g.zeros + at + j * LANES)) if g.zeros else splat(g.zero)
+            minus_zero = zeros() - load_zero_points(g, at + j * LANES)
             for i in range(16):
                 word = as_bits(load(b + i * bits // 32 * PANEL + j * LANES))
-                word = shift_right(word, i * bits % 32) & splat_int((1 << bits) - 1)
-                store(slab + i * PANEL + j * LANES, (to_float(word) - zero) * scales)
+                store(slab + i * PANEL + j * LANES, widened_weight(word, i % (32 // bits), bits, minus_zero) * scales)
         b, slab = b + bits // 2 * PANEL, slab + 16 * PANEL
 
 
@@ -236,7 +358,7 @@ cdef void widened_piece(const BlockwiseGemm* g, Int index, Worker* worker) noexc
             else:
                 widen_slab(g, panel, first, t.words, <float*>worker.scratch, 8)
             run_tiles(&t, FLOATS, 0, piece.rows)
-        finish_panel(g, &piece, panel * PANEL, t.out, 1)
+        finish_panel(g, &piece, panel * PANEL, t.out)
 
 
 cdef void prepare_widened(BlockwiseGemm* g, Launch* launch) noexcept nogil:
@@ -249,18 +371,19 @@ cdef void prepare_widened(BlockwiseGemm* g, Launch* launch) noexcept nogil:
 cdef void prepare_blockwise_gemm(BlockwiseGemm* g, Launch* launch) noexcept nogil:
     g.blocks, g.panels = ceil_div(g.depth, g.block), ceil_div(g.columns, PANEL)
     launch.flushes = True
-    if g.planes > 1 and g.rows >= ROWS_TO_REPAY_WIDENING:
+    if not g.rounds and g.rows >= ROWS_TO_REPAY_WIDENING:
         prepare_widened(g, launch)
         return
-    g.plane_bytes = round_up(g.blocks * (g.block + sizeof(BlockNote)), CACHE_LINE) | CACHE_LINE
-    cdef Int most_rows = min(max(l2_bytes // 2 // (g.planes * g.plane_bytes), 24), 192)
-    cdef Int cycles = 8 + g.depth * g.planes // 3 + g.depth * g.bits * PANEL // (64 * max(g.rows, 1))
+    cdef Int block_bytes = g.block + sizeof(BlockNote) if g.rounds else 4 * g.block
+    g.row_bytes = round_up(g.blocks * block_bytes, CACHE_LINE) | CACHE_LINE
+    cdef Int most_rows = min(max(l2_bytes // 2 // g.row_bytes, 24), 192)
+    cdef Int cycles = 8 + g.depth // (3 if g.rounds else 1) + g.depth * g.bits * PANEL // (64 * max(g.rows, 1))
     g.split = split_product(
         launch, 1, g.rows, g.panels, TALLEST if g.rows > TALLEST else 1, most_rows, 2.0 / PANEL, cycles
     )
-    g.totals_at = g.split.chunk_rows * g.planes * g.plane_bytes
-    launch.task = <Task>block_gemm_piece
-    launch.scratch = g.totals_at + 4 * PANEL * g.split.chunk_rows * g.planes
+    g.totals_at = g.split.chunk_rows * g.row_bytes
+    launch.task = <Task>staged_piece
+    launch.scratch = g.totals_at + 4 * PANEL * g.split.chunk_rows
 
 
 KERNELS = {"BlockwiseGemm": <size_t>prepare_blockwise_gemm}

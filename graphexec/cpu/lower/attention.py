@@ -6,7 +6,7 @@ from graphexec.cpu import structs
 from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.weights import floats as float_weights
 from graphexec.ir.dtypes import FLOAT16, FLOAT32, INT64, TensorType
-from graphexec.ir.size import ceil_div, product, sample
+from graphexec.ir.size import ceil_div, equal, product, sample
 from graphexec.ops.attention import Attention, Rotary, group_size
 from graphexec.ops.kv_cache import UpdateCache
 from graphexec.plan.kv_cache import updated_cache
@@ -34,7 +34,7 @@ def lower_attention(planner: CpuPlanner, op: Attention, call: Call) -> None:
     if call.outputs[0].dtype != FLOAT32:
         raise Declined(f"no kernel for {call.outputs[0].dtype}")
     operands = call.inputs[:3]
-    if any(x.dtype == FLOAT16 and x.shape[3] % VECTOR_LANES != 0 for x in operands):
+    if any(x.dtype == FLOAT16 and not equal(x.shape[3] % VECTOR_LANES, 0) for x in operands):
         operands = tuple(x.astype(FLOAT32) for x in operands)
     q, k, v = (planner.with_rows(value, value.shape[-1]) for value in operands)
     batch, key_heads, keys, depth = k.shape

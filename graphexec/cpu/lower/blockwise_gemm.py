@@ -49,7 +49,7 @@ def blockwise_product(planner: CpuPlanner, op: BlockMatMul, inputs: Sequence[Val
         columns=weights.shape[0],
         a=a,
         a_stride=a.strides[0],
-        planes=1 if op.accuracy_level >= _INT8_LEVEL else 3,
+        rounds=op.accuracy_level >= _INT8_LEVEL,
         bits=op.bits,
         block=op.block,
         b=borrowed(panels(weights, _pack_words)),
