@@ -44,6 +44,16 @@ def test_a_reduction_makes_elements_of_any_dtype(shape, dtype):
     check(function, whole_numbers(0, *shape).astype(dtype), whole_numbers(1, shape[0], 1).astype(dtype))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "int64", "float64"])
+@pytest.mark.parametrize("columns", [3, 17, 128, 1100])
+def test_operands_that_repeat_along_rows(columns, dtype):
+    def function(x, column):
+        return column - x + 1, gx.where(column > 9, column, x), gx.where(x > column, 3, x).astype("float32") ** 0.3
+
+    x = np.abs(whole_numbers(0, 5, columns, limit=20)).astype(dtype)
+    check(function, x, x[::-1, 1:2].copy(), tolerance=1e-7)
+
+
 def test_float64_keeps_its_digits_and_its_nans():
     x = 1 + normal(0, 5, 70).astype(float) * 1e-12
     x[1, 69] = np.nan

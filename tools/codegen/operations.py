@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from graphexec.ir.dtypes import FLOAT32
 from graphexec.ops.elementwise import FORMULAS, Formula
 from graphexec.ops.fused import primitive_steps
@@ -110,11 +112,14 @@ CLIPS = dict.fromkeys(("uint8", "int32", "int64"), "min(c, max(b, a))")
 CLIPS["float64"] = "math.NAN if (a != a) | (b != b) | (c != c) else min(c, max(b, a))"
 WIDENED = {"int8": "int32", "uint8": "int32", "int16": "int32", "uint16": "int32", "uint32": "int64"}
 
+CHUNK_BYTES = 1024
+
 PREAMBLE = """\
 from libc cimport math
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 cimport graphexec._kernels.simd.inverse_trig as inverse_trig  # spelt so that Cython sees when these have changed
 cimport graphexec._kernels.simd.float64_math as float64_math
+cimport graphexec._kernels.simd.typed as typed
 cimport graphexec._kernels.simd.vmath as vmath
 from graphexec._kernels.elementwise cimport chain_operands
 from graphexec._kernels.simd cimport scalars, simd
@@ -152,7 +157,8 @@ COPY = """\
 def source() -> str:
     """Each function's text says NAME for its own name.
 
-    For a float32, those in VECTOR_OPERATIONS also take a narrow float, or one number for each row.
+    For a float32, those in VECTOR_OPERATIONS also take a narrow float, or one number for each row. The others
+    take one number for each row if they have several operands.
     """
     vector = dict(_vector_functions())
     functions = dict(_scalar_functions()) | vector
@@ -200,7 +206,7 @@ def _vector_functions() -> Iterator[tuple[str, str]]:
 def _joined_functions() -> Iterator[tuple[str, str]]:
     """Operations that often follow each other, as one. The two round as they would apart."""
     floats = dict.fromkeys("abc", "float32")
-    for first, second in (("multiply", "add"), ("add", "multiply"), ("subtract", "multiply")):
+    for first, second in (("multiply", "add"), ("add", "multiply"), ("subtract", "multiply"), ("maximum", "minimum")):
         passed = f"simd.in_register({VECTOR[first].format(a='a', b='b')})"
         spelling = VECTOR[second].format(a=passed, b="c")
         yield f"{first}_float32_then_{second}_float32", _vector_function(floats, "float32", [], spelling)
@@ -231,26 +237,37 @@ def _indented(lines: Iterable[str]) -> list[str]:
 def _scalar_function(
     operands: dict[str, str], result: str, spelling: str, exception: tuple[str, str] | None = None
 ) -> str:
-    def along_row(statement: str) -> list[str]:
-        return ["for i in range(columns):", *_indented([*(f"{name} = {name}_row[i]" for name in operands), statement])]
+    def along(count: str, statement: str) -> list[str]:
+        return [f"for i in range({count}):", *_indented([*(f"{n} = {n}_row[i]" for n in operands), statement])]
 
     dtypes = operands | {"result": result}
-    loops = along_row(f"result_row[i] = <{result}_t>({spelling})")
-    if exception:
-        test, instead = exception
-        careful = along_row(f"result_row[i] = {instead} if {test} else {spelling}")
-        count = ["exceptions = 0", *along_row(f"exceptions += {test}")]
-        loops = [*count, "if exceptions:", *_indented(careful), "else:", *_indented(loops)]
+    assignment = f"result_row[i] = <{result}_t>({spelling})"
     row = [f"{n}_row = <{dtype}_t*>({n}_block.data + row * {n}_block.row_stride)" for n, dtype in dtypes.items()]
-    lines = [
-        "cdef Int row, i, exceptions",
+    declarations = [
+        "cdef Int row, i, count, start",
         *(f"cdef {dtype}_t {name}" for name, dtype in operands.items()),
         *(f"cdef Matrix {name}_block = registers[instruction.{name}.place]" for name in dtypes),
         *(f"cdef {dtype}_t* {name}_row" for name, dtype in dtypes.items()),
-        "for row in range(rows):",
-        *_indented([*row, *loops]),
     ]
-    return FUNCTION + "\n".join(_indented(lines))
+    if len(operands) > 1:  # a row goes in chunks, and an operand that repeats one number stays on a chunk of it
+        chunk = CHUNK_BYTES // max(np.dtype(dtype).itemsize for dtype in dtypes.values())
+        declarations += [f"cdef {dtype}_t {name}_spare[{chunk}]" for name, dtype in operands.items()]
+        declarations += [f"cdef Int {n}_step = {chunk} if instruction.{n}.itemsize else 0" for n in dtypes]
+        for n in operands:
+            size = f"min(columns, {chunk}) * sizeof({n})"
+            fill = f"chain_operands.repeat({n}_spare, typed.splat_element({n}_row), {size})"
+            row += [f"if not {n}_step:", *_indented([fill, f"{n}_row = {n}_spare"])]
+        steps = [f"count = min(columns - start, {chunk})", *along("count", assignment)]
+        steps += [f"{n}_row += {n}_step" for n in dtypes]
+        row += [f"for start from 0 <= start < columns by {chunk}:", *_indented(steps)]
+    elif exception:
+        test, instead = exception
+        careful = along("columns", f"result_row[i] = {instead} if {test} else {spelling}")
+        row += ["count = 0", *along("columns", f"count += {test}")]
+        row += ["if count:", *_indented(careful), "else:", *_indented(along("columns", assignment))]
+    else:
+        row += along("columns", assignment)
+    return FUNCTION + "\n".join(_indented([*declarations, "for row in range(rows):", *_indented(row)]))
 
 
 def _vector_function(operands: dict[str, str], result: str, assignments: list[tuple[str, str, str]], last: str) -> str:

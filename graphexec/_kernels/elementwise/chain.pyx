@@ -33,6 +33,8 @@ cdef inline Int fetch(const Matrix* blocks, Int count, Int element, Int end) noe
     while element < end:
         for index in range(count):
             prefetch_near(blocks[index].data + element * blocks[index].column_stride)
+            if blocks[index].column_stride == 8:
+                prefetch_near(blocks[index].data + element * 8 + CACHE_LINE)
         element += LINE_FLOATS
     return element
 

@@ -1,9 +1,9 @@
-"""How a chain's vector operations walk along their operands, which may be narrow floats or one number for a row."""
+"""How a chain's operations walk along their operands, which may be narrow floats or one number for a row."""
 from libc.stdint cimport uint8_t, uint16_t
 
 from ..runtime.kernel cimport Int
 from ..simd.scalars cimport load_byte, load_narrow, store_byte, store_narrow
-from ..simd.simd cimport LANES, load_upto, splat, store, store_upto, vf
+from ..simd.simd cimport LANES, in_register, load_upto, splat, store, store_upto, vf
 from .chain cimport Operand
 from .copy cimport Matrix
 
@@ -27,6 +27,13 @@ cdef inline void begin_row(Cursor* cursor, float* spare) noexcept nogil:
     if spare and not cursor.step:
         store(spare, splat((<float*>cursor.at)[0]))
         cursor.at = <char*>spare
+
+
+cdef inline void repeat(void* spare, vf numbers, Int size) noexcept nogil:
+    """The same for an operation on single elements. `spare` has room for `size` bytes in whole vectors."""
+    cdef Int at
+    for at from 0 <= at < size by 4 * LANES:
+        store(<float*>(<char*>spare + at), in_register(numbers))
 
 
 cdef inline char* advance(Cursor* cursor) noexcept nogil:

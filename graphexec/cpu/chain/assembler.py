@@ -28,6 +28,12 @@ class Instruction(NamedTuple):
     def is_copy(self) -> bool:
         return self.operation.startswith(("gather_", "scatter_"))
 
+    def loads(self, x: Variable) -> bool:
+        """Whether this can read `x`, a narrow float or a repeated number, as it lies."""
+        if self.operation in VECTOR_OPERATIONS:
+            return not x.repeats or x.dtype == FLOAT32
+        return x.repeats and len(self.operands) > 1
+
     def casts_narrow_float(self, x: Variable) -> bool:
         """Whether this casts between float32 and `x`, and that is a narrow float."""
         return self.operation.startswith("cast_") and self.operation in VECTOR_OPERATIONS and is_narrow_float(x.dtype)
@@ -92,16 +98,16 @@ class Assembler:
         self.code = list(joined.values())
 
     def absorb(self) -> None:
-        """Leave to vector operations what they do as they load and store: widen, narrow, and repeat a number."""
+        """Leave to operations what they do as they load and store: widen, narrow, and repeat a number."""
         loaded: dict[Variable, Variable] = {}
         code: dict[Variable, Instruction] = {}
         reads = Counter(x for _, _, operands in self.code for x in operands)
         for instruction in self.code:
-            operation, result, (first, *_) = instruction
-            if operation in VECTOR_OPERATIONS:
-                instruction = instruction._replace(operands=tuple(loaded.get(x, x) for x in instruction.operands))
+            _, result, (first, *_) = instruction
+            operands = (loaded[x] if x in loaded and instruction.loads(loaded[x]) else x for x in instruction.operands)
+            instruction = instruction._replace(operands=tuple(operands))
             maker = code[first].operation if first in code and reads[first] == 1 else None
-            if instruction.casts_narrow_float(first) or (first.repeats and first.dtype == FLOAT32):
+            if instruction.casts_narrow_float(first) or first.repeats:
                 loaded[result] = first
             elif instruction.casts_narrow_float(result) and maker in VECTOR_OPERATIONS:
                 instruction = code.pop(first)._replace(result=result)
