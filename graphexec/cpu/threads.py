@@ -4,7 +4,7 @@ import os
 
 from graphexec._kernels.runtime.thread_pool import Limit
 from graphexec.errors import ArgumentError
-from graphexec.support.quotas import allowed_cores
+from graphexec.quotas import allowed_cores
 
 MOST_THREADS = int(Limit.MOST_THREADS)
 

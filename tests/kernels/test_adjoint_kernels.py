@@ -60,20 +60,20 @@ def test_an_upsampled_image_stays_channels_last():
 
 
 @pytest.mark.parametrize("padding", [(1, 1), (0, 0), (2, 0)])
-@pytest.mark.parametrize(("stride", "tolerance"), [(1, 1e-5), (2, 0)])
-def test_an_infinite_pixel_spoils_only_the_weight_gradients_that_it_feeds(padding, stride, tolerance):
+@pytest.mark.parametrize("stride", [1, 2])
+def test_an_infinite_pixel_spoils_only_the_weight_gradients_that_it_feeds(padding, stride):
     window = (Slide(3, stride, 1, *padding),) * 2
-    x = whole_numbers(0, 2, 17, 22, 130)
-    gradient = whole_numbers(1, 2, window[0].positions(17), window[1].positions(22), 150)
+    x = whole_numbers(0, 6, 17, 22, 130) / 4
+    gradient = whole_numbers(1, 6, window[0].positions(17), window[1].positions(22), 150)
     x[0, 0, 5, 3], gradient[1, 0, 0, 140] = np.inf, np.nan
     assert ("tile values" in implementations(ConvWeightGradient(window), x, gradient)) == (stride == 1)
-    check(ConvWeightGradient(window), x, gradient, tolerance=tolerance)
+    check(ConvWeightGradient(window), x, gradient, tolerance=1e-5 if stride == 1 else 0)
 
 
 @pytest.mark.parametrize(("taps", "groups"), [((3, 3), 1), ((5, 5), 2), ((1, 7), 1), ((7, 1), 1), ((2, 4), 1)])
 def test_weight_gradients_by_toom(taps, groups):
     gradient_of = ConvWeightGradient(tuple(Slide(n, 1, 1, n // 2, (n - 1) // 2) for n in taps), groups)
-    x, gradient = normal(0, 3, 19, 22, 74), normal(1, 3, 19, 22, 90)
+    x, gradient = normal(0, 22, 23, 22, 74), normal(1, 22, 23, 22, 90)
     assert "tile values" in implementations(gradient_of, x, gradient)
     check(gradient_of, x, gradient, tolerance=1e-5)
     np.testing.assert_array_equal(*(run(gradient_of, x, gradient, threads=n) for n in (1, 5)))

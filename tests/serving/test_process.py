@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from graphexec.support.quotas import allowed_cores, allowed_memory
+from graphexec.quotas import allowed_cores, allowed_memory
 from tests.serving.models import LOADERS, assert_same, encoder, tokens
 from tests.serving.scenarios import SCENARIOS
 

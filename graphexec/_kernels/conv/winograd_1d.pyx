@@ -1,14 +1,14 @@
-"""Toom and Cook's algorithm along the last axis: evaluate each tile at some points, one GEMM for each, interpolate.
+"""Toom-Cook (1-D Winograd) along the last axis: evaluate each tile at some points, one GEMM for each, interpolate.
 
 A tile has `size` outputs, a dilation apart, and tiles are numbered so that neighbours in time differ by the dilation.
 A long filter is cut into pieces that start `size` taps apart. Each piece then meets the values of a later tile, so
 the pieces lie side by side in a row of A and nothing is evaluated twice. A window of several lines has one piece, and
-it is the lines that lie side by side.
+it is the lines that lie side by side. Outputs that this would not compute well enough are screened out (screen.pyx).
 """
+from libc.stdint cimport uint8_t
 from libc.string cimport memset
 
 from ..elementwise.chain cimport PostOps, apply_epilogue, run_chain_in_place
-from ..gemm.im2col cimport im2col
 from ..gemm.macrokernel cimport Product, multiply, product_floats, scales_rows, tile_height
 from ..gemm.microkernel cimport PANEL
 from ..gemm.pack_a cimport Rows, plain_rows, scale_rows, scaled_floats, scaled_rows
@@ -16,8 +16,9 @@ from ..gemm.pack_b cimport Panels, lay_out_weights, words_in
 from ..gemm.window cimport Span, Window, inside
 from ..runtime.cpu_info cimport l2_bytes
 from ..runtime.kernel cimport Int, Launch, Task, Worker, ceil_div, round_up, share, task_count
-from ..simd.simd cimport (
-    LANES, any_lane, fill_floats, is_unequal, load, load_upto, madd, prefetch, splat, store_upto, vf, zeros,
+from ..simd.simd cimport LANES, fill_floats, load_upto, madd, prefetch, splat, store_upto, vf, zeros
+from .screen cimport (
+    TRANSFORMED, Backlog, Screened, Tiling, add_to_backlog, clear_backlog, open_backlog, screen, screening_floats,
 )
 
 cdef enum:
@@ -32,12 +33,8 @@ cdef struct Winograd1d:
     Int pieces
     const float* evaluation  # (pairs, points)
     const float* interpolation  # (size, pairs after the first)
-    Window window
-    const float* images
-    Int batch
+    Screened conv
     Panels b  # (pieces or lines * channels, columns) for each point
-    Panels direct  # the weights as they are, for tiles that meet Inf or NaN
-    PostOps post
     # Derived:
     Int scaled
     Int lines  # of the window
@@ -54,6 +51,7 @@ cdef struct Winograd1d:
     Int products_at
     Int pixels_at
     Int spare_at
+    Int verdicts_at
 
 
 cdef struct Tiles:  # one task's
@@ -62,26 +60,29 @@ cdef struct Tiles:  # one task's
     Int count
     Int first_panel
     Int end_panel
+    Int first_row  # of their outputs
+    Int end_row
+    uint8_t* verdicts  # on those
 
 
 cdef inline Int start_of(const Winograd1d* t, Int tile) noexcept nogil:
     """The first output of a tile that is counted from the start of its line."""
-    return tile + (tile - tile % t.window.x.dilation) * (t.size - 1)
+    return tile + (tile - tile % t.conv.window.x.dilation) * (t.size - 1)
 
 
 cdef inline Int row_of(const Winograd1d* t, Int image, Int tile) noexcept nogil:
     cdef Int line = (image * t.tiles + tile) // t.across
-    return line * t.window.x.positions + min(start_of(t, tile % t.across), t.window.x.positions)
+    return line * t.conv.window.x.positions + min(start_of(t, tile % t.across), t.conv.window.x.positions)
 
 
 cdef inline Int evaluated_tiles(const Winograd1d* t, Int count) noexcept nogil:
-    return count + (t.pieces - 1) * t.window.x.dilation
+    return count + (t.pieces - 1) * t.conv.window.x.dilation
 
 
 cdef void list_pixels(
     const Winograd1d* t, const Tiles* tiles, const float* padding, const float** pixels
 ) noexcept nogil:
-    cdef Window w = t.window
+    cdef Window w = t.conv.window
     cdef const float* source
     cdef Int tile, line, tap_z, tap_y, i, x, length
     cdef Span z, y
@@ -90,7 +91,7 @@ cdef void list_pixels(
         z, y = inside(&w.z, line // w.y.positions), inside(&w.y, line % w.y.positions)
         for tap_z in range(w.z.taps):
             for tap_y in range(w.y.taps):
-                source = t.images + tiles.image * w.image_step + (z.origin + tap_z * w.z.dilation) * w.z.step
+                source = t.conv.images + tiles.image * w.image_step + (z.origin + tap_z * w.z.dilation) * w.z.step
                 source += (y.origin + tap_y * w.y.dilation) * w.y.step
                 length = w.x.length if z.first <= tap_z < z.end and y.first <= tap_y < y.end else 0
                 x = start_of(t, tile - line * t.across) - w.x.before
@@ -114,9 +115,9 @@ cdef inline void evaluate(
     const Winograd1d* t, int points, Int pair, const float** pixels, Int count, float* values
 ) noexcept nogil:
     """The rows of A for both points of a pair. Pieces that belong to no row of this task land in the margins."""
-    cdef Int _, channel, piece, left, channels = t.window.channels, pieces = t.pieces, stride = t.stride
-    cdef Int piece_step = channels - t.window.x.dilation * stride, second = t.values_floats
-    cdef Int next_task = count * t.size * t.window.x.step
+    cdef Int _, channel, piece, left, channels = t.conv.window.channels, pieces = t.pieces, stride = t.stride
+    cdef Int piece_step = channels - t.conv.window.x.dilation * stride, second = t.values_floats
+    cdef Int next_task = count * t.size * t.conv.window.x.step
     cdef Int line = 0, lines = t.lines
     cdef vf weights[MOST_POINTS]
     cdef vf even, odd
@@ -139,31 +140,30 @@ cdef inline void evaluate(
             values, line = values + stride - lines * channels, 0
 
 
-cdef void convolve_directly(const Winograd1d* t, Int row, Int outputs, Int column, float* spare) noexcept nogil:
-    """One vector of columns of one tile."""
-    cdef float* patch = spare + product_floats(&t.direct, 1)
-    cdef Rows rows = plain_rows(&t.direct, patch, 1, t.direct.depth)
-    cdef Int _, count = t.b.columns - column
-    cdef Product p
-    memset(&p, 0, sizeof(p))
-    p.a, p.b, p.columns, p.out, p.out_stride, p.spare = &rows, &t.direct, PANEL, spare, PANEL, spare
-    p.panel = t.direct.data + column // PANEL * t.direct.panel_bytes
-    for _ in range(outputs):
-        im2col(&t.window, t.images, row, 1, patch, t.direct.depth)
-        multiply(&p)
-        store_upto(
-            t.post.out + row * t.post.out_stride + column,
-            apply_epilogue(&t.post, load(spare + column % PANEL), row, column, count), count,
-        )
-        row += t.window.x.dilation
+cdef inline Tiling tiling_of(const Winograd1d* t) noexcept nogil:
+    return Tiling(1, t.size, (t.pieces - 1) * t.size + t.points)
 
 
-cdef inline void interpolate(
-    const Winograd1d* t, int points, const Tiles* tiles, const float* products, float* spare
-) noexcept nogil:
-    cdef PostOps post = t.post
+cdef Int screen_tiles(const Winograd1d* t, const Tiles* tiles, float* spare) noexcept nogil:
+    """Computes the outputs that must be direct, and returns how many there are."""
+    cdef Int pixels, row = tiles.first_row, length = t.conv.window.x.positions, direct = 0
+    cdef Backlog backlog
+    while row < tiles.end_row:
+        pixels = min(length - row % length, tiles.end_row - row)
+        direct += screen(&t.conv, tiling_of(t), row, pixels, tiles.verdicts + row - tiles.first_row, 0, spare)
+        row += pixels
+    if direct:
+        open_backlog(&backlog, &t.conv, tiles.first_panel, tiles.end_panel, spare)
+        add_to_backlog(&backlog, tiles.first_row, tiles.verdicts, tiles.end_row - tiles.first_row)
+        clear_backlog(&backlog)
+    return direct
+
+
+cdef inline void interpolate(const Winograd1d* t, int points, const Tiles* tiles, const float* products) noexcept nogil:
+    cdef PostOps post = t.conv.post
     cdef Int first = tiles.first_panel * PANEL, end = min(tiles.end_panel * PANEL, t.b.columns)
-    cdef Int tile, column, start, outputs, output, row, dilation = t.window.x.dilation, length = t.window.x.positions
+    cdef Int tile, column, start, outputs, output, row
+    cdef Int dilation = t.conv.window.x.dilation, length = t.conv.window.x.positions
     cdef Int first_row, point_stride = t.chunk_tiles * t.product_stride, last = t.size - 1
     cdef const float* weights
     cdef vf values[MOST_POINTS]
@@ -173,16 +173,14 @@ cdef inline void interpolate(
         start, first_row = start_of(t, (tiles.first + tile) % t.across), row_of(t, tiles.image, tiles.first + tile)
         outputs = t.size if start + t.size * dilation <= length else ceil_div(max(length - start, 0), dilation)
         for column from first <= column < end by LANES:
-            row, total = first_row, zeros()
             for i in range(points):
                 values[i] = load_upto(products + i * point_stride + column - first, end - column)
-                total = total + values[i]
-            if any_lane(is_unequal(total - total, zeros())):  # the sums would spread it over the whole tile
-                convolve_directly(t, row, outputs, column, spare)
-                continue
             for i in range(2, points, 2):
                 values[i], values[i + 1] = values[i] + values[i + 1], values[i] - values[i + 1]
             for output in range(outputs):
+                row = first_row + output * dilation
+                if tiles.verdicts[row - tiles.first_row] != TRANSFORMED:
+                    continue
                 weights = t.interpolation + output * (points // 2 - 1)
                 total = values[0] if output == 0 else values[1] if output == last else zeros()
                 if output & 1:
@@ -193,7 +191,6 @@ cdef inline void interpolate(
                         total = madd(splat(weights[i - 1]), values[2 * i], total)
                 total = apply_epilogue(&post, total, row, column, end - column)
                 store_upto(post.out + row * post.out_stride + column, total, end - column)
-                row += dilation
         products += t.product_stride
 
 
@@ -219,56 +216,61 @@ cdef void multiply_point(const Winograd1d* t, const Tiles* tiles, Int point, flo
 cdef inline void convolve_tiles(const Winograd1d* t, int points, const Tiles* tiles, float* scratch) noexcept nogil:
     cdef const float** pixels = <const float**>(scratch + t.pixels_at)
     cdef Int pair
-    fill_floats(scratch, zeros(), t.window.channels)
+    fill_floats(scratch, zeros(), t.conv.window.channels)
     list_pixels(t, tiles, scratch, pixels)
     for pair in range(points // 2):
         evaluate(t, points, pair, pixels, tiles.count, scratch + t.values_at)
         multiply_point(t, tiles, 2 * pair, scratch)
         multiply_point(t, tiles, 2 * pair + 1, scratch)
-    interpolate(t, points, tiles, scratch + t.products_at, scratch + t.spare_at)
+    interpolate(t, points, tiles, scratch + t.products_at)
 
 
 cdef void winograd_1d_part(const Winograd1d* t, Int index, Worker* worker) noexcept nogil:
     # Parts are outermost, so that a thread's tasks share their weights.
-    cdef Int part = index // (t.batch * t.chunks), first = index % t.chunks * t.chunk_tiles
+    cdef Int part = index // (t.conv.batch * t.chunks), first = index % t.chunks * t.chunk_tiles
+    cdef Int image = index // t.chunks % t.conv.batch, count = min(t.tiles - first, t.chunk_tiles)
+    cdef float* scratch = <float*>worker.scratch
     cdef Tiles tiles = Tiles(
-        index // t.chunks % t.batch, first, min(t.tiles - first, t.chunk_tiles),
-        share(t.b.panels, part, t.parts), share(t.b.panels, part + 1, t.parts),
+        image, first, count, share(t.b.panels, part, t.parts), share(t.b.panels, part + 1, t.parts),
+        row_of(t, image, first), row_of(t, image, first + count), <uint8_t*>(scratch + t.verdicts_at),
     )
-    if t.points == 6:
-        convolve_tiles(t, 6, &tiles, <float*>worker.scratch)
-    elif t.points == 8:
-        convolve_tiles(t, 8, &tiles, <float*>worker.scratch)
-    else:
-        convolve_tiles(t, 10, &tiles, <float*>worker.scratch)
-    cdef Int column = tiles.first_panel * PANEL, columns = min(tiles.end_panel * PANEL, t.b.columns) - column
-    cdef Int row = row_of(t, tiles.image, first)
-    run_chain_in_place(&t.post, row, row_of(t, tiles.image, first + tiles.count) - row, column, columns)
+    cdef Int rows = tiles.end_row - tiles.first_row, column = tiles.first_panel * PANEL
+    if screen_tiles(t, &tiles, scratch + t.spare_at) < rows:
+        if t.points == 6:
+            convolve_tiles(t, 6, &tiles, scratch)
+        elif t.points == 8:
+            convolve_tiles(t, 8, &tiles, scratch)
+        else:
+            convolve_tiles(t, 10, &tiles, scratch)
+    run_chain_in_place(&t.conv.post, tiles.first_row, rows, column, min(tiles.end_panel * PANEL, t.b.columns) - column)
 
 
 cdef void lay_out_scratch(Winograd1d* t, Launch* launch) noexcept nogil:
     cdef Int margin = evaluated_tiles(t, 0)
     t.stride = round_up(t.b.depth, LANES) | LANES
     t.product_stride = ceil_div(t.b.panels, t.parts) * PANEL | LANES
-    t.values_at = round_up(t.window.channels, LANES) + margin * t.stride
+    t.values_at = round_up(t.conv.window.channels, LANES) + margin * t.stride
     t.values_floats = (t.chunk_tiles + margin) * t.stride
     t.scaled_at = t.values_at + 2 * t.values_floats
     t.products_at = t.scaled_at + (scaled_floats(&t.b, t.chunk_tiles) if t.scaled else 0)
     t.pixels_at = t.products_at + t.points * t.chunk_tiles * t.product_stride
     t.spare_at = t.pixels_at + round_up(2 * t.points * t.lines * (t.chunk_tiles + margin), LANES)
-    cdef Int spare = max(product_floats(&t.b, t.chunk_tiles), product_floats(&t.direct, 1) + t.direct.depth)
-    launch.scratch = 4 * (t.spare_at + spare)
+    cdef Int outputs = t.chunk_tiles * t.size
+    cdef Int spare = max(product_floats(&t.b, t.chunk_tiles), screening_floats(&t.conv, tiling_of(t), outputs))
+    t.verdicts_at = t.spare_at + spare
+    launch.scratch = 4 * t.verdicts_at + outputs
 
 
 cdef void prepare_winograd_1d(Winograd1d* t, Launch* launch) noexcept nogil:
     lay_out_weights(&t.b)
-    lay_out_weights(&t.direct)
-    cdef Int dilation = t.window.x.dilation
-    t.across = ceil_div(t.window.x.positions, t.size * dilation) * dilation
-    t.lines, t.tiles = t.window.z.taps * t.window.y.taps, t.window.z.positions * t.window.y.positions * t.across
+    lay_out_weights(&t.conv.direct)
+    cdef Int dilation = t.conv.window.x.dilation
+    t.across = ceil_div(t.conv.window.x.positions, t.size * dilation) * dilation
+    t.lines = t.conv.window.z.taps * t.conv.window.y.taps
+    t.tiles = t.conv.window.z.positions * t.conv.window.y.positions * t.across
     t.scaled = scales_rows(&t.b, t.tiles)
     cdef Int cycles = t.points * words_in(&t.b, t.b.depth)
-    cdef Int team = min(task_count(launch, t.batch * t.tiles * t.b.panels, cycles), launch.threads)
+    cdef Int team = min(task_count(launch, t.conv.batch * t.tiles * t.b.panels, cycles), launch.threads)
     if team == 0:
         return
     # A chunk holds whole tiles of the GEMM, and a run of outputs with no gaps.
@@ -279,11 +281,11 @@ cdef void prepare_winograd_1d(Winograd1d* t, Launch* launch) noexcept nogil:
     t.chunk_tiles = round_up(ceil_div(t.tiles, ceil_div(t.tiles, usual)), multiple)
     t.chunks = ceil_div(t.tiles, t.chunk_tiles)
     t.parts = ceil_div(t.b.columns, MOST_COLUMNS)
-    if t.batch * t.chunks < 4 * team:
-        while t.batch * t.chunks * t.parts % team and t.parts < t.b.panels:
+    if t.conv.batch * t.chunks < 4 * team:
+        while t.conv.batch * t.chunks * t.parts % team and t.parts < t.b.panels:
             t.parts += 1
     lay_out_scratch(t, launch)
-    launch.task, launch.tasks, launch.flushes = <Task>winograd_1d_part, t.batch * t.chunks * t.parts, True
+    launch.task, launch.tasks, launch.flushes = <Task>winograd_1d_part, t.conv.batch * t.chunks * t.parts, True
 
 
 KERNELS = {"Winograd1d": <size_t>prepare_winograd_1d}

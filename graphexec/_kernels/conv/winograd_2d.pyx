@@ -2,20 +2,23 @@
 
 A chunk of tiles goes through all three stages in L2, unless each is a step of its own. F(4,3) samples at 0, ±P, ±Q and
 infinity. With P and Q reciprocal, it costs no more than with 1 and 2, and rounds about half as much.
+Outputs that the transforms would not compute well enough are screened out first (screen.pyx).
 """
+from libc.stdint cimport uint8_t
 from libc.string cimport memset
 
 from ..elementwise.chain cimport PostOps, apply_epilogue, run_chain_in_place
-from ..gemm.im2col cimport im2col
 from ..gemm.macrokernel cimport Product, multiply, product_floats, scales_rows, tile_height
 from ..gemm.microkernel cimport PANEL
 from ..gemm.pack_a cimport Rows, plain_rows, scale_rows, scaled_floats, scaled_rows
 from ..gemm.pack_b cimport Panels, lay_out_weights, words_in
 from ..gemm.partition cimport Piece, Split, piece_of, split_product
-from ..gemm.window cimport Window
 from ..runtime.cpu_info cimport l2_bytes
 from ..runtime.kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, round_up
-from ..simd.simd cimport LANES, any_lane, is_unequal, load, load_upto, madd, splat, store, store_upto, vf, zeros
+from ..simd.simd cimport LANES, load_upto, madd, splat, store, store_upto, vf, zeros
+from .screen cimport (
+    TRANSFORMED, Backlog, Screened, Tiling, add_to_backlog, clear_backlog, open_backlog, screen, screening_floats,
+)
 
 cdef extern from *:
     const float P "0.625f"
@@ -24,12 +27,8 @@ cdef extern from *:
 
 cdef struct Winograd:
     Int size  # of a tile of the output: 2 or 4
-    Window window
-    const float* images
-    Int batch
+    Screened conv
     Panels b  # the positions' panels take turns
-    Panels direct  # the weights as they are, for tiles that meet Inf or NaN
-    PostOps post
     # Derived:
     Int positions
     Int across  # tiles
@@ -40,6 +39,7 @@ cdef struct Winograd:
     Int staged_floats  # for each position: the transformed input, the same when scaled, and the products
     Int scaled_floats
     Int product_floats
+    Int chunk_at  # offset in scratch
 
 
 cdef struct WinogradStage:  # the transform before a Gemm of the positions, or the one after it
@@ -48,6 +48,22 @@ cdef struct WinogradStage:  # the transform before a Gemm of the positions, or t
     float* values  # (positions, tiles, whole vectors of channels or of columns)
     Int position_stride
     Int tile_stride
+    uint8_t* verdicts  # (lines of a tile, tiles, pixels of a line)
+
+
+cdef struct Chunk:  # some tiles, once screened
+    uint8_t* verdicts  # (lines of a tile, tiles, pixels of a line)
+    Int stride
+    bint has_direct
+    Int* live  # the tiles that have an output to transform, counted from the first
+    Int live_count
+
+
+cdef struct Strip:  # the tiles of a chunk that lie side by side
+    Int tiles
+    Int row
+    Int lines
+    Int pixels
 
 
 cdef struct Corner:
@@ -62,7 +78,18 @@ cdef inline Corner corner_of(const Winograd* w, Int tile) noexcept nogil:
 
 
 cdef inline Int row_of(const Winograd* w, Corner at) noexcept nogil:
-    return (at.image * w.window.y.positions + at.y) * w.window.x.positions + at.x
+    return (at.image * w.conv.window.y.positions + at.y) * w.conv.window.x.positions + at.x
+
+
+cdef inline Strip strip_at(const Winograd* w, const Piece* piece, Int tile) noexcept nogil:
+    cdef Corner at = corner_of(w, piece.row + tile)
+    cdef Int tiles = min(w.across - at.x // w.size, piece.rows - tile)
+    cdef Int lines = min(w.size, w.conv.window.y.positions - at.y)
+    return Strip(tiles, row_of(w, at), lines, min(tiles * w.size, w.conv.window.x.positions - at.x))
+
+
+cdef inline Tiling tiling_of(const Winograd* w) noexcept nogil:
+    return Tiling(w.size, w.size, w.size + 2)
 
 
 cdef inline void forward(int size, vf* d) noexcept nogil:
@@ -90,9 +117,10 @@ cdef inline void backward(int size, vf* m) noexcept nogil:
 
 cdef inline void transform_input(const Winograd* w, int size, Int tile, float* target) noexcept nogil:
     cdef Corner at = corner_of(w, tile)
-    cdef Int top = at.y - w.window.y.before, left = at.x - w.window.x.before, channel = 0, channels = w.window.channels
-    cdef Int line_step = w.window.y.step, pixel_step = w.window.x.step, position_stride = w.staged_floats
-    cdef const float* source = w.images + at.image * w.window.image_step + top * line_step + left * pixel_step
+    cdef Int top = at.y - w.conv.window.y.before, left = at.x - w.conv.window.x.before
+    cdef Int channel = 0, channels = w.conv.window.channels
+    cdef Int line_step = w.conv.window.y.step, pixel_step = w.conv.window.x.step, position_stride = w.staged_floats
+    cdef const float* source = w.conv.images + at.image * w.conv.window.image_step + top * line_step + left * pixel_step
     cdef const float* pixel
     cdef float* position
     cdef unsigned lines = 0, columns = 0
@@ -100,8 +128,8 @@ cdef inline void transform_input(const Winograd* w, int size, Int tile, float* t
     cdef vf d[6]
     cdef Unrolled i, j
     for i in range(size + 2):
-        lines |= (0 <= top + i < w.window.y.length) << i
-        columns |= (0 <= left + i < w.window.x.length) << i
+        lines |= (0 <= top + i < w.conv.window.y.length) << i
+        columns |= (0 <= left + i < w.conv.window.x.length) << i
     while channel < channels:
         for i in range(size + 2):
             pixel = source + i * line_step + channel
@@ -123,15 +151,14 @@ cdef inline void transform_input(const Winograd* w, int size, Int tile, float* t
         channel += LANES
 
 
-cdef inline bint transform_output(
-    const Winograd* w, PostOps post, int size, Corner at, const float* products, Int column, Int count
+cdef inline void transform_output(
+    const Winograd* w, PostOps post, int size, Corner at, const float* products, Int column, const Chunk* tile
 ) noexcept nogil:
-    """False, with nothing stored, if a result is not finite: the transforms spread it over the whole tile."""
     cdef vf results[4][6]
     cdef vf m[6]
-    cdef vf total = zeros()
-    cdef Int row = row_of(w, at), width = w.window.x.positions, position_stride = w.product_floats
-    cdef Int lines = w.window.y.positions - at.y, pixels = width - at.x
+    cdef Int count = w.b.columns - column
+    cdef Int row = row_of(w, at), width = w.conv.window.x.positions, position_stride = w.product_floats
+    cdef Int lines = w.conv.window.y.positions - at.y, pixels = width - at.x
     cdef Unrolled i, j
     for j in range(size + 2):
         for i in range(size + 2):
@@ -140,42 +167,16 @@ cdef inline bint transform_output(
         backward(size, m)
         for i in range(size):
             results[i][j] = m[i]
-    for j in range(size + 2):  # every product feeds the first line or the last
-        total = total + (results[0][j] + results[size - 1][j])
-    if any_lane(is_unequal(total - total, zeros())):
-        return False
     for i in range(size):
         if i < lines:
             backward(size, results[i])
             for j in range(size):
-                if j < pixels:
+                if j < pixels and (not tile.has_direct or tile.verdicts[i * tile.stride + j] == TRANSFORMED):
                     store_upto(
                         post.out + (row + j) * post.out_stride + column,
                         apply_epilogue(&post, results[i][j], row + j, column, count), count,
                     )
         row += width
-    return True
-
-
-cdef void convolve_directly(const Winograd* w, Corner at, Int column, Int count, float* spare) noexcept nogil:
-    """One vector of columns of one tile."""
-    cdef Int line, pixel, row, pixels = min(w.size, w.window.x.positions - at.x)
-    cdef float* patches = spare + product_floats(&w.direct, 4)
-    cdef Rows rows = plain_rows(&w.direct, patches, pixels, w.direct.depth)
-    cdef Product p
-    memset(&p, 0, sizeof(p))
-    p.a, p.b, p.columns, p.out, p.out_stride, p.spare = &rows, &w.direct, PANEL, spare, PANEL, spare
-    p.panel = w.direct.data + column // PANEL * w.direct.panel_bytes
-    for line in range(min(w.size, w.window.y.positions - at.y)):
-        row = row_of(w, at) + line * w.window.x.positions
-        im2col(&w.window, w.images, row, pixels, patches, w.direct.depth)
-        multiply(&p)
-        for pixel in range(pixels):
-            store_upto(
-                w.post.out + (row + pixel) * w.post.out_stride + column,
-                apply_epilogue(&w.post, load(spare + pixel * PANEL + column % PANEL), row + pixel, column, count),
-                count,
-            )
 
 
 cdef inline Rows rows_at(const Winograd* w, float* scratch, Int position, Int count) noexcept nogil:
@@ -195,97 +196,143 @@ cdef void transform_tile(const Winograd* w, Int tile, float* target) noexcept no
         transform_input(w, 2, tile, target)
 
 
-cdef void transform_chunk(const Winograd* w, const Piece* piece, float* scratch) noexcept nogil:
-    cdef Int group, first, count, tile, position
+cdef inline bint is_live(const Winograd* w, const Strip* strip, const Chunk* chunk, Int tile, Int x) noexcept nogil:
+    cdef Int line, pixel
+    for line in range(strip.lines):
+        for pixel in range(min(w.size, strip.pixels - x)):
+            if chunk.verdicts[line * chunk.stride + tile * w.size + pixel] == TRANSFORMED:
+                return True
+    return False
+
+
+cdef void screen_chunk(const Winograd* w, const Piece* piece, Chunk* chunk, float* spare) noexcept nogil:
+    cdef Int i, tile = 0
+    cdef Strip strip
+    chunk.has_direct = False
+    chunk.live_count = 0
+    while tile < piece.rows:
+        strip = strip_at(w, piece, tile)
+        if screen(&w.conv, tiling_of(w), strip.row, strip.pixels, chunk.verdicts + tile * w.size, chunk.stride, spare):
+            chunk.has_direct = True
+        for i in range(strip.tiles):
+            if not w.b.in_order or is_live(w, &strip, chunk, tile + i, i * w.size):  # fewer rows could sum otherwise
+                chunk.live[chunk.live_count] = tile + i
+                chunk.live_count += 1
+        tile += strip.tiles
+
+
+cdef void transform_chunk(const Winograd* w, const Piece* piece, const Chunk* chunk, float* scratch) noexcept nogil:
+    cdef Int first, count, i, position
     cdef Rows rows
-    for group in range(ceil_div(piece.rows, LANES)):
-        first, count = group * LANES, min(piece.rows - group * LANES, <Int>LANES)
-        for tile in range(count):
-            transform_tile(w, piece.row + first + tile, scratch + (tile if w.scaled else first + tile) * w.stride)
+    for first from 0 <= first < chunk.live_count by LANES:
+        count = min(chunk.live_count - first, <Int>LANES)
+        for i in range(count):
+            transform_tile(w, piece.row + chunk.live[first + i], scratch + (i if w.scaled else first + i) * w.stride)
         for position in range(w.positions if w.scaled else 0):
-            rows = rows_at(w, scratch, position, piece.rows)
+            rows = rows_at(w, scratch, position, chunk.live_count)
             scale_rows(&rows, &w.b, first, count, scratch + position * w.staged_floats, w.stride)
 
 
 cdef void finish_panel(
-    const Winograd* w, const Piece* piece, Int panel, const float* products, Int stride, float* spare
+    const Winograd* w, const Piece* piece, const Chunk* chunk, Int panel, const float* products
 ) noexcept nogil:
-    cdef Int tile, j, column, count
+    cdef Int i, column, first = panel * PANEL, end = min(first + PANEL, w.b.columns)
+    cdef Chunk tile = chunk[0]
     cdef Corner at
-    cdef bint finite
-    for tile in range(piece.rows):
-        at = corner_of(w, piece.row + tile)
-        for j in range(ceil_div(min(w.b.columns - panel * PANEL, <Int>PANEL), LANES)):
-            column = panel * PANEL + j * LANES
-            count = w.b.columns - column
+    for i in range(chunk.live_count):
+        at = corner_of(w, piece.row + chunk.live[i])
+        tile.verdicts = chunk.verdicts + chunk.live[i] * w.size
+        for column from first <= column < end by LANES:
             if w.size == 4:
-                finite = transform_output(w, w.post, 4, at, products + tile * stride + j * LANES, column, count)
+                transform_output(w, w.conv.post, 4, at, products + i * PANEL + column - first, column, &tile)
             else:
-                finite = transform_output(w, w.post, 2, at, products + tile * stride + j * LANES, column, count)
-            if not finite:
-                convolve_directly(w, at, column, count, spare)
+                transform_output(w, w.conv.post, 2, at, products + i * PANEL + column - first, column, &tile)
 
 
-cdef void run_chain_on_piece(const Winograd* w, const Piece* piece) noexcept nogil:
-    cdef Int tile = piece.row, column = piece.first_panel * PANEL, line, tiles, pixels
+cdef void convolve_directly(const Winograd* w, const Piece* piece, const Chunk* chunk, float* spare) noexcept nogil:
+    cdef Int line, tile = 0
+    cdef const uint8_t* verdicts
+    cdef Backlog backlog
+    cdef Strip strip
+    open_backlog(&backlog, &w.conv, piece.first_panel, piece.end_panel, spare)
+    while tile < piece.rows:
+        strip = strip_at(w, piece, tile)
+        for line in range(strip.lines):
+            verdicts = chunk.verdicts + line * chunk.stride + tile * w.size
+            add_to_backlog(&backlog, strip.row + line * w.conv.window.x.positions, verdicts, strip.pixels)
+        tile += strip.tiles
+    clear_backlog(&backlog)
+
+
+cdef void finish_piece(const Winograd* w, const Piece* piece, const Chunk* chunk, float* spare) noexcept nogil:
+    """The outputs that were not transformed, and then the chain on all."""
+    cdef Int line, row, tile = 0, column = piece.first_panel * PANEL
     cdef Int columns = min(piece.end_panel * PANEL, w.b.columns) - column
-    cdef Corner at
-    while tile < piece.row + piece.rows:
-        at, tiles = corner_of(w, tile), min(w.across - tile % w.across, piece.row + piece.rows - tile)
-        pixels = min(tiles * w.size, w.window.x.positions - at.x)
-        for line in range(min(w.size, w.window.y.positions - at.y)):
-            run_chain_in_place(&w.post, row_of(w, at) + line * w.window.x.positions, pixels, column, columns)
-        tile += tiles
+    cdef Strip strip
+    if chunk.has_direct:
+        convolve_directly(w, piece, chunk, spare)
+    while w.conv.post.chain and tile < piece.rows:
+        strip = strip_at(w, piece, tile)
+        for line in range(strip.lines):
+            row = strip.row + line * w.conv.window.x.positions
+            run_chain_in_place(&w.conv.post, row, strip.pixels, column, columns)
+        tile += strip.tiles
 
 
 cdef void winograd_piece(const Winograd* w, Int index, Worker* worker) noexcept nogil:
-    cdef Piece piece = piece_of(&w.split, index, w.batch * w.down * w.across, w.b.panels)
+    cdef Piece piece = piece_of(&w.split, index, w.conv.batch * w.down * w.across, w.b.panels)
     cdef float* scratch = <float*>worker.scratch
     cdef float* products = scratch + w.positions * (w.staged_floats + w.scaled_floats)
+    cdef float* spare = products + w.positions * w.product_floats
+    cdef Chunk* chunk = <Chunk*>(scratch + w.chunk_at)
     cdef Int panel, position
     cdef Rows rows
     cdef Product p
     if worker.holds != piece.chunk:
         worker.holds = piece.chunk
-        transform_chunk(w, &piece, scratch)
+        chunk.live = <Int*>(chunk + 1)
+        chunk.verdicts = <uint8_t*>(chunk.live + piece.rows)
+        chunk.stride = piece.rows * w.size
+        screen_chunk(w, &piece, chunk, spare)
+        transform_chunk(w, &piece, chunk, scratch)
     memset(&p, 0, sizeof(p))
-    p.a, p.b, p.cold, p.out_stride, p.spare = &rows, &w.b, True, PANEL, products + w.positions * w.product_floats
-    for panel in range(piece.first_panel, piece.end_panel):
+    p.a = &rows
+    p.b = &w.b
+    p.cold = True
+    p.out_stride = PANEL
+    p.spare = spare
+    for panel in range(piece.first_panel, piece.end_panel if chunk.live_count else 0):
         p.columns = min(w.b.columns - panel * PANEL, <Int>PANEL)
         for position in range(w.positions):
-            rows = rows_at(w, scratch, position, piece.rows)
+            rows = rows_at(w, scratch, position, chunk.live_count)
             p.panel = w.b.data + (panel * w.positions + position) * w.b.panel_bytes
             p.out = products + position * w.product_floats
             multiply(&p)
-        finish_panel(w, &piece, panel, products, PANEL, p.spare)
-    if w.post.chain:
-        run_chain_on_piece(w, &piece)
+        finish_panel(w, &piece, chunk, panel, products)
+    finish_piece(w, &piece, chunk, spare)
 
 
 cdef void stage_piece(const WinogradStage* s, Int index, Worker* worker) noexcept nogil:
     cdef const Winograd* w = &s.whole
-    cdef Piece piece = piece_of(&w.split, index, w.batch * w.down * w.across, w.b.panels)
+    cdef Int panel, only = 0, tiles = w.conv.batch * w.down * w.across
+    cdef Piece piece = piece_of(&w.split, index, tiles, w.b.panels)
     cdef float* values = s.values + piece.row * s.tile_stride
-    cdef Int panel
+    cdef Chunk chunk = Chunk(s.verdicts + piece.row * w.size, tiles * w.size, True, &only, 1)
     if not s.is_last:
+        screen_chunk(w, &piece, &chunk, <float*>worker.scratch)
         transform_tile(w, piece.row, values)
         return
     for panel in range(piece.first_panel, piece.end_panel):
-        finish_panel(w, &piece, panel, values + panel * PANEL, s.tile_stride, <float*>worker.scratch)
-    if w.post.chain:
-        run_chain_on_piece(w, &piece)
-
-
-cdef inline Int direct_floats(const Winograd* w) noexcept nogil:
-    return product_floats(&w.direct, 4) + 4 * w.direct.depth
+        finish_panel(w, &piece, &chunk, panel, values + panel * PANEL)
+    finish_piece(w, &piece, &chunk, <float*>worker.scratch)
 
 
 cdef Int count_tiles(Winograd* w) noexcept nogil:
     lay_out_weights(&w.b)
-    lay_out_weights(&w.direct)
+    lay_out_weights(&w.conv.direct)
     w.positions = (w.size + 2) * (w.size + 2)
-    w.across, w.down = ceil_div(w.window.x.positions, w.size), ceil_div(w.window.y.positions, w.size)
-    return w.batch * w.down * w.across
+    w.across, w.down = ceil_div(w.conv.window.x.positions, w.size), ceil_div(w.conv.window.y.positions, w.size)
+    return w.conv.batch * w.down * w.across
 
 
 cdef void prepare_stage(WinogradStage* s, Launch* launch) noexcept nogil:
@@ -294,7 +341,8 @@ cdef void prepare_stage(WinogradStage* s, Launch* launch) noexcept nogil:
     cdef Int tiles = count_tiles(w)
     w.staged_floats = w.product_floats = s.position_stride
     w.split = split_product(launch, 1, tiles, w.b.panels if s.is_last else 1, 1, 1, 0, w.positions * PANEL)
-    launch.task, launch.flushes, launch.scratch = <Task>stage_piece, True, 4 * direct_floats(w)
+    launch.task, launch.flushes = <Task>stage_piece, True
+    launch.scratch = 4 * screening_floats(&w.conv, tiling_of(w), w.size)
 
 
 cdef void prepare_winograd(Winograd* w, Launch* launch) noexcept nogil:
@@ -310,9 +358,11 @@ cdef void prepare_winograd(Winograd* w, Launch* launch) noexcept nogil:
     w.staged_floats = (<Int>LANES if w.scaled else w.split.chunk_rows) * w.stride + LANES
     w.scaled_floats = scaled_floats(&w.b, w.split.chunk_rows) if w.scaled else 0
     w.product_floats = w.split.chunk_rows * PANEL + LANES
-    cdef Int spare = max(product_floats(&w.b, w.split.chunk_rows), direct_floats(w))
+    cdef Int screening = screening_floats(&w.conv, tiling_of(w), w.split.chunk_rows * w.size)
+    cdef Int spare = max(product_floats(&w.b, w.split.chunk_rows), screening)
+    w.chunk_at = w.positions * (w.staged_floats + w.scaled_floats + w.product_floats) + spare
     launch.task, launch.flushes = <Task>winograd_piece, True
-    launch.scratch = 4 * (w.positions * (w.staged_floats + w.scaled_floats + w.product_floats) + spare)
+    launch.scratch = 4 * w.chunk_at + sizeof(Chunk) + w.split.chunk_rows * (sizeof(Int) + w.size * w.size)
 
 
 KERNELS = {"Winograd": <size_t>prepare_winograd, "WinogradStage": <size_t>prepare_stage}

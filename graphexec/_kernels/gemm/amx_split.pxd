@@ -7,7 +7,7 @@ cdef enum:
 
 cdef bint has_amx
 
-cdef void multiply_in_slices(const Product* product) noexcept nogil
+cdef void multiply_in_slices(const Product* product, bint has_sums) noexcept nogil
 
 
 cdef inline void store_float_slices(float* target, Int stride, vf first, vf second, int slices) noexcept nogil:

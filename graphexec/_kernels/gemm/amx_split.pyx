@@ -1,4 +1,4 @@
-"""Products on a matrix unit, which multiplies only bfloat16 and bytes. Wider numbers are cut into slices.
+"""Products on AMX, which multiplies only bfloat16 and bytes. Wider numbers are cut into slices.
 
 A float32 is exactly the sum of three bfloat16, each 2**-8 of the one before. So weights that are bfloat16 need
 three products for float32's accuracy, and those that are float16 need five. An int16 is two bytes: four products.
@@ -10,7 +10,7 @@ from libc.stdint cimport uint16_t
 from libc.string cimport memset
 
 from ..runtime.kernel cimport CACHE_LINE, ceil_div
-from ..simd.simd cimport LANES, add32, load, load_bfloat16, load_float16, madd, prefetch, splat, to_float, zeros
+from ..simd.simd cimport LANES, add32, load, load_bfloat16, load_float16, prefetch, splat, to_float, zeros
 from .amx_tile cimport (
     HAS_AMX, SIDE, add_shorts, add_with_columns, add_with_rows, clear_sums, load_columns, load_sums, matrices_begin,
     store_short_sums, store_sums,
@@ -20,7 +20,7 @@ from .microkernel cimport FLOATS, PANEL, VECTORS, Tile, run_tiles
 from .pack_b cimport BFLOAT16, FLOAT16, HEADER_BYTES, INT16, Panels, block_depth, word_bytes, words_in
 
 cdef enum:
-    STEP = 2 * SIDE  # words of A or B, whose slices the matrix unit takes at once
+    STEP = 2 * SIDE  # words of A or B, whose slices AMX takes at once
     ROW_SLICE = SIDE * SIDE  # words in one slice of one step
     COLUMN_SLICE = SIDE * PANEL
     LAYER_SLICES = 12  # 24 KiB, half of L1. A block of int16 just fits.
@@ -45,14 +45,9 @@ cdef inline vf load_words(const char* packed, Int word, Int j) noexcept nogil:
 
 
 cdef inline vf load_row(const char* packed, Int storage, Int k, Int j) noexcept nogil:
-    """Vector `j` of row `k` of a block, as floats."""
-    if storage == BFLOAT16:
-        return load_bfloat16(<const uint16_t*>packed + k * PANEL + j * LANES)
-    if storage == FLOAT16:
-        return load_float16(<const uint16_t*>packed + k * PANEL + j * LANES)
-    cdef vf word = load_words(packed, k >> 1, j)
-    cdef vf scale = load(<const float*>packed + j * LANES) * splat(1.0 / 65536)
-    return to_float(as_bits(word) & splat_int(-65536) if k & 1 else shift_left(as_bits(word), 16)) * scale
+    """Vector `j` of row `k` of a block of narrow floats."""
+    cdef const uint16_t* source = <const uint16_t*>packed + k * PANEL + j * LANES
+    return load_bfloat16(source) if storage == BFLOAT16 else load_float16(source)
 
 
 cdef inline void slice_step(const Layer* layer, Int step, Int storage, int slices, bint is_whole) noexcept nogil:
@@ -146,35 +141,17 @@ cdef inline void shorts_tile(const Product* p, Layer* layer, Int row, float* out
             store(out + i * out_stride + j * LANES, x + load(earlier + i * PANEL + j * LANES) if earlier else x)
 
 
-cdef void plain_tile(const Product* p, const Layer* layer, Int first, float* out, Int out_stride) noexcept nogil:
-    """Rows that could not be sliced. They are rare."""
-    cdef Int row, j, k, step_depth = 2 * STEP if p.b.storage == INT16 else STEP
-    cdef Int end = min((layer.first_step + layer.steps) * step_depth, block_depth(p.b, layer.block))
-    cdef const float* balance = p.b.balance + layer.block * p.b.block
-    cdef vf total, weights
-    for row in range(min(p.a.count - first, <Int>SIDE)):
-        for j in range(VECTORS):
-            total = zeros() if layer.is_first else load(p.spare + (first + row) * PANEL + j * LANES)
-            for k in range(layer.first_step * step_depth, end):
-                weights = load_row(layer.packed, p.b.storage, k, j) * splat(balance[k] if p.b.balance else 1)
-                total = madd(splat(rows_at(p, layer, first + row)[k]), weights, total)
-            store(out + row * out_stride + j * LANES, total)
-
-
 cdef void add_layer(const Product* p, Layer* layer, Tile* epilogue) noexcept nogil:
-    cdef const float* scales = p.a.scales + layer.block * p.a.capacity
     cdef Int row = 0, count = p.a.count, end, out_stride
     cdef bint tall, is_done
     cdef float* out
     while row < count:
-        tall = p.b.storage != INT16 and row + SIDE < count and scales[row] >= 0 and scales[row + SIDE] >= 0
+        tall = p.b.storage != INT16 and row + SIDE < count
         end = row + (2 * SIDE if tall else SIDE)
         is_done = layer.is_last and not p.post and p.columns == PANEL and end <= count
         out_stride = p.out_stride if is_done else PANEL
         out = (p.out if is_done else p.spare) + row * out_stride
-        if scales[row] < 0:
-            plain_tile(p, layer, row, out, out_stride)
-        elif p.b.storage == INT16:
+        if p.b.storage == INT16:
             shorts_tile(p, layer, row, out, out_stride)
         else:
             floats_tile(p, layer, row, out, out_stride, tall)
@@ -183,7 +160,8 @@ cdef void add_layer(const Product* p, Layer* layer, Tile* epilogue) noexcept nog
         row = end
 
 
-cdef void multiply_in_slices(const Product* p) noexcept nogil:
+cdef void multiply_in_slices(const Product* p, bint has_sums) noexcept nogil:
+    """`has_sums` says whether `spare` holds sums to start from."""
     cdef vf sliced[LAYER_SLICES * SIDE * VECTORS]
     cdef const Panels* b = p.b
     cdef Int block, steps, step_bytes = STEP * word_bytes(b)
@@ -205,7 +183,7 @@ cdef void multiply_in_slices(const Product* p) noexcept nogil:
         layer.first_step, steps = 0, ceil_div(layer.words, STEP)
         while layer.first_step < steps:
             layer.steps = min(steps - layer.first_step, LAYER_SLICES // layer.slices)
-            layer.is_first = layer.block == 0 and layer.first_step == 0
+            layer.is_first = layer.block == 0 and layer.first_step == 0 and not has_sums
             layer.is_last = layer.block == b.blocks - 1 and layer.first_step + layer.steps == steps
             layer.ahead = layer.packed + (layer.first_step + layer.steps) * step_bytes
             slice_layer(&layer, b.storage)

@@ -6,6 +6,7 @@ from ..simd.simd cimport LANES, fill_floats, load, load_upto, madd, splat, store
 cdef enum:
     WIDEST = 1024  # columns of a task, whose sums stay in L1
     TERMS = 4  # at once
+    BLOCK = 1024  # a longer sum is taken in blocks, or its rounding errors could add up
 
 
 cdef inline void add_terms(
@@ -33,20 +34,35 @@ cdef void finish_row(const Gemm* g, float* sums, Int row, Int first, Int columns
         run_chain(g.post.chain, sums, 0, row, 1, first, columns)
 
 
-cdef void stream_matrix(const Gemm* g, Int matrix, Int first, Int columns, float* sums) noexcept nogil:
-    cdef const float* a = g.a.data + offset_of(matrix, g.batch_rank, g.batch_shape, g.a.batch_strides)
-    cdef const float* b = g.unpacked_b.data + offset_of(matrix, g.batch_rank, g.batch_shape, g.unpacked_b.batch_strides)
-    cdef Int row, terms, left = g.b.depth
+cdef void sum_block(const Gemm* g, const float* a, const float* b, Int depth, Int columns, float* sums) noexcept nogil:
+    cdef Int row, terms
     for row in range(g.rows):
         fill_floats(sums + row * WIDEST, zeros(), ceil_div(columns, LANES) * LANES)
-    while left:
-        terms = TERMS if left >= TERMS else 1
+    while depth:
+        terms = TERMS if depth >= TERMS else 1
         for row in range(g.rows):
             if terms == TERMS:
-                add_terms(g, a + row * g.a.row_stride, b + first, TERMS, columns, sums + row * WIDEST)
+                add_terms(g, a + row * g.a.row_stride, b, TERMS, columns, sums + row * WIDEST)
             else:
-                add_terms(g, a + row * g.a.row_stride, b + first, 1, columns, sums + row * WIDEST)
-        a, b, left = a + terms * g.a.column_stride, b + terms * g.unpacked_b.row_stride, left - terms
+                add_terms(g, a + row * g.a.row_stride, b, 1, columns, sums + row * WIDEST)
+        a += terms * g.a.column_stride
+        b += terms * g.unpacked_b.row_stride
+        depth -= terms
+
+
+cdef void multiply_matrix(const Gemm* g, Int matrix, Int first, Int columns, float* sums) noexcept nogil:
+    cdef const float* a = g.a.data + offset_of(matrix, g.batch_rank, g.batch_shape, g.a.batch_strides)
+    cdef const float* b = g.unpacked_b.data + offset_of(matrix, g.batch_rank, g.batch_shape, g.unpacked_b.batch_strides)
+    cdef float* later = sums + g.rows * WIDEST
+    cdef Int row, k, at
+    sum_block(g, a, b + first, min(g.b.depth, <Int>BLOCK), columns, sums)
+    for k from BLOCK <= k < g.b.depth by BLOCK:
+        a += BLOCK * g.a.column_stride
+        b += BLOCK * g.unpacked_b.row_stride
+        sum_block(g, a, b + first, min(g.b.depth - k, <Int>BLOCK), columns, later)
+        for row in range(g.rows):
+            for at from row * WIDEST <= at < row * WIDEST + columns by LANES:
+                store(sums + at, load(sums + at) + load(later + at))
     for row in range(g.rows):
         finish_row(g, sums + row * WIDEST, matrix * g.rows + row, first, columns)
 
@@ -56,7 +72,7 @@ cdef void gemv_part(const Gemm* g, Int index, Worker* worker) noexcept nogil:
     cdef Int matrix, first = share(vectors, part, g.split.parts) * LANES
     cdef Int columns = min(share(vectors, part + 1, g.split.parts) * LANES, g.b.columns) - first
     for matrix in range(share(g.matrices, chunk, g.split.chunks), share(g.matrices, chunk + 1, g.split.chunks)):
-        stream_matrix(g, matrix, first, columns, <float*>worker.scratch)
+        multiply_matrix(g, matrix, first, columns, <float*>worker.scratch)
 
 
 cdef void prepare_gemv(Gemm* g, Launch* launch) noexcept nogil:
@@ -66,4 +82,4 @@ cdef void prepare_gemv(Gemm* g, Launch* launch) noexcept nogil:
         g.split.parts = ceil_div(min(tasks, launch.threads), g.split.chunks)
         g.split.parts *= ceil_div(g.b.columns, WIDEST * g.split.parts)
         launch.task, launch.tasks, launch.flushes = <Task>gemv_part, g.split.chunks * g.split.parts, True
-        launch.scratch = 4 * g.rows * WIDEST
+        launch.scratch = 2 * 4 * g.rows * WIDEST

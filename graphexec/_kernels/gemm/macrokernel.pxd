@@ -49,6 +49,7 @@ cdef inline void attach_epilogue(Tile* t, const Product* p) noexcept nogil:
 
 cdef inline Preparation scales_rows(Panels* b, Int rows) noexcept nogil:
     """What to do to A's rows. A few of them wait for B's bytes, and gain nothing from pairs or slices."""
+    b.in_order = rows > PLAIN_ROWS
     b.sliced = can_slice(b) and rows >= (64 if b.storage == INT16 else 32) and b.depth >= 192 and b.columns >= 64
     if b.sliced:
         return SLICED

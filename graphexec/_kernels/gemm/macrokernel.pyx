@@ -2,12 +2,15 @@
 from libc.string cimport memset
 
 from ..runtime.kernel cimport CACHE_LINE, Unrolled, ceil_div
-from ..simd.simd cimport LANES, lane_sums, load_upto, madd, store_upto, vf, zeros
+from ..simd.simd cimport LANES, fill_floats, lane_sums, load, load_upto, madd, store, store_upto, vf, zeros
 from .amx_split cimport has_amx, multiply_in_slices
 from .microkernel cimport BFLOATS, FLOATS, HALVES, PAIRED_FLOATS, PAIRED_SHORTS, SHORTS, Arithmetic, Tile, run_tiles
 from .pack_b cimport (
     BFLOAT16, FLOAT32, HEADER_BYTES, Storage, block_depth, read_block, widen_scaled_block, word_bytes, words_in,
 )
+
+cdef enum:
+    DOT_BLOCK = 256 * LANES  # a longer sum is taken in blocks, or its rounding errors could add up
 
 
 cdef bint can_slice(const Panels* b) noexcept nogil:
@@ -42,45 +45,87 @@ cdef inline Arithmetic aim_at_block(Tile* t, const Product* p, Int block, float*
     return FLOATS
 
 
-cdef void multiply_plain_rows(Tile t, const Product* p, Int block, Int first, Int end, float* widened) noexcept nogil:
-    """A tile of rows that could not be scaled."""
+cdef void add_aside_rows(const Product* p, Int block, float* widened) noexcept nogil:
+    """Add the block's plain products to the sums in `spare`, which block 0 starts."""
+    cdef const Rows* a = p.a
+    cdef const char* packed = p.panel + block * p.b.block_bytes
+    cdef float products[PLAIN_ROWS * PANEL]
+    cdef float* sums
+    cdef Int first, rows, row, j, count = a.aside.counts[block]
+    cdef Arithmetic arithmetic = FLOATS
+    cdef Tile t
+    memset(&t, 0, sizeof(t))
+    t.b = t.ahead = packed + (HEADER_BYTES if p.b.scaled else 0)
+    t.a_stride = a.stride
+    t.b_stride = 4 * PANEL
+    t.words = block_depth(p.b, block)
+    t.columns = t.out_stride = PANEL
+    t.in_order = True
+    t.out = products
     if p.b.storage == INT16:
-        read_block(p.b, <const char*>t.b_scales, block, widened)
-        t.b, t.b_scales, t.words = <char*>widened, NULL, block_depth(p.b, block)
-    run_tiles(&t, FLOATS, first, end)
+        read_block(p.b, packed, block, widened)
+        t.b = <char*>widened
+    elif p.b.storage == FLOAT32:
+        t.b_scales = <const float*>packed
+    else:
+        arithmetic = BFLOATS if p.b.storage == BFLOAT16 else HALVES
+    if block == 0:
+        fill_floats(p.spare, zeros(), round_up(a.count, LANES) * PANEL)
+    for first from 0 <= first < count by PLAIN_ROWS:
+        t.a = a.aside.data + (block * a.capacity + first) * a.stride
+        rows = min(count - first, <Int>PLAIN_ROWS)
+        run_tiles(&t, arithmetic, 0, rows)
+        for row in range(rows):
+            sums = p.spare + a.aside.indices[block * a.capacity + first + row] * PANEL
+            for j from 0 <= j < PANEL by LANES:
+                store(sums + j, load(sums + j) + load(products + row * PANEL + j))
+
+
+cdef void multiply_on_amx(const Product* p, float* widened) noexcept nogil:
+    cdef Int block, aside = 0
+    for block in range(p.b.blocks):
+        aside += p.a.aside.counts[block]
+    for block in range(p.b.blocks if aside else 0):
+        add_aside_rows(p, block, widened)
+    multiply_in_slices(p, aside > 0)
 
 
 cdef void multiply(const Product* p) noexcept nogil:
     cdef const Rows* a = p.a
-    cdef Int height = tile_height(a.scales != NULL), tiles = ceil_div(a.count, height), block, tile, first
-    cdef float* widened = p.spare + a.count * PANEL
+    cdef Int block, aside, tiles = ceil_div(a.count, tile_height(a.scales != NULL))
+    cdef float* widened = p.spare + round_up(a.count, LANES) * PANEL
     cdef Arithmetic arithmetic
     cdef Tile t
     if p.b.sliced:
-        multiply_in_slices(p)
+        multiply_on_amx(p, widened)
         return
     memset(&t, 0, sizeof(t))
-    t.a_stride, t.columns, t.out_stride = a.stride, p.columns, PANEL
+    t.a_stride = a.stride
+    t.columns = p.columns
+    t.in_order = p.b.in_order
+    t.out_stride = PANEL
     if p.cold:
         t.ahead_stride = min(ceil_div(word_bytes(p.b), tiles), <Int>CACHE_LINE)
     for block in range(p.b.blocks):
+        aside = a.aside.counts[block] if a.scales else 0
+        if aside:
+            add_aside_rows(p, block, widened)
         arithmetic = aim_at_block(&t, p, block, widened)
-        t.a, t.out = a.data + block * a.block_stride, p.spare
+        t.a = a.data + block * a.block_stride
+        t.sums = p.spare if block or aside else NULL
+        t.out = p.spare
+        if aside == a.count:  # only the epilogue is left
+            t.words = 0
         if not p.cold:
             t.ahead = t.b
         if block == p.b.blocks - 1:
             t.out, t.out_stride = p.out, p.out_stride
             if p.post:
                 attach_epilogue(&t, p)
-        t.sums, first = p.spare if block else NULL, 0
         if a.scales:
-            t.a_scales, t.a_terms = a.scales + block * a.capacity, a.terms + block * a.capacity
-            for tile in range(tiles):
-                if t.a_scales[tile * height] < 0:
-                    run_tiles(&t, arithmetic, first, tile * height)
-                    first = min((tile + 1) * height, a.count)
-                    multiply_plain_rows(t, p, block, tile * height, first, widened)
-        run_tiles(&t, arithmetic, first, a.count)
+            t.a_scales = a.scales + block * a.capacity
+            t.a_terms = a.terms + block * a.capacity
+        run_tiles(&t, arithmetic, 0, a.count)
 
 
 cdef inline vf dot_columns(const float* a, const float* b, Int b_stride, Int count, Int depth, int most) noexcept nogil:
@@ -105,13 +150,18 @@ cdef void multiply_by_transpose(
     Int out_stride
 ) noexcept nogil:
     """Dot products with a B whose columns are contiguous, for so few rows that packing B would not pay."""
-    cdef Int column, row, count
+    cdef const float* columns_at
+    cdef Int column, row, count, k, block
     cdef vf sums
     for column from 0 <= column < columns by LANES:
         count = columns - column
         for row in range(rows):
-            if count <= 4:
-                sums = dot_columns(a + row * a_stride, b + column * b_stride, b_stride, count, depth, 4)
-            else:
-                sums = dot_columns(a + row * a_stride, b + column * b_stride, b_stride, count, depth, LANES)
+            sums = zeros()
+            for k from 0 <= k < depth by DOT_BLOCK:
+                columns_at = b + column * b_stride + k
+                block = min(depth - k, <Int>DOT_BLOCK)
+                if count <= 4:
+                    sums = sums + dot_columns(a + row * a_stride + k, columns_at, b_stride, count, block, 4)
+                else:
+                    sums = sums + dot_columns(a + row * a_stride + k, columns_at, b_stride, count, block, LANES)
             store_upto(out + row * out_stride + column, sums, count)

@@ -76,14 +76,16 @@ cdef inline void accumulate_directly(
     for i in range(rows * ways):
         for j in range(vectors):
             sums[i][j] = zeros()
-    for _ in range(t.words // ways):
+    cdef Int rounds = 0 if ways > 1 and t.in_order else t.words // ways
+    for _ in range(rounds):
         for way in range(ways):
             prefetch(ahead)
             add_word(sums, arithmetic, rows, vectors, a, a_stride, b, way * rows)
             a, b, ahead = a + 1, b + b_stride, ahead + ahead_stride
-    for _ in range(t.words % ways):
+    for _ in range(t.words - rounds * ways):
+        prefetch(ahead)
         add_word(sums, arithmetic, rows, vectors, a, a_stride, b, 0)
-        a, b = a + 1, b + b_stride
+        a, b, ahead = a + 1, b + b_stride, ahead + ahead_stride
     for way in range(1, ways):
         for i in range(rows):
             for j in range(vectors):
@@ -93,27 +95,29 @@ cdef inline void accumulate_directly(
 cdef inline void add_pair(
     Sums sums, Arithmetic arithmetic, int rows, int vectors, const float* a, const char* b, bint and_third
 ) noexcept nogil:
-    """The third word's multiply-adds go between the pair's, on other rows, to keep both kinds of pipe fed."""
+    """The third word's multiply-adds go between the pair's, to keep both kinds of pipe fed.
+
+    Every row adds its third word first, so that equal rows give equal results.
+    """
     cdef vf b0[VECTORS]
     cdef vf b1[VECTORS]
     cdef vf b2[VECTORS]
     cdef vf a0, a1, left, right
     cdef bint interleaves = and_third and (rows + 3) * vectors + 5 <= REGISTERS
     cdef Unrolled i, j
-    cdef int other
+    if and_third and not interleaves:
+        add_word(sums, arithmetic, rows, vectors, a + 2 * LANES, CHUNK, b + 2 * LANES * WORD_BYTES, 0)
     for j in range(vectors):
         b0[j], b1[j] = load_b(arithmetic, b, j), load_b(arithmetic, b + LANES * WORD_BYTES, j)
         if interleaves:
             b2[j] = load_b(arithmetic, b + 2 * LANES * WORD_BYTES, j)
     for i in range(rows):
-        a0, a1, other = splat(a[i * CHUNK]), splat(a[i * CHUNK + LANES]), (i + rows // 2) % rows
+        a0, a1 = splat(a[i * CHUNK]), splat(a[i * CHUNK + LANES])
         for j in range(vectors):
             left, right = add(arithmetic, a0, b1[j]), add(arithmetic, a1, b0[j])
             if interleaves:
-                sums[other][j] = multiply_add(arithmetic, splat(a[other * CHUNK + 2 * LANES]), b2[j], sums[other][j])
+                sums[i][j] = multiply_add(arithmetic, splat(a[i * CHUNK + 2 * LANES]), b2[j], sums[i][j])
             sums[i][j] = multiply_add(arithmetic, left, right, sums[i][j])
-    if and_third and not interleaves:
-        add_word(sums, arithmetic, rows, vectors, a + 2 * LANES, CHUNK, b + 2 * LANES * WORD_BYTES, 0)
 
 
 cdef inline void accumulate_scaled(

@@ -1,29 +1,26 @@
 """Brings each block of each row of A to the norm of B's columns, for the paired and the int16 tiles, or cuts it
-into slices for the matrix unit.
+into slices for AMX.
 
-Where that would cost accuracy, or a row holds Inf or NaN, the rows of its tile are left plain, and are multiplied
-directly.
+A row that holds Inf or NaN, or has too little spread for the pair trick, is set aside to be multiplied plainly, and
+zeros take its place. So what becomes of a row never depends on its neighbours.
 """
 from ..runtime.kernel cimport ceil_div
 from ..simd.simd cimport (
-    any_lane, choose, copy_floats, dot16, from_bits, is_at_most, is_equal, is_less, lane_maxima, lane_sums, lane_totals,
-    larger, larger_magnitude, load_upto, madd, pack_shorts, round_to_int, splat, splat_int, square_root, store,
-    subtract32, vf, zeros,
+    any_lane, choose, copy_floats, dot16, fill_floats, from_bits, is_equal, is_less, lane_maxima, lane_sums,
+    lane_totals, larger, larger_magnitude, load, load_upto, madd, pack_shorts, round_to_int, splat, splat_int,
+    square_root, store, subtract32, vf, zeros,
 )
 from ..simd.vmath cimport power_of_two_below
 from .amx_split cimport FLOAT_SLICES, store_float_slices, store_short_slices
 from .microkernel cimport SCALED_ROWS, paired_chunks
+from .spread cimport LEAST_ROW_SPREAD, RowNorms, row_norms
 from .pack_b cimport INT16, SHORT_NORM, SHORT_PEAK, block_depth
-
-cdef enum:
-    # The pair trick's error goes with |a| |b|, and a plain sum's with |a * b|. A row that is large only where B
-    # is small has the two far apart. This bounds the square of their ratio.
-    WORST_IMBALANCE = 64
 
 
 cdef struct Group:  # up to LANES rows of one block
     const float* source
     Int source_stride
+    const float* sizes
     const float* balance
     float* target
     Int stride
@@ -35,7 +32,10 @@ cdef Rows scaled_rows(const Panels* b, float* memory, Int capacity) noexcept nog
     """Room for `capacity` rows, in `scaled_floats` of memory."""
     capacity = round_up(capacity, LANES)
     cdef Int stride = scaled_stride(b), entries = b.blocks * capacity
-    return Rows(memory + 2 * entries, 0, stride, capacity * stride, memory, memory + entries, capacity)
+    cdef float* data = memory + 3 * entries + round_up(b.blocks, LANES)
+    cdef int32_t* indices = <int32_t*>memory + 2 * entries
+    cdef AsideRows aside = AsideRows(indices + entries, indices, data + entries * stride)
+    return Rows(data, 0, stride, capacity * stride, memory, memory + entries, capacity, aside)
 
 
 cdef inline vf element(const Group* g, const float* row, Int k, Int count, bint balanced) noexcept nogil:
@@ -43,7 +43,7 @@ cdef inline vf element(const Group* g, const float* row, Int k, Int count, bint 
 
 
 cdef inline vf measure(const Group* g, bint balanced, vf* peaks) noexcept nogil:
-    """Each row's sum of squares and, if asked, its largest magnitude."""
+    """Each row's sum of squares and its largest magnitude."""
     cdef vf squares[LANES]
     cdef vf largest[LANES]
     cdef vf x, y, even, odd, peak
@@ -63,25 +63,37 @@ cdef inline vf measure(const Group* g, bint balanced, vf* peaks) noexcept nogil:
         squares[row], largest[row] = even + odd, peak
     for row in range(g.count, LANES):
         squares[row] = largest[row] = splat(1)
-    if peaks:
-        peaks[0] = lane_maxima(largest)
+    peaks[0] = lane_maxima(largest)
     return lane_sums(squares)
 
 
-cdef inline vf choose_scales(const Group* g, bint shorts, bint balanced) noexcept nogil:
-    """What to divide each row by, or -1. Its squares must neither overflow nor vanish, unless it is all zeros."""
-    cdef vf peaks, scales, squares = measure(g, balanced, &peaks if shorts else NULL)
-    if shorts:
-        scales = larger(square_root(squares) * splat(1.0 / SHORT_NORM), peaks * splat(1.0 / SHORT_PEAK))
-    else:
-        scales = power_of_two_below(square_root(squares))
-        if g.balance:
-            scales = choose(is_at_most(squares, measure(g, True, NULL) * splat(WORST_IMBALANCE)), scales, splat(-1))
+cdef inline vf where_in_range(vf scales, vf squares, vf magnitudes) noexcept nogil:
+    """A row's squares must neither overflow nor vanish, unless it is all zeros."""
     scales = choose(is_less(squares, splat(1e30)), scales, splat(-1))
-    if any_lane(is_less(squares, splat(1e-28))):
+    return choose(is_less(squares, splat(1e-28)), choose(is_equal(magnitudes, zeros()), zeros(), splat(-1)), scales)
+
+
+cdef inline vf short_scales(const Group* g, bint balanced) noexcept nogil:
+    """What to divide each row by, or -1 to set it aside."""
+    cdef vf peaks, squares = measure(g, balanced, &peaks)
+    cdef vf scales = larger(square_root(squares) * splat(1.0 / SHORT_NORM), peaks * splat(1.0 / SHORT_PEAK))
+    if balanced and any_lane(is_less(squares, splat(1e-28))):
         measure(g, False, &peaks)
-        scales = choose(is_less(squares, splat(1e-28)), choose(is_equal(peaks, zeros()), zeros(), splat(-1)), scales)
-    return scales
+    return where_in_range(scales, squares, peaks)
+
+
+cdef inline vf paired_scales(const Group* g, float spread) noexcept nogil:
+    """Likewise."""
+    cdef RowNorms rows
+    if g.sizes:
+        rows = row_norms(g.source, g.source_stride, g.count, g.depth, g.sizes, False)
+    else:
+        rows = row_norms(g.source, g.source_stride, g.count, g.depth, NULL, False)
+    cdef vf norms = square_root(rows.energy)
+    cdef vf scales = choose(is_less(norms * splat(spread), rows.magnitude), power_of_two_below(norms), splat(-1))
+    if g.sizes and any_lane(is_less(rows.energy, splat(1e-28))):
+        measure(g, False, &rows.magnitude)
+    return where_in_range(scales, rows.energy, rows.magnitude)
 
 
 cdef inline vf scaled_words(
@@ -96,10 +108,14 @@ cdef inline vf scaled_words(
     return from_bits(pack_shorts(round_to_int(low), round_to_int(high)))
 
 
+cdef inline float* first_chunk(const Group* g, Int row) noexcept nogil:
+    return g.target + (row - row % SCALED_ROWS) * g.stride + row % SCALED_ROWS * CHUNK
+
+
 cdef inline vf write_row(const Group* g, Int row, vf factor, bint shorts, bint balanced) noexcept nogil:
     """Returns the products of its pairs."""
     cdef const float* source = g.source + row * g.source_stride
-    cdef float* target = g.target + (row - row % SCALED_ROWS) * g.stride + row % SCALED_ROWS * CHUNK
+    cdef float* target = first_chunk(g, row)
     cdef Int i, k = 0, span = 2 * LANES if shorts else LANES
     cdef vf words[3]
     cdef vf products = zeros()
@@ -120,34 +136,44 @@ cdef inline vf write_row(const Group* g, Int row, vf factor, bint shorts, bint b
     return products
 
 
-cdef inline void scale_group(Group group, float* scales, float* terms, bint shorts, bint balanced) noexcept nogil:
+cdef void clear_row(const Group* g, Int row) noexcept nogil:
+    cdef Int chunk
+    for chunk in range(g.stride // CHUNK):
+        fill_floats(first_chunk(g, row) + chunk * SCALED_ROWS * CHUNK, zeros(), CHUNK)
+
+
+cdef inline void scale_group(
+    Group group, vf scale, float* scales, float* terms, bint shorts, bint balanced
+) noexcept nogil:
     cdef const Group* g = &group
     cdef float factors[LANES]
     cdef vf products[LANES]
-    cdef vf scale = choose_scales(g, shorts, balanced)
     cdef Int row
     store(scales, scale)
     store(factors, choose(is_less(zeros(), scale), splat(1) / scale, zeros()))
-    for row in range(g.count):
-        products[row] = write_row(g, row, splat(factors[row]), shorts, balanced)
-    for row in range(g.count, LANES):
+    for row in range(LANES):
         products[row] = zeros()
+    for row in range(g.count):
+        if factors[row]:
+            products[row] = write_row(g, row, splat(factors[row]), shorts, balanced)
+        else:
+            clear_row(g, row)
     store(
         terms, from_bits(subtract32(splat_int(0), lane_totals(products))) if shorts else zeros() - lane_sums(products)
     )
-    if any_lane(is_less(scale, zeros())):
-        leave_plain(g, scales, SCALED_ROWS)
 
 
-cdef void leave_plain(const Group* g, float* scales, Int height) noexcept nogil:
-    """Write again, as they were, the tiles that have a row with no scale."""
-    cdef Int tile, row, first, count
-    for tile in range(ceil_div(g.count, height)):
-        first, count = tile * height, min(g.count - tile * height, height)
-        if any_lane(is_less(load_upto(scales + first, count), zeros())):
-            for row in range(first, first + count):
-                scales[row] = -1
-                copy_floats(g.target + row * g.stride, g.source + row * g.source_stride, g.depth)
+cdef void set_aside(const Rows* rows, const Group* g, Int block, Int first) noexcept nogil:
+    """The group's rows whose scales are negative."""
+    cdef float* scales = rows.scales + block * rows.capacity + first
+    cdef Int row, place
+    for row in range(g.count):
+        if scales[row] < 0:
+            scales[row] = 0
+            place = block * rows.capacity + rows.aside.counts[block]
+            rows.aside.counts[block] += 1
+            rows.aside.indices[place] = first + row
+            copy_floats(rows.aside.data + place * rows.stride, g.source + row * g.source_stride, g.depth)
 
 
 cdef void slice_floats(Group group, float* scales) noexcept nogil:
@@ -172,7 +198,9 @@ cdef void slice_floats(Group group, float* scales) noexcept nogil:
     size = lane_sums(sizes)
     size = choose(is_less(size, splat(1e-25)), zeros() - size, choose(is_less(size, splat(1e38)), size, splat(-1)))
     store(scales, size)
-    leave_plain(g, scales, LANES)
+    for row in range(g.count):
+        for k in range(FLOAT_SLICES * ceil_div(g.depth, 2 * LANES) if scales[row] < 0 else 0):
+            store(g.target + (k * LANES + row) * LANES, zeros())
 
 
 cdef void slice_shorts(Group group, float* scales, bint balanced) noexcept nogil:
@@ -180,7 +208,7 @@ cdef void slice_shorts(Group group, float* scales, bint balanced) noexcept nogil
     cdef const float* source
     cdef float* target
     cdef float factors[LANES]
-    cdef vf first, second, factor, scale = choose_scales(g, True, balanced)
+    cdef vf first, second, factor, scale = short_scales(g, balanced)
     cdef Int row, k
     store(scales, scale)
     store(factors, choose(is_less(zeros(), scale), splat(1) / scale, zeros()))
@@ -192,32 +220,40 @@ cdef void slice_shorts(Group group, float* scales, bint balanced) noexcept nogil
                 second = scaled_words(g, source, k, g.depth - k, factor, True, balanced)
             store_short_slices(target, LANES * LANES, first, second)
             target, k = target + 2 * LANES * LANES, k + 2 * LANES
-    leave_plain(g, scales, LANES)
 
 
 cdef void scale_rows(
     const Rows* rows, const Panels* b, Int first, Int count, const float* source, Int stride
 ) noexcept nogil:
-    """Fill `count` rows from `first`, a multiple of LANES."""
+    """Fill `count` rows from `first`, a multiple of LANES. Calls go in the order of the rows, from 0."""
     cdef Int group, block, row, entry
+    cdef float spread = max(b.spread, <double>LEAST_ROW_SPREAD)
+    cdef float* scales
     cdef Group g
+    for block in range(b.blocks if first == 0 else 0):
+        rows.aside.counts[block] = 0
     for group in range(ceil_div(count, LANES)):
         for block in range(b.blocks):
             row = group * LANES
             entry = block * rows.capacity + first + row
             g = Group(
-                source + row * stride + block * b.block, stride, NULL,
+                source + row * stride + block * b.block, stride, NULL, NULL,
                 rows.data + entry * rows.stride, rows.stride, min(count - row, <Int>LANES), block_depth(b, block),
             )
+            if b.sizes:
+                g.sizes = b.sizes + block * b.block
             if b.balance:
                 g.balance = b.balance + block * b.block
+            scales = rows.scales + entry
             if b.sliced and b.storage == INT16:
-                slice_shorts(g, rows.scales + entry, b.balance != NULL)
+                slice_shorts(g, scales, b.balance != NULL)
             elif b.sliced:
-                slice_floats(g, rows.scales + entry)
+                slice_floats(g, scales)
             elif b.storage != INT16:
-                scale_group(g, rows.scales + entry, rows.terms + entry, False, False)
+                scale_group(g, paired_scales(&g, spread), scales, rows.terms + entry, False, False)
             elif b.balance:
-                scale_group(g, rows.scales + entry, rows.terms + entry, True, True)
+                scale_group(g, short_scales(&g, True), scales, rows.terms + entry, True, True)
             else:
-                scale_group(g, rows.scales + entry, rows.terms + entry, True, False)
+                scale_group(g, short_scales(&g, False), scales, rows.terms + entry, True, False)
+            if any_lane(is_less(load(scales), zeros())):
+                set_aside(rows, &g, block, first + row)

@@ -22,16 +22,17 @@ cdef struct Panels:  # a matrix B, packed for the tile
     Int paired  # whether the pair trick is used
     Int depth
     Int columns
-    # For floats, the size of each row of B, which tells when the pair trick would lose accuracy. For int16, what
-    # each row was divided by, and A's columns are to be multiplied by. NULL if all rows are alike.
-    const float* balance
+    const float* sizes  # of B's rows, for judging A's (spread.pyx); NULL if they are all alike
+    double spread  # what a row of A needs for the pair trick, if that is more than LEAST_ROW_SPREAD
+    const float* balance  # for int16: what each row was divided by, and A's columns are to be multiplied by; or NULL
     # Derived:
     Int block  # rows of B to a block; the last may have fewer
     Int blocks
     Int block_bytes
     Int panel_bytes
     Int panels
-    Int sliced  # whether this product runs on the matrix unit
+    Int sliced  # whether this product runs on AMX
+    Int in_order  # whether it has several tiles of rows, which must all sum alike
 
 
 cdef void lay_out(Panels* b, Int longest_block) noexcept nogil

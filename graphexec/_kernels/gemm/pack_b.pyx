@@ -3,6 +3,7 @@
 In a scaled block every column has been brought to a standard norm: about 1 for floats, by a power of two, so
 that nothing is lost and the pair trick adds like to like; and as large as cannot overflow for int16.
 """
+from libc.math cimport INFINITY
 from libc.stdint cimport uint16_t
 from libc.string cimport memset
 
@@ -10,11 +11,12 @@ from ..elementwise.copy cimport Matrix, copy_matrix
 from ..runtime.kernel cimport Launch, Task, Worker, share, task_count
 from ..simd.simd cimport (
     LANES, any_lane, as_bits, choose, dot16, from_bits, is_equal, is_less, is_unequal, larger, load, load_bfloat16,
-    load_float16, madd, round_to_int, shift_left, shift_right, splat, splat_int, square_root, store, store_float16,
+    load_float16, madd, round_to_int, shift_left, shift_right, splat, splat_int, store, store_float16,
     store_low_halves, subtract32, to_float, vf, vi, zeros,
 )
 from ..simd.vmath cimport abs, power_of_two_below, with_sign_of
 from .microkernel cimport CHUNK, VECTORS, paired_chunks
+from .spread cimport LEAST_ROW_SPREAD, PAIRING, TRANSFORMING, column_norms, spread_for_panel
 
 cdef enum:
     FLOAT_BLOCK = 768  # long enough to hide a tile's set-up, and short enough to keep its rounding errors small
@@ -39,27 +41,12 @@ cdef inline Int stored_bytes(const Panels* b, Int depth) noexcept nogil:
     return words_in(b, depth) * word_bytes(b) + (HEADER_BYTES if b.scaled else 0)
 
 
-cdef bint measure(const Panels* b, const float* column, Int depth, vf* scale) noexcept nogil:
-    """What to divide each of LANES columns by. False if one is not finite, or absurdly large."""
-    cdef vf x, peak = zeros(), check = zeros(), squares = zeros(), unit, shrink
-    cdef Int k
-    for k in range(depth):
-        x = load(column + k * PANEL)
-        peak, check = larger(peak, abs(x)), check + (x - x)
-    if any_lane(is_unequal(check, zeros())) or any_lane(is_less(splat(1e18), peak)):
-        return False
-    unit = power_of_two_below(larger(peak, splat(1e-30)))
-    shrink = splat(1) / unit
-    for k in range(depth):
-        x = load(column + k * PANEL) * shrink
-        squares = madd(x, x, squares)
-    x = larger(square_root(squares), splat(1)) * unit
+cdef inline vf column_scales(const Panels* b, vf norms, vf peak) noexcept nogil:
+    """What to divide each of LANES columns by."""
+    cdef vf scale = power_of_two_below(norms)
     if b.storage == INT16:
-        x = larger(x / splat(SHORT_NORM - 20), peak / splat(SHORT_PEAK))  # the margin is for `to_short`
-    else:
-        x = power_of_two_below(x)
-    scale[0] = choose(is_equal(peak, zeros()), zeros(), x)
-    return True
+        scale = larger(norms / splat(SHORT_NORM - 20), peak / splat(SHORT_PEAK))  # the margin is for `to_short`
+    return choose(is_equal(peak, zeros()), zeros(), scale)
 
 
 cdef inline vf reciprocal_or_zero(vf scale) noexcept nogil:
@@ -115,10 +102,12 @@ cdef bint encode_block(const Panels* b, const float* block, Int depth, char* tar
     cdef float* header = <float*>target
     cdef float* data = <float*>(target + (HEADER_BYTES if b.scaled else 0))
     cdef Int j, k, words = words_in(b, depth)
-    cdef vf x, scale, shrink
+    cdef vf x, norms, peak, scale, shrink
     for j in range(VECTORS if b.scaled else 0):
-        if not measure(b, block + j * LANES, depth, &scale):
+        norms = column_norms(block + j * LANES, depth, &peak)
+        if any_lane(is_unequal(norms, norms)) or any_lane(is_less(splat(1e18), peak)):
             return False
+        scale = column_scales(b, norms, peak)
         store(header + j * LANES, scale)
         shrink = reciprocal_or_zero(scale)
         if b.storage == INT16:
@@ -143,10 +132,13 @@ cdef void scale_by_balance(const Panels* b, Int block, float* floats, bint divid
             store(floats + k * PANEL + j * LANES, load(floats + k * PANEL + j * LANES) * splat(factor))
 
 
-cdef bint pack_panel(
-    const Panels* b, Int panel, char* target, const float* source, Int row_stride, Int column_stride, float* spare
+cdef float pack_and_judge(
+    const Panels* b, Int panel, char* target, const float* source, Int row_stride, Int column_stride, float* spare,
+    bint judges
 ) noexcept nogil:
-    """Pack one panel of the matrix at `source`. False if its values do not suit the format."""
+    """The spread that the pair trick needs, if asked; infinity if the values do not suit the format."""
+    cdef const float* sizes
+    cdef float needed = 0
     cdef Int block, depth, columns = min(b.columns - panel * PANEL, <Int>PANEL)
     cdef bint as_is = b.storage == FLOAT32 and not b.scaled
     cdef Matrix floats, original
@@ -160,13 +152,25 @@ cdef bint pack_panel(
         if columns < PANEL:
             memset(floats.data, 0, depth * PANEL * 4)
         copy_matrix(&floats, &original, depth, columns, 4)
+        if judges:
+            sizes = b.sizes + block * b.block if b.sizes else NULL
+            needed = max(needed, spread_for_panel(<float*>floats.data, depth, sizes, PAIRING))
         if not as_is:
             memset(spare + depth * PANEL, 0, depth % 2 * PANEL * 4)
             scale_by_balance(b, block, spare, True)
             if not encode_block(b, spare, depth, target):
-                return False
+                return INFINITY
         target += b.block_bytes
-    return True
+    return needed
+
+
+cdef bint pack_panel(
+    const Panels* b, Int panel, char* target, const float* source, Int row_stride, Int column_stride, float* spare
+) noexcept nogil:
+    """Pack one panel of the matrix at `source`. False if its values do not suit the format."""
+    cdef bint judges = b.paired and b.storage != INT16
+    cdef float needed = pack_and_judge(b, panel, target, source, row_stride, column_stride, spare, judges)
+    return needed <= max(b.spread, <double>LEAST_ROW_SPREAD)
 
 
 cdef void read_block(const Panels* b, const char* packed, Int block, float* target) noexcept nogil:
@@ -212,7 +216,8 @@ cdef struct Pack:  # a stack of matrices, to panels or back
     Int column_stride
     Int interleaved  # whether the matrices' panels take turns, rather than each matrix's being together
     Int unpacks
-    Int* refused  # set if the values do not suit the format
+    Int shortcut  # for which to judge the values
+    float* spreads  # what each panel needs for it, or infinity if its values do not suit the format; may be NULL
     Int tasks
 
 
@@ -230,21 +235,38 @@ cdef void pack_part(const Pack* pack, Int index, Worker* worker) noexcept nogil:
     cdef Int slot, panel, slots = pack.matrices * pack.b.panels
     cdef char* packed
     cdef float* plain
+    cdef float needed
     for slot in range(share(slots, index, pack.tasks), share(slots, index + 1, pack.tasks)):
         panel = slot // pack.matrices if pack.interleaved else slot % pack.b.panels
         plain = pack.plain + (slot % pack.matrices if pack.interleaved else slot // pack.b.panels) * pack.matrix_stride
         packed = pack.b.data + slot * pack.b.panel_bytes
         if pack.unpacks:
             unpack_panel(pack, panel, packed, plain, <float*>worker.scratch)
-        elif not pack_panel(&pack.b, panel, packed, plain, pack.row_stride, pack.column_stride, <float*>worker.scratch):
-            (<Int*>pack.refused)[0] = True
-            return
+            continue
+        needed = pack_and_judge(
+            &pack.b, panel, packed, plain, pack.row_stride, pack.column_stride, <float*>worker.scratch,
+            pack.shortcut == PAIRING,
+        )
+        if pack.shortcut == TRANSFORMING:  # the blocks of plain floats lie end to end
+            needed = spread_for_panel(<float*>packed, pack.b.depth, NULL, TRANSFORMING)
+        if pack.spreads:
+            pack.spreads[slot] = needed
+            if needed == INFINITY and pack.shortcut != TRANSFORMING:
+                return
 
 
 cdef void prepare_pack(Pack* pack, Launch* launch) noexcept nogil:
     lay_out_weights(&pack.b)
     launch.task, launch.scratch = <Task>pack_part, 4 * spare_floats(&pack.b)
     launch.tasks = pack.tasks = task_count(launch, pack.matrices * pack.b.panels, 16 * pack.b.depth)
+
+
+def block_rows(Int storage, Int depth):
+    cdef Panels b
+    memset(&b, 0, sizeof(b))
+    b.storage, b.depth = storage, depth
+    lay_out_weights(&b)
+    return b.block
 
 
 def packed_bytes(Int storage, bint scaled, Int depth, Int columns):

@@ -10,7 +10,7 @@ from .kernel cimport CACHE_LINE, round_up
 from .system cimport advise_huge_pages
 
 from graphexec.errors import OutOfMemoryError
-from graphexec.support.quotas import allowed_memory
+from graphexec.quotas import allowed_memory
 
 cnp.import_array()
 

@@ -33,6 +33,7 @@ _MANY_WEIGHTS = 1 << 18  # elements; fewer are put in order within L2
 _FEWEST_ROWS = 16  # two tiles
 _ROWS_TO_REPAY_PACKING = 1024
 _DEPTH_TO_REPAY_REORDERING = 512
+_LONGEST_DIRECT_SUM = 2048  # beyond which the rounding errors of equal terms could add up to more than is promised
 
 
 def kernel_groups(groups: int, weights_shape: Shape) -> structs.Groups:
@@ -136,6 +137,8 @@ def lower_direct(planner: CpuPlanner, op: Conv, call: Call) -> None:
     rows = product(output.shape[:-1])
     if not all(isinstance(length, int) and length for length in filters.shape):
         raise Declined("the weights are empty, or their size varies")
+    if sample(product(filters.shape[:-1])) > _LONGEST_DIRECT_SUM:
+        raise Declined("so long a sum must be taken in blocks")
     groups = kernel_groups(op.groups, filters.shape)
     stores_blocks = op.groups == 1 and _stores_blocks(planner, call)
     if not stores_blocks and _im2col_pays(planner, filters, groups, sample(rows)):

@@ -10,6 +10,7 @@ from graphexec._kernels.gemm.pack_b import VECTOR_LANES
 from graphexec.cpu import structs
 from graphexec.cpu.lower import nchw_adapter
 from graphexec.cpu.lower.conv import keeps_vectors, kernel_groups
+from graphexec.cpu.lower.gradient_check import nan_where_unsure, sample_count
 from graphexec.cpu.lower.window import adapted_window, images_of, kernel_window, require_window
 from graphexec.cpu.lower.winograd_1d import PRICE_OF_ROUNDING, Scheme, powers, whole_schemes
 from graphexec.cpu.planner import CpuPlanner
@@ -37,6 +38,7 @@ _MOST_POINTS = 48  # of a tile; more would round too much
 # In multiply-adds, measured on Zen 5:
 _VALUE_COST = 24  # of making an element of an evaluated tile, and reading it again
 _SUM_COST = 48  # of storing a sum, and interpolating from it
+_CHECK_COST = 100  # of deciding whether a gradient is accurate
 
 
 @dataclass(frozen=True)
@@ -126,8 +128,8 @@ def lower_winograd_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: C
     points = sample(pixels.shape[0])
     by_point = SegmentGradients(ConvWeightGradient((Slide(1),), op.groups), points)(pixels, upstream)
     tiled = x.graph.constant(np.tile(interpolation, segments), FLOAT32)
-    result = planner.dense(reshape(matmul(tiled, reshape(by_point, (points, -1))), output.shape))
-    # Those sums spread Inf and NaN over gradients that they do not feed.
+    sums = reshape(matmul(tiled, reshape(by_point, (points, -1))), output.shape)
+    result = planner.dense(nan_where_unsure(op, x, gradient, sums))
     _emit_sums(planner, "mend weight gradient", op, call, result, segments=1, mends=True)
     planner.alias(output, result)
 
@@ -143,7 +145,9 @@ def _cheapest_schemes(window: Window, call: Call) -> tuple[Scheme, ...]:
 
     pairs = itertools.product(*(whole_schemes(slide.taps) if slide.taps > 1 else [_ONE_TAP] for slide in window))
     best = min((pair for pair in pairs if pair[0].points * pair[1].points <= _MOST_POINTS), key=cost, default=None)
-    if best is None or cost(best) >= batch * math.prod(space) * sample(call.outputs[0].size):
+    checking = sample_count(window, call.inputs[0]) * (sample(call.outputs[0].size) + _VALUE_COST * channels)
+    checking += _CHECK_COST * sample(call.outputs[0].size)
+    if best is None or cost(best) + checking >= batch * math.prod(space) * sample(call.outputs[0].size):
         raise Declined("the direct algorithm costs less")
     return best
 

@@ -10,13 +10,12 @@ from graphexec.cpu import structs
 from graphexec.cpu.chain import post_ops
 from graphexec.cpu.choices import cheapest
 from graphexec.cpu.lower.conv import MANY_FILTERS
-from graphexec.cpu.lower.window import images_of, kernel_window
+from graphexec.cpu.lower.screen import require_dense, screened
 from graphexec.cpu.lower.winograd_2d import mix_taps, product_cycles
 from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.weights import floats as float_weights
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT32, Array
-from graphexec.ops.views import reshape
 from graphexec.ops.windows import Conv, Slide
 from graphexec.plan.lowering import Call, Declined, takes_post_ops
 
@@ -24,6 +23,7 @@ from graphexec.plan.lowering import Call, Declined, takes_post_ops
 # round least: about 2, 4 and 10 times as much as a plain sum of as many terms.
 _ROOTS = {6: (1.5625,), 8: (1, 2), 10: (1.25, 2.375)}
 PRICE_OF_ROUNDING = {1: 1, 6: 1.1, 8: 1.2, 10: 1.3}  # by how much each must be the faster
+_ROUNDING = 1.5  # beside a spike, over that of Winograd's F(4x4, 3x3)
 _LONGEST_TILE_OF_IMAGE, _FEWEST_FILTERS = 4, 12
 _LARGEST_DILATION = 32  # a task takes a multiple of it in tiles
 
@@ -37,6 +37,11 @@ class Scheme(NamedTuple):
     def taps(self) -> int:
         """Of a piece."""
         return self.points - self.size + 1
+
+    @property
+    def reach(self) -> int:
+        """The pixels that a tile reads along its line."""
+        return (self.pieces - 1) * self.size + self.points
 
 
 class _Shape(NamedTuple):
@@ -86,7 +91,10 @@ def lower_winograd_1d(planner: CpuPlanner, op: Conv, call: Call) -> None:
     scheme = cheapest([None, *schemes], cycles, call.outputs[0].shape)
     if scheme is None:
         raise Declined("the direct algorithm costs less")
-    images, format_ = images_of(planner, op.window, call, in_place=True), format_of(scheme.pieces)
+    call.require(FLOAT32)
+    require_dense(planner, filters, lines * scheme.reach, _ROUNDING)
+    conv = screened(planner, op, call, _ROUNDING)
+    format_ = format_of(scheme.pieces)
     evaluated = planner.resources.get(
         (data, "toom", scheme, format_),
         lambda: float_weights.pack(_evaluated(data.array(), scheme, planner.threads), format_, planner.threads),
@@ -97,12 +105,8 @@ def lower_winograd_1d(planner: CpuPlanner, op: Conv, call: Call) -> None:
         pieces=scheme.pieces,
         evaluation=planner.constant(Data(_evaluation(scheme).astype(FLOAT32))),
         interpolation=planner.constant(Data(powers(scheme, scheme.size)[2::2].T.astype(FLOAT32))),
-        window=kernel_window(op.window, images, channels),
-        images=images,
-        batch=images.shape[0],
+        conv=conv.replace(post=post_ops.encode(planner, call, overwrites_residual=True)),
         b=evaluated.panels,
-        direct=float_weights.packed(planner, reshape(filters, (depth, columns)), float_weights.Format()).panels,
-        post=post_ops.encode(planner, call, overwrites_residual=True),
     )
     planner.emit(f"toom {scheme.size} of {scheme.points} {evaluated.format}", arguments)
 

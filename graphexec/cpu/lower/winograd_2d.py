@@ -10,11 +10,11 @@ from graphexec.cpu import structs
 from graphexec.cpu.arguments import borrowed, run_now
 from graphexec.cpu.chain import post_ops
 from graphexec.cpu.choices import cheapest, limit_growth
-from graphexec.cpu.lower.window import images_of, kernel_window
+from graphexec.cpu.lower.screen import require_dense, screened
 from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.weights import floats as float_weights
 from graphexec.cpu.weights.memory import aligned_array
-from graphexec.ir.dtypes import FLOAT32, Array, TensorType
+from graphexec.ir.dtypes import FLOAT32, UINT8, Array, TensorType
 from graphexec.ir.size import Dim, Shape, ceil_div, sample, specialise
 from graphexec.ops.matmul import matmul
 from graphexec.ops.movement import pad_constant
@@ -34,6 +34,7 @@ def lower_winograd(planner: CpuPlanner, op: Conv, call: Call) -> None:
     filters, output = call.inputs[1], call.outputs[0].shape
     if op.groups != 1 or [slide.spacing for slide in op.window] != [(3, 1, 1)] * 2:
         raise Declined("not 3x3 weights, with stride 1 and one group")
+    call.require(FLOAT32)
     data, (channels, columns) = filters.data, map(sample, filters.shape[2:])
     format_ = float_weights.fastest_format(planner.precision, channels, columns) if data else float_weights.Format()
     per_position = 0 if data else channels * columns / VECTOR_LANES * _WEIGHT_CYCLES
@@ -45,7 +46,8 @@ def lower_winograd(planner: CpuPlanner, op: Conv, call: Call) -> None:
     size = cheapest((1, 2, 4), cycles, output)
     if size == 1:
         raise Declined("the direct algorithm costs less")
-    images = images_of(planner, op.window, call, in_place=True)
+    require_dense(planner, filters, (size + 2) ** 2)
+    conv = screened(planner, op, call)
     in_stages = _needs_stages(_tiles(output, size), channels, columns, planner.threads)
     if data:
 
@@ -55,21 +57,18 @@ def lower_winograd(planner: CpuPlanner, op: Conv, call: Call) -> None:
 
         transformed = planner.resources.get((data, "winograd", size, format_, in_stages), make)
         format_, b = transformed.format, transformed.panels
-        direct = float_weights.packed(planner, reshape(filters, (9 * channels, columns)), float_weights.Format()).panels
     else:
         channels, columns = map(specialise, filters.shape[2:])
         taps = reshape(filters, (9, channels * columns))
         positions = reshape(matmul(_transform(size), taps), (-1, channels, columns))
         b = float_weights.packed_each_run(planner, positions, interleaved=not in_stages)
-        direct = float_weights.packed_each_run(planner, reshape(taps, (1, 9 * channels, columns)))
     name = f"winograd {size}x{size} {format_}"
-    window = kernel_window(op.window, images, channels)
-    whole = structs.Winograd(size=size, window=window, images=images, batch=images.shape[0], b=b, direct=direct)
+    whole = structs.Winograd(size=size, conv=conv, b=b)
     post = post_ops.encode(planner, call, overwrites_residual=True)
     if in_stages:
         _emit_stages(planner, name, whole, post, _tiles(output, size))
     else:
-        planner.emit(name, whole.replace(post=post))
+        planner.emit(name, whole.replace(conv=conv.replace(post=post)))
 
 
 def _needs_stages(tiles: Dim, channels: int, columns: int, threads: int) -> bool:
@@ -84,11 +83,14 @@ def _needs_stages(tiles: Dim, channels: int, columns: int, threads: int) -> bool
 def _emit_stages(planner: CpuPlanner, name: str, whole: structs.Winograd, post: structs.PostOps, tiles: Dim) -> None:
     """The positions' products become a step of their own, which threads can share by position."""
     positions = (whole.size + 2) * (whole.size + 2)
+    verdicts = planner.scratch(TensorType(UINT8, (tiles * whole.size * whole.size,)))
 
     def stage(width: Dim) -> structs.WinogradStage:
         stride = ceil_div(width, VECTOR_LANES) * VECTOR_LANES
         values = planner.scratch(TensorType(FLOAT32, (positions, tiles, stride)))
-        return structs.WinogradStage(whole=whole, values=values, position_stride=tiles * stride, tile_stride=stride)
+        return structs.WinogradStage(
+            whole=whole, values=values, position_stride=tiles * stride, tile_stride=stride, verdicts=verdicts
+        )
 
     before, after = stage(whole.b.depth), stage(whole.b.columns)
     products = structs.Gemm(
@@ -103,9 +105,10 @@ def _emit_stages(planner: CpuPlanner, name: str, whole: structs.Winograd, post: 
         matrices=positions,
         post=structs.PostOps(out=after.values, out_stride=after.tile_stride),
     )
+    finished = whole.replace(conv=whole.conv.replace(post=post))
     planner.emit("winograd input", before)
     planner.emit(name, products)
-    planner.emit("winograd output", after.replace(whole=whole.replace(post=post), is_last=True))
+    planner.emit("winograd output", after.replace(whole=finished, is_last=True))
 
 
 @takes_post_ops
@@ -126,8 +129,10 @@ def lower_dilated(planner: CpuPlanner, op: Conv, call: Call) -> None:
         copying: float = small[0] * (small[1] + 2) * (small[2] + 2) * (channels + small[3]) * _REGROUPING_CYCLES
         return copying + _cycles(size, small, channels, format_)
 
-    if cheapest((1, 2, 4), cycles, output.shape) == 1:
+    size = cheapest((1, 2, 4), cycles, output.shape)
+    if size == 1:
         raise Declined("the direct algorithm costs less")
+    require_dense(planner, filters, (size + 2) ** 2)
 
     sides = zip(op.window, (height, width), x.shape[1:-1], strict=True)
     widths = [(slide.before, (n + 2) * slide.dilation - length - slide.before) for slide, n, length in sides]

@@ -1,11 +1,13 @@
 """Packs constant matrices for the GEMM microkernel, in the smallest and fastest format that suits their values."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from graphexec._kernels.gemm.pack_b import VECTOR_LANES, Storage, packed_bytes
+from graphexec._kernels.gemm.pack_b import PANEL_COLUMNS, VECTOR_LANES, Storage, block_rows, packed_bytes
+from graphexec._kernels.gemm.spread import Shortcut
 from graphexec._kernels.runtime.cpu_info import SPARE_ADDERS
 from graphexec.cpu import structs
 from graphexec.cpu.arguments import borrowed, run_now
@@ -16,11 +18,11 @@ from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, Shape, specialise
 from graphexec.ops.views import reshape
 from graphexec.plan.device import Precision
+from graphexec.plan.structure import is_too_much, row_sizes
 from graphexec.plan.tensor import Tensor
 
 PAIRS = SPARE_ADDERS and VECTOR_LANES > 4  # the portable tier has no fused multiply-add to relieve
 _SMALLEST_NARROWED = 1 << 15  # elements; fewer stay in L2 as they are
-_SAMPLED_COLUMNS = 128
 
 
 class Format(NamedTuple):
@@ -45,13 +47,16 @@ class Format(NamedTuple):
 class Packed(NamedTuple):
     memory: Array
     format: Format
-    balance: Array | None
     shape: tuple[int, ...]  # (matrices, depth, columns)
+    sizes: Array | None = None  # these three are as in `Panels`
+    balance: Array | None = None
+    spread: float = 0
 
     @property
     def panels(self) -> structs.Panels:
+        sizes, balance = (None if each is None else borrowed(each) for each in (self.sizes, self.balance))
         panels = self.format.panels(self.shape[1], self.shape[2], borrowed(self.memory))
-        return panels if self.balance is None else panels.replace(balance=borrowed(self.balance))
+        return panels.replace(sizes=sizes, balance=balance, spread=self.spread)
 
 
 def fastest_format(precision: Precision, depth: int, columns: int) -> Format:
@@ -77,12 +82,18 @@ def packed(planner: CpuPlanner, weights: Value, wanted: Format | None = None) ->
     return planner.resources.get((data, "panels", format_), make)
 
 
-def packed_each_run(planner: CpuPlanner, stack: Value, interleaved: bool = False) -> structs.Panels:
-    """A stack of (matrices, depth, columns) of fixed sizes, which a step of the plan packs as float32."""
+def packed_each_run(
+    planner: CpuPlanner, stack: Value, interleaved: bool = False, spreads: Tensor | None = None
+) -> structs.Panels:
+    """A stack of (matrices, depth, columns) of fixed sizes, which a step of the plan packs as float32.
+
+    If asked, that step leaves in `spreads` what each panel needs of the data for Winograd's algorithm.
+    """
     (matrices, depth, columns), plain = map(specialise, stack.shape), planner.tensor(stack)
     memory = planner.scratch(TensorType(UINT8, (matrices * packed_bytes(Storage.FLOAT32, False, depth, columns),)))
     panels = Format().panels(depth, columns, memory)
-    planner.emit("pack", _packing(panels, matrices, plain, plain.strides).replace(interleaved=interleaved))
+    packing = _packing(panels, matrices, plain, plain.strides).replace(interleaved=interleaved)
+    planner.emit("pack", packing.replace(shortcut=Shortcut.TRANSFORMING, spreads=spreads) if spreads else packing)
     return panels
 
 
@@ -92,15 +103,21 @@ def panels_of(planner: CpuPlanner, stack: Value, wanted: Format | None = None) -
 
 
 def pack(stack: Array, wanted: Format, threads: int, interleaved: bool = False) -> Packed:
+    """In the best format that suits the values. Structured weights (plan/structure.py) stay plain floats."""
     stack = np.require(stack, FLOAT32, "A")
+    memory = np.empty(0, UINT8)
     for format_ in _candidates(stack, wanted):
-        balance = _balance(stack, format_)
         size = len(stack) * packed_bytes(format_.storage, format_.scaled, *stack.shape[1:])
-        result, refused = Packed(weight_array((size,), UINT8), format_, balance, stack.shape), np.zeros(1, np.int64)
-        run_now(_packing_now(result, stack).replace(interleaved=interleaved, refused=borrowed(refused)), threads)
-        if not refused[0]:
+        memory = memory[:size] if 0 < size <= len(memory) else weight_array((size,), UINT8)
+        result = _weighed(Packed(memory, format_, stack.shape), stack)
+        spreads = np.zeros((len(stack), math.ceil(stack.shape[2] / PANEL_COLUMNS)), FLOAT32)
+        shortcut = Shortcut.PAIRING if format_.scaled else Shortcut.NO_SHORTCUT
+        packing = _packing_now(result, stack).replace(shortcut=shortcut, spreads=borrowed(spreads))
+        run_now(packing.replace(interleaved=interleaved), threads)
+        spread = float(spreads.max(initial=0))
+        if not is_too_much(spread, block_rows(format_.storage, stack.shape[1])):
             break
-    return result
+    return result._replace(spread=spread)
 
 
 def unpack(weights: Packed) -> Array:
@@ -122,30 +139,32 @@ def _packing_now(weights: Packed, stack: Array) -> structs.Pack:
 
 def _candidates(stack: Array, wanted: Format) -> Iterator[Format]:
     """Formats from the best to the one that always works. Models trained in half precision fit it exactly."""
-    if wanted.narrows and wanted.storage == Storage.FLOAT32 and stack.size >= _SMALLEST_NARROWED:
-        corner = np.ascontiguousarray(stack[0, :32, :32])
-        if not (corner.view(np.uint32) & 0xFFFF).any():
-            yield wanted._replace(storage=Storage.BFLOAT16)
-        with np.errstate(all="ignore"):
-            fits_half = (corner.astype(FLOAT16) == corner).all()
-        if fits_half:
-            yield wanted._replace(storage=Storage.FLOAT16)
-    yield wanted
-    yield Format()
+    if wanted.storage == Storage.INT16:
+        yield wanted
+        wanted = wanted._replace(storage=Storage.FLOAT32, paired=False)
+    narrower = _narrow_storages(stack) if wanted.narrows and wanted.storage == Storage.FLOAT32 else ()
+    storages = [*narrower, wanted.storage]
+    for paired in (True, False) if wanted.paired else (False,):
+        yield from (wanted._replace(storage=storage, paired=paired) for storage in storages)
 
 
-def _balance(stack: Array, format_: Format) -> Array | None:
-    """`Panels.balance`, from a sample of the columns."""
-    if not format_.scaled:
-        return None
-    columns = stack.shape[2]
-    starts = range(0, columns, max(columns * 32 // _SAMPLED_COLUMNS, 32))
-    runs = [stack[:, :, start : start + 32] for start in starts]
+def _narrow_storages(stack: Array) -> Iterator[int]:
+    if stack.size < _SMALLEST_NARROWED:
+        return
+    corner = np.ascontiguousarray(stack[0, :32, :32])
+    if not (corner.view(np.uint32) & 0xFFFF).any():
+        yield Storage.BFLOAT16
     with np.errstate(all="ignore"):
-        squares = np.square(np.concatenate(runs, axis=2))
-        rows = (squares / (squares.mean(axis=1, keepdims=True) + 1e-35)).mean(axis=(0, 2))
-        sizes: Array = np.sqrt(np.nan_to_num(rows / rows.mean(), nan=1))
-    if sizes.min() > (1 / 2 if format_.storage == Storage.INT16 else 1 / 8):
-        return None
+        fits_half = (corner.astype(FLOAT16) == corner).all()
+    if fits_half:
+        yield Storage.FLOAT16
+
+
+def _weighed(result: Packed, stack: Array) -> Packed:
+    """With the sizes of its rows, if they differ."""
+    format_ = result.format
+    if not format_.scaled or (sizes := row_sizes(stack)).min() > 1 / 2:
+        return result
     # Features that meet small weights tend to be large. The square root is right for even features, and halves the gap.
-    return np.sqrt(np.maximum(sizes, 1e-6)) if format_.storage == Storage.INT16 else sizes
+    balance = np.sqrt(np.maximum(sizes, 1e-6)) if format_.storage == Storage.INT16 else None
+    return result._replace(sizes=np.minimum(sizes, 1), balance=balance)

@@ -25,7 +25,7 @@ from graphexec.onnx.file.document import Body, Declared, Document, Node
 from graphexec.onnx.file.external import NOTHING_SUPPLIED, Supplied
 from graphexec.onnx.file.tensors import TensorReader, reading_bytes, reading_file
 from graphexec.onnx.file.wire import Message
-from graphexec.support.quotas import allowed_cores
+from graphexec.quotas import allowed_cores
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -1,0 +1,69 @@
+"""What Winograd's and Toom-Cook's kernels need to know which outputs they may compute."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from graphexec._kernels.conv.screen import LEAST_TILE_SPREAD
+from graphexec._kernels.gemm.pack_b import PANEL_COLUMNS
+from graphexec._kernels.gemm.spread import Shortcut, spread_for_matrix
+from graphexec.cpu import structs
+from graphexec.cpu.lower.window import images_of, kernel_window
+from graphexec.cpu.planner import CpuPlanner
+from graphexec.cpu.weights import floats as float_weights
+from graphexec.ir.data import Data
+from graphexec.ir.dtypes import FLOAT32, Array, TensorType
+from graphexec.ir.graph import Value
+from graphexec.ir.size import sample, specialise
+from graphexec.ops.views import reshape
+from graphexec.ops.windows import Conv
+from graphexec.plan.lowering import Call, Declined
+from graphexec.plan.structure import channel_sizes
+
+_LEAST_SIZE = 1e-6  # so that a vast number in a channel with no weights, which could overflow, is still noticed
+
+
+class _Needs(NamedTuple):
+    spread: float
+    channel_sizes: Array | None
+
+
+def require_dense(planner: CpuPlanner, filters: Value, tile_pixels: int, rounding: float = 1) -> None:
+    """Decline if on rectified noise most outputs would be computed directly anyway."""
+    channels, terms = sample(filters.shape[-2]), math.prod(map(sample, filters.shape[:-1]))
+    usual = terms / math.sqrt(math.pi * tile_pixels * channels)
+    if usual < rounding * (_needs(planner, filters.data).spread if filters.data else LEAST_TILE_SPREAD):
+        raise Declined("the weights are too few, or sparse, peaked or whole")
+
+
+def screened(planner: CpuPlanner, op: Conv, call: Call, rounding: float = 1) -> structs.Screened:
+    """The convolution, but for its post-ops. `rounding` is how much more its transforms round than F(4x4, 3x3)."""
+    filters = call.inputs[1]
+    images = images_of(planner, op.window, call, in_place=True)
+    *_, channels, columns = shape = tuple(map(specialise, filters.shape))
+    stack = reshape(filters, (1, math.prod(shape[:-1]), columns))
+    result = structs.Screened(window=kernel_window(op.window, images, channels), images=images, batch=images.shape[0])
+    if not filters.data:
+        spreads = planner.scratch(TensorType(FLOAT32, (math.ceil(columns / PANEL_COLUMNS),)))
+        direct = float_weights.packed_each_run(planner, stack, spreads=spreads)
+        return result.replace(direct=direct, spreads=spreads, spread_count=spreads.shape[0])
+    spread, sizes = _needs(planner, filters.data)
+    return result.replace(
+        direct=float_weights.packed(planner, stack, float_weights.Format()).panels,
+        channel_sizes=None if sizes is None else planner.constant(Data(sizes)),
+        spreads=planner.constant(Data(np.array([rounding * spread], FLOAT32))),
+        spread_count=1,
+    )
+
+
+def _needs(planner: CpuPlanner, filters: Data) -> _Needs:
+    def judge() -> _Needs:
+        weights = np.require(filters.array(), FLOAT32, "A")
+        sizes = channel_sizes(weights)
+        is_even = sizes.min() > 1 / 2 and sizes.max() < 2
+        by_row = np.tile(np.ones_like(sizes) if is_even else sizes, math.prod(weights.shape[:-2]))
+        spread = spread_for_matrix(weights.reshape(len(by_row), -1), by_row, Shortcut.TRANSFORMING)
+        return _Needs(max(spread, LEAST_TILE_SPREAD), None if is_even else np.maximum(sizes, _LEAST_SIZE))
+
+    return planner.resources.get((filters, "spread"), judge)
