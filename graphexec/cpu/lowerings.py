@@ -34,6 +34,7 @@ from graphexec.ops.attention import Attention, Rotary
 from graphexec.ops.backward.conv import ConvWeightGradient, DepthwiseTranspose
 from graphexec.ops.backward.pool import MaxPoolGradient, MaxPoolIndices
 from graphexec.ops.backward.rnn import RecurrenceGradient
+from graphexec.ops.bits import BitCast
 from graphexec.ops.channel_norms import GroupMoments
 from graphexec.ops.col2im import Col2Im
 from graphexec.ops.coupling import PairwiseCoupling
@@ -59,7 +60,7 @@ from graphexec.ops.scatter import FlatIndex, Scatter, TakeAlong
 from graphexec.ops.trees import TreeEnsemble
 from graphexec.ops.windows import Conv, Pool
 from graphexec.plan.lowering import Lowerings
-from graphexec.plan.movement import lower_interleave, lower_pad
+from graphexec.plan.movement import lower_bit_cast, lower_interleave, lower_pad
 
 LOWERINGS: Lowerings = {
     # Matrix products
@@ -113,6 +114,7 @@ LOWERINGS: Lowerings = {
     # Elementwise maths and movement
     Fused: [movement.lower_elementwise],
     Concat: [movement.lower_join],
+    BitCast: [lower_bit_cast],
     Interleave: [lower_interleave],
     Pad: [lower_pad],
     Take: [movement.lower_take],

@@ -3,6 +3,7 @@
 import itertools
 
 from graphexec.ir.size import Dim, Shape, product
+from graphexec.ops.bits import BitCast
 from graphexec.ops.movement import Concat, Interleave, Pad
 from graphexec.ops.views import View, Walk
 from graphexec.plan.lowering import Call, Declined, Planner
@@ -16,6 +17,10 @@ def require_plain_elements(call: Call) -> None:
 def around(shape: Shape, axis: int) -> dict[str, Dim]:
     """`shape` as three axes, of which `axis` is the middle one."""
     return {"outer": product(shape[:axis]), "length": shape[axis], "inner": product(shape[axis + 1 :])}
+
+
+def lower_bit_cast(planner: Planner, op: BitCast, call: Call) -> None:
+    planner.alias(call.outputs[0], planner.tensor(call.inputs[0])._replace(dtype=op.dtype))
 
 
 def lower_concat(planner: Planner, op: Concat, call: Call) -> None:

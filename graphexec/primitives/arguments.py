@@ -12,20 +12,28 @@ from graphexec.plan import feeds
 from graphexec.plan.resident import Resident
 from graphexec.primitives.memory import Desc, Memory
 
+_TENSORS = ("src", "src_0", "src_1", "weights", "bias", "dst", "scale", "shift", "mean", "variance", "workspace")
+_STATES = ("src_iter", "src_iter_c", "weights_iter", "peepholes", "dst_iter", "dst_iter_c")
+# A primitive passes over those of these that it has no use for, so one dict can serve a layer's forward and backward
+USUAL_NAMES = frozenset(prefix + name for prefix in ("", "diff_") for name in (*_TENSORS, *_STATES))
+# These it passes over only if they are None, since one that is not would change the result
+_PARAMETERS = frozenset(f"{name}_{kind}" for name in _TENSORS for kind in ("scale", "zero_point"))
+
 
 def by_name(
-    kind: str, names: Sequence[str], absent: Collection[str], positional: Sequence[Any], named: Mapping[str, Any]
+    kind: str, names: Sequence[str], unused: Collection[str], positional: Sequence[Any], named: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The arguments other than None. `absent` are the optional ones that the primitive was created without."""
+    """The arguments, other than None and those that are `unused`."""
     if len(positional) > len(names):
         raise ArgumentError(f"{kind} takes {', '.join(names)}; got {len(positional)} arguments")
     values = dict(zip(names, positional, strict=False))
     for name, value in named.items():
         if name in values:
             raise ArgumentError(f'{kind}: "{name}" is given twice')
-        if name not in names and not (value is None and name in absent):
+        if name in names:
+            values[name] = value
+        elif name not in unused and not (value is None and name in USUAL_NAMES | _PARAMETERS):
             raise ArgumentError(f'{kind} has no argument "{name}"; it takes {", ".join(names)}')
-        values[name] = value
     return {name: value for name, value in values.items() if value is not None}
 
 

@@ -51,3 +51,4 @@ def _drop_unread_inputs(d: Definition) -> None:
         told = {n for other, desc in d.inputs.items() if other != name for n in desc.shape}
         if value.node not in live and all(isinstance(n, int) or n in told for n in d.inputs[name].shape):
             del d.inputs[name], d.graph.inputs[name]
+            d.unread.add(name)

@@ -1,7 +1,7 @@
 """What all primitives share on the way to a graph: arguments in any layout, scales, post-ops and a saturating store."""
 
 import functools
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypedDict
 
 import numpy as np
@@ -27,6 +27,7 @@ from graphexec.primitives.post_ops import PostOp, apply_post_ops
 Given: TypeAlias = Any
 # A Desc, or only a dtype, or None for the source's dtype and layout.
 Destination: TypeAlias = Desc | DTypeLike | None
+ForRank: TypeAlias = Callable[[int], Layout]
 
 PREVIOUS = "previous dst"  # the graph's input for what a sum post-op reads
 WORKSPACE = "workspace"  # an output that the backward form takes, in place of computing it again
@@ -73,21 +74,27 @@ class Definition:
         self.outputs: dict[str, Desc] = {}
         self.placement: dict[str, Any] = {key: value for key, value in options.items() if key in _PLACEMENT}
         self.absent: set[str] = set()  # optional arguments that were left out
+        self.unread: set[str] = set()  # arguments of the forward form that this backward one does not need
         self.in_place: set[str] = set()  # the inputs that the first output may overwrite
         self._unread = {"scale": {**options.get("scales", {})}, "zero_point": {**options.get("zero_points", {})}}
         self._derived: dict[str, Shape] = {}  # the storage of the inputs whose sizes follow from those of the others
         self.shape: Shape = ()  # of the result
         self.is_pointwise = False
 
-    def tensor(self, name: str, given: Given, dtype: DType = FLOAT32) -> Tensor:
-        """`dtype` is for Python's numbers and lists, and if it is an integer for a bare shape too."""
+    def tensor(self, name: str, given: Given, dtype: DType = FLOAT32, best: ForRank | None = None) -> Tensor:
+        """`dtype` is for Python's numbers and lists, and if it is an integer for a bare shape too.
+
+        `best` gives the layout to take for "any", which by default is that of the first argument.
+        """
         if given is None:
             raise ArgumentError(f'{self.kind} needs "{name}"')
         if not isinstance(given, Desc | tuple):
             value = self.graph.constant(_contents(name, given, dtype))
             return Tensor(name, value, Layout.parse(None, value.ndim), value.shape)
         desc = given if isinstance(given, Desc) else Desc(given, FLOAT32 if is_float(dtype) else dtype)
-        self.inputs[name] = desc
+        first = next(iter(self.inputs.values()), desc)
+        usual = first.layout if first.shape == desc.shape else Layout(first.layout.order)
+        self.inputs[name] = desc = desc.settled(best(len(desc.shape)) if best else usual)
         storage = self.graph.input(name, desc.layout.stored_shape(desc.shape), desc.dtype)
         shape = tuple(self.graph.scope.named(n) if isinstance(n, str) else n for n in desc.shape)
         return Tensor(name, storage, desc.layout, shape)
@@ -99,6 +106,7 @@ class Definition:
         """
         self._name, first = name, sources[0]
         dst = Desc(dst) if isinstance(dst, tuple) else dst
+        dst = dst.settled(first.layout) if isinstance(dst, Desc) else dst
         self._declared = dst if isinstance(dst, Desc) else None
         self.dtype = first.dtype if dst is None else dst.dtype if isinstance(dst, Desc) else as_dtype(dst)
         self._layout = self._declared.layout if self._declared else first.layout
@@ -263,7 +271,7 @@ class Definition:
 
         nodes = tuple((node.op.map_sizes(str), spelt(node.inputs)) for node in numbers)  # type: ignore[arg-type]
         ends = (tuple(mapping.items()) for mapping in (self.inputs, self.outputs, self.placement))
-        return self.kind, nodes, spelt(self.graph.outputs.values()), *ends
+        return self.kind, nodes, spelt(self.graph.outputs.values()), frozenset(self.unread), *ends
 
     def __hash__(self) -> int:
         return hash(self._key)

@@ -38,6 +38,14 @@ class Layout(NamedTuple):
         order = tuple(map(letters.index, outer.lower()))
         return cls(order, tuple((letters.index(letter), int(length)) for length, letter in blocks))
 
+    @classmethod
+    def channels_last(cls, rank: int) -> "Layout":
+        return cls((0, *range(2, rank), 1)) if rank > 1 else cls.parse(None, rank)
+
+    @classmethod
+    def filters_last(cls, rank: int) -> "Layout":
+        return cls((*range(2, rank), 1, 0)) if rank > 1 else cls.parse(None, rank)
+
     @property
     def is_row_major(self) -> bool:
         return self == Layout.parse(None, len(self.order))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,18 +18,21 @@ from graphexec.ir.dtypes import FLOAT32, UINT8, Array, DType, as_dtype, is_float
 from graphexec.plan.resident import Resident
 from graphexec.primitives.layouts import Layout
 
+_Sizes = tuple[int | str, ...]
+
 
 @dataclass(frozen=True, init=False)
 class Desc:
     """A tensor's logical shape, its dtype, and its layout: a format tag, or strides in elements.
 
-    A size that is known only at run time is a name.
+    A size or a stride that is known only at run time is a name. The layout "any" leaves the choice to a primitive.
     """
 
     shape: tuple[int | str, ...]
     dtype: DType
     layout: Layout
-    strides: tuple[int, ...] | None  # only where they leave gaps; `layout` then has their order
+    strides: tuple[int | str, ...] | None  # only where they may leave gaps; `layout` then has their order
+    is_any: bool  # `layout` then means nothing
 
     def __init__(
         self,
@@ -36,7 +40,7 @@ class Desc:
         dtype: DTypeLike = FLOAT32,
         layout: str | Layout | None = None,
         *,
-        strides: Sequence[int] | None = None,
+        strides: Sequence[int | str] | None = None,
     ) -> None:
         if not isinstance(shape, tuple | list) or not all(map(_is_size, shape)):
             raise ShapeError(f"a shape is a tuple of whole numbers and names, got {shape!r}")
@@ -45,13 +49,14 @@ class Desc:
             if layout is not None:
                 raise ArgumentError("give either a layout or strides, not both")
             layout, strides = _ordered(shape, tuple(strides))
-        layout = layout if isinstance(layout, Layout) else Layout.parse(layout, len(shape))
+        is_any = layout == "any"
+        layout = layout if isinstance(layout, Layout) else Layout.parse(None if is_any else layout, len(shape))
         if any(isinstance(shape[axis], str) for axis, _ in layout.blocks):
             raise ShapeError(f"layout {layout} needs fixed sizes on its blocked axes, got shape {shape}")
         dtype = as_dtype(dtype)
         if not (is_float(dtype) or dtype.kind in "biu"):
             raise DTypeError(f"a tensor holds real numbers or booleans, got {dtype}")
-        vars(self).update(shape=shape, dtype=dtype, layout=layout, strides=strides)
+        vars(self).update(shape=shape, dtype=dtype, layout=layout, strides=strides, is_any=is_any)
 
     @classmethod
     def of(cls, tensor: Any) -> Desc:
@@ -61,10 +66,18 @@ class Desc:
     @property
     def nbytes(self) -> int:
         """With padding and gaps."""
-        shape = _fixed(self.shape)
+        if self.is_any:
+            raise ArgumentError('the layout "any" describes no memory; take the Desc that the primitive chose')
+        shape = _fixed("shape", self.shape)
         if self.strides is None:
             return math.prod(self.layout.stored_shape(shape)) * self.dtype.itemsize
-        return (1 + sum((n - 1) * stride for n, stride in zip(shape, self.strides, strict=True))) * self.dtype.itemsize
+        steps = zip(shape, _fixed("strides", self.strides), strict=True)
+        return (1 + sum((n - 1) * stride for n, stride in steps)) * self.dtype.itemsize
+
+    def settled(self, choice: Layout) -> Desc:
+        """With `choice` in place of the layout "any", or row-major if that cannot describe this shape."""
+        suits = len(choice.order) == len(self.shape) and all(isinstance(self.shape[a], int) for a, _ in choice.blocks)
+        return Desc(self.shape, self.dtype, choice if suits else None) if self.is_any else self
 
     def fits(self, shape: Sequence[int | str]) -> bool:
         pairs = zip(self.shape, shape, strict=False)
@@ -82,29 +95,35 @@ class Desc:
 
     def __str__(self) -> str:
         shape = f"({', '.join(map(str, self.shape))}{',' * (len(self.shape) == 1)})"
-        return f"{self.dtype} of shape {shape}" + ("" if self.layout.is_row_major else f" in layout {self.layout}")
+        layout = "any" if self.is_any else None if self.layout.is_row_major else self.layout
+        return f"{self.dtype} of shape {shape}" + (f" in layout {layout}" if layout else "")
 
 
 def _is_size(length: Any) -> bool:
     return bool(length) if isinstance(length, str) else isinstance(length, int | np.integer) and int(length) >= 0
 
 
-def _fixed(shape: Sequence[int | str]) -> list[int]:
-    sizes = [length for length in shape if isinstance(length, int)]
-    if len(sizes) < len(shape):
-        raise ShapeError(f"expected fixed sizes, got shape {tuple(shape)}")
+def _fixed(label: str, items: Sequence[int | str]) -> list[int]:
+    sizes = [item for item in items if not isinstance(item, str)]
+    if len(sizes) < len(items):
+        raise ShapeError(f"expected fixed sizes, got {label} {tuple(items)}")
     return sizes
 
 
-def _ordered(shape: Sequence[int | str], strides: tuple[int, ...]) -> tuple[Layout, tuple[int, ...] | None]:
-    """The order of the axes by their strides, and the strides unless that order says it all."""
-    sizes = _fixed(shape)
-    if len(strides) != len(sizes):
-        raise ShapeError(f"strides {strides} do not fit shape {tuple(shape)}")
-    stepping = iter(sorted((axis for axis, n in enumerate(sizes) if n > 1), key=lambda axis: -abs(strides[axis])))
-    order = tuple(next(stepping) if n > 1 else axis for axis, n in enumerate(sizes))
-    dense = (sizes[a] == 1 or strides[a] == math.prod(sizes[b] for b in order[i + 1 :]) for i, a in enumerate(order))
-    return Layout(order), None if 0 in sizes or all(dense) else strides
+def _ordered(shape: _Sizes, strides: _Sizes) -> tuple[Layout, _Sizes | None]:
+    """The order of the axes by their strides, and the strides unless that order says it all.
+
+    A stride that is a name counts as larger than any number.
+    """
+    if len(strides) != len(shape) or not all(isinstance(stride, int | np.integer | str) for stride in strides):
+        raise ShapeError(f"strides {strides} do not fit shape {shape}")
+    magnitudes = [math.inf if isinstance(stride, str) else abs(stride) for stride in strides]
+    steps = [length not in (0, 1) for length in shape]
+    stepping = iter(sorted(itertools.compress(range(len(shape)), steps), key=lambda axis: -magnitudes[axis]))
+    order = tuple(next(stepping) if steps[axis] else axis for axis in range(len(shape)))
+    lengths = [math.nan if isinstance(shape[axis], str) else shape[axis] for axis in order]
+    dense = (not steps[axis] or strides[axis] == math.prod(lengths[place + 1 :]) for place, axis in enumerate(order))
+    return Layout(order), None if 0 in shape or all(dense) else strides
 
 
 def zeros(shape: Sequence[int], dtype: DType) -> Array:
@@ -143,12 +162,13 @@ class Memory:
         self.desc = desc
         if device != "cpu" and (desc.strides or buffer is not None):
             raise ArgumentError("memory on a device has no gaps, and cannot use a buffer of the host")
-        if desc.strides and min(desc.strides) < 0:
+        strides = desc.strides and _fixed("strides", desc.strides)
+        if strides and min(strides) < 0:
             raise ArgumentError(f"strides {desc.strides} step out of the buffer; wrap an array that has them")
         block = zeros([desc.nbytes], UINT8) if buffer is None else as_array(buffer)
         if not block.flags.c_contiguous or block.nbytes < desc.nbytes:
             raise ArgumentError(f"{desc} needs a contiguous buffer of {desc.nbytes} bytes, got {block.nbytes}")
-        steps = desc.strides and [desc.strides[axis] * desc.dtype.itemsize for axis in desc.layout.order]
+        steps = strides and [strides[axis] * desc.dtype.itemsize for axis in desc.layout.order]
         raw = block.reshape(-1).view(np.uint8)
         self._storage: Any = np.ndarray(desc.layout.stored_shape(desc.shape), desc.dtype, raw, strides=steps)
         if device != "cpu":

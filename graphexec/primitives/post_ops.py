@@ -4,8 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
+from numpy.typing import DTypeLike
+
 from graphexec.errors import ArgumentError, Error, UnsupportedError
+from graphexec.ir.dtypes import as_dtype
 from graphexec.ir.graph import Value
+from graphexec.ops.bits import BitCast
 from graphexec.ops.elementwise import Elementwise
 from graphexec.ops.formulas import leaky_relu, where
 from graphexec.primitives.algorithms import BINARY, eltwise_of, look_up
@@ -36,13 +40,17 @@ class Eltwise:
 
 @dataclass(frozen=True)
 class Sum:
-    """Add scale * (what the destination held - zero_point)."""
+    """Add scale * (what the destination held - zero_point). With a `dtype`, its bits are read as that."""
 
     scale: float = 1
     zero_point: int = 0
+    dtype: DTypeLike | None = None
 
     def apply(self, value: Value, host: Host, name: str) -> Value:
-        return value + (host.previous().astype(value.dtype) - self.zero_point) * self.scale
+        held = host.previous()
+        if self.dtype is not None and as_dtype(self.dtype) != held.dtype:
+            held = BitCast(as_dtype(self.dtype))(held)
+        return value + (held.astype(value.dtype) - self.zero_point) * self.scale
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from graphexec.model import Model
 from graphexec.plan import verbose
 from graphexec.plan.plan import Plan
 from graphexec.plan.resident import Resident
-from graphexec.primitives.arguments import by_name, check_overlap, is_contiguous, storage_of
+from graphexec.primitives.arguments import USUAL_NAMES, by_name, check_overlap, is_contiguous, storage_of
 from graphexec.primitives.backward import backward_of
 from graphexec.primitives.definition import PREVIOUS, Definition
 from graphexec.primitives.memory import Desc, Memory
@@ -42,7 +42,8 @@ class Primitive(Call):
             return Slot(name, places[name], desc, sizes, name in self.outputs)
 
         inputs, outputs = (tuple(map(slot, side, side.values())) for side in (definition.inputs, self.outputs))
-        super().__init__(places, inputs, outputs, self._runner.execute)
+        unused = (USUAL_NAMES | definition.unread) - definition.absent
+        super().__init__(places, unused, inputs, outputs, self._runner.execute)
         if logs:
             cast(verbose.TellingRunner, self._runner).title = repr(self)
         if not any(isinstance(n, str) for desc in self.inputs.values() for n in desc.shape):
@@ -75,7 +76,7 @@ class Primitive(Call):
 
     def call_with_checks(self, positional: Sequence[Any], named: Mapping[str, Any], scratchpad: Any) -> Any:
         """A call with a mistake in it, or with arguments that need a conversion or a copy."""
-        given = by_name(self.kind, list(self.places), self._definition.absent, positional, named)
+        given = by_name(self.kind, list(self.places), self.unused, positional, named)
         for slot in self.input_slots:
             if slot.name not in given:
                 raise ArgumentError(f'{self.kind} needs "{slot.name}": {slot.desc}')

@@ -15,6 +15,7 @@ from graphexec.ops.operands import integer
 from graphexec.ops.quantised import Blocks, Dequantize, IntegerMatMul, integer_conv
 from graphexec.ops.views import broadcast_to, reshape, transpose
 from graphexec.primitives.definition import Definition, Destination, Given, Options, Tensor, broadcasting
+from graphexec.primitives.layouts import Layout
 from graphexec.primitives.primitive import Primitive, create
 
 Multiply = Callable[..., Value]  # of the source and the weights; for bytes, of their zero points too
@@ -83,7 +84,9 @@ def convolution(
         window = spatial.window_of(spatial.space_of(x), w.shape[2:], stride, padding, dilation)
         return channels_first(integer_conv(channels_last(x), filters_last(w), window, groups, *zero_points))
 
-    return _product(d, d.tensor("src", src), d.tensor("weights", weights), bias, dst, multiply, filters=0, channels=1)
+    source = d.tensor("src", src, best=Layout.channels_last)
+    kernel = d.tensor("weights", weights, best=Layout.filters_last)
+    return _product(d, source, kernel, bias, dst, multiply, filters=0, channels=1)
 
 
 def deconvolution(
@@ -101,7 +104,8 @@ def deconvolution(
 ) -> Primitive:
     """src is (batch, channels, *space), and weights are (channels, filters / groups, *taps)."""
     d = Definition("deconvolution", options)
-    source, kernel = d.tensor("src", src), d.tensor("weights", weights)
+    source = d.tensor("src", src, best=Layout.channels_last)
+    kernel = d.tensor("weights", weights, best=Layout.filters_last)
     d.destination(dst, source, kernel)
     offset = d.optional("bias", bias)
     result = upsampling.conv_transpose(

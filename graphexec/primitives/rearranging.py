@@ -20,6 +20,7 @@ from graphexec.ops.views import reshape, transpose
 from graphexec.ops.windows import Window
 from graphexec.primitives.algorithms import REDUCTIONS, look_up
 from graphexec.primitives.definition import WORKSPACE, Definition, Destination, Given, Options, Tensor
+from graphexec.primitives.layouts import Layout
 from graphexec.primitives.memory import Desc
 from graphexec.primitives.primitive import Primitive, create
 
@@ -31,7 +32,7 @@ def _on_planes(
 ) -> Primitive:
     """`function` treats each channel alike. If it only `selects` among elements, it takes any dtype as it is."""
     d = Definition(kind, options)
-    source = d.tensor("src", src)
+    source = d.tensor("src", src, best=Layout.channels_last)
     d.destination(dst, source)
     order, blocks = source.layout
     if order == tuple(range(len(order))) and [axis for axis, _ in blocks] == [1] and d.shares_layout(source):
@@ -83,7 +84,7 @@ def pooling(
         if algorithm != "max":
             raise ArgumentError(f'only "max" pooling has a workspace, got {algorithm!r}')
         d = Definition("pooling", options)
-        source = d.tensor("src", src)
+        source = d.tensor("src", src, best=Layout.channels_last)
         d.destination(dst, source)
         x = d.exact_or_real(source)
         _store_winners(d, x, spatial.window_of(spatial.space_of(x), kernel, stride, padding, dilation))

@@ -12,11 +12,13 @@ class Slot:
 
 class Call:
     places: dict[str, int]
+    unused: frozenset[str]
     input_slots: tuple[Slot, ...]
     output_slots: tuple[Slot, ...]
     def __init__(
         self,
         places: dict[str, int],
+        unused: frozenset[str],
         input_slots: tuple[Slot, ...],
         output_slots: tuple[Slot, ...],
         execute: Callable[..., list[NDArray[Any]]],

@@ -75,10 +75,12 @@ cdef class Call:
     """A subclass has the slow paths: `call_with_checks` and `runs_in_place`."""
 
     cdef readonly dict places
+    cdef readonly frozenset unused  # names that are passed over
     cdef readonly tuple input_slots, output_slots
     cdef object execute
 
-    def __init__(self, places, input_slots, output_slots, execute):
+    def __init__(self, places, unused, input_slots, output_slots, execute):
+        self.unused = unused
         self.places, self.input_slots, self.output_slots, self.execute = places, input_slots, output_slots, execute
 
     def __call__(self, *positional, scratchpad=None, **named):
@@ -110,6 +112,8 @@ cdef class Call:
             values[index] = positional[index]
         for name, value in named.items():
             place = self.places.get(name)
+            if place is None and name in self.unused:
+                continue
             if place is None or place < len(positional):
                 return None
             values[<Int>place] = value
