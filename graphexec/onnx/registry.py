@@ -14,7 +14,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeAlias, TypeVar
 
 from graphexec.errors import ModelError
@@ -114,6 +114,11 @@ class Operator:
             wanted = self._signature.annotations.get(name, "").removesuffix(" | None")
             if wanted in _ATTRIBUTE_TYPES and not _ATTRIBUTE_TYPES[wanted](value):
                 raise ModelError(f"{node.origin}: the attribute {name!r} is of the wrong type")
+
+    def bound(self, node: Node) -> Callable[..., Any]:
+        """The converter of a node without subgraphs, as a function of its inputs alone."""
+        context = {"opset": node.opset, "outputs": len(node.outputs), "node": node}
+        return partial(self.convert, **node.attributes | {name: context[name] for name in self._context})
 
     def call(self, node: Node, inputs: list[Any], subgraphs: Mapping[str, Subgraph], **context: Any) -> tuple[Any, ...]:
         """`subgraphs` has a function for each of the node's."""

@@ -25,10 +25,11 @@ class OnnxSource:
     variant = ""
 
     def __init__(self, document: Document) -> None:
+        from graphexec.onnx.control_flow.vectorise import with_scans_vectorised
         from graphexec.onnx.interning import with_tables
         from graphexec.onnx.support import require_support
 
-        document = with_tables(document)
+        document = with_scans_vectorised(with_tables(document))
         require_support(document)
         self.document = document
         self.interface = document  # for all but its body

@@ -33,7 +33,7 @@ def look_up(x: Value, keys: Array, values: Array) -> Value:
     table = np.concatenate([values[len(keys) - 1 - lasts], values[len(keys) :]])
     x = x.astype(FLOAT64 if is_float(x.dtype) or is_float(keys.dtype) else INT64)
     if not np.isnan(distinct[-1:]).any():
-        return take(table, Find()(x, x.graph.constant(distinct, x.dtype)))
+        return take(table, Find()(x, x.graph.constant(distinct, x.dtype)), 0)
     nan_key = len(distinct) - 1
     found = Find()(x, x.graph.constant(distinct[:nan_key], x.dtype))
-    return take(table, where(isnan(x), nan_key, where(found == nan_key, nan_key + 1, found)))
+    return take(table, where(isnan(x), nan_key, where(found == nan_key, nan_key + 1, found)), 0)

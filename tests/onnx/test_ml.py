@@ -222,6 +222,14 @@ def test_strings_that_no_table_names_are_moved_unharmed():
             assert results == [["a", "?", "b"], [0, -1, 1], ["A", "_Unused", "B"]]
 
 
+def test_trees_and_labels_come_back_from_the_cache(tmp_path):
+    model, feeds = classifier([0, 1, 1, 2], [0.1, 0.4, 0.3, 0.2], classlabels_strings=["x", "y", "z"])
+    for _ in range(2):
+        results = gx.load(model.SerializeToString(), cache=tmp_path).run(feeds)
+        np.testing.assert_equal(list(results.values()), run(model, **feeds))
+    assert list(tmp_path.rglob("*.plan"))
+
+
 def test_sets_of_the_newer_format():
     model, feeds = ml(
         "TreeEnsemble",

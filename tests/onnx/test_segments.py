@@ -242,3 +242,24 @@ def test_identities_and_ifs_pass_on_tensors_and_sequences():
         y = Mul(again, x) }"""
     (y,) = run(parse(text, one=ints(1), position=np.int64(0)), x=noise(3))
     np.testing.assert_array_equal(y, -noise(3) * noise(3))
+
+
+@pytest.mark.parametrize(
+    ("body", "is_vectorised"),
+    [
+        ("d = Sub(rows, row) s = ReduceSumSquare<axes=[1], keepdims=0>(d)", True),
+        ("three = Constant<value_float=3.0>() d = Sub(row, rows) p = Pow(d, three) s = ReduceMax<axes=[0]>(p)", True),
+        ("d = Sub(rows, row) s = ReduceSumSquare<axes=[-1], keepdims=0>(d)", False),
+        ("w = Constant<value_floats=[1.0, 2, 3]>() d = Mul(w, row) e = Add(d, rows) s = ReduceL1<axes=[1]>(e)", False),
+    ],
+)
+def test_a_scan_of_distances_is_one_broadcast(body, is_vectorised):
+    text = f"""(float[N, 3] x, float[M, 3] known) => (float[N, 3] same, float[M, ?] y) {{
+        same, y = Scan<num_scan_inputs=1, body=g (float[N, 3] rows, float[3] row) => (float[N, 3] kept, s) {{
+            kept = Identity(rows) {body}
+        }}>(x, known)
+    }}"""
+    model = parse(text, opset=17)
+    model.graph.output[1].type.tensor_type.ClearField("shape")
+    assert all(node.op_type != "Scan" for node in gx.onnx.read(model).document.body.nodes) == is_vectorised
+    assert_like_onnxruntime(model, {"x": noise(4, 3), "known": noise(3, 3, seed=1)})

@@ -1,27 +1,67 @@
 """Loops between arrays and Python's strings and dicts, which hold the GIL."""
 cimport numpy as cnp
+from cpython.ref cimport Py_INCREF, PyObject
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libc.string cimport memcpy
 
 cnp.import_array()
 
 
-def are_all_str(cnp.ndarray objects):
-    for item in objects.flat:
-        if type(item) is not str:
-            return False
-    return True
-
-
 def codes_of(cnp.ndarray texts, dict codes, int64_t default):
-    """The int64 that each element has in `codes`."""
+    """The int64 that each element of an array of objects has in `codes`."""
+    cdef cnp.ndarray dense = cnp.PyArray_FROM_OTF(texts, cnp.NPY_OBJECT, cnp.NPY_ARRAY_IN_ARRAY)
     cdef cnp.ndarray result = cnp.PyArray_EMPTY(texts.ndim, texts.shape, cnp.NPY_INT64, 0)
+    cdef PyObject** items = <PyObject**>cnp.PyArray_DATA(dense)
     cdef int64_t* out = <int64_t*>cnp.PyArray_DATA(result)
-    for text in texts.flat:
-        code = codes.get(text)
-        out[0] = default if code is None else code
-        out += 1
+    cdef Py_ssize_t at
+    for at in range(cnp.PyArray_SIZE(dense)):
+        if at and items[at] == items[at - 1]:  # padding
+            out[at] = out[at - 1]
+        else:
+            code = codes.get(<object>items[at])
+            out[at] = default if code is None else code
     return result
+
+
+def padded(list rows, padding):
+    """A matrix of objects from lists, each filled out to the longest."""
+    cdef list row
+    cdef cnp.npy_intp shape[2]
+    cdef Py_ssize_t at
+    shape[0] = len(rows)
+    shape[1] = 0
+    for row in rows:
+        shape[1] = max(shape[1], len(row))
+    cdef cnp.ndarray result = cnp.PyArray_SimpleNew(2, shape, cnp.NPY_OBJECT)  # of null pointers
+    cdef PyObject** out = <PyObject**>cnp.PyArray_DATA(result)
+    for row in rows:
+        for at in range(shape[1]):
+            item = row[at] if at < len(row) else padding
+            Py_INCREF(item)
+            out[at] = <PyObject*>item
+        out += shape[1]
+    return result
+
+
+def runs_of(bytes is_member, str text):
+    """The longest runs of members. `is_member` has a flag for each ASCII character, then one for all others."""
+    cdef const char* flags = is_member
+    cdef list runs = []
+    cdef Py_ssize_t at, start = 0
+    cdef Py_UCS4 character
+    for at, character in enumerate(text):
+        if not flags[min(<uint32_t>character, 128)]:
+            if start < at:
+                runs.append(text[start:at])
+            start = at + 1
+    if start < len(text):
+        runs.append(text[start:])
+    return runs
+
+
+def texts_of(cnp.ndarray codes, dict texts, default):
+    """The object that each integer has in `texts`."""
+    return padded([[texts.get(code, default) for code in codes.ravel().tolist()]], None).reshape((<object>codes).shape)
 
 
 def zip_rows(list keys, cnp.ndarray x):

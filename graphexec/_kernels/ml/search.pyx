@@ -1,5 +1,5 @@
 """Binary search without branches, so that the searches for neighbouring elements overlap."""
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from ..runtime.kernel cimport Int, Launch, Task, Worker, share, task_count
 
@@ -20,6 +20,9 @@ cdef struct FindKeys:
 
 cdef inline Int position(Number x, const Number* keys, Int length) noexcept nogil:
     cdef Int half, first = 0, left = length
+    if Number is int64_t:
+        if length and <uint64_t>keys[length - 1] - <uint64_t>keys[0] == <uint64_t>(length - 1):  # a run needs no search
+            return min(<uint64_t>x - <uint64_t>keys[0], <uint64_t>length)
     while left > 1:
         half = left >> 1
         first += half & -<Int>(keys[first + half] <= x)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any, Protocol
 
 import numpy as np
 
+from graphexec._kernels.runtime.host_steps import Apply, Schedule
 from graphexec.errors import ModelError
 from graphexec.ir.data import SMALL, Data
-from graphexec.ir.dtypes import BOOL
+from graphexec.ir.dtypes import BOOL, INT64, Array, TensorType
 from graphexec.ir.evaluate import evaluate
 from graphexec.ir.graph import Graph
 from graphexec.ir.source import TensorInfo
@@ -22,13 +23,16 @@ from graphexec.onnx.file.document import Body, Node, needed_nodes
 from graphexec.onnx.operators import OPERATORS
 from graphexec.onnx.tracer import INVALID_NODE, blame, trace_node
 
+_RESHAPES = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
+
 
 class Step(Protocol):
     inputs: list[str]
     outputs: list[str]
     fresh: Collection[str]  # the outputs that are sure to be new arrays
 
-    def __call__(self, values: dict[str, Any], /) -> Sequence[Any]: ...
+    def function(self) -> Callable[[dict[str, Any]], Sequence[Any]]:
+        """From the values so far to the step's results."""
 
 
 class HostStep:
@@ -53,6 +57,14 @@ class HostStep:
         except INVALID_NODE as error:
             blame(self.node, error)
 
+    def function(self) -> Callable[[dict[str, Any]], Sequence[Any]]:
+        node = self.node
+        if self._operator.on_host and not node.subgraphs and len(node.outputs) == 1:
+            return Apply(self._operator.bound(node), node.inputs, INVALID_NODE, partial(blame, node))
+        if node.operator in _RESHAPES and all(node.inputs) and len(node.outputs) == 1:
+            return Apply(partial(_reshaped, node), node.inputs, INVALID_NODE, partial(blame, node))
+        return self.__call__
+
     def _evaluate(self, arrays: list[Any]) -> list[Any]:
         """An ordinary operator that has met strings."""
         graph = Graph()
@@ -60,6 +72,18 @@ class HostStep:
         results = trace_node(graph, self.node, constants, {})
         graph.outputs = {str(index): value for index, value in enumerate(results)}
         return list(evaluate(graph, {}).values())
+
+
+def _reshaped(node: Node, texts: Array, *settings: Array) -> Array:
+    """Tracing takes 100 µs, and every model of text begins with such a node."""
+    return texts.reshape(_new_shape(node, texts.shape, *(tuple(array.ravel().tolist()) for array in settings)))
+
+
+@lru_cache(256)
+def _new_shape(node: Node, shape: tuple[int, ...], *settings: tuple[int, ...]) -> tuple[int, ...]:
+    graph = Graph()
+    inputs = [graph.add_input("", TensorType(BOOL, shape)), *(graph.constant(numbers, INT64) for numbers in settings)]
+    return tuple(map(int, trace_node(graph, node, inputs, {})[0].shape))
 
 
 class Branch(HostStep):
@@ -91,32 +115,18 @@ class Program:
         make_runner: MakeRunner,
         declared: Mapping[str, TensorInfo] | None = None,
     ) -> None:
-        self._parameters, self._outputs = body.inputs, outputs
-        self._constants: dict[str, Any] = {}
-        self.steps = _Partition(body, flow, make_runner, declared or {}, self._constants).steps(outputs)
-        made = {*body.inputs, *self._constants, *(name for step in self.steps for name in step.outputs)}
+        constants: dict[str, Any] = {}
+        self.steps = _Partition(body, flow, make_runner, declared or {}, constants).steps(outputs)
+        made = {*body.inputs, *constants, *(name for step in self.steps for name in step.outputs)}
         last_reader = {name: step for step in self.steps for name in step.inputs}
         self.captures = [name for name in dict.fromkeys([*last_reader, *outputs]) if name not in made]
         dead: dict[Step, list[str]] = {step: [] for step in self.steps}
         for name in last_reader.keys() - set(outputs):
             dead[last_reader[name]].append(name)
-        self._schedule = list(dead.items())
+        steps = [(step.function(), step.outputs, names) for step, names in dead.items()]
+        self.call = Schedule(constants, body.inputs, self.captures, steps, outputs)
         fresh = {name for step in self.steps for name in step.fresh}
         self.is_fresh = [name in fresh and outputs.index(name) == position for position, name in enumerate(outputs)]
-
-    def call(self, outer: Mapping[str, Any], *arguments: Any) -> list[Any]:
-        """The results may share memory with the arguments, with constants and with each other."""
-        if len(arguments) != len(self._parameters):
-            raise ModelError(f"a subgraph of {len(self._parameters)} inputs is given {len(arguments)}")
-        values = self._constants.copy()
-        values.update(zip(self._parameters, arguments))  # noqa: B905  # `strict` costs more than the rest of the line
-        for name in self.captures:
-            values[name] = outer[name]
-        for step, dead in self._schedule:
-            values.update(zip(step.outputs, step(values)))  # noqa: B905
-            for name in dead:
-                del values[name]
-        return [values[name] for name in self._outputs]
 
 
 class _Partition:
@@ -144,7 +154,8 @@ class _Partition:
             if node in flow.on_host or self._only_renames(node):
                 step = (Branch if node.operator == "If" else HostStep)(node, flow, self._make_runner)
                 self._want(step.inputs)
-                stage += node in flow.on_host
+                from_segments = [name for name in step.inputs if name in self._wanted[self._stage[name]]]
+                stage = max([stage, *(self._stage[name] + 1 for name in from_segments)])
                 on_host[stage].append(step)
             else:
                 stage = max([stage, *(self._stage[name] + 1 for name in flow.awaited(node) if name in self._traced)])

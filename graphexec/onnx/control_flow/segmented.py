@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphexec._kernels.ml.objects import are_all_str
+from graphexec._kernels.runtime.host_steps import ScheduleRunner
 from graphexec.errors import DTypeError
 from graphexec.ir.source import Source, TensorInfo
 from graphexec.model import Model, native_runner
@@ -36,37 +36,29 @@ class SegmentedModel(Model):
         return ProgramRunner(source, outputs, partial(native_runner, self.device))
 
 
-class ProgramRunner:
-    """Stands in for the native runner."""
-
+class ProgramRunner(ScheduleRunner):
     def __init__(self, source: OnnxSource, outputs: tuple[str, ...], make_runner: MakeRunner) -> None:
-        self._inputs, self._declared, self._outputs = source.inputs, source.document.inputs, outputs
-        declared = {info.name: info for info in source.inputs}
-        self.program = Program(source.document.body, outputs, source.flow, make_runner, declared)
-        self._names = declared.keys()
-        self._shared = [position for position, is_fresh in enumerate(self.program.is_fresh) if not is_fresh]
-        self._optionals = {info.name: None for info, type_ in self._declared if type_.startswith("optional")}
-        self._shapes: list[Any] = [None] * len(declared)  # that each input last passed its checks with
+        self._declared = source.document.inputs
+        tensors = {info.name: info for info in source.inputs}
+        self.program = Program(source.document.body, outputs, source.flow, make_runner, tensors)
+        shared = [position for position, is_fresh in enumerate(self.program.is_fresh) if not is_fresh]
+        super().__init__(
+            self.program.call, [item.tensor if item.is_tensor else None for item in self._declared], shared
+        )
 
-    def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        if type(feeds) is dict and feeds.keys() == self._names:
-            inputs = [feeds[name] for name in self._names]
-        else:
-            inputs = feeding.ordered(self._inputs, {**self._optionals, **feeds} if self._optionals else feeds)
-        return dict(zip(self._outputs, self.execute(inputs), strict=True))
+    def ordered(self, feeds: Mapping[str, Any]) -> list[Any]:
+        empty = {info.name: None for info, type_ in self._declared if type_.startswith("optional")}
+        return feeding.ordered([info for info, _ in self._declared], {**empty, **feeds} if empty else feeds)
 
-    def execute(self, inputs: Sequence[Any]) -> list[Any]:
-        checked = list(inputs)
-        for index, (info, type_) in enumerate(self._declared):
-            value = checked[index]
-            is_familiar = type(value) is np.ndarray and value.dtype is info.dtype and value.shape == self._shapes[index]
-            if not is_familiar or (value.dtype.hasobject and not are_all_str(value)):
-                checked[index] = value = _checked(info, type_, value)
-                self._shapes[index] = getattr(value, "shape", None)
-        results = self.program.call({}, *checked)
-        for position in self._shared:
-            results[position] = _copied(results[position])
-        return results
+    def checked(self, index: int, value: Any) -> Any:
+        return _checked(*self._declared[index], value)
+
+    def copied(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(self.copied, value))
+        if isinstance(value, dict):
+            return dict(value)
+        return None if value is None else np.array(value, order="C")
 
 
 def _checked(info: TensorInfo, type_: str, value: Any) -> Any:
@@ -86,17 +78,7 @@ def _checked(info: TensorInfo, type_: str, value: Any) -> Any:
 
 def _texts(info: TensorInfo, value: Any) -> Any:
     array = np.array(value, object)
-    if are_all_str(array):
-        return array
     if not all(isinstance(element, str | bytes) for element in array.flat):
         raise DTypeError(f'input "{info.name}": expected strings')
     texts = [text if isinstance(text, str) else text.decode(errors="surrogateescape") for text in array.flat]
     return np.array(texts, object).reshape(array.shape)
-
-
-def _copied(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_copied(element) for element in value]
-    if isinstance(value, dict):
-        return dict(value)
-    return None if value is None else np.array(value, order="C")

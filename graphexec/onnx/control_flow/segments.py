@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from graphexec._kernels.runtime.host_steps import Execute
 from graphexec.errors import DTypeError
 from graphexec.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array, DType
 from graphexec.ir.graph import Graph, Value
@@ -117,9 +118,14 @@ class Segment:
         self._producers, self._tensors, self._awaited, self._make_runner = producers, tensors, awaited, make_runner
         self.runners: dict[tuple[_Awaited, ...], Executable] = {}
 
-    def __call__(self, values: dict[str, Any]) -> Sequence[Any]:
+    def function(self) -> Callable[[dict[str, Any]], Sequence[Any]]:
+        if self._awaited:
+            return self._run_variant
+        return Execute(lambda arrays: self._make_runner(self._variant(arrays, {}), tuple(self.outputs)), self.inputs)
+
+    def _run_variant(self, values: dict[str, Any]) -> Sequence[Any]:
         arrays = [values[info.name] for info in self._tensors]
-        key = tuple([_split(_numbers(n, values[n]), arrays) for n in self._awaited]) if self._awaited else ()
+        key = tuple([_split(_numbers(n, values[n]), arrays) for n in self._awaited])
         runner = self.runners.get(key)
         if runner is None:
             variant = self._variant(arrays, dict(zip(self._awaited, key, strict=True)))

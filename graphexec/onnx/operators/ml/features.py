@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from graphexec._kernels.ml.objects import codes_of
+from graphexec._kernels.ml.objects import codes_of, texts_of
 from graphexec.errors import DTypeError, ModelError
 from graphexec.ir import size
-from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT64, Array, is_float
+from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, is_float
 from graphexec.ir.graph import Value
 from graphexec.onnx.operators.ml.attributes import TEXT, Attributes, take_typed, take_vector
 from graphexec.onnx.operators.ml.scores import as_rows
@@ -20,6 +20,7 @@ from graphexec.ops.lookup import look_up
 from graphexec.ops.movement import concatenate, pad_axis, take
 from graphexec.ops.views import expand_dims, narrow, reshape
 
+_MOST_COPIED_COLUMNS = 64  # up to here a one-hot row comes from a table, which stays in L1
 _NO_STRING = "_Unused"
 _NORMS: dict[str, Callable[[Value], Value]] = {
     "MAX": lambda x: reductions.max(x, -1, keepdims=True),
@@ -81,7 +82,9 @@ def feature_vectorizer(*inputs: Value, inputdimensions: Sequence[int]) -> Value:
 
 @operator("ai.onnx.ml.OneHotEncoder", tables=lambda attributes: {"keys": take_typed(attributes, "cats")})
 def one_hot_encoder(x: Value, *, keys: Array, zeros: int = 1) -> Value:
-    places = np.arange(len(keys) + bool(zeros), dtype=FLOAT32 if len(keys) < 2**24 else INT64)
+    if len(keys) <= _MOST_COPIED_COLUMNS:
+        return look_up(x.astype(INT64), keys, np.eye(len(keys) + bool(zeros), len(keys), dtype=FLOAT32))
+    places = np.arange(len(keys) + bool(zeros), dtype=INT32)
     return (expand_dims(look_up(x.astype(INT64), keys, places), -1) == places[: len(keys)]).astype(FLOAT32)
 
 
@@ -119,4 +122,4 @@ def category_mapper(
         return codes_of(x, codes, default_int64)
     if x.dtype.kind != "i":
         raise DTypeError(f"expected strings or integers, got {x.dtype}")
-    return np.array([texts.get(code, default_string) for code in x.ravel().tolist()], TEXT).reshape(x.shape)
+    return texts_of(x, texts, default_string)

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from graphexec._kernels.ml.objects import murmur_hashes
+from graphexec._kernels.ml.objects import murmur_hashes, padded, runs_of
 from graphexec.errors import ModelError
 from graphexec.ir import size
 from graphexec.ir.dtypes import FLOAT32, INT32, INT64, Array
 from graphexec.ir.graph import Value
-from graphexec.onnx.operators.ml.attributes import TEXT, Attributes, take_typed, take_vector
+from graphexec.onnx.operators.ml.attributes import Attributes, take_typed, take_vector
 from graphexec.onnx.operators.ml.scores import as_rows
 from graphexec.onnx.operators.regex import compile_re2
 from graphexec.onnx.registry import operator
@@ -27,6 +27,7 @@ from graphexec.ops.views import broadcast_to, narrow, reshape
 
 # Single characters, of which the last may repeat, or whole words. There `re` agrees with RE2, in linear time.
 _CHARACTER = r"(?:\[\^?(?:[^][\\&|~]|\\[wd]|\\\W)+\]|\\[wdWD]|\\\W|[^][\\(){}|*+?^$])"
+_RUN = re.compile(rf"{_CHARACTER}\+")
 _PLAIN_PATTERN = re.compile(rf"{_CHARACTER}+\+?|\\b(?:\\w)+\+\\b")
 
 
@@ -38,6 +39,8 @@ def _compiled(pattern: str) -> Any:
 
 def _matching(pattern: str, shortest: int) -> Callable[[str], list[str]]:
     expression = _compiled(pattern)
+    if _RUN.fullmatch(pattern) and pattern.isascii() and shortest == 1:  # skl2onnx's default
+        return functools.partial(runs_of, bytes(bool(expression.match(chr(code))) for code in range(129)))
     if isinstance(expression, re.Pattern) and shortest == 1:
         return expression.findall
     return lambda text: [match[0] for match in expression.finditer(text) if len(match[0]) >= shortest]
@@ -79,9 +82,8 @@ def tokenizer(
     rows = list(map(_tokeniser(tokenexp, tuple(separators), mincharnum), x.flat))
     if mark:
         rows = [["\x02", *row, "\x03"] for row in rows]
-    width = max(map(len, rows), default=0)
-    padded = itertools.chain.from_iterable(row + [pad_value] * (width - len(row)) for row in rows)
-    return np.fromiter(padded, TEXT, x.size * width).reshape(*x.shape, width)
+    tokens = padded(rows, pad_value)
+    return tokens.reshape(*x.shape, tokens.shape[1])
 
 
 @operator("com.microsoft.MurmurHash3", on_host=True, fresh=True, gives_text=lambda node, reads_text: False)
