@@ -37,7 +37,7 @@ ENGINES = {
     "options = {'CACHE_DIR': cache + '/openvino', 'INFERENCE_PRECISION_HINT': 'f32'}\n"
     "run = openvino.Core().compile_model(model, 'CPU', options).create_infer_request().infer",
 }
-FIRST_RESULT = "\nrun(dict(np.load(inputs))); print(os.getpid(), flush=True); sys.stdin.read(); os._exit(0)"
+FIRST_RESULT = "\nrun(dict(np.load(inputs))); os.write(1, b'%d\\n' % os.getpid()); sys.stdin.read(); os._exit(0)"
 FORKS = f"\nfor _ in range({WORKERS}):\n    if not os.fork(): break\nelse:\n    sys.stdin.read(); os._exit(0)"
 
 Row = dict[str, float]
