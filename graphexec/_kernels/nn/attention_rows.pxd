@@ -148,8 +148,8 @@ cdef inline void scale_row(float* target, const float* source, vf factor, Int co
         store_upto(target + i * LANES, load_upto(source + i * LANES, count - i * LANES) * factor, count - i * LANES)
 
 
-cdef inline void scale_query(const Attention* a, const QueryRow* row, float* target) noexcept nogil:
-    scale_row(target, row.q, splat(<float>(a.scale / a.softcap if a.softcap else a.scale)), a.keys.depth)
+cdef inline vf query_scale(const Attention* a) noexcept nogil:
+    return splat(<float>(a.scale / a.softcap if a.softcap else a.scale))
 
 
 cdef inline vf masked(vf scores, vf mask) noexcept nogil:

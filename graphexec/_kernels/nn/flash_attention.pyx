@@ -13,7 +13,7 @@ from ..simd.simd cimport (
 )
 from .attention_rows cimport (
     QUERY_BLOCK, Attention, QueryBlock, add_weighted_values, find_block, finish_row, load_features, mask_row,
-    may_be_spoiled, query_row, scale_query, scale_row, weight_of,
+    may_be_spoiled, query_row, query_scale, scale_row, weight_of,
 )
 from .flash_decoding cimport can_decode, prepare_decoding
 from .heads cimport Heads
@@ -281,7 +281,7 @@ cdef void attend(const Attention* a, Int unit, Worker* worker) noexcept nogil:
         worker.holds = pair
         start_head(a, w, pair)
     for row in range(w.block.count):
-        scale_query(a, w.block.rows + row, w.q + row * padded(a.keys.depth))
+        scale_row(w.q + row * padded(a.keys.depth), w.block.rows[row].q, query_scale(a), a.keys.depth)
     cdef Rows q = rows_for(&w.keys, w.scaled, w.q, w.block.count, padded(a.keys.depth))
     sweep_keys(a, w, &q, False)
     for row in range(w.block.count):

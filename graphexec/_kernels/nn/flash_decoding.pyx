@@ -8,12 +8,11 @@ from libc.math cimport INFINITY
 from ..runtime.kernel cimport CACHE_LINE, Int, Task, Unrolled, Worker, ceil_div, round_up, share, task_count
 from ..gemm.microkernel cimport REGISTERS
 from ..simd.simd cimport (
-    LANES, accumulate, accumulate_splat, copy_floats, fill_floats, lane_max, lane_sum, lane_sums, load, madd, prefetch,
-    splat, store, vf, zeros,
+    LANES, copy_floats, fill_floats, lane_max, lane_sum, lane_sums, load, madd, prefetch, splat, store, vf, zeros,
 )
 from .attention_rows cimport (
     QUERY_BLOCK, QueryBlock, QueryRow, add_weighted_values, find_block, finish_row, load_features, mask_row,
-    may_be_spoiled, query_row, scale_query, weight_of,
+    may_be_spoiled, query_row, query_scale, weight_of,
 )
 from .heads cimport token
 
@@ -57,63 +56,162 @@ cdef inline int tile_width(int rows) noexcept nogil:
     return WIDEST if rows == 1 else 4 if 5 * rows < REGISTERS else 2
 
 
-cdef inline void score_tile(
-    const float* q, Int depth, const char* k, Int stride, Int count, float* scores, int rows, bint narrow
-) noexcept nogil:
-    """`rows` queries times a vector of keys, of which `count` exist."""
+cdef struct Tokens:  # the keys or the values of one part
+    const char* data
+    Int stride  # bytes
+    Int count
+    Int features
+    const char* ahead  # the tokens that are read next, which are fetched meanwhile
+    Int ahead_stride
+
+
+cdef inline void score_tile(const Tokens* keys, const float* q, float* scores, int rows, bint narrow) noexcept nogil:
+    """`rows` queries, whose vectors take turns in `q`, times the keys."""
     cdef int width = min(tile_width(rows), <int>LANES)
+    cdef Int step = LANES * (2 if narrow else 4)
     cdef vf products[TALLEST][LANES]
     cdef vf sums[TALLEST][WIDEST]
-    cdef const char* keys[WIDEST]
+    cdef vf queries[TALLEST]
+    cdef const char* sources[WIDEST]
+    cdef const float* query
     cdef vf x
-    cdef Int at, first
+    cdef Int at, key, row_bytes = keys.features // LANES * step
     cdef Unrolled i, j
-    for first from 0 <= first < LANES by width:
+    for key from 0 <= key < round_up(keys.count, LANES) by width:
         for j in range(width):
-            keys[j] = k + min(first + j, count - 1) * stride
+            sources[j] = keys.data + min(key + j, keys.count - 1) * keys.stride
             for i in range(rows):
                 sums[i][j] = zeros()
-        for at from 0 <= at < depth by LANES:
+        query = q
+        for at from 0 <= at < row_bytes by step:
+            for j in range(ceil_div(width * step, CACHE_LINE)):
+                prefetch(keys.ahead + key * keys.ahead_stride + at * width + j * CACHE_LINE)
+            for i in range(rows):
+                queries[i] = load(query + i * LANES)
             for j in range(width):
-                x = load_features(keys[j], at, narrow)
+                x = load_features(sources[j] + at, 0, narrow)
                 for i in range(rows):
-                    sums[i][j] = accumulate(load(q + i * depth + at), x, sums[i][j])
+                    sums[i][j] = madd(queries[i], x, sums[i][j])
+            query += rows * LANES
         for i in range(rows):
             for j in range(width):
-                products[i][first + j] = sums[i][j]
+                products[i][key % LANES + j] = sums[i][j]
+        if (key + width) % LANES == 0:
+            for i in range(rows):
+                store(scores + i * SCORE_STRIDE + key + width - LANES, lane_sums(products[i]))
+
+
+cdef inline void sum_tile(
+    const Tokens* values, const float* weights, Int at, float* out, int rows, int width, bint narrow
+) noexcept nogil:
+    """The weighted sums of `rows` queries, for `width` vectors of features from `at`."""
+    cdef Int key, stride = values.stride, ahead_stride = values.ahead_stride, itemsize = 2 if narrow else 4
+    cdef const char* v = values.data + at * itemsize
+    cdef const char* ahead = values.ahead + at * itemsize
+    cdef vf sums[TALLEST][WIDEST]
+    cdef vf factors[TALLEST]
+    cdef vf x
+    cdef Unrolled i, j
     for i in range(rows):
-        store(scores + i * SCORE_STRIDE, lane_sums(products[i]))
+        for j in range(width):
+            sums[i][j] = zeros()
+    for key in range(values.count):
+        for j in range(ceil_div(width * LANES * itemsize, CACHE_LINE)):
+            prefetch(ahead + j * CACHE_LINE)
+        for i in range(rows):
+            factors[i] = splat(weights[i * SCORE_STRIDE + key])
+        for j in range(width):
+            x = load_features(v, j * LANES, narrow)
+            for i in range(rows):
+                sums[i][j] = madd(factors[i], x, sums[i][j])
+        v += stride
+        ahead += ahead_stride
+    for i in range(rows):
+        for j in range(width):
+            store(out + i * (PARTIAL_HEADER + values.features) + at + j * LANES, sums[i][j])
 
 
-cdef inline void score(const Attention* a, const DecodingRoom* room, Int start, Int keys, bint narrow) noexcept nogil:
-    """The values of these keys are fetched meanwhile."""
-    cdef Int depth = a.keys.depth
-    cdef Int stride = a.k.token_stride * a.k.itemsize
-    cdef Int value_stride = a.v.token_stride * a.v.itemsize
-    cdef Int value_bytes = a.values.columns * a.v.itemsize
-    cdef Int at, key, line, row, height
-    cdef const char* k
-    cdef const float* q
-    cdef float* scores
-    for at from 0 <= at < keys by LANES:
-        for key in range(start + at, start + at + LANES):
-            for line from 0 <= line < value_bytes by CACHE_LINE:
-                prefetch(room.block.v + key * value_stride + line)
-        k = room.block.k + (start + at) * stride
-        row = 0
-        while row < room.block.count:
-            height = tile_height(room.block.count - row)
-            q = room.q + row * depth
-            scores = room.scores + row * SCORE_STRIDE + at
-            if height == 4:
-                score_tile(q, depth, k, stride, keys - at, scores, 4, narrow)
-            elif height == 3:
-                score_tile(q, depth, k, stride, keys - at, scores, 3, narrow)
-            elif height == 2:
-                score_tile(q, depth, k, stride, keys - at, scores, 2, narrow)
-            else:
-                score_tile(q, depth, k, stride, keys - at, scores, 1, narrow)
-            row += height
+cdef inline void sum_tiles(
+    const Tokens* values, const float* weights, float* out, int rows, bint narrow
+) noexcept nogil:
+    cdef Int at = 0
+    while at + tile_width(rows) * LANES <= values.features:
+        sum_tile(values, weights, at, out, rows, tile_width(rows), narrow)
+        at += tile_width(rows) * LANES
+    while at + 2 * LANES <= values.features:
+        sum_tile(values, weights, at, out, rows, 2, narrow)
+        at += 2 * LANES
+    if at < values.features:
+        sum_tile(values, weights, at, out, rows, 1, narrow)
+
+
+# The height and the dtype become constants in turn, so that the loops above unroll into registers.
+
+cdef inline void tile_of_height(
+    const Tokens* tokens, const float* left, float* out, int rows, bint narrow, bint scores
+) noexcept nogil:
+    if scores:
+        score_tile(tokens, left, out, rows, narrow)
+    else:
+        sum_tiles(tokens, left, out, rows, narrow)
+
+
+cdef inline void tile_of_dtype(
+    const Tokens* tokens, const float* left, float* out, int rows, bint narrow, bint scores
+) noexcept nogil:
+    if rows == 4:
+        tile_of_height(tokens, left, out, 4, narrow, scores)
+    elif rows == 3:
+        tile_of_height(tokens, left, out, 3, narrow, scores)
+    elif rows == 2:
+        tile_of_height(tokens, left, out, 2, narrow, scores)
+    else:
+        tile_of_height(tokens, left, out, 1, narrow, scores)
+
+
+cdef void score_floats(const Tokens* keys, const float* q, float* scores, int rows) noexcept nogil:
+    tile_of_dtype(keys, q, scores, rows, False, True)
+
+
+cdef void score_halves(const Tokens* keys, const float* q, float* scores, int rows) noexcept nogil:
+    tile_of_dtype(keys, q, scores, rows, True, True)
+
+
+cdef void sum_floats(const Tokens* values, const float* weights, float* sums, int rows) noexcept nogil:
+    tile_of_dtype(values, weights, sums, rows, False, False)
+
+
+cdef void sum_halves(const Tokens* values, const float* weights, float* sums, int rows) noexcept nogil:
+    tile_of_dtype(values, weights, sums, rows, True, False)
+
+
+ctypedef void (*TileFunction)(const Tokens*, const float*, float*, int) noexcept nogil
+cdef TileFunction[2] SCORE = [score_floats, score_halves]
+cdef TileFunction[2] SUM = [sum_floats, sum_halves]
+
+
+cdef void run_tiles(
+    TileFunction tile, const Tokens* tokens, Int rows, const float* left, Int left_stride, float* out, Int out_stride
+) noexcept nogil:
+    cdef Int height, row = 0
+    while row < rows:
+        height = tile_height(rows - row)
+        tile(tokens, left + row * left_stride, out + row * out_stride, height)
+        row += height
+
+
+cdef void interleave_queries(const Attention* a, const DecodingRoom* room) noexcept nogil:
+    """Scale them, and let the vectors of each tile's rows take turns."""
+    cdef Int at, index, height, row = 0, depth = a.keys.depth
+    while row < room.block.count:
+        height = tile_height(room.block.count - row)
+        for index in range(height):
+            for at from 0 <= at < depth by LANES:
+                store(
+                    room.q + row * depth + at * height + index * LANES,
+                    load(room.block.rows[row + index].q + at) * query_scale(a),
+                )
+        row += height
 
 
 cdef void weigh(
@@ -131,77 +229,6 @@ cdef void weigh(
     partial[1] = lane_sum(total)
 
 
-cdef struct Values:  # of one part
-    const char* data
-    Int stride
-    Int keys
-    const char* ahead  # the keys that come next, which are fetched meanwhile
-    Int ahead_stride
-    Int sums_stride
-
-
-cdef inline void sum_tile(
-    const Values* values, const float* weights, Int at, float* out, int rows, int width, bint narrow
-) noexcept nogil:
-    """The weighted sums of `rows` queries, for `width` vectors of features from `at`."""
-    cdef vf sums[TALLEST][WIDEST]
-    cdef vf x
-    cdef Int key, stride = values.stride, ahead_stride = values.ahead_stride, itemsize = 2 if narrow else 4
-    cdef const char* v = values.data + at * itemsize
-    cdef const char* ahead = values.ahead + at * itemsize
-    cdef Unrolled i, j
-    for i in range(rows):
-        for j in range(width):
-            sums[i][j] = zeros()
-    for key in range(values.keys):
-        for j in range(ceil_div(width * LANES * itemsize, CACHE_LINE)):
-            prefetch(ahead + j * CACHE_LINE)
-        for j in range(width):
-            x = load_features(v, j * LANES, narrow)
-            for i in range(rows):
-                sums[i][j] = accumulate_splat(splat(weights[i * SCORE_STRIDE + key]), x, sums[i][j])
-        v += stride
-        ahead += ahead_stride
-    for i in range(rows):
-        for j in range(width):
-            store(out + i * values.sums_stride + at + j * LANES, sums[i][j])
-
-
-cdef inline void sum_rows(
-    const Values* values, const float* weights, Int features, float* out, int rows, bint narrow
-) noexcept nogil:
-    cdef Int at = 0
-    while at + tile_width(rows) * LANES <= features:
-        sum_tile(values, weights, at, out, rows, tile_width(rows), narrow)
-        at += tile_width(rows) * LANES
-    while at + 2 * LANES <= features:
-        sum_tile(values, weights, at, out, rows, 2, narrow)
-        at += 2 * LANES
-    if at < features:
-        sum_tile(values, weights, at, out, rows, 1, narrow)
-
-
-cdef inline void sum_values(
-    const Attention* a, const DecodingRoom* room, const Values* values, bint narrow
-) noexcept nogil:
-    cdef Int height, row = 0
-    cdef const float* weights
-    cdef float* out
-    while row < room.block.count:
-        height = tile_height(room.block.count - row)
-        weights = room.scores + row * SCORE_STRIDE
-        out = room.partials + row * values.sums_stride + PARTIAL_HEADER
-        if height == 4:
-            sum_rows(values, weights, a.values.columns, out, 4, narrow)
-        elif height == 3:
-            sum_rows(values, weights, a.values.columns, out, 3, narrow)
-        elif height == 2:
-            sum_rows(values, weights, a.values.columns, out, 2, narrow)
-        else:
-            sum_rows(values, weights, a.values.columns, out, 1, narrow)
-        row += height
-
-
 cdef inline const char* keys_of(const Attention* a, Int unit) noexcept nogil:
     cdef Int pair = unit // a.parts // a.query_blocks
     return token(&a.k, pair // a.key_heads, pair % a.key_heads, unit % a.parts * PART)
@@ -212,30 +239,24 @@ cdef void attend_to_part(const Attention* a, DecodingRoom* room, Int unit) noexc
     cdef const QueryBlock* block = &room.block
     cdef Int start = max(unit % a.parts * PART, block.seen.start // LANES * LANES)
     cdef Int row, keys = max(min((unit % a.parts + 1) * PART, block.seen.end) - start, 0)
-    cdef Values values
+    cdef Int floats = partial_floats(a)
+    cdef Int key_stride = a.k.token_stride * a.k.itemsize
+    cdef Int value_stride = a.v.token_stride * a.v.itemsize
+    cdef const char* v = block.v + start * value_stride
+    cdef Tokens tokens = Tokens(block.k + start * key_stride, key_stride, keys, a.keys.depth, v, value_stride)
     cdef float* partial
-    if a.k.itemsize == 2:
-        score(a, room, start, keys, True)
-    else:
-        score(a, room, start, keys, False)
-    values.stride = a.v.token_stride * a.v.itemsize
-    values.data = block.v + start * values.stride
-    values.keys = keys
-    values.ahead = keys_of(a, unit + 1)
-    values.ahead_stride = a.k.token_stride * a.k.itemsize
-    values.sums_stride = partial_floats(a)
+    run_tiles(SCORE[a.k.itemsize == 2], &tokens, block.count, room.q, a.keys.depth, room.scores, SCORE_STRIDE)
     for row in range(block.count):
-        partial = room.partials + row * values.sums_stride
-        weigh(a, block.rows + row, room.scores + row * SCORE_STRIDE, start, keys, partial)
-    if a.v.itemsize == 2:
-        sum_values(a, room, &values, True)
-    else:
-        sum_values(a, room, &values, False)
+        weigh(a, block.rows + row, room.scores + row * SCORE_STRIDE, start, keys, room.partials + row * floats)
+    tokens = Tokens(v, value_stride, keys, a.values.columns, keys_of(a, unit + 1), key_stride)
+    run_tiles(
+        SUM[a.v.itemsize == 2], &tokens, block.count, room.scores, SCORE_STRIDE, room.partials + PARTIAL_HEADER, floats
+    )
     for row in range(block.count):
-        partial = room.partials + row * values.sums_stride
+        partial = room.partials + row * floats
         if may_be_spoiled(a, partial + PARTIAL_HEADER, partial[1]):
             fill_floats(partial + PARTIAL_HEADER, zeros(), a.values.columns)
-            add_weighted_values(a, partial + PARTIAL_HEADER, room.scores + row * SCORE_STRIDE, values.data, keys)
+            add_weighted_values(a, partial + PARTIAL_HEADER, room.scores + row * SCORE_STRIDE, v, keys)
 
 
 cdef void decode(const Attention* a, Int unit, Worker* worker) noexcept nogil:
@@ -247,8 +268,7 @@ cdef void decode(const Attention* a, Int unit, Worker* worker) noexcept nogil:
         worker.holds = number
         arrange(a, worker.scratch, room)
         find_block(a, number, block)
-        for row in range(block.count):
-            scale_query(a, block.rows + row, room.q + row * a.keys.depth)
+        interleave_queries(a, room)
     attend_to_part(a, room, unit)
     cdef Int first_row = number // a.query_blocks * a.group * a.queries + block.first
     for row in range(block.count):
