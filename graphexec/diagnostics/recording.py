@@ -12,8 +12,8 @@ import numpy as np
 from graphexec.ir.dtypes import Array
 from graphexec.ir.graph import Graph
 from graphexec.model import Model
-from graphexec.onnx.control_flow.program import HostStep
-from graphexec.onnx.control_flow.segmented import ProgramRunner
+from graphexec.onnx.control_flow.interpreter import HostStep
+from graphexec.onnx.control_flow.segmented import SegmentedRunner
 from graphexec.plan.lowering import Step
 from graphexec.plan.memory import Arena
 from graphexec.plan.plan import Plan
@@ -57,13 +57,13 @@ class Recording:
 
     def between_segments(self) -> list[str]:
         """The operators that Python runs."""
-        programs = [self._runner.program] if isinstance(self._runner, ProgramRunner) else []
+        interpreters = [self._runner.interpreter] if isinstance(self._runner, SegmentedRunner) else []
         found = []
-        for program in programs:  # the list grows by the bodies of loops and branches
-            for step in program.steps:
+        for interpreter in interpreters:  # the list grows by the bodies of loops and branches
+            for step in interpreter.steps:
                 if isinstance(step, HostStep):
                     found.append(step.node.operator)
-                    programs += step.programs.values()
+                    interpreters += step.interpreters.values()
         return found
 
 

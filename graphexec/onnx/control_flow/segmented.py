@@ -12,7 +12,7 @@ from graphexec._kernels.runtime.host_steps import ScheduleRunner
 from graphexec.errors import DTypeError
 from graphexec.ir.source import Source, TensorInfo
 from graphexec.model import Model, native_runner
-from graphexec.onnx.control_flow.program import Program
+from graphexec.onnx.control_flow.interpreter import Interpreter
 from graphexec.onnx.control_flow.segments import MakeRunner
 from graphexec.onnx.control_flow.switches import SwitchedRunner, Switches
 from graphexec.onnx.operators.ml.maps import typed_map
@@ -33,17 +33,17 @@ class SegmentedModel(Model):
         source.require_values(outputs)
         if (switches := Switches(source)).are_the_only_cuts():
             return SwitchedRunner(switches, outputs, self.device)
-        return ProgramRunner(source, outputs, partial(native_runner, self.device))
+        return SegmentedRunner(source, outputs, partial(native_runner, self.device))
 
 
-class ProgramRunner(ScheduleRunner):
+class SegmentedRunner(ScheduleRunner):
     def __init__(self, source: OnnxSource, outputs: tuple[str, ...], make_runner: MakeRunner) -> None:
         self._declared = source.document.inputs
         tensors = {info.name: info for info in source.inputs}
-        self.program = Program(source.document.body, outputs, source.flow, make_runner, tensors)
-        shared = [position for position, is_fresh in enumerate(self.program.is_fresh) if not is_fresh]
+        self.interpreter = Interpreter(source.document.body, outputs, source.flow, make_runner, tensors)
+        shared = [position for position, is_fresh in enumerate(self.interpreter.is_fresh) if not is_fresh]
         super().__init__(
-            self.program.call, [item.tensor if item.is_tensor else None for item in self._declared], shared
+            self.interpreter.call, [item.tensor if item.is_tensor else None for item in self._declared], shared
         )
 
     def ordered(self, feeds: Mapping[str, Any]) -> list[Any]:

@@ -41,8 +41,10 @@ class HostStep:
     def __init__(self, node: Node, flow: Flow, make_runner: MakeRunner) -> None:
         self.node = node
         self._operator = OPERATORS[node.operator]
-        self.programs = {name: Program(body, body.outputs, flow, make_runner) for name, body in node.subgraphs.items()}
-        captures = [name for program in self.programs.values() for name in program.captures]
+        self.interpreters = {
+            name: Interpreter(body, body.outputs, flow, make_runner) for name, body in node.subgraphs.items()
+        }
+        captures = [name for interpreter in self.interpreters.values() for name in interpreter.captures]
         self.inputs, self.outputs = [*filter(None, node.inputs), *captures], node.outputs
         self._takes_arrays = self._operator.on_host or bool(node.subgraphs) or node.operator == "Identity"
         self.fresh: Collection[str] = node.outputs if self._operator.fresh else ()
@@ -52,7 +54,7 @@ class HostStep:
         try:
             if not self._takes_arrays:
                 return self._evaluate(inputs)
-            subgraphs = {name: partial(program.call, values) for name, program in self.programs.items()}
+            subgraphs = {name: partial(interpreter.call, values) for name, interpreter in self.interpreters.items()}
             return self._operator.call(self.node, inputs, subgraphs)
         except INVALID_NODE as error:
             blame(self.node, error)
@@ -94,7 +96,7 @@ class Branch(HostStep):
         lengths = {name: len(body.outputs) for name, body in node.subgraphs.items()}
         if len(node.inputs) != 1 or lengths != dict.fromkeys(("then_branch", "else_branch"), len(node.outputs)):
             raise ModelError(f"{node.origin}: expected a condition, and two branches that give each output")
-        self._then, self._else = self.programs["then_branch"], self.programs["else_branch"]
+        self._then, self._else = self.interpreters["then_branch"], self.interpreters["else_branch"]
         self.fresh = {*itertools.compress(node.outputs, map(min, self._then.is_fresh, self._else.is_fresh))}
 
     def __call__(self, values: dict[str, Any]) -> Sequence[Any]:
@@ -104,7 +106,7 @@ class Branch(HostStep):
             blame(self.node, error)
 
 
-class Program:
+class Interpreter:
     """The steps that compute `outputs`. What constants and sizes decide is traced in each segment that needs it."""
 
     def __init__(
