@@ -8,7 +8,9 @@ import numpy as np
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT16, FLOAT32, INT64, TensorType
 from graphexec.ir.size import ceil_div, less, product, specialise
+from graphexec.opencl.engine import TensorCores
 from graphexec.opencl.planner import OpenClPlanner, magnitude
+from graphexec.opencl.source import Constants
 from graphexec.opencl.store import is_whole_vectors
 from graphexec.ops import formulas
 from graphexec.ops.attention import Attention, Masking, Rotary, group_size
@@ -22,6 +24,9 @@ from graphexec.plan.tensor import Tensor
 
 # Registers hold a query's result, and on tensor cores the query too.
 _MOST_FEATURES, _MOST_ON_TENSOR_CORES = 256, 128
+_FEWEST_KEYS_TO_SPLIT = 384  # three turns of a group, which cost more than a launch
+_MOST_PARTS = 16
+_WARP = 32  # threads, and also the keys that they take at a time
 
 
 def lower_attention(planner: OpenClPlanner, op: Attention, call: Call) -> None:
@@ -29,6 +34,8 @@ def lower_attention(planner: OpenClPlanner, op: Attention, call: Call) -> None:
         raise Declined(f"no kernel for {call.outputs[0].dtype}")
     if less(_MOST_FEATURES, call.inputs[2].shape[3]):
         raise Declined("the values are too wide")
+    if planner.threads < _WARP:
+        raise Declined("the device's work-groups are too small")
     q, k, v = (planner.with_rows(value, value.shape[-1]) for value in call.inputs[:3])
     (batch, key_heads, keys, depth), (_, heads, queries, _) = k.shape, q.shape
     tensors = {"q": q, "k": k, "v": v}
@@ -49,15 +56,32 @@ def lower_attention(planner: OpenClPlanner, op: Attention, call: Call) -> None:
         "FEATURES": features[1],
     }
     fits = all(0 < count <= _MOST_ON_TENSOR_CORES for count in features)
-    if planner.engine.is_hopper and fits and all(is_whole_vectors(x, 4) for x in (q, k, v)):
-        warps = magnitude(batch * key_heads) * math.ceil(magnitude(group * queries) / 16)
-        sharers = 4 if warps < 4 * planner.engine.units else 1
-        constants |= {"THREADS": 128, "SHARERS": sharers, "PLANES": planner.planes}
-        constants["MASK_BY_FOURS"] = "mask" in tensors and is_whole_vectors(tensors["mask"], 4)
-        kernel, rows = "tensor_attention", 64 // sharers
+    if planner.engine.tensor_cores >= TensorCores.AMPERE and fits and all(is_whole_vectors(x, 4) for x in (q, k, v)):
+        _on_tensor_cores(planner, constants, fields)
     else:
-        kernel, rows = "portable_attention", 32
-    planner.launch(kernel, "attention", batch * key_heads * ceil_div(group * queries, rows), constants, **fields)
+        rows = planner.threads // _WARP * 4
+        groups = batch * key_heads * ceil_div(group * queries, rows)
+        planner.launch("portable_attention", "attention", groups, {**constants, "ROWS": rows}, **fields)
+
+
+def _on_tensor_cores(planner: OpenClPlanner, constants: Constants, fields: dict[str, Any]) -> None:
+    batch, _, _, features = fields["out"].shape
+    matrices, rows = batch * fields["key_heads"], fields["group"] * fields["queries"]
+    warps, units = magnitude(matrices) * math.ceil(magnitude(rows) / 16), planner.engine.units
+    sharers = 4 if warps < 4 * units else 1
+    parts = 1
+    if 2 * warps <= units and not less(fields["keys"], _FEWEST_KEYS_TO_SPLIT):
+        parts = min(2 * units // warps, _MOST_PARTS)
+        fields["partials"] = planner.scratch(TensorType(FLOAT32, (matrices * rows, parts, features + 4)))
+    own = {"THREADS": 4 * _WARP, "ROWS": 64 // sharers, "SHARERS": sharers, "SPLITS": planner.precision != "fast"}
+    own["MASK_BY_FOURS"] = "mask" in fields and is_whole_vectors(fields["mask"], 4)
+    constants = {**constants, "PARTS": parts}
+    groups = matrices * ceil_div(rows, own["ROWS"]) * parts
+    generation = planner.engine.tensor_cores
+    planner.launch("tensor_attention", "attention", groups, {**constants, **own}, tensor_cores=generation, **fields)
+    if parts > 1:
+        merging = {**constants, "THREADS": _WARP, "ROWS": 1}
+        planner.launch("merge_attention", "merge parts", matrices * rows, merging, **fields)
 
 
 def lower_update_cache(planner: OpenClPlanner, op: UpdateCache, call: Call) -> None:

@@ -14,7 +14,7 @@ try:
 except ImportError as missing:
     raise DeviceError(f"OpenCL needs pyopencl ({missing}): pip install pyopencl") from None
 
-__all__ = ["LOADER", "cl", "devices", "error_of", "find", "translating_errors", "uuid_of"]
+__all__ = ["LOADER", "cl", "devices", "error_of", "find", "name_of", "translating_errors", "uuid_of"]
 
 LOADER = ctypes.CDLL(cl._cl.__file__)  # finds the very one that pyopencl uses
 _DEVICE_UUID_KHR = 0x106A
@@ -60,6 +60,10 @@ def uuid_of(device: Any) -> bytes:
     uuid = ctypes.create_string_buffer(16)
     LOADER.clGetDeviceInfo(ctypes.c_void_p(device.int_ptr), _DEVICE_UUID_KHR, ctypes.c_size_t(len(uuid)), uuid, None)
     return uuid.raw
+
+
+def name_of(device: Any) -> str:
+    return f"opencl:{_ranked().index(device)}"
 
 
 def find(name: str) -> Any:

@@ -4,7 +4,9 @@ import contextlib
 import enum
 import functools
 import os
+import pickle
 import re
+import sys
 import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,9 +17,11 @@ import numpy as np
 
 from graphexec.errors import ArgumentError, DeviceError, OutOfMemoryError
 from graphexec.ir.dtypes import Array
+from graphexec.opencl.builders import built_elsewhere
 from graphexec.opencl.cuda.queue import CudaQueue
-from graphexec.opencl.driver import cl, find, translating_errors
+from graphexec.opencl.driver import cl, find, name_of, translating_errors
 from graphexec.opencl.queue import OpenClQueue, Queue
+from graphexec.quotas import allowed_cores
 
 _MOST_THREADS = 256  # in a work-group
 _HIDDEN = b"//ptx "  # as in kernels/prelude.cl
@@ -51,16 +55,17 @@ class Engine:
         self.is_gpu = bool(device.type & cl.device_type.GPU)
         self.is_nvidia = "cl_nv_device_attribute_query" in device.extensions
         self.tensor_cores = _tensor_cores(device) if self.is_nvidia else TensorCores.NONE
-        self.is_hopper = self.tensor_cores == TensorCores.HOPPER
         self.has_doubles = "cl_khr_fp64" in device.extensions
         self.units: int = device.max_compute_units
         self.threads = min(_MOST_THREADS, 1 << device.max_work_group_size.bit_length() - 1)
+        self.most_bytes: int = device.max_mem_alloc_size  # of one allocation
         self.local_bytes: int = device.local_mem_size
         self.most_arguments: int = device.max_parameter_size // 8
         self._options = ["-w"]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         self._kernels: dict[Source, Any] = {}
+        self._ptx: dict[Source, bytes] = {}
         self._lock = threading.RLock()
         self._process = os.getpid()
         self.queue = self._open_queue()
@@ -76,8 +81,8 @@ class Engine:
 
     def allocate(self, nbytes: int, recycled: bool = False) -> Any:
         """`recycled` is for memory that each run asks for again, since drivers allocate slowly."""
-        if nbytes > self.device.max_mem_alloc_size:
-            limit = f"{self.device.max_mem_alloc_size / 2**30:.3g} GiB"
+        if nbytes > self.most_bytes:
+            limit = f"{self.most_bytes / 2**30:.3g} GiB"
             raise OutOfMemoryError(f"cannot allocate {nbytes / 2**30:.3g} GiB: the OpenCL device's limit is {limit}")
         return self.queue.allocate(nbytes or 1, recycled)
 
@@ -86,14 +91,6 @@ class Engine:
         self.queue.upload(array, memory)
         return memory
 
-    def kernels(self, sources: Iterable[Source]) -> dict[Source, Any]:
-        """All kernels so far, these among them."""
-        if missing := list(set(sources) - self._kernels.keys()):
-            quietly = warnings.catch_warnings(action="ignore", category=cl.CompilerWarning)  # for any line in a log
-            with quietly, ThreadPoolExecutor(os.cpu_count()) as builders:
-                self._kernels.update(zip(missing, builders.map(self._build_or_step_down, missing), strict=True))
-        return self._kernels
-
     @property
     def signature(self) -> tuple[object, ...]:
         """What plans and binaries depend on."""
@@ -101,18 +98,23 @@ class Engine:
         driver = device.platform.name, device.platform.version, device.driver_version, type(self.queue).__name__
         return device.name, driver, self.units, self.threads, self.local_bytes, int(self.tensor_cores)
 
+    def kernels(self, sources: Iterable[Source]) -> dict[Source, Any]:
+        """All kernels so far, these among them."""
+        if missing := list(set(sources) - self._kernels.keys()):
+            if self.is_nvidia:
+                self._ptx |= built_elsewhere(name_of(self.device), self.device.global_mem_size, missing)
+            with _quietly(), ThreadPoolExecutor(allowed_cores()) as builders:
+                self._kernels.update(zip(missing, builders.map(self._build_or_step_down, missing), strict=True))
+        return self._kernels
+
     def binary(self, source: Source) -> bytes:
-        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            binary = bytes(cl.Program(self.context, source.text).build(self._options).binaries[0])
-        return _patched(binary, source) if self._needs_patch(source) else binary
+        with _quietly():
+            return self._ptx_of(source) if self.is_nvidia else bytes(self._compiled(source).binaries[0])
 
     def adopt(self, binaries: Mapping[Source, bytes]) -> None:
         """Take kernels from what `binary` gave, perhaps in another process."""
-        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+        with _quietly():
             self._kernels |= {key: self.queue.load(binaries[key]) for key in binaries.keys() - self._kernels.keys()}
-
-    def _needs_patch(self, source: Source) -> bool:
-        return self.queue.takes_ptx or source.tensor_cores == TensorCores.HOPPER
 
     def _open_queue(self) -> Queue:
         if self.is_nvidia and os.environ.get("GRAPHEXEC_CUDA_GRAPHS") != "0":
@@ -123,18 +125,37 @@ class Engine:
     def _build_or_step_down(self, source: Source) -> Any:
         try:
             with translating_errors():
-                return self._build(source)
+                if self.is_nvidia:
+                    return self.queue.load(self._ptx_of(source))
+                return self._compiled(source).all_kernels()[0]
         except DeviceError as error:
             if not source.tensor_cores:
                 raise
             self.tensor_cores = min(self.tensor_cores, TensorCores(source.tensor_cores - 1))
             raise Rejected(f"the driver rejects a kernel for {source.tensor_cores.name.title()}: {error}") from None
 
-    def _build(self, source: Source) -> Any:
-        program = cl.Program(self.context, source.text).build(self._options)
-        if self._needs_patch(source):
-            return self.queue.load(_patched(program.binaries[0], source))
-        return program.all_kernels()[0]
+    def _compiled(self, source: Source) -> Any:
+        return cl.Program(self.context, source.text).build(self._options)
+
+    def _ptx_of(self, source: Source) -> bytes:
+        if source not in self._ptx:
+            self._ptx[source] = _patched(bytes(self._compiled(source).binaries[0]), source)
+        return self._ptx[source]
+
+
+def _quietly() -> contextlib.AbstractContextManager[object]:
+    """pyopencl warns of any line in a build's log."""
+    return warnings.catch_warnings(action="ignore", category=cl.CompilerWarning)
+
+
+def _patched(ptx: bytes, source: Source) -> bytes:
+    """With the instructions that NVIDIA's driver refuses in OpenCL source, which leave its compiler as comments."""
+    ptx = ptx.replace(_HIDDEN, b"")
+    if source.tensor_cores != TensorCores.HOPPER:
+        return ptx
+    ptx = re.sub(rb"\.target sm_90\b", b".target sm_90a", ptx)
+    body = ptx.index(b"\n{", ptx.index(b".entry"))
+    return ptx[:body] + b"\n.minnctapersm %d" % source.resident + ptx[body:]
 
 
 def _tensor_cores(device: Any) -> TensorCores:
@@ -147,16 +168,6 @@ def _tensor_cores(device: Any) -> TensorCores:
     return min(own, TensorCores[newest.upper()])
 
 
-def _patched(ptx: bytes, source: Source) -> bytes:
-    """With the instructions that the driver refuses in OpenCL source, which arrive here in comments."""
-    ptx = ptx.replace(_HIDDEN, b"")
-    if source.tensor_cores != TensorCores.HOPPER:
-        return ptx
-    ptx = re.sub(rb"\.target sm_90\b", b".target sm_90a", ptx)
-    body = ptx.index(b"\n{", ptx.index(b".entry"))
-    return ptx[:body] + b"\n.minnctapersm %d" % source.resident + ptx[body:]
-
-
 _engine_of = functools.cache(Engine)
 _opening = threading.Lock()
 
@@ -164,3 +175,13 @@ _opening = threading.Lock()
 def engine_named(name: str) -> Engine:
     with _opening, translating_errors():
         return _engine_of(find(name))
+
+
+def serve_builds() -> None:
+    """The other end of builders.py. Loading a kernel leaves its machine code in the driver's cache for the parent."""
+    name, sources = pickle.load(sys.stdin.buffer)
+    engine = engine_named(name)
+    built = [engine.binary(source) for source in sources]
+    for ptx in built:
+        engine.queue.load(ptx)
+    pickle.dump(built, sys.stdout.buffer)

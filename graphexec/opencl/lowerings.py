@@ -1,7 +1,8 @@
 """Each op's lowerings, in the order in which they are tried. The first that does not decline serves."""
 
 from graphexec.ir.op import Sizes
-from graphexec.opencl import attention, fourier, indexing, movement, products, rows, windows
+from graphexec.opencl import attention, block_products, fourier, indexing, movement, products, rows, windows
+from graphexec.opencl.blocks import BlockWeights
 from graphexec.ops.attention import Attention, Rotary
 from graphexec.ops.fourier import Fourier
 from graphexec.ops.fused import Fused
@@ -10,6 +11,7 @@ from graphexec.ops.matmul import MatMul
 from graphexec.ops.movement import Concat, Interleave, Iota, Pad, Take
 from graphexec.ops.norms import LayerNorm, RMSNorm, Softmax
 from graphexec.ops.ordering import Accumulate, ArgReduce
+from graphexec.ops.quantised import BlockMatMul
 from graphexec.ops.reductions import Reduce
 from graphexec.ops.scatter import FlatIndex, TakeAlong
 from graphexec.ops.windows import Conv, Pool
@@ -18,6 +20,8 @@ from graphexec.plan.movement import lower_concat, lower_interleave, lower_pad
 
 LOWERINGS: Lowerings = {
     MatMul: [products.lower_matmul],
+    BlockMatMul: [block_products.lower_block_gemv, block_products.lower_block_gemm],
+    BlockWeights: [block_products.lower_block_weights],
     Conv: [windows.lower_depthwise, windows.lower_pointwise, windows.lower_convolution],
     Pool: [windows.lower_pool],
     Fourier: [fourier.lower_fourier],

@@ -20,6 +20,7 @@ from graphexec.plan.resources import Resources
 from graphexec.plan.tensor import Tensor, merge_axes
 
 _LARGEST_SHORT_INDEX = 1 << 30  # leaves an int room to round up to whole tiles
+_FEWEST_THREADS = 64
 _FILLS_ANY_DEVICE = 1 << 18
 
 
@@ -39,7 +40,6 @@ class OpenClPlanner(Planner):
         super().__init__(graph, lowerings, resources, precision)
         self.engine = engine
         self.threads = engine.threads  # in a work-group
-        self.planes = 1 if precision == "fast" else 2  # words for a float on tensor cores: see kernels/split.cl
         self.numbers = (FLOAT32, INT32, INT64, *[FLOAT64] * engine.has_doubles)  # that kernels add and multiply
 
     def upload(self, data: Data) -> Any:
@@ -66,6 +66,13 @@ class OpenClPlanner(Planner):
         groups = ceil_div(rows * pieces, self.threads)
         self.launch("map", name, groups, {"ONE_ROW": len(shape) == 1}, finish, rows=rows, pieces=pieces)
 
+    def threads_for(self, count: Dim) -> int:
+        """The size of groups for `count` threads that share nothing. A few are spread over the whole device."""
+        threads = self.threads
+        while threads > _FEWEST_THREADS and magnitude(count) < threads * self.engine.units:
+            threads //= 2
+        return threads
+
     def operand(self, value: Value) -> Operand:
         return value.data.array().reshape(()) if value.data and value.data.size == 1 else self.tensor(value)
 
@@ -73,11 +80,17 @@ class OpenClPlanner(Planner):
         dtypes = [x.dtype for x in (*call.inputs[:1], *call.operands)]
         Printer(self.engine.has_doubles).chain(call.chain, [Variable("x", dtype) for dtype in dtypes])
 
-    def finish(self, call: Call, head: DType, width: int) -> Store:
-        """The store of the node's result, through its post-ops."""
-        target = self.placed_result(call.outputs[0])
-        operands = [x.broadcast_to(target.shape) if type(x) is Tensor else x for x in map(self.operand, call.operands)]
-        return store(call.chain, head, operands, target, width, self.engine.has_doubles)
+    def finish(self, call: Call, head: DType, width: int, order: Sequence[int] | None = None) -> Store:
+        """The store of the node's result, through its post-ops. The kernel may walk its axes in another `order`."""
+        (output,) = call.outputs
+        target = self.placed_result(output) if order is None else self.result(output, order)
+
+        def walked(tensor: Tensor) -> Tensor:
+            whole = tensor.broadcast_to(output.shape or (1,))
+            return whole.transpose(order) if order else whole
+
+        operands = [walked(x) if type(x) is Tensor else x for x in map(self.operand, call.operands)]
+        return store(call.chain, head, operands, walked(target), width, self.engine.has_doubles)
 
     def launch(
         self,
@@ -104,7 +117,8 @@ class OpenClPlanner(Planner):
         extents += [abs(n) for x in fields.values() for n in (x if type(x) is list else [x]) if type(n) is int]
         is_short = all(less(extent, _LARGEST_SHORT_INDEX) for extent in (*extents, groups * self.threads))
         traits = {"Index": "int" if is_short else "long", "Unsigned": "uint" if is_short else "ulong"}
-        device = {"NVIDIA": self.engine.is_nvidia, "OVERLAPS": self.engine.queue.overlaps, "TENSOR_CORES": tensor_cores}
+        device: dict[str, int] = {"NVIDIA": self.engine.is_nvidia, "HAS_DOUBLES": self.engine.has_doubles}
+        device |= {"OVERLAPS": self.engine.queue.overlaps, "TENSOR_CORES": tensor_cores}
         parts = [defines({**traits, **device, **constants}), template("prelude"), declarations, template("overlap")]
         source = Source("".join([*parts, finish.text if finish else "", template(kernel)]), tensor_cores, resident)
         launch = Launch(template=kernel, source=source, threads=int(constants["THREADS"]), groups=groups, words=words)

@@ -11,9 +11,9 @@ from graphexec.opencl.engine import TensorCores
 from graphexec.opencl.planner import OpenClPlanner, magnitude
 from graphexec.opencl.source import c_type
 from graphexec.opencl.store import are_multiples, is_whole_vectors, store
-from graphexec.opencl.tiling import Problem, Tiling, portable_tiling, tensor_tiling
+from graphexec.opencl.tiling import THREADS_ACROSS, Problem, Tiling, portable_tiling, tensor_tiling
 from graphexec.ops.matmul import MatMul
-from graphexec.plan.lowering import Call, takes_post_ops
+from graphexec.plan.lowering import Call, Declined, takes_post_ops
 from graphexec.plan.products import merge_rows
 from graphexec.plan.tensor import Tensor
 
@@ -45,9 +45,10 @@ def lower_matmul(planner: OpenClPlanner, op: MatMul, call: Call) -> None:
 
 
 def multiply(planner: OpenClPlanner, name: str, call: Call, left: Left, right: Value, walk: Walk) -> None:
+    if planner.threads < THREADS_ACROSS:
+        raise Declined("the device's work-groups are too small")
     (output,), dtype, (depth, columns) = call.outputs, right.dtype, right.shape[-2:]
-    format_ = tensor_cores.format_of(planner, right)
-    b, fields = tensor_cores.packed(planner, right, format_) if format_ else (planner.tensor(right), {})
+    b, format_, fields = tensor_cores.packed(planner, right) or (planner.tensor(right), None, {})
     (*batch, rows), a_strides, b_strides = walk(b)
     problem = Problem._make([*map(magnitude, (product(batch), rows, depth, columns)), planner.engine.units])
     generation = planner.engine.tensor_cores if format_ else TensorCores.NONE

@@ -21,7 +21,6 @@ _CHUNK = 2 << 20  # bytes; the host copies one chunk while the bus carries anoth
 class Queue(Protocol):
     """Memory has an `int_ptr` and a `size`, and a kernel an `int_ptr`."""
 
-    takes_ptx: bool  # and nothing else
     overlaps: bool  # whether a launch may begin before the last has ended; see kernels/overlap.cl
 
     def current(self) -> contextlib.AbstractContextManager[None]:
@@ -35,8 +34,8 @@ class Queue(Protocol):
     def download(self, array: Array, memory: Any, offset: int = 0) -> Array:
         """Fill the C-contiguous `array`."""
 
-    def load(self, ptx: bytes) -> Any:
-        """The one kernel in `ptx`."""
+    def load(self, binary: bytes) -> Any:
+        """The one kernel in a program's binary."""
 
     def launcher(self) -> Launcher:
         """For tables that name the same kernels each time."""
@@ -45,7 +44,7 @@ class Queue(Protocol):
 
 
 class OpenClQueue:
-    takes_ptx = overlaps = False
+    overlaps = False
 
     def __init__(self, context: Any) -> None:
         self._context = context
@@ -92,8 +91,8 @@ class OpenClQueue:
             _receive(*last)
         return array
 
-    def load(self, ptx: bytes) -> Any:
-        return cl.Program(self._context, self._context.devices, [ptx]).build(["-w"]).all_kernels()[0]
+    def load(self, binary: bytes) -> Any:
+        return cl.Program(self._context, self._context.devices, [binary]).build(["-w"]).all_kernels()[0]
 
     def launcher(self) -> Launcher:
         return self._launch

@@ -1,6 +1,7 @@
 """Softmax, the norms of rows, and reductions. In each, a power of two of threads, the lanes, share one result."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from graphexec.ir.size import Dim, ceil_div, less
 from graphexec.opencl.formulas import literal
 from graphexec.opencl.planner import OpenClPlanner, magnitude
 from graphexec.opencl.source import Constants, c_type
-from graphexec.opencl.store import is_whole_vectors
+from graphexec.opencl.store import Store, is_whole_vectors, store
 from graphexec.ops.formulas import isnan, where
 from graphexec.ops.movement import iota
 from graphexec.ops.norms import LayerNorm, RMSNorm, Softmax
@@ -27,7 +28,7 @@ _LONGEST_FOR_A_LANE = 256  # elements; also bounds the error of a lane's plain s
 _COMBINATIONS = {"sum": "SUM", "mean": "SUM", "prod": "PRODUCT", "max": "MAXIMUM", "min": "MINIMUM"}
 
 
-def _lanes(count: int, each: int, most: int) -> int:
+def lanes_for(count: int, each: int, most: int) -> int:
     """The least power of two, up to `most`, whose lanes cover `count` things with `each` for a lane."""
     return min(1 << ((count - 1) // each).bit_length(), most)
 
@@ -44,7 +45,7 @@ def lower_norm(planner: OpenClPlanner, op: Softmax | LayerNorm | RMSNorm, call: 
     rows, columns = x.shape
     width = 4 if is_whole_vectors(x, 4) else 1
     pieces, is_crowded = magnitude(columns // width), magnitude(rows) > 8 * planner.engine.units
-    lanes = _lanes(pieces, _PIECES_FOR_A_LANE if is_crowded else 1, planner.threads)
+    lanes = lanes_for(pieces, _PIECES_FOR_A_LANE if is_crowded else 1, planner.threads)
     kept = next((count for count in _KEPT if not less(count * lanes, columns // width)), 0)
     team = {"LANES": lanes, "SPACING": 1, "KEPT": kept}
     planner.launch(
@@ -61,58 +62,64 @@ def lower_norm(planner: OpenClPlanner, op: Softmax | LayerNorm | RMSNorm, call: 
     )
 
 
+class _Pass(NamedTuple):
+    """It reduces each piece of the middle axis of (outer, length, inner)."""
+
+    outer: Dim
+    length: Dim
+    inner: Dim
+    piece: Dim
+    pieces: Dim
+    divisor: Dim  # of a mean
+    lanes: int
+    spacing: int  # the threads from one lane to the next, which take neighbours on the inner axis
+
+
+@takes_post_ops
 def lower_reduce(planner: OpenClPlanner, op: Reduce, call: Call) -> None:
     call.require(*planner.numbers, BOOL)
+    planner.check_post_ops(call)
     (value,) = call.inputs
     if (op.kind == "mean" and value.dtype.kind != "f") or (op.kind == "sum" and value.dtype == BOOL):
         raise Declined(f"no kernel for the {op.kind} of {value.dtype}")
 
     x, order = densely(planner, value)
-    for outer, length, inner in passes(op, value.shape, order):
-        spacing, divisor = _lanes(magnitude(inner), 1, 32), length
-        lanes = _lanes(magnitude(length), _PIECES_FOR_A_LANE, planner.threads // spacing)
-        piece = lanes * _LONGEST_FOR_A_LANE
-        for _ in range(2):
-            if magnitude(length) > piece:
-                x = _emit(planner, op, x, (outer, length, inner), (lanes, spacing), piece, ceil_div(length, piece), 1)
-                length = x.shape[1]
-        x = _emit(planner, op, x, (outer, length, inner), (lanes, spacing), length, 1, divisor)
-    planner.alias(call.outputs[0], Tensor.dense(x.buffer, call.outputs[0].type, order))
+    *earlier, last = (each for sizes in passes(op, value.shape, order) for each in _in_pieces(planner, *sizes))
+    for each in earlier:
+        out = planner.scratch(TensorType(x.dtype, (each.outer * each.pieces * each.inner,)))
+        _emit(planner, op, x, each, store((), x.dtype, [], out, 1, planner.engine.has_doubles))
+        x = out
+    _emit(planner, op, x, last, planner.finish(call, x.dtype, 1, order))
 
 
-def _emit(
-    planner: OpenClPlanner,
-    op: Reduce,
-    x: Tensor,
-    shape: tuple[Dim, Dim, Dim],
-    team: tuple[int, int],
-    piece: Dim,
-    pieces: Dim,
-    divisor: Dim,
-) -> Tensor:
-    (outer, length, inner), (lanes, spacing) = shape, team
-    out = planner.scratch(TensorType(x.dtype, (outer, pieces, inner)))
+def _in_pieces(planner: OpenClPlanner, outer: Dim, length: Dim, inner: Dim) -> Iterator[_Pass]:
+    """Neighbours read whole cache lines, unless that would leave much of the device idle."""
+    wanted = lanes_for(magnitude(length), _PIECES_FOR_A_LANE, planner.threads)
+    spacing = lanes_for(magnitude(inner), 1, min(32, planner.threads))
+    per_unit = magnitude(outer * inner) // planner.engine.units
+    while spacing > max(2, per_unit, planner.threads // wanted):
+        spacing //= 2
+    lanes = min(wanted, planner.threads // spacing)
+    piece, divisor = lanes * _LONGEST_FOR_A_LANE, length
+    for _ in range(2):
+        if magnitude(length) > piece:
+            yield _Pass(outer, length, inner, piece, ceil_div(length, piece), 1, lanes, spacing)
+            length = ceil_div(length, piece)
+    yield _Pass(outer, length, inner, length, 1, divisor, lanes, spacing)
+
+
+def _emit(planner: OpenClPlanner, op: Reduce, x: Tensor, pass_: _Pass, finish: Store) -> None:
+    sizes: dict[str, Any] = pass_._asdict()
     constants: Constants = {
         "COMBINATION": _COMBINATIONS[op.kind],
         "IDENTITY": literal(np.array(identity(op.kind, x.dtype), x.dtype)),
         "DIVIDES": op.kind == "mean",
         "Number": c_type(x.dtype),
+        "LANES": sizes.pop("lanes"),
+        "SPACING": sizes.pop("spacing"),
     }
-    planner.launch(
-        "reduce",
-        "reduce",
-        ceil_div(outer * pieces * inner, planner.threads // lanes),
-        {**constants, "LANES": lanes, "SPACING": spacing},
-        x=x,
-        out=out,
-        outer=outer,
-        length=length,
-        inner=inner,
-        piece=piece,
-        pieces=pieces,
-        divisor=divisor,
-    )
-    return out
+    groups = ceil_div(pass_.outer * pass_.pieces * pass_.inner, planner.threads // pass_.lanes)
+    planner.launch("reduce", "reduce", groups, constants, finish, x=x, columns=finish.fields["out"].shape[-1], **sizes)
 
 
 def lower_arg_reduce(planner: OpenClPlanner, op: ArgReduce, call: Call) -> None:

@@ -105,7 +105,7 @@ class Runner:
             return scratchpad.memory
         if self._arena is None or self._arena.size < frame.arena_bytes:
             room = frame.arena_bytes // 4 if self._arena else 0  # sizes that grew once will grow again
-            room = min(room, max(self._engine.device.max_mem_alloc_size - frame.arena_bytes, 0))
+            room = min(room, max(self._engine.most_bytes - frame.arena_bytes, 0))
             self._arena = None
             self._arena = self._engine.allocate(frame.arena_bytes + room)
         return self._arena

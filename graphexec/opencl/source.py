@@ -16,7 +16,7 @@ from graphexec.ir.size import Dim, sample
 from graphexec.plan.tensor import Buffer, Tensor
 
 Constants = Mapping[str, int | str]  # a template's macros
-_WRITTEN = ("out", "fault")
+_WRITTEN = ("out", "fault", "partials")
 _WHOLE = {1: "char", 2: "short", 4: "int", 8: "long"}
 
 

@@ -1,17 +1,21 @@
 """What kernels/tensor_product.cl needs from Python: a format for B, B packed in it, and `wgmma` spelt out."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT32, Array, TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, ceil_div, less, product, sample
 from graphexec.opencl.arguments import run_now
+from graphexec.opencl.blocks import BlockWeights, Reading, reading
 from graphexec.opencl.engine import TensorCores
 from graphexec.opencl.planner import OpenClPlanner
 from graphexec.opencl.source import Constants
 from graphexec.opencl.tiling import Format, Tiling
+from graphexec.plan.structure import is_structured
 from graphexec.plan.tensor import Tensor
 
 _WIDEST_TILE = 256  # columns, by which a last tile may overhang B
@@ -24,108 +28,95 @@ _PLANE_BITS = 8
 
 
 class Packed(NamedTuple):
-    """B as (..., slabs, words), in the layout of kernels/pack.cl."""
-
-    b: Tensor
+    b: Tensor  # as (..., slabs, words), in the layout of kernels/pack.cl
+    format: Format
     fields: dict[str, Any]  # what else the product reads of it
 
 
-def format_of(planner: OpenClPlanner, weights: Value) -> Format | None:
-    """None where the tensor cores cannot serve."""
-    generation = planner.engine.tensor_cores
-    if not generation or weights.dtype != FLOAT32 or less(weights.shape[-2], _SHALLOWEST):
-        return None
-    chosen = Format(planes=3)
-    if (data := weights.data) and data.size:
-        chosen = planner.resources.get((data, "format"), lambda: _format_of(data.array(), planner.precision == "fast"))
-    return chosen if chosen.is_float16 or generation >= TensorCores.AMPERE else None
+class _Choice(NamedTuple):
+    format: Format
+    units: Any = None  # on the device: the power of two that each column's float16 weights count in
 
 
-def _format_of(weights: Array, is_fast: bool) -> Format:
-    largest = _largest_in_columns(weights)
-    if not np.isfinite(largest).all():
-        return Format(planes=3)
-    if is_fast and np.abs(np.frexp(largest)[1]).max() < _SAFE_EXPONENTS and not is_structured(weights):
-        return Format(planes=1, is_float16=True)
-    bits = int(np.bitwise_or.reduce(weights.view(np.uint32), axis=None))
-    return Format(planes=1 + bool(bits % (1 << 2 * _PLANE_BITS)) + bool(bits % (1 << _PLANE_BITS)))
-
-
-def is_structured(w: Array) -> bool:  # TEMPORARY
-    return bool((w == 0).mean() > 0.5 or (w == np.rint(w)).all())
-
-
-def _largest_in_columns(weights: Array) -> Array:
-    largest: Array = np.maximum(weights.max(-2), -weights.min(-2))
-    return largest
-
-
-def packed(planner: OpenClPlanner, weights: Value, format_: Format) -> Packed:
-    """A constant is packed once, and anything else in each run."""
+def packed(planner: OpenClPlanner, weights: Value) -> Packed | None:
+    """A plain constant is packed once, and anything else in each run. None where the tensor cores cannot serve."""
     *batch, depth, columns = weights.shape
+    generation = planner.engine.tensor_cores
+    if not generation or weights.dtype != FLOAT32 or less(depth, _SHALLOWEST):
+        return None
+    format_, units = _chosen(planner, weights)
+    if generation < TensorCores.AMPERE and not format_.is_float16:
+        return None
     column_words = _SLAB // 2 * format_.planes
     slabs = ceil_div(depth, _DEEPEST_STEP) * (_DEEPEST_STEP // _SLAB)
     layout = TensorType(np.dtype(np.uint32), (*batch, slabs, _padded(columns) * column_words))
     overhung = TensorType(layout.dtype, (product(layout.shape) + _WIDEST_TILE * column_words,))
-    if not (data := weights.data):
-        target = Tensor.dense(planner.scratch(overhung).buffer, layout)
-        _pack(planner, planner.tensor(weights), target, format_, {})
-        return Packed(target, {})
-    units_type = TensorType(FLOAT32, (product(batch) * _padded(columns) + _WIDEST_TILE,))
+    fields: dict[str, Any] = {}
+    if units:
+        fields["units"] = planner.resource(units, TensorType(FLOAT32, (product(batch) * _padded(columns),)))
+        fields["words_per_unit"] = slabs * column_words
 
-    def unit_fields(units: Any) -> dict[str, Any]:
-        return {"units": planner.resource(units, units_type), "words_per_unit": slabs * column_words} if units else {}
+    def pack(source: Reading, target: Tensor) -> None:
+        count = product(target.shape) // (4 * format_.planes)
+        constants = {**source.constants, "PLANES": format_.planes, "FLOAT16": format_.is_float16}
+        sizes: dict[str, Any] = {"count": count, "slabs": slabs, "depth": depth, "columns": columns}
+        groups = ceil_div(count, planner.threads)
+        planner.launch("pack", "pack", groups, constants, any_size=True, out=target, **sizes, **source.fields, **fields)
 
-    def make() -> tuple[Any, Any]:
-        array = data.array()
+    def pack_once(data: Data) -> Any:
         memory = planner.engine.allocate(sample(overhung.nbytes))
-        units = planner.engine.holding(_units(array)) if format_.is_float16 else None
-        plain = planner.resource(planner.engine.holding(array), weights.type)
-        _pack(planner, plain, planner.resource(memory, layout), format_, unit_fields(units))
+        pack(_plain(planner.resource(planner.upload(data), weights.type)), planner.resource(memory, layout))
         run_now(planner.engine, planner.steps.pop())
-        return memory, units
+        return memory
 
-    memory, units = planner.resources.get((data, format_), make)
-    return Packed(planner.resource(memory, layout), unit_fields(units))
+    if data := weights.data:
+        b = planner.resource(planner.resources.get((data, format_), partial(pack_once, data)), layout)
+    else:
+        b = Tensor.dense(planner.scratch(overhung).buffer, layout)
+        if isinstance(weights.op, BlockWeights):
+            pack(reading(planner, weights.op.product, *weights.node.inputs), b)
+        else:
+            pack(_plain(planner.tensor(weights)), b)
+    return Packed(b, format_, fields)
+
+
+def _plain(b: Tensor) -> Reading:
+    walk = {"batch_shape": list(b.shape[:-2]), "batch_strides": list(b.strides[:-2]), "strides": list(b.strides[-2:])}
+    return Reading({"BATCH_RANK": len(b.shape) - 2}, {"b": b, **walk})
 
 
 def _padded(columns: Dim) -> Dim:
     return ceil_div(columns, 16) * 16
 
 
-def _units(weights: Array) -> Array:
-    """The power of two that each column's float16 weights count in."""
-    columns = weights.shape[-1]
-    exponents = np.frexp(_largest_in_columns(weights).reshape(-1, columns))[1] - _TOP_EXPONENT
-    padded = np.pad(exponents, [(0, 0), (0, sample(_padded(columns)) - columns)])
-    return np.ldexp(np.float32(1), np.pad(padded.ravel(), (0, _WIDEST_TILE)))
+def _chosen(planner: OpenClPlanner, weights: Value) -> _Choice:
+    """What is not known until a run takes all three planes."""
+    data = weights.data
+    if isinstance(weights.op, BlockWeights) and planner.precision == "fast":
+        parts = tuple(x.data for x in weights.node.inputs if x.data)
+        data = Data.folded(weights.op, parts, weights.type) if len(parts) == len(weights.node.inputs) else None
+    if not (data and data.size):
+        return _Choice(Format(planes=3))
+    return planner.resources.get((data, "format"), lambda: _choose(planner, data.array()))
 
 
-def _pack(planner: OpenClPlanner, b: Tensor, target: Tensor, format_: Format, units: dict[str, Any]) -> None:
-    *batch, depth, columns = b.shape
-    count = product(target.shape) // (4 * format_.planes)
-    planner.launch(
-        "pack",
-        "pack",
-        ceil_div(count, planner.threads),
-        {"PLANES": format_.planes, "FLOAT16": format_.is_float16, "BATCH_RANK": len(batch)},
-        any_size=True,
-        b=b,
-        out=target,
-        count=count,
-        slabs=target.shape[-2],
-        depth=depth,
-        columns=columns,
-        batch_shape=batch,
-        batch_strides=list(b.strides[:-2]),
-        strides=list(b.strides[-2:]),
-        **units,
-    )
+def _choose(planner: OpenClPlanner, weights: Array) -> _Choice:
+    weights = weights.reshape(-1, *weights.shape[-2:])
+    largest = np.maximum(weights.max(1), -weights.min(1))
+    if not np.isfinite(largest).all():
+        return _Choice(Format(planes=3))
+    exponents = np.frexp(largest)[1]
+    if planner.precision == "fast" and np.abs(exponents).max() < _SAFE_EXPONENTS and not is_structured(weights):
+        padded = np.pad(exponents, [(0, 0), (0, -weights.shape[-1] % 16)])
+        units = np.ldexp(np.float32(1), np.pad(padded.ravel(), (0, _WIDEST_TILE)) - _TOP_EXPONENT)
+        return _Choice(Format(planes=1, is_float16=True), planner.engine.holding(units))
+    bits = int(np.bitwise_or.reduce(weights.view(np.uint32), axis=None))
+    return _Choice(Format(planes=1 + bool(bits % (1 << 2 * _PLANE_BITS)) + bool(bits % (1 << _PLANE_BITS))))
 
 
 def constants(generation: TensorCores, tiling: Tiling, format_: Format) -> Constants:
     types = "f16.f16" if format_.is_float16 else "bf16.bf16"
-    common = {"THREADS": 2 * tiling.rows, "STAGES": tiling.stages}
+    common = {"THREADS": 2 * tiling.rows * tiling.teams, "TEAMS": tiling.teams, "STAGES": tiling.stages}
     common |= {"PLANES": format_.planes, "FLOAT16": format_.is_float16}
     if generation == TensorCores.HOPPER:
         return {**common, "WGMMA(sums, a, b, keep)": _wgmma(tiling.columns, types)}

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from graphexec.opencl.engine import TensorCores
 
+THREADS_ACROSS = 16  # a tile of kernels/portable_product.cl
+
 
 class Problem(NamedTuple):
     matrices: int
@@ -34,60 +36,85 @@ class Tiling(NamedTuple):
     step: int = 16  # the depth that a group takes at a time
     stages: int = 1  # steps of B that local memory holds
     resident: int = 1  # as in `Source`
+    teams: int = 1  # of warps in a group, which each sum a part of the depth
     parts: int = 1  # of the depth, each summed by a group of its own, where tiles alone would leave the device idle
 
 
-_WGMMA = {
-    True: [
-        Tiling(*t)
-        for t in [
-            (64, 16, 128, 6, 2),
-            (64, 32, 128, 6, 2),
-            (64, 48, 128, 6, 2),
-            (64, 64, 128, 4, 2),
-            (64, 32, 32, 4, 4),
-            (64, 64, 64, 4, 3),
-            (64, 96, 64, 4, 2),
-            (64, 128, 64, 4, 2),
-            (128, 64, 64, 4, 2),
-            (128, 128, 128, 3, 1),
-            (128, 192, 128, 4, 1),
-            (128, 256, 128, 3, 1),
-        ]
+class _Kernel(NamedTuple):
+    """The tilings of one form of kernels/tensor_product.cl, and its nanoseconds on a multiprocessor."""
+
+    tilings: list[Tiling]  # each was the fastest for some layer
+    per_element: float  # of A, which each group converts
+    per_multiplication: float
+    per_byte: float
+
+
+# All costs are fitted to 7,600 timings of 40 products on an H100.
+_WGMMA_FLOAT16 = _Kernel(
+    [
+        Tiling(64, 32, 32, stages=4, resident=4),
+        Tiling(64, 32, 64, stages=3, resident=2, teams=2),
+        Tiling(64, 32, 64, stages=3, teams=4),
+        Tiling(64, 48, 64, stages=4, teams=3),
+        Tiling(64, 48, 128, stages=6, resident=2),
+        Tiling(64, 64, 64, stages=4, resident=3),
+        Tiling(64, 96, 128, stages=4, resident=2),
+        Tiling(64, 192, 64, stages=4, resident=2),
+        Tiling(128, 192, 128, stages=4),
+        Tiling(128, 256, 128, stages=3),
     ],
-    False: [
-        Tiling(*t)
-        for t in [
-            (64, 16, 128, 6, 2),
-            (64, 32, 64, 6, 2),
-            (64, 48, 64, 4, 2),
-            (64, 32, 32, 4, 4),
-            (64, 64, 64, 3, 2),
-            (128, 64, 32, 4, 2),
-            (128, 96, 64, 4, 1),
-            (128, 128, 64, 3, 1),
-        ]
+    per_element=0.011,
+    per_multiplication=0.00008,
+    per_byte=0.0046,
+)
+_WGMMA_PLANES = _Kernel(
+    [
+        Tiling(64, 16, 64, stages=6, resident=3),
+        Tiling(64, 32, 32, stages=4, resident=4),
+        Tiling(64, 32, 64, stages=3, teams=2),
+        Tiling(64, 48, 64, stages=2, teams=3),
+        Tiling(64, 64, 64, stages=3, resident=2),
+        Tiling(64, 96, 64, stages=2, teams=2),
+        Tiling(128, 64, 32, stages=4, resident=2),
+        Tiling(128, 96, 64, stages=4),
+        Tiling(128, 128, 64, stages=3),
     ],
-}
-_MMA = {
-    True: [
-        Tiling(*t)
-        for t in [
-            (64, 16, 128, 4, 2),
-            (64, 32, 128, 4, 2),
-            (64, 64, 64, 4, 3),
-            (64, 128, 64, 3, 2),
-            (128, 128, 64, 3, 1),
-        ]
+    per_element=0.044,
+    per_multiplication=0.00088,
+    per_byte=0.0013,
+)
+# These fit the 48 KiB of local memory that every card allows.
+_MMA_FLOAT16 = _WGMMA_FLOAT16._replace(
+    tilings=[
+        Tiling(64, 16, 128, stages=4, resident=2),
+        Tiling(64, 32, 128, stages=4, resident=2),
+        Tiling(64, 64, 64, stages=4, resident=3),
+        Tiling(64, 128, 64, stages=3, resident=2),
     ],
-    False: [Tiling(*t) for t in [(64, 16, 64, 4, 2), (64, 32, 64, 4, 2), (64, 64, 32, 4, 2), (128, 128, 32, 2, 1)]],
-}
-_PARTS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)
+    per_multiplication=0.001,
+)
+_MMA_PLANES = _Kernel(
+    [
+        Tiling(64, 16, 64, stages=4, resident=2),
+        Tiling(64, 32, 64, stages=4, resident=2),
+        Tiling(64, 64, 32, stages=4, resident=2),
+        Tiling(128, 64, 32, stages=4, resident=2),
+    ],
+    per_element=0.01,
+    per_multiplication=0.0028,
+    per_byte=0,
+)
+_PER_STEP = 80
+_PER_WAVE = 340  # of groups that are resident together
+_PER_RESULT = 0.056
+_PER_SPLIT = 1000  # the launch that adds the parts
+_PER_PARTIAL_RESULT = 0.11
+_PARTS = (1, 2, 3, 4, 6, 9, 12, 18, 36, 64)
 
 
 def portable_tiling(problem: Problem, threads: int, local_numbers: int) -> Tiling:
     """Each thread makes 1 x 4, 4 x 4 or 8 x 8 results."""
-    down = threads // 16
+    down = threads // THREADS_ACROSS
     tiling = Tiling(down if problem.rows <= down else 4 * down, 64)
     large = Tiling(8 * down, 128)
     fits = large.step * (large.rows + 4 + large.columns) <= local_numbers
@@ -98,21 +125,29 @@ def portable_tiling(problem: Problem, threads: int, local_numbers: int) -> Tilin
     return tiling._replace(parts=parts if parts > 2 else 1)
 
 
-def tensor_tilings(generation: TensorCores, format_: Format) -> list[Tiling]:
-    return (_WGMMA if generation == TensorCores.HOPPER else _MMA)[format_.is_float16]
+def _kernel(generation: TensorCores, format_: Format) -> _Kernel:
+    if generation == TensorCores.HOPPER:
+        return _WGMMA_FLOAT16 if format_.is_float16 else _WGMMA_PLANES
+    return _MMA_FLOAT16 if format_.is_float16 else _MMA_PLANES
 
 
 @functools.lru_cache(1024)
 def tensor_tiling(problem: Problem, generation: TensorCores, format_: Format) -> Tiling:
+    kernel = _kernel(generation, format_)
+
     def nanoseconds(tiling: Tiling) -> float:
         groups = _count(problem.tiles(tiling.rows, tiling.columns) * tiling.parts, problem.units)
-        depth = _count(problem.depth, tiling.step * tiling.parts) * tiling.step
-        nbytes = depth * (4 * min(tiling.rows, problem.rows) + 2 * format_.planes * tiling.columns)
-        waiting = 400 * depth / tiling.step * _count(groups, tiling.resident)
-        return groups * (nbytes / 86 + 0.34 * tiling.rows * tiling.columns) + waiting + 2000 * (tiling.parts > 1)
+        steps = _count(problem.depth, tiling.step * tiling.teams * tiling.parts)
+        rows = min(tiling.rows, problem.rows)
+        loading = kernel.per_byte * (4 * rows + 2 * format_.planes * tiling.columns)
+        working = tiling.rows * (kernel.per_element + kernel.per_multiplication * tiling.columns)
+        group = steps * tiling.step * tiling.teams * (loading + working) + _PER_RESULT * rows * tiling.columns
+        waiting = _count(groups, tiling.resident) * (_PER_WAVE + _PER_STEP * steps)
+        partial_results = tiling.parts * problem.matrices * problem.rows * problem.columns / problem.units
+        adding = _PER_SPLIT + _PER_PARTIAL_RESULT * partial_results if tiling.parts > 1 else 0
+        return groups * group + waiting + adding
 
-    tilings = tensor_tilings(generation, format_)
-    return min((each._replace(parts=parts) for each in tilings for parts in _PARTS), key=nanoseconds)
+    return min((each._replace(parts=parts) for each in kernel.tilings for parts in _PARTS), key=nanoseconds)
 
 
 def _count(length: int, piece: int) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from graphexec.ir.dtypes import FLOAT32, INT8, UINT8
-from graphexec.ir.size import ceil_div, product
+from graphexec.ir.size import Dim, ceil_div, product
 from graphexec.opencl.formulas import literal
 from graphexec.opencl.planner import OpenClPlanner
 from graphexec.opencl.products import Left, lower_matmul, multiply, require_numbers
@@ -18,6 +18,9 @@ from graphexec.ops.windows import Conv, Pool, Window
 from graphexec.plan.lowering import Call, Declined, takes_post_ops
 from graphexec.plan.products import filter_stack, is_pointwise
 from graphexec.plan.tensor import Tensor
+
+_USUAL_TAPS = 9
+_MOST_TAPS_AT_ONCE = 49
 
 
 def _window_fields(window: Window, images: Tensor) -> dict[str, Any]:
@@ -37,19 +40,30 @@ def _window_fields(window: Window, images: Tensor) -> dict[str, Any]:
     }
 
 
+def _taps_at_once(planner: OpenClPlanner, taps: Dim) -> int:
+    """A GPU waits for their loads together, but for any that are left over it waits one by one."""
+    if not (planner.engine.is_gpu and isinstance(taps, int)):
+        return _USUAL_TAPS
+    divisor = max(count for count in range(1, _MOST_TAPS_AT_ONCE + 1) if taps % count == 0)
+    return divisor if divisor == taps else max(divisor, _USUAL_TAPS)
+
+
 def _slide(planner: OpenClPlanner, name: str, kind: str, window: Window, call: Call, **weights: Any) -> None:
     images, (*pixels, channels) = planner.tensor(call.inputs[0]), call.outputs[0].shape
     width = 4 if all(is_whole_vectors(x, 4) for x in (images, *weights.values())) else 1
     padding = np.array(identity("max" if kind == "POOL_MAX" else "sum", images.dtype), images.dtype)
+    count, taps = product(pixels) * (channels // width), product(slide.taps for slide in window)
+    threads = planner.threads_for(count)
+    constants = {"THREADS": threads, "SPATIAL": len(window), kind: 1, "TAPS_AT_ONCE": _taps_at_once(planner, taps)}
     planner.launch(
         "sliding",
         name,
-        ceil_div(product(pixels) * (channels // width), planner.threads),
-        {"SPATIAL": len(window), kind: 1, "Piece": c_type(images.dtype, width), "PADDING": literal(padding)},
+        ceil_div(count, threads),
+        {**constants, "Piece": c_type(images.dtype, width), "PADDING": literal(padding)},
         planner.finish(call, images.dtype, width),
         pixels=product(pixels),
         channels=channels,
-        all_taps=product(slide.taps for slide in window),
+        all_taps=taps,
         **_window_fields(window, images),
         **weights,
     )

@@ -222,9 +222,13 @@ class BlockMatMul(Op):
         return TensorType(require_one_dtype("block_matmul", x, scales), (*x.shape[:-1], grid[0]))
 
     def expand(self, x: Value, packed: Value, scales: Value, zero_points: Value) -> Value:
-        steps = unpack_bits(packed, self.bits).astype(x.dtype) - expand_dims(zero_points.astype(x.dtype), -1)
+        return matmul(x, self.weights(packed, scales, zero_points, x.shape[-1]))
+
+    def weights(self, packed: Value, scales: Value, zero_points: Value, depth: size.Dim) -> Value:
+        """As a matrix of floats."""
+        steps = unpack_bits(packed, self.bits).astype(scales.dtype) - expand_dims(zero_points.astype(scales.dtype), -1)
         columns = reshape(steps * expand_dims(scales, -1), (packed.shape[0], packed.shape[1] * self.block))
-        return matmul(x, narrow(columns, 1, 0, x.shape[-1]).T)
+        return narrow(columns, 1, 0, depth).T
 
 
 def _along(parameter: Value, x: Value, axis: int) -> Value:

@@ -14,7 +14,7 @@ from graphexec import diagnostics
 from graphexec.errors import ArgumentError, DeviceError, DTypeError, OutOfMemoryError, OutOfRangeError
 from graphexec.opencl import DeviceArray, devices, planner, products, to_device
 from graphexec.opencl.engine import TensorCores, engine_named
-from graphexec.opencl.tiling import Format, Tiling, tensor_tilings
+from graphexec.opencl.tiling import Format, Tiling, _kernel
 from graphexec.ops import scatter
 from graphexec.ops.attention import Attention
 from tests import small_models
@@ -149,7 +149,9 @@ def test_a_forked_child_is_refused(monkeypatch):
         np.asarray(array)
 
 
-@pytest.mark.parametrize(("batch", "queries", "keys", "depth"), [(9, 130, 200, 24), (1, 5, 132, 128), (1, 3, 7, 300)])
+@pytest.mark.parametrize(
+    ("batch", "queries", "keys", "depth"), [(9, 130, 200, 24), (1, 5, 132, 128), (1, 3, 7, 300), (1, 2, 2500, 40)]
+)
 def test_attention_of_many_rows_or_wide_heads(batch, queries, keys, depth):
     q, k, v = normal(0, batch, 8, queries, depth), normal(1, batch, 4, keys, depth), normal(2, batch, 4, keys, depth)
     check(Attention(depth**-0.5), q, k, v, normal(3, queries, keys), tolerance=4e-6)
@@ -162,7 +164,7 @@ def test_every_tiling_of_the_device_at_ragged_edges(monkeypatch, precision, tole
     engine = engine_named("opencl")
     tilings = [Tiling(engine.threads // 16, 64), Tiling(engine.threads // 2, 128)]
     if "float16" in implementations(lambda a: a @ w, a, precision=precision)[0]:
-        tilings = tensor_tilings(engine.tensor_cores, Format(1, True) if precision == "fast" else Format(3))
+        tilings = _kernel(engine.tensor_cores, Format(1, True) if precision == "fast" else Format(3)).tilings
     for tiling in tilings:
         for chooser in ("tensor_tiling", "portable_tiling"):
             monkeypatch.setattr(products, chooser, Mock(return_value=tiling._replace(parts=parts)))

@@ -1,110 +1,73 @@
 """The promise of "float32", output by output, and what "fast" keeps of it."""
 
-import ml_dtypes
 import numpy as np
 import pytest
-from numpy.lib.stride_tricks import sliding_window_view
 
 import graphexec as gx
-from graphexec.opencl.engine import engine_named
-from tests.kernels.harness import normal, relative_error, run, whole_numbers
+from graphexec.opencl.engine import TensorCores, engine_named
+from graphexec.ops.attention import Attention
+from tests.accuracy.kinds import STRUCTURED_WEIGHTS, WEIGHTS
+from tests.accuracy.test_promise import BOUND, SAME, Layer, assert_promise_kept, patches, rng  # noqa: F401
+from tests.kernels.harness import implementations, normal, relative_error, run, whole_numbers
+
+# ruff: noqa: F811  # `rng` is a fixture
 
 pytestmark = pytest.mark.usefixtures("on_opencl")
 
-BOUND = 5e-5  # of the sum of the magnitudes of an output's terms
 ROWS, DEPTH, COLUMNS = 70, 200, 136
-
-
-def chosen(shape, share):
-    return np.random.default_rng(5).random(shape) < share
-
-
-def uneven(count):
-    return np.random.default_rng(6).permutation(np.logspace(-12, 12, count))
+LAYERS = {
+    "product": Layer("gemm", (), (37,), 768, 100),
+    "weights that vary": Layer("gemm", (), (37,), 300, 70, constant=False),
+    "convolution": Layer("convolution", (SAME, SAME), (9, 11), 20, 40),
+}
+on_each_layer = pytest.mark.parametrize("layer", LAYERS.values(), ids=LAYERS)
+CASES = [("float32", kind) for kind in WEIGHTS] + [("fast", kind) for kind in STRUCTURED_WEIGHTS]
 
 
 def one_hot(count, length):
     return np.eye(length, dtype="f")[np.arange(count) * 7 % length]
 
 
-def distances(shape):
-    return np.abs(np.arange(shape[0])[:, None] - np.linspace(0, shape[0], shape[1]))
-
-
-STRUCTURED_WEIGHTS = {
-    "sparse": lambda w: w * chosen(w.shape, 0.03),
-    "banded": lambda w: np.maximum(1 - distances(w.shape) / 3.3, 0),
-    "peaked": lambda w: w * np.exp(-distances(w.shape)),
-    "whole": lambda w: np.rint(w * 3000),
-}
-WEIGHTS = STRUCTURED_WEIGHTS | {
-    "dense": lambda w: w,
-    "heavy-tailed": lambda w: w**5,
-    "positive": np.abs,
-    "uneven rows": lambda w: w * uneven(len(w))[:, None],
-    "uneven columns": lambda w: w * uneven(w.shape[1]),
-    "bfloat16": lambda w: w.astype(ml_dtypes.bfloat16),
-    "float16": lambda w: w.astype(np.float16),
-}
-INPUTS = {
-    "rectified": lambda x: np.maximum(x, 0),
-    "offset": lambda x: x + 1000,
-    "one-hot": lambda x: one_hot(*x.shape),
-    "sparse": lambda x: x * chosen(x.shape, 0.02),
-    "uneven channels": lambda x: x * uneven(x.shape[1]),
-    "uneven positions": lambda x: x * uneven(len(x))[:, None],
-    "holes": lambda x: x * (np.arange(len(x)) % 35 < 10)[:, None],
-    "fills": lambda x: np.where((np.arange(len(x)) < 20)[:, None], 1e20, x),
-    "spikes": lambda x: np.where(chosen(x.shape, 0.003), 1e9, x),
-    "whole": lambda x: np.rint(x * 500),
-}
-
-
-def all_inputs(rows, depth):
-    return np.stack([make(normal(0, rows, depth)) for make in INPUTS.values()]).astype("f")
-
-
-def assert_within_bound(actual, x, w):
-    x, w = x.astype(float), w.astype(float)
-    excess = np.abs(actual - x @ w) - BOUND * (np.abs(x) @ np.abs(w)) - np.finfo("f").tiny
-    assert [kind for kind, own in zip(INPUTS, excess, strict=True) if not (own <= 0).all()] == []
-
-
-CASES = [("float32", kind) for kind in WEIGHTS] + [("fast", kind) for kind in STRUCTURED_WEIGHTS]
-
-
+@on_each_layer
 @pytest.mark.parametrize(("precision", "kind"), CASES)
-def test_a_product_is_as_accurate_as_its_own_terms(precision, kind):
-    x, w = all_inputs(ROWS, DEPTH), WEIGHTS[kind](normal(1, DEPTH, COLUMNS)).astype("f")
-    assert_within_bound(run(lambda x: x @ w, x, precision=precision), x, w)
-    assert_within_bound(run(gx.matmul, x, w, precision=precision), x, w)
+def test_each_output_is_as_accurate_as_its_own_terms(layer, precision, kind, rng):
+    x, w = layer.inputs(rng), layer.weights(WEIGHTS[kind], rng)
+    assert_promise_kept(layer.call(run, x, w, precision=precision), patches(x, layer.window), w)
 
 
-@pytest.mark.parametrize(("precision", "kind"), CASES)
-def test_a_convolution_is_as_accurate_as_its_own_terms(precision, kind):
-    x, w = all_inputs(100, 20).reshape(-1, 10, 10, 20), WEIGHTS[kind](normal(1, 9 * 20, 72)).astype("f")
-    filters = w.reshape(3, 3, 20, 72).transpose(3, 2, 0, 1)
-    y = run(
-        lambda x: gx.transpose(gx.conv2d(gx.transpose(x, (0, 3, 1, 2)), filters), (0, 2, 3, 1)), x, precision=precision
-    )
-    windows = sliding_window_view(x, (3, 3, 20), (1, 2, 3))
-    assert_within_bound(y.reshape(len(x), 64, 72), windows.reshape(len(x), 64, -1), w)
-
-
+@on_each_layer
 @pytest.mark.parametrize("precision", ["float32", "fast"])
-def test_selections_are_exact(precision):
-    x, pick = all_inputs(ROWS, DEPTH), one_hot(COLUMNS, DEPTH).T.copy()
-    x[0, 0] = np.finfo("f").max
-    expected = x[..., pick.argmax(0)]
-    np.testing.assert_array_equal(run(lambda x: x @ pick, x, precision=precision), expected)
-    np.testing.assert_array_equal(run(gx.matmul, x, pick, precision=precision), expected)
+def test_selections_are_exact(layer, precision, rng):
+    x, w = layer.inputs(rng), layer.weights(WEIGHTS["dense"], rng)
+    x.flat[0] = np.finfo("f").max / 8
+    picked = rng.integers(len(w), size=layer.columns // 2)
+    w[:, ::2] = np.eye(len(w))[:, picked]
+    y = layer.call(run, x, w, precision=precision)
+    np.testing.assert_array_equal(y[..., ::2], patches(x, layer.window)[..., picked])
 
 
 @pytest.mark.parametrize("kind", WEIGHTS)
-def test_one_hot_rows_are_exact(kind):
-    x, w = one_hot(ROWS, DEPTH), WEIGHTS[kind](normal(1, DEPTH, COLUMNS)).astype("f")
-    w[np.abs(w) < 2.0**-100] = 0  # the last bits of these are denormal
+def test_one_hot_rows_are_exact(kind, rng):
+    x, w = one_hot(ROWS, 768), LAYERS["product"].weights(WEIGHTS[kind], rng)
     np.testing.assert_array_equal(run(lambda x: x @ w, x), w[x.argmax(1)])
+
+
+@pytest.mark.parametrize(
+    ("precision", "kind", "format_"),
+    [
+        ("fast", "dense", "float16"),
+        ("fast", "banded", "bfloat16x3"),
+        ("float32", "dense", "bfloat16x3"),
+        ("float32", "float16", "bfloat16x2"),
+        ("float32", "bfloat16", "bfloat16x1"),
+    ],
+)
+def test_weights_take_no_more_planes_than_they_need(precision, kind, format_, rng):
+    if engine_named("opencl").tensor_cores < TensorCores.AMPERE:
+        pytest.skip("the device has no tensor cores for bfloat16")
+    layer = LAYERS["product"]
+    steps = layer.call(implementations, layer.inputs(rng), layer.weights(WEIGHTS[kind], rng), precision=precision)
+    assert steps[0] == f"gemm {format_}"
 
 
 @pytest.mark.parametrize("precision", ["float32", "fast"])
@@ -121,6 +84,16 @@ def test_a_flat_region_stays_flat(precision):
     x[..., 5:, 3:] = normal(2, 32, 1, 1)
     flat = run(lambda x: gx.conv2d(x, filters), x, precision=precision)[..., 5:, 3:]
     assert (flat == flat[..., :1, :1]).all()
+
+
+@pytest.mark.parametrize(("heads", "queries", "keys"), [(2, 3, 900), (4, 50, 70), (40, 250, 42)])
+def test_attention_that_sees_one_key_selects_its_value(heads, queries, keys):
+    q, k, v = normal(0, 1, heads, queries, 16), normal(1, 1, heads, keys, 16), normal(2, 1, heads, keys, 24)
+    seen = one_hot(queries, keys)
+    mask = np.where(seen, 0, -np.inf).astype("f")
+    np.testing.assert_array_equal(run(Attention(0.25), q, k, v, mask), v[:, :, seen.argmax(1)])
+    v[:, :, ~seen.any(0)] = np.nan
+    np.testing.assert_allclose(run(Attention(0.25), q, k, v, mask), v[:, :, seen.argmax(1)], rtol=1e-5)
 
 
 LONG_SUMS = {

@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import math
 import weakref
 
 import numpy as np
@@ -14,6 +15,7 @@ _KERNEL_NODE_PARAMS = np.dtype(
     [("kernel", "u8"), ("grid", "u4", 3), ("block", "u4", 3), ("shared", "u4"), ("arguments", "u8"), ("extra", "u8")],
     align=True,
 )
+_MOST_LAUNCHES = 128  # in one graph
 _PROGRAMMATIC_EDGE = bytes([1, 0, 1, 0, 0, 0, 0, 0])  # a CUgraphEdgeData that lets a kernel begin early
 
 
@@ -92,6 +94,34 @@ class Graph:
     def _owned(self, destroy: str, handle: int) -> int:
         weakref.finalize(self, self._context.release, destroy, handle).atexit = False
         return handle
+
+
+class Replay:
+    """A `Launcher`. A long table is several graphs, so that the card runs the first while the host sets the others."""
+
+    def __init__(self, context: Context, stream: int, overlaps: bool) -> None:
+        self._context = context
+        self._stream = stream
+        self._overlaps = overlaps
+        self._graphs: list[tuple[slice, Graph]] = []
+
+    def __call__(self, words: Array, times: Array | None) -> None:
+        if times is not None:
+            graph = Graph(self._context, words, self._overlaps, timed=True)
+            graph.launch(self._stream)
+            call("cuStreamSynchronize", self._stream)
+            times[:] = graph.nanoseconds()
+            return
+        if not self._graphs:
+            starts = _starts_of(words)
+            cuts = [int(own[0]) for own in np.array_split(starts, math.ceil(len(starts) / _MOST_LAUNCHES))]
+            parts = itertools.starmap(slice, itertools.pairwise([*cuts, len(words)]))
+            self._graphs = [(part, Graph(self._context, words[part], self._overlaps)) for part in parts]
+        for index, (part, graph) in enumerate(self._graphs):
+            if not graph.update(words[part]):
+                graph = Graph(self._context, words[part], self._overlaps)
+                self._graphs[index] = part, graph
+            graph.launch(self._stream)
 
 
 def _starts_of(words: Array) -> Array:

@@ -1,6 +1,7 @@
 """Memory on the card, and a pool for what each run asks for again."""
 
 import collections
+import heapq
 import weakref
 
 from graphexec.errors import OutOfMemoryError
@@ -16,26 +17,30 @@ class Memory:
         weakref.finalize(self, context.release, "cuMemFree_v2", self.int_ptr).atexit = False
 
 
+# A heap. Lending the lowest address first gives each run the last one's, so that its graphs need no change.
+Idle = list[tuple[int, Memory]]
+
+
 class Loan:
     """Memory that goes back to its pool. Work that is still queued on it comes before any of its next user's."""
 
     __slots__ = ("_idle", "_memory", "int_ptr", "size")
 
-    def __init__(self, memory: Memory, idle: list[Memory]) -> None:
+    def __init__(self, memory: Memory, idle: Idle) -> None:
         self._memory = memory
         self._idle = idle
         self.int_ptr = memory.int_ptr
         self.size = memory.size
 
     def __del__(self) -> None:
-        self._idle.append(self._memory)
+        heapq.heappush(self._idle, (self.int_ptr, self._memory))
 
 
 class Pool:
     def __init__(self, context: Context, spare_bytes: int) -> None:
         self._context = context
         self._spare_bytes = spare_bytes
-        self._idle: dict[int, list[Memory]] = collections.defaultdict(list)
+        self._idle: dict[int, Idle] = collections.defaultdict(list)
 
     def new(self, nbytes: int) -> Memory:
         if sum(size * len(blocks) for size, blocks in self._idle.items()) > self._spare_bytes:
@@ -50,7 +55,7 @@ class Pool:
         grain = 1 << max(nbytes.bit_length() - _SIZE_BITS, 8)
         size = nbytes + -nbytes % grain
         idle = self._idle[size]
-        return Loan(idle.pop() if idle else self.new(size), idle)
+        return Loan(heapq.heappop(idle)[1] if idle else self.new(size), idle)
 
     def _free_idle(self) -> None:
         for blocks in self._idle.values():

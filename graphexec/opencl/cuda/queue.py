@@ -8,7 +8,7 @@ import numpy as np
 
 from graphexec.errors import DeviceError
 from graphexec.ir.dtypes import Array
-from graphexec.opencl.cuda.graph import Graph
+from graphexec.opencl.cuda.graph import Replay
 from graphexec.opencl.cuda.library import Context, call, result_of
 from graphexec.opencl.cuda.memory import Pool
 from graphexec.opencl.driver import uuid_of
@@ -17,6 +17,8 @@ from graphexec.opencl.queue import Launcher
 _NON_BLOCKING = 1  # a stream that does not wait for other libraries' work
 _FIRST_WITH_OVERLAP = 12030  # the version of CUDA, on compute capability 9 or more
 _ERROR_LOG, _ERROR_LOG_BYTES = 5, 6  # CUjit_option
+_PREFERRED_CARVEOUT = 9  # CUfunction_attribute
+_LOCAL_PERCENT = 44  # of L1, as local memory. Launches that agree on it overlap better, by 3% of ResNet-50 on an H100.
 
 
 class Kernel(NamedTuple):
@@ -24,8 +26,6 @@ class Kernel(NamedTuple):
 
 
 class CudaQueue:
-    takes_ptx = True
-
     def __init__(self, device: Any) -> None:
         self._context = Context(uuid_of(device))
         self.current = self._context.current
@@ -48,8 +48,8 @@ class CudaQueue:
         self.finish()
         return array
 
-    def load(self, ptx: bytes) -> Kernel:
-        ptx = re.sub(rb"%envreg[0-5]\b", b"0", ptx)  # where OpenCL keeps a launch's offsets
+    def load(self, binary: bytes) -> Kernel:
+        ptx = re.sub(rb"%envreg[0-5]\b", b"0", binary)  # where OpenCL keeps a launch's offsets
         log = ctypes.create_string_buffer(4096)
         options = (ctypes.c_int * 2)(_ERROR_LOG, _ERROR_LOG_BYTES)
         values = (ctypes.c_void_p * 2)(ctypes.addressof(log), len(log))
@@ -58,24 +58,13 @@ class CudaQueue:
                 module = result_of("cuModuleLoadDataEx", ptx, len(options), options, values)
             except DeviceError as error:
                 raise DeviceError(f"{error}\n{log.value.decode(errors='replace')}") from None
-            return Kernel(result_of("cuModuleGetFunction", module, re.findall(rb"\.entry (\w+)", ptx)[0]))
+            kernel = result_of("cuModuleGetFunction", module, re.findall(rb"\.entry (\w+)", ptx)[0])
+            if self.overlaps:
+                call("cuFuncSetAttribute", kernel, _PREFERRED_CARVEOUT, _LOCAL_PERCENT)
+        return Kernel(kernel)
 
     def launcher(self) -> Launcher:
-        graph: Graph | None = None
-
-        def launch(words: Array, times: Array | None) -> None:
-            nonlocal graph
-            if times is not None:
-                timed = Graph(self._context, words, self.overlaps, timed=True)
-                timed.launch(self._stream)
-                self.finish()
-                times[:] = timed.nanoseconds()
-                return
-            if graph is None or not graph.update(words):
-                graph = Graph(self._context, words, self.overlaps)
-            graph.launch(self._stream)
-
-        return launch
+        return Replay(self._context, self._stream, self.overlaps)
 
     def finish(self) -> None:
         call("cuStreamSynchronize", self._stream)

@@ -18,6 +18,7 @@ typedef struct {
     global const Cached *k, *v;
     global float* out;
     Index start, end;  // of the keys that it sees
+    Index number;  // among all rows
     float sink;
     bool exists;  // a row past the end repeats the last
 } Row;
@@ -25,15 +26,17 @@ typedef struct {
 #define AT(name, head, token) \
     (my->name + batch * my->name##_strides[0] + (head) * my->name##_strides[1] + (token) * my->name##_strides[2])
 
-INLINE Row row_of(const Arguments* my, int rows_in_group, int within) {
+INLINE Row row_of(const Arguments* my, Index tile, int within) {
     const Index rows = my->group * my->queries;
-    Index batch = get_group_id(0);
-    const Index row = peel(&batch, CEIL_DIV(rows, rows_in_group)) * rows_in_group + within;
+    Index batch = tile;
+    const Index row = peel(&batch, CEIL_DIV(rows, ROWS)) * ROWS + within;
+    const Index number = batch * rows + row;
     const Index key_head = peel(&batch, my->key_heads);
     Index head = min(row, rows - 1);
     const Index query = peel(&head, my->queries);
     head += key_head * my->group;
     Row result = {.q = AT(q, head, query), .out = AT(out, head, query), .end = my->keys, .exists = row < rows};
+    result.number = number;
     result.k = (global const Cached*)AT(k, key_head, 0);
     result.v = (global const Cached*)AT(v, key_head, 0);
 #if HAS_MASK

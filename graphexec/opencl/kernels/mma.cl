@@ -2,7 +2,7 @@
 //
 // All threads fill the ring's panels, STAGES - 1 steps early. On Turing they wait for that, and later cards do not.
 
-typedef struct { uint4 panels[STAGES][SLABS][SLAB_BYTES / 16]; } Ring;
+typedef struct { uint4 panels[STAGES][SLABS][SLAB_BYTES / 16]; } __attribute__((aligned(128))) Ring;
 
 INLINE void fill(local Ring* ring, const Slabs* b, uint step) {
     UNROLLED for (int first = 0; first < SLABS * SLAB_BYTES / 16; first += THREADS) {

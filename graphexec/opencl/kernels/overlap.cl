@@ -2,7 +2,7 @@
 
 INLINE void prefetch_constant(global const void* start, Index nbytes) {
 #if OVERLAPS
-    const size_t offset = 128 * get_global_id(0);
+    const size_t offset = 64 * get_global_id(0);
     if (offset < nbytes) asm volatile("prefetch.global.L2 [%0];" :: "l"((global const char*)start + offset));
 #endif
 }

@@ -4,6 +4,14 @@
 // that the elements which they give one thread are neighbours, in A and in the result.
 #include "planes.cl"
 
+#ifdef BLOCK
+#include "blockwise.cl"
+#define ELEMENT(matrix, k, column) weight_at(&my, k, column)
+#else
+#define ELEMENT(matrix, k, column) \
+    my.b[offset_of(matrix, BATCH_RANK, my.batch_shape, my.batch_strides) + k * my.strides[0] + column * my.strides[1]]
+#endif
+
 // Nothing rounds to zero, which would turn an infinity in A into NaN.
 INLINE uint in_units(float x, float unit) {
     return x == 0 ? 0 : to_float16(copysign(fmax(fabs(x / unit), 0x1p-24f), x));
@@ -16,11 +24,10 @@ KERNEL(pack) {
     Index matrix = at / 32;
     const Index block = peel(&matrix, CEIL_DIV(my.columns, 16) * 2), slab = peel(&matrix, my.slabs);
     const Index column = block / 2 * 16 + within / 2 * 4 + block % 2 * 2 + within % 2;
-    global const float* b = my.b + offset_of(matrix, BATCH_RANK, my.batch_shape, my.batch_strides);
     float x[8];
     UNROLLED for (int i = 0; i < 8; i++) {
         const Index k = 32 * slab + chunk / 2 * 16 + i / 2 * 4 + chunk % 2 * 2 + i % 2;
-        x[i] = k < my.depth && column < my.columns ? b[k * my.strides[0] + column * my.strides[1]] : 0;
+        x[i] = k < my.depth && column < my.columns ? ELEMENT(matrix, k, column) : 0;
     }
     UNROLLED for (int plane = 0; plane < PLANES; plane++) {
         uint words[4];

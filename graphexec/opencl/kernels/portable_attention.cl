@@ -1,4 +1,4 @@
-// Attention with a running softmax, on any device. A group takes 32 rows, and 32 keys at a time.
+// Attention with a running softmax, on any device. A group takes ROWS rows, and 32 keys at a time.
 //
 // Each 32 threads share four rows, which are the four members of a float4. They take a key each for the scores, and
 // then a feature each for the sums.
@@ -12,15 +12,15 @@ KERNEL(portable_attention) {
     const Arguments my = ARGUMENTS;
     const int thread = get_local_id(0), lane = thread % 32, team = thread / 32, first = thread - lane;
     Row rows[4];
-    UNROLLED for (int i = 0; i < 4; i++) rows[i] = row_of(&my, 32, 4 * team + i);
+    UNROLLED for (int i = 0; i < 4; i++) rows[i] = row_of(&my, get_group_id(0), 4 * team + i);
     float4 largest = -INFINITY, total = 0, sums[OWN_FEATURES] = {0};
 
     Index first_key = 0, end_key = my.keys;
 #if HAS_STARTS || HAS_ENDS
     first_key = my.keys;
     end_key = 0;
-    for (int i = 0; i < 32; i++) {
-        const Row row = row_of(&my, 32, i);
+    for (int i = 0; i < ROWS; i++) {
+        const Row row = row_of(&my, get_group_id(0), i);
         first_key = min(first_key, row.start / 32 * 32);
         end_key = max(end_key, row.end);
     }
@@ -31,9 +31,9 @@ KERNEL(portable_attention) {
         for (int at = lane; at - lane < DEPTH; at += 32) {
             barrier(CLK_LOCAL_MEM_FENCE);
             queries[thread] = at < DEPTH ? (float4)(rows[0].q[at], rows[1].q[at], rows[2].q[at], rows[3].q[at]) : 0;
-            UNROLLED for (int i = 0; i < 4; i++) {
-                const Index key = min(start + 4 * team + i, my.keys - 1);
-                keys[4 * team + i][lane] = at < DEPTH ? CACHED(rows[0].k, key * my.k_strides[2] + at) : 0;
+            UNROLLED for (int i = 0; i < 32; i += THREADS / 32) {
+                const Index key = min(start + team + i, my.keys - 1);
+                keys[team + i][lane] = at < DEPTH ? CACHED(rows[0].k, key * my.k_strides[2] + at) : 0;
             }
             barrier(CLK_LOCAL_MEM_FENCE);
             for (int i = 0; i < 32; i++) dots += queries[first + i] * keys[lane][i];

@@ -1,12 +1,18 @@
 // What every kernel starts with. A launch is one-dimensional, and `Index` is wide enough for its tensors.
 
-#ifdef cl_khr_fp64
+#if HAS_DOUBLES
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#else  // they are only moved, as their bits
+#define double ulong
+#define double2 ulong2
+#define double4 ulong4
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
 #define KERNEL(name) kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void name(PARAMETERS)
 #define UNROLLED _Pragma("unroll")
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLLED_BY(count) PRAGMA(unroll count)
 #define CEIL_DIV(a, b) ((Index)(((Unsigned)(a) + (b) - 1) / (b)))
 #define LONGEST_SUM 256  // terms that are added one by one. Longer sums are sums of such sums, to bound their error.
 

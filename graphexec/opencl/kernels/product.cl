@@ -3,15 +3,15 @@
 typedef struct { Index matrix, part, row, column, start, end; } Tile;  // it sums the depth from start to end
 
 // Neighbouring groups share their rows of A, so that those cross the memory bus once.
-INLINE Tile tile_of_group(const Arguments* my) {
+INLINE Tile tile_of_group(const Arguments* my, int team, int teams) {
     Tile tile;
     Index rest = get_group_id(0);
     tile.column = peel(&rest, CEIL_DIV(my->columns, TILE_COLUMNS)) * TILE_COLUMNS;
     tile.row = peel(&rest, CEIL_DIV(my->rows, TILE_ROWS)) * TILE_ROWS;
     tile.part = peel(&rest, my->parts);
     tile.matrix = BATCH_RANK ? rest : 0;
-    const Index span = CEIL_DIV(CEIL_DIV(my->depth, STEP), my->parts) * STEP;
-    tile.start = min(tile.part * span, my->depth);
+    const Index span = CEIL_DIV(CEIL_DIV(my->depth, STEP), my->parts * teams) * STEP;
+    tile.start = min((tile.part * teams + team) * span, my->depth);
     tile.end = min(tile.start + span, my->depth);
     return tile;
 }

@@ -1,6 +1,8 @@
 // Reduces each piece of the middle axis of (outer, length, inner). Neighbouring threads read neighbouring elements.
 #include "lanes.cl"
 
+#define AT_ONCE 8  // loads in flight for each thread
+
 KERNEL(reduce) {
     local Number exchange[THREADS];
     const Arguments my = ARGUMENTS;
@@ -11,8 +13,15 @@ KERNEL(reduce) {
     const Index inner = peel(&outer, my.inner), start = peel(&outer, my.pieces) * my.piece;
     const Index end = min(start + my.piece, my.length);
     Number total = IDENTITY;
-    _Pragma("unroll 4") for (Index at = start + lane; at < end; at += LANES)
-        total = combine(COMBINATION, total, my.x[(outer * my.length + at) * my.inner + inner]);
+    for (Index first = start + lane; first < end; first += AT_ONCE * LANES) {
+        Number x[AT_ONCE];
+        UNROLLED for (Index i = 0, at = first; i < AT_ONCE; i++, at += LANES)
+            x[i] = at < end ? my.x[(outer * my.length + at) * my.inner + inner] : IDENTITY;
+        UNROLLED for (int i = 0; i < AT_ONCE; i++) total = combine(COMBINATION, total, x[i]);
+    }
     total = across_lanes(exchange, COMBINATION, total);
-    if (exists && lane == 0) my.out[result] = DIVIDES ? total / my.divisor : total;
+    if (!exists || lane) return;
+    Index row = result;
+    const Index column = peel(&row, my.columns);
+    finish(&my, row, column, DIVIDES ? total / my.divisor : total);
 }

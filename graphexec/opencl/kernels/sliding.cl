@@ -10,7 +10,7 @@ KERNEL(sliding) {
     const Piece padding = PADDING;
     Piece result = padding, earlier = 0;
     Index met = 0;
-    _Pragma("unroll 9") for (Index tap = 0; tap < my.all_taps; tap++) {
+    UNROLLED_BY(TAPS_AT_ONCE) for (Index tap = 0; tap < my.all_taps; tap++) {
         Index offset;
         Piece x = padding;
         if (meets(&my, &place, tap, &offset)) {

@@ -2,9 +2,12 @@
 //
 // Keys and values go straight from the cache to registers: a sum's order is free, so each thread reads neighbours.
 // (Staging them in local memory gained a quarter at batch 64, but lost as much at batch 1 and in decoding.)
-// Where rows are few, SHARERS warps share them, take turns at the keys, and merge their sums at the end.
+// Where rows are few, all four warps (the SHARERS) share them, take turns at the keys, and merge their sums.
+// Where they are fewer still, PARTS groups take turns too, and merge_attention.cl follows.
+// Tensor cores round towards zero, so their sums are kept short, and added up outside them.
 // A float4 of `mma` holds two columns of the thread's upper row, then the same two of its lower row.
 #include "attention.cl"
+#include "attention_results.cl"
 #include "split.cl"
 
 #define SLICES ((DEPTH + 15) / 16)
@@ -18,9 +21,11 @@ typedef struct { uint4 highs, pairs; } Left;
 
 INLINE Left left_of(float4 x) { return (Left){highs(x), pairs(x, true)}; }
 
-INLINE float4 multiply_add(const Left* a, float b0, float b1, float4 c) {
+// With `all_bits`, a weight of one gives back the very value.
+INLINE float4 multiply_add(const Left* a, float b0, float b1, float4 c, bool all_bits) {
     float sums[4] = {c.x, c.y, c.z, c.w};
-    if (PLANES == 2) MMA("m16n8k16.row.col.f32.bf16.bf16", sums, a->pairs, pair(b0, false), pair(b1, false));
+    if (SPLITS && all_bits) MMA("m16n8k16.row.col.f32.bf16.bf16", sums, a->pairs, last_bits(b0), last_bits(b1));
+    if (SPLITS) MMA("m16n8k16.row.col.f32.bf16.bf16", sums, a->pairs, pair(b0, false), pair(b1, false));
     MMA("m16n8k8.row.col.f32.tf32.tf32", sums, a->highs, high(b0), high(b1));
     return (float4)(sums[0], sums[1], sums[2], sums[3]);
 }
@@ -31,27 +36,6 @@ INLINE float4 four_at(global const float* row, int feature, bool exists) {
 
 INLINE float4 four_cached(global const Cached* row, int feature, bool exists) {
     return exists ? FOUR_CACHED(row, feature) : (float4)0;
-}
-
-// The slow way, which reads no value whose weight is zero: a hidden Inf or NaN spoils the sums of tensor cores.
-INLINE float4 weighted_values(const Arguments* my, const Row* row, int feature, float largest) {
-    float4 sums = 0;
-    _Pragma("unroll 1") for (Index key = row->start; key < row->end; key++) {
-        float dot = 0;
-        _Pragma("unroll 1") for (int at = 0; at < DEPTH; at++)
-            dot += row->q[at] * CACHED(row->k, key * my->k_strides[2] + at);
-        const float weight = exp(score_of(my, row, key, dot) - largest);
-        if (weight != 0) sums += weight * FOUR_CACHED(row->v + key * my->v_strides[2], feature);
-    }
-    return sums;
-}
-
-INLINE void store_at(const Arguments* my, const Row* row, int feature, float4 sums, float largest, float total) {
-    if (!row->exists || feature >= FEATURES) return;
-    if (HIDES && total > 0 && !all(isfinite(sums))) sums = weighted_values(my, row, feature, largest);
-    *(global float4*)(row->out + feature) =
-        (float4)(normalised(my, row, sums.x, largest, total), normalised(my, row, sums.y, largest, total),
-                 normalised(my, row, sums.z, largest, total), normalised(my, row, sums.w, largest, total));
 }
 
 // Which of 32 keys is in a column of one of the four products. A thread's columns make runs of four.
@@ -74,11 +58,15 @@ INLINE float2 from_lane(float2 own, int distance) {
     return (float2)(x, y);
 }
 
+INLINE int feature_of(int quarter, int band) { return 32 * band + 8 * (get_local_id(0) % 4) + quarter % 2 * 4; }
+
 KERNEL(tensor_attention) {
     const Arguments my = ARGUMENTS;
     const int warp = get_local_id(0) / 32, lane = get_local_id(0) % 32, down = lane / 4, across = lane % 4;
-    const int first = warp / SHARERS * 16 + down;
-    const Row upper = row_of(&my, 64 / SHARERS, first), lower = row_of(&my, 64 / SHARERS, first + 8);
+    const int first = warp / SHARERS * 16 + down, sharer = warp % SHARERS;
+    Index tile = get_group_id(0);
+    const int part = peel(&tile, PARTS);
+    const Row upper = row_of(&my, tile, first), lower = row_of(&my, tile, first + 8);
     Left queries[SLICES][2];
     UNROLLED for (int slice = 0; slice < SLICES; slice++) {
         const int feature = 16 * slice + 4 * across;
@@ -94,13 +82,14 @@ KERNEL(tensor_attention) {
     first_key = my.keys;
     end_key = 0;
     _Pragma("unroll 1") for (int i = 0; i < 16; i++) {
-        const Row row = row_of(&my, 64 / SHARERS, first - down + i);
+        const Row row = row_of(&my, tile, first - down + i);
         first_key = min(first_key, row.start / 32 * 32);
         end_key = max(end_key, row.end);
     }
 #endif
 
-    _Pragma("unroll 1") for (Index start = first_key + warp % SHARERS * 32; start < end_key; start += SHARERS * 32) {
+    first_key += (part * SHARERS + sharer) * 32;
+    _Pragma("unroll 1") for (Index start = first_key; start < end_key; start += PARTS * SHARERS * 32) {
         const float2 before = largest;
         float4 scores[4];
         UNROLLED for (int eight = 0; eight < 4; eight++) {
@@ -109,8 +98,9 @@ KERNEL(tensor_attention) {
             scores[eight] = 0;
             UNROLLED for (int slice = 0; slice < SLICES; slice++) {
                 const float4 k = four_cached(row, 16 * slice + 4 * across, 16 * slice + 4 * across < DEPTH);
-                scores[eight] = multiply_add(&queries[slice][0], k.x, k.y, scores[eight]);
-                scores[eight] = multiply_add(&queries[slice][1], k.z, k.w, scores[eight]);
+                float4 dots = multiply_add(&queries[slice][0], k.x, k.y, SPLITS ? (float4)0 : scores[eight], false);
+                dots = multiply_add(&queries[slice][1], k.z, k.w, dots, false);
+                scores[eight] = SPLITS ? scores[eight] + dots : dots;
             }
         }
         UNROLLED for (int eight = 0; eight < 4; eight += 2) {
@@ -136,16 +126,16 @@ KERNEL(tensor_attention) {
 
         UNROLLED for (int band = 0; band < BANDS; band++) {
             const int feature = 32 * band + 4 * down;
-            float4 partial[4] = {0};  // tensor cores round towards zero, so their sums are kept short
+            float4 partial[4] = {0};
             UNROLLED for (int eight = 0; eight < 4; eight++) {
                 const Index key = start + key_of(eight, 2 * across);
                 global const Cached* row = upper.v + key * my.v_strides[2];
                 const float4 a = four_cached(row, feature, feature < FEATURES && key < my.keys);
                 const float4 b = four_cached(row + my.v_strides[2], feature, feature < FEATURES && key + 1 < my.keys);
-                partial[0] = multiply_add(&weights[eight], a.x, b.x, partial[0]);
-                partial[1] = multiply_add(&weights[eight], a.y, b.y, partial[1]);
-                partial[2] = multiply_add(&weights[eight], a.z, b.z, partial[2]);
-                partial[3] = multiply_add(&weights[eight], a.w, b.w, partial[3]);
+                partial[0] = multiply_add(&weights[eight], a.x, b.x, partial[0], !HALVES);
+                partial[1] = multiply_add(&weights[eight], a.y, b.y, partial[1], !HALVES);
+                partial[2] = multiply_add(&weights[eight], a.z, b.z, partial[2], !HALVES);
+                partial[3] = multiply_add(&weights[eight], a.w, b.w, partial[3], !HALVES);
             }
             UNROLLED for (int i = 0; i < 4; i++) sums[band][i] = sums[band][i] * decay.xxyy + partial[i];
         }
@@ -153,30 +143,58 @@ KERNEL(tensor_attention) {
     total += from_lane(total, 1);
     total += from_lane(total, 2);
 
-#if SHARERS > 1
-    local float4 shared[SHARERS][1 + 4 * BANDS][32];
-    shared[warp][0][lane] = (float4)(largest, total);
-    UNROLLED for (int i = 0; i < 4 * BANDS; i++) shared[warp][1 + i][lane] = sums[i / 4][i % 4];
+    // A thread's results come in quarters: two fours of features of each band in its upper row, and two in its lower.
+    Partial own[4][BANDS];
+    UNROLLED for (int band = 0; band < BANDS; band++) {
+        const float4* x = sums[band];
+        own[0][band] = (Partial){(float4)(x[0].x, x[1].x, x[2].x, x[3].x), largest.x, total.x};
+        own[1][band] = (Partial){(float4)(x[0].y, x[1].y, x[2].y, x[3].y), largest.x, total.x};
+        own[2][band] = (Partial){(float4)(x[0].z, x[1].z, x[2].z, x[3].z), largest.y, total.y};
+        own[3][band] = (Partial){(float4)(x[0].w, x[1].w, x[2].w, x[3].w), largest.y, total.y};
+    }
+#if SHARERS > 1  // each finishes one quarter
+    local float4 shared_sums[SHARERS][4][BANDS][32];
+    local float2 shared_scales[SHARERS][4][32];
+    UNROLLED for (int quarter = 0; quarter < 4; quarter++) {
+        shared_scales[sharer][quarter][lane] = (float2)(own[quarter][0].largest, own[quarter][0].total);
+        UNROLLED for (int band = 0; band < BANDS; band++)
+            shared_sums[sharer][quarter][band][lane] = own[quarter][band].sums;
+    }
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (warp) return;
-    UNROLLED for (int other = 1; other < SHARERS; other++) {
-        const float4 theirs = shared[other][0][lane];
-        const float2 before = largest;
-        largest = fmax(largest, theirs.xy);
-        const float2 shift = SHIFT_FOR(largest);
-        const float2 own = native_exp(before - shift), their = native_exp(theirs.xy - shift);
-        total = total * own + theirs.zw * their;
-        UNROLLED for (int i = 0; i < 4 * BANDS; i++)
-            sums[i / 4][i % 4] = sums[i / 4][i % 4] * own.xxyy + shared[other][1 + i][lane] * their.xxyy;
+    UNROLLED for (int band = 0; band < BANDS; band++) {
+        Partial parts[SHARERS];
+        UNROLLED for (int other = 0; other < SHARERS; other++) {
+            const float2 scales = shared_scales[other][sharer][lane];
+            parts[other] = (Partial){shared_sums[other][sharer][band][lane], scales.x, scales.y};
+        }
+        own[0][band] = merged(parts, SHARERS);
     }
 #endif
 
-    UNROLLED for (int band = 0; band < BANDS; band++) {
-        const int feature = 32 * band + 8 * across;
-        const float4* x = sums[band];
-        store_at(&my, &upper, feature, (float4)(x[0].x, x[1].x, x[2].x, x[3].x), largest.x, total.x);
-        store_at(&my, &upper, feature + 4, (float4)(x[0].y, x[1].y, x[2].y, x[3].y), largest.x, total.x);
-        store_at(&my, &lower, feature, (float4)(x[0].z, x[1].z, x[2].z, x[3].z), largest.y, total.y);
-        store_at(&my, &lower, feature + 4, (float4)(x[0].w, x[1].w, x[2].w, x[3].w), largest.y, total.y);
+    uint spoiled = 0;  // a bit for each four, so that the slow way is spelt only once
+    UNROLLED for (int turn = 0; turn < 4 / SHARERS; turn++) {
+        const int quarter = turn + sharer;
+        const Row row = row_of(&my, tile, first + quarter / 2 * 8);
+        UNROLLED for (int band = 0; band < BANDS; band++) {
+            const int feature = feature_of(quarter, band);
+            if (!row.exists || feature >= FEATURES) continue;
+#if PARTS > 1
+            global float* partial = my.partials + (row.number * PARTS + part) * (FEATURES + 4);
+            *(global float4*)(partial + feature) = own[turn][band].sums;
+            if (!feature) *(global float2*)(partial + FEATURES) = (float2)(own[turn][0].largest, own[turn][0].total);
+#else
+            store_result(&my, &row, feature, own[turn][band]);
+            spoiled |= is_spoiled(own[turn][band]) << (4 * band + quarter);
+#endif
+        }
+    }
+    _Pragma("unroll 1") for (int four = 0; spoiled >> four; four++) {
+        if (spoiled >> four & 1) {
+            const Row row = row_of(&my, tile, first + four % 4 / 2 * 8);
+            const int feature = feature_of(four % 4, four / 4);
+            const bool is_second = SHARERS == 1 && four % 4 >= 2;
+            const float top = is_second ? largest.y : own[0][0].largest, sum = is_second ? total.y : own[0][0].total;
+            store_result(&my, &row, feature, (Partial){weighted_values(&my, &row, feature, top), top, sum});
+        }
     }
 }

@@ -5,7 +5,7 @@
 typedef struct {
     uint4 panels[STAGES][SLABS][SLAB_BYTES / 16];
     ulong filled[STAGES], free[STAGES];
-} Ring;
+} __attribute__((aligned(128))) Ring;
 
 INLINE void await(local ulong* signals, uint step) {
     uint done;
@@ -25,11 +25,11 @@ INLINE void fill(local Ring* ring, const Slabs* b, uint step) {
 }
 
 INLINE void open_ring(local Ring* ring, const Slabs* b) {
-    if (get_local_id(0) == 0) {
+    if (MEMBER == 0) {
         UNROLLED for (int stage = 0; stage < STAGES; stage++) {
             asm volatile("mbarrier.init.shared.b64 [%0], 1;" :: "r"(ADDRESS(&ring->filled[stage])) : "memory");
             asm volatile("mbarrier.init.shared.b64 [%0], %1;"
-                         :: "r"(ADDRESS(&ring->free[stage])), "n"(THREADS / 32) : "memory");
+                         :: "r"(ADDRESS(&ring->free[stage])), "n"(MEMBERS / 32) : "memory");
         }
         asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
         UNROLLED for (uint step = 0; step < STAGES; step++)
@@ -71,7 +71,7 @@ INLINE void start_step(float* sums, uint4 a[][SIXTEENS], local Ring* ring, const
 }
 
 INLINE void end_step(float* sums, uint4 a[][SIXTEENS], local Ring* ring, const Slabs* b, uint step) {
-    if (get_local_id(0) == 0 && step > 0 && step - 1 + STAGES < b->steps) {
+    if (MEMBER == 0 && step > 0 && step - 1 + STAGES < b->steps) {
         await(ring->free, step - 1);
         fill(ring, b, step - 1 + STAGES);
     }
