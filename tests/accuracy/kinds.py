@@ -31,11 +31,19 @@ def _halves(rng, n):
     return np.arange(n) < rng.integers(n // 8, n - n // 8)
 
 
+def _corner(rng, w):
+    return np.outer(*(_halves(rng, n) for n in w.shape))
+
+
+def _peaked(rng, w):
+    return w * np.exp(-np.minimum(_off_diagonal(w), 20))
+
+
 # These take (depth, columns).
 STRUCTURED_WEIGHTS = {
     "sparse": lambda rng, w: w * _chosen(rng, w, rng.choice([0.03, 0.5])),
     "banded": lambda rng, w: np.maximum(1 - _off_diagonal(w) / rng.uniform(2, 12), 0),
-    "peaked": lambda rng, w: w * np.exp(-np.minimum(_off_diagonal(w), 20)),
+    "peaked": _peaked,
     "whole": lambda rng, w: np.rint(w * rng.choice([2, 300])),
 }
 WEIGHTS = STRUCTURED_WEIGHTS | {
@@ -45,9 +53,9 @@ WEIGHTS = STRUCTURED_WEIGHTS | {
     "positive": lambda rng, w: np.abs(w) + rng.choice([0, 10]),
     "uneven rows": lambda rng, w: w * _scales(rng, len(w), 1),
     "uneven columns": lambda rng, w: w * _scales(rng, w.shape[1]),
-    "uneven blocks": lambda rng, w: (
-        w * np.where(np.outer(*(_halves(rng, n) for n in w.shape)), rng.choice([0, 1e-3]), 1)
-    ),
+    "uneven blocks": lambda rng, w: np.where(_corner(rng, w), w * rng.choice([0, 1e-3]), w),
+    "one peaked column": lambda rng, w: np.where(np.arange(w.shape[1]) == 5, _peaked(rng, w), w),
+    "dead rows": lambda rng, w: w * np.where(_halves(rng, len(w))[:, None] | (np.arange(w.shape[1]) == 40), 1, 0),
     "spiked": lambda rng, w: np.where(_chosen(rng, w, 1 / len(w)), w * rng.choice([10, 100, 1000]), w),
     "bfloat16": lambda rng, w: w.astype(ml_dtypes.bfloat16),
     "float16": lambda rng, w: w.astype(np.float16),

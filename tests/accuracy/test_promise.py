@@ -54,7 +54,7 @@ class Layer(NamedTuple):
 
 
 LAYERS = {
-    "pairs": Layer("paired", (), (37,), 768, 100),
+    "pairs": Layer("paired", (), (21,), 768, 400),
     "pairs, in blocks": Layer("paired", (), (21,), 1700, 70),
     "pairs, shallow": Layer("paired", (), (37,), 64, 330),
     "weights that vary": Layer("gemm", (), (37,), 300, 70, constant=False),

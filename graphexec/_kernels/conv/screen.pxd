@@ -19,7 +19,8 @@ cdef struct Screened:  # a convolution with stride 1 along its last axis
     const float* images
     Int batch
     Panels direct  # the weights as they are
-    const float* channel_sizes  # how large each channel's weights are; NULL if they are all alike
+    const float* least_sizes  # how large each channel's weights can be taken to be; NULL if they are all alike
+    const float* most_sizes
     const float* spreads  # what parts of the weights need of the data (spread.pyx)
     Int spread_count
     PostOps post

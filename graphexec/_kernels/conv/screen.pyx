@@ -73,10 +73,10 @@ cdef void measure_line(const Screened* c, const Columns* columns, const float* p
     cdef RowNorms norms
     for at from first <= at < end by LANES:
         count = min(end - at, <Int>LANES)
-        if c.channel_sizes:
-            norms = row_norms(pixels + at * step, step, count, channels, c.channel_sizes, True)
+        if c.least_sizes and c.most_sizes:
+            norms = row_norms(pixels + at * step, step, count, channels, c.least_sizes, c.most_sizes)
         else:
-            norms = row_norms(pixels + at * step, step, count, channels, NULL, True)
+            norms = row_norms(pixels + at * step, step, count, channels, NULL, NULL)
         store(columns.line + at, norms.magnitude)
         store(columns.energy + at, load(columns.energy + at) + norms.energy)
     fill_floats(columns.changes, splat(1), columns.stride)
@@ -250,10 +250,11 @@ cdef void clear_backlog(Backlog* backlog) noexcept nogil:
     p.a = &rows
     p.b = &weights
     p.cold = True
-    p.columns = p.out_stride = PANEL
+    p.out_stride = PANEL
     p.out = p.spare = backlog.scratch
     for panel in range(backlog.first_panel, backlog.end_panel if backlog.count else 0):
         p.panel = weights.data + panel * weights.panel_bytes
+        p.columns = min(weights.columns - panel * PANEL, <Int>PANEL)
         multiply(&p)
-        store_backlog(backlog, p.out, panel * PANEL, min((panel + 1) * PANEL, weights.columns))
+        store_backlog(backlog, p.out, panel * PANEL, panel * PANEL + p.columns)
     backlog.count = 0

@@ -6,7 +6,8 @@ from ..simd.simd cimport LANES, fill_floats, lane_sums, load, load_upto, madd, s
 from .amx_split cimport has_amx, multiply_in_slices
 from .microkernel cimport BFLOATS, FLOATS, HALVES, PAIRED_FLOATS, PAIRED_SHORTS, SHORTS, Arithmetic, Tile, run_tiles
 from .pack_b cimport (
-    BFLOAT16, FLOAT32, HEADER_BYTES, Storage, block_depth, read_block, widen_scaled_block, word_bytes, words_in,
+    BFLOAT16, FLOAT32, HEADER_BYTES, SPREAD_AT, Storage, block_depth, read_block, row_spread, widen_scaled_block,
+    word_bytes, words_in,
 )
 
 cdef enum:
@@ -125,6 +126,8 @@ cdef void multiply(const Product* p) noexcept nogil:
         if a.scales:
             t.a_scales = a.scales + block * a.capacity
             t.a_terms = a.terms + block * a.capacity
+            if arithmetic == PAIRED_FLOATS and t.b_scales[SPREAD_AT] > row_spread(p.b):
+                t.a_terms = NULL
         run_tiles(&t, arithmetic, 0, a.count)
 
 

@@ -33,7 +33,7 @@ cdef struct Tile:
     Int columns
     bint in_order  # whether a low tile must sum as a full one does, so that equal rows give equal results
     # The result is ((terms + A @ B) * b_scales * a_scales + sums) * scale + bias + residual, clamped.
-    const float* a_terms
+    const float* a_terms  # without them, PAIRED_FLOATS multiplies its scaled rows plainly
     const float* a_scales  # without them, the result of int16 is whole vectors of terms + A @ B, in int32
     const float* b_scales  # a panel's terms follow its scales
     const float* sums

@@ -130,15 +130,16 @@ cdef inline void accumulate_scaled(
     cdef const float* following
     cdef const char* b = t.b
     cdef vf row, column
+    cdef bint pairs = arithmetic == PAIRED_SHORTS or (arithmetic == PAIRED_FLOATS and t.a_terms != NULL)
     for i in range(rows):
         for j in range(vectors):
             sums[i][j] = zeros()
-            if arithmetic != SHORTS:
+            if pairs:
                 row, column = splat(t.a_terms[first + i]), load(t.b_scales + PANEL + j * LANES)
                 sums[i][j] = (
                     row + column if arithmetic == PAIRED_FLOATS else from_bits(add32(as_bits(row), as_bits(column)))
                 )
-    while arithmetic != SHORTS and words >= CHUNK:
+    while pairs and words >= CHUNK:
         end = <const float*>opaque(a + LANES)
         # A chunk's first step touches all its cache lines at once, too fast for the hardware's prefetcher.
         following = a + SCALED_ROWS * CHUNK if words > CHUNK else t.a + (first + SCALED_ROWS) * t.a_stride

@@ -13,8 +13,8 @@ from ..simd.simd cimport (
 from ..simd.vmath cimport power_of_two_below
 from .amx_split cimport FLOAT_SLICES, store_float_slices, store_short_slices
 from .microkernel cimport SCALED_ROWS, paired_chunks
-from .spread cimport LEAST_ROW_SPREAD, RowNorms, row_norms
-from .pack_b cimport INT16, SHORT_NORM, SHORT_PEAK, block_depth
+from .spread cimport RowNorms, row_norms
+from .pack_b cimport INT16, SHORT_NORM, SHORT_PEAK, block_depth, row_spread
 
 
 cdef struct Group:  # up to LANES rows of one block
@@ -86,9 +86,9 @@ cdef inline vf paired_scales(const Group* g, float spread) noexcept nogil:
     """Likewise."""
     cdef RowNorms rows
     if g.sizes:
-        rows = row_norms(g.source, g.source_stride, g.count, g.depth, g.sizes, False)
+        rows = row_norms(g.source, g.source_stride, g.count, g.depth, g.sizes, NULL)
     else:
-        rows = row_norms(g.source, g.source_stride, g.count, g.depth, NULL, False)
+        rows = row_norms(g.source, g.source_stride, g.count, g.depth, NULL, NULL)
     cdef vf norms = square_root(rows.energy)
     cdef vf scales = choose(is_less(norms * splat(spread), rows.magnitude), power_of_two_below(norms), splat(-1))
     if g.sizes and any_lane(is_less(rows.energy, splat(1e-28))):
@@ -227,7 +227,6 @@ cdef void scale_rows(
 ) noexcept nogil:
     """Fill `count` rows from `first`, a multiple of LANES. Calls go in the order of the rows, from 0."""
     cdef Int group, block, row, entry
-    cdef float spread = max(b.spread, <double>LEAST_ROW_SPREAD)
     cdef float* scales
     cdef Group g
     for block in range(b.blocks if first == 0 else 0):
@@ -250,7 +249,7 @@ cdef void scale_rows(
             elif b.sliced:
                 slice_floats(g, scales)
             elif b.storage != INT16:
-                scale_group(g, paired_scales(&g, spread), scales, rows.terms + entry, False, False)
+                scale_group(g, paired_scales(&g, row_spread(b)), scales, rows.terms + entry, False, False)
             elif b.balance:
                 scale_group(g, short_scales(&g, True), scales, rows.terms + entry, True, True)
             else:

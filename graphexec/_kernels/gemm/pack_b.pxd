@@ -1,5 +1,6 @@
-from ..runtime.kernel cimport Int, ceil_div, round_up
+from ..runtime.kernel cimport CACHE_LINE, Int, ceil_div, round_up
 from .microkernel cimport PANEL
+from .spread cimport LEAST_ROW_SPREAD
 
 cpdef enum Storage:
     FLOAT32
@@ -12,18 +13,20 @@ cdef enum:
     # By Cauchy-Schwarz, two int16 vectors of this norm cannot overflow int32, even once rounded: 46340 ** 2 < 2 ** 31.
     SHORT_NORM = 46300
     SHORT_PEAK = 16383  # so that the pair trick's sums fit int16
-    HEADER_BYTES = 2 * PANEL * 4
+    # A scaled block begins with its columns' scales, their pair terms, and the spread that they need of A's rows.
+    SPREAD_AT = 2 * PANEL
+    HEADER_BYTES = 4 * SPREAD_AT + CACHE_LINE
 
 
 cdef struct Panels:  # a matrix B, packed for the tile
     char* data
     Int storage
-    Int scaled  # whether each block begins with its columns' scales and pair terms
+    Int scaled  # whether each block has a header
     Int paired  # whether the pair trick is used
     Int depth
     Int columns
     const float* sizes  # of B's rows, for judging A's (spread.pyx); NULL if they are all alike
-    double spread  # what a row of A needs for the pair trick, if that is more than LEAST_ROW_SPREAD
+    double spread  # what A's rows are held to, if that is more than LEAST_ROW_SPREAD
     const float* balance  # for int16: what each row was divided by, and A's columns are to be multiplied by; or NULL
     # Derived:
     Int block  # rows of B to a block; the last may have fewer
@@ -46,6 +49,11 @@ cdef void widen_scaled_block(const Panels* b, const char* packed, Int block, flo
 
 cdef inline Int block_depth(const Panels* b, Int block) noexcept nogil:
     return min(b.block, b.depth - block * b.block)
+
+
+cdef inline float row_spread(const Panels* b) noexcept nogil:
+    """Rows with less are set aside, and blocks that need more are not paired."""
+    return max(b.spread, <double>LEAST_ROW_SPREAD)
 
 
 cdef inline Int words_in(const Panels* b, Int depth) noexcept nogil:

@@ -16,7 +16,7 @@ from ..simd.simd cimport (
 )
 from ..simd.vmath cimport abs, power_of_two_below, with_sign_of
 from .microkernel cimport CHUNK, VECTORS, paired_chunks
-from .spread cimport LEAST_ROW_SPREAD, PAIRING, TRANSFORMING, column_norms, spread_for_panel
+from .spread cimport PAIRING, TRANSFORMING, column_norms, spread_for_panel
 
 cdef enum:
     FLOAT_BLOCK = 768  # long enough to hide a tile's set-up, and short enough to keep its rounding errors small
@@ -138,7 +138,7 @@ cdef float pack_and_judge(
 ) noexcept nogil:
     """The spread that the pair trick needs, if asked; infinity if the values do not suit the format."""
     cdef const float* sizes
-    cdef float needed = 0
+    cdef float needed, most = 0
     cdef Int block, depth, columns = min(b.columns - panel * PANEL, <Int>PANEL)
     cdef bint as_is = b.storage == FLOAT32 and not b.scaled
     cdef Matrix floats, original
@@ -154,14 +154,15 @@ cdef float pack_and_judge(
         copy_matrix(&floats, &original, depth, columns, 4)
         if judges:
             sizes = b.sizes + block * b.block if b.sizes else NULL
-            needed = max(needed, spread_for_panel(<float*>floats.data, depth, sizes, PAIRING))
+            needed = (<float*>target)[SPREAD_AT] = spread_for_panel(spare, depth, sizes, PAIRING)
+            most = max(most, needed)
         if not as_is:
             memset(spare + depth * PANEL, 0, depth % 2 * PANEL * 4)
             scale_by_balance(b, block, spare, True)
             if not encode_block(b, spare, depth, target):
                 return INFINITY
         target += b.block_bytes
-    return needed
+    return most
 
 
 cdef bint pack_panel(
@@ -169,8 +170,7 @@ cdef bint pack_panel(
 ) noexcept nogil:
     """Pack one panel of the matrix at `source`. False if its values do not suit the format."""
     cdef bint judges = b.paired and b.storage != INT16
-    cdef float needed = pack_and_judge(b, panel, target, source, row_stride, column_stride, spare, judges)
-    return needed <= max(b.spread, <double>LEAST_ROW_SPREAD)
+    return pack_and_judge(b, panel, target, source, row_stride, column_stride, spare, judges) < INFINITY
 
 
 cdef void read_block(const Panels* b, const char* packed, Int block, float* target) noexcept nogil:

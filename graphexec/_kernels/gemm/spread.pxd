@@ -22,9 +22,9 @@ cdef float spread_for_panel(const float* panel, Int depth, const float* sizes, S
 
 
 cdef inline RowNorms row_norms(
-    const float* rows, Int stride, Int count, Int depth, const float* sizes, bint weighs_energy
+    const float* rows, Int stride, Int count, Int depth, const float* least, const float* most
 ) noexcept nogil:
-    """Of up to LANES rows. Their magnitudes weigh each element by its entry in `sizes`, if that is not NULL."""
+    """Of up to LANES rows. Magnitudes weigh elements by `least`, and energies by `most`, unless that is NULL."""
     cdef vf magnitudes[LANES]
     cdef vf energies[LANES]
     cdef vf magnitude[2]
@@ -34,11 +34,11 @@ cdef inline RowNorms row_norms(
         magnitude[0] = magnitude[1] = energy[0] = energy[1] = zeros()
         k = 0
         while k + 2 * LANES <= depth:
-            _add_norms(&magnitude[0], &energy[0], rows, sizes, k, LANES, weighs_energy)
-            _add_norms(&magnitude[1], &energy[1], rows, sizes, k + LANES, LANES, weighs_energy)
+            _add_norms(&magnitude[0], &energy[0], rows, least, most, k, LANES)
+            _add_norms(&magnitude[1], &energy[1], rows, least, most, k + LANES, LANES)
             k += 2 * LANES
         while k < depth:
-            _add_norms(&magnitude[0], &energy[0], rows, sizes, k, depth - k, weighs_energy)
+            _add_norms(&magnitude[0], &energy[0], rows, least, most, k, depth - k)
             k += LANES
         magnitudes[row] = magnitude[0] + magnitude[1]
         energies[row] = energy[0] + energy[1]
@@ -49,12 +49,10 @@ cdef inline RowNorms row_norms(
 
 
 cdef inline void _add_norms(
-    vf* magnitude, vf* energy, const float* row, const float* sizes, Int k, Int count, bint weighs_energy
+    vf* magnitude, vf* energy, const float* row, const float* least, const float* most, Int k, Int count
 ) noexcept nogil:
     cdef vf x = abs(load_upto(row + k, count))
-    if sizes and weighs_energy:
-        x = x * load_upto(sizes + k, count)
+    magnitude[0] = madd(x, load_upto(least + k, count), magnitude[0]) if least else magnitude[0] + x
+    if most:
+        x = x * load_upto(most + k, count)
     energy[0] = madd(x, x, energy[0])
-    if sizes and not weighs_energy:
-        x = x * load_upto(sizes + k, count)
-    magnitude[0] = magnitude[0] + x

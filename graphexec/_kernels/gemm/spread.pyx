@@ -10,6 +10,7 @@ cimport numpy as cnp
 from libc.math cimport INFINITY
 
 from ..elementwise.copy cimport Matrix, copy_matrix
+from ..runtime.kernel cimport ceil_div
 from ..simd.simd cimport (
     any_lane, as_bits, choose, fill_floats, from_bits, is_equal, is_less, is_unequal, lane_max, larger, load,
     round_even, round_to_int, splat, square_root, to_float,
@@ -71,7 +72,7 @@ cdef float spread_for_columns(const float* columns, Int depth, const float* size
     # By Cauchy-Schwarz, n small weights can hide no more of the data's L1 norm than sqrt(n) times its L2 norm.
     cdef vf hiding = square_root(larger(absent, slight - splat(4 + SMALL_BY_CHANCE * count))) + splat(1)
     cdef vf needed = choose(is_equal(fractions, zeros()), splat(INFINITY), larger(error / typical, hiding))
-    return lane_max(choose(is_equal(peak, zeros()), zeros(), needed))
+    return lane_max(choose(is_equal(largest, zeros()), zeros(), needed))
 
 
 cdef float spread_for_panel(const float* panel, Int depth, const float* sizes, Shortcut shortcut) noexcept nogil:
@@ -82,19 +83,19 @@ cdef float spread_for_panel(const float* panel, Int depth, const float* sizes, S
     return needed
 
 
-def spread_for_matrix(cnp.ndarray matrix, cnp.ndarray sizes, Shortcut shortcut):
-    """Both arrays are aligned float32, and `sizes` is contiguous."""
+def panel_spreads(cnp.ndarray matrix, cnp.ndarray sizes, Shortcut shortcut):
+    """What each panel of a matrix needs. Both arrays are aligned float32, and `sizes` is contiguous."""
     cdef Int first, depth = matrix.shape[0], columns = matrix.shape[1]
     cdef cnp.ndarray room = np.empty((depth, PANEL), np.float32)
     cdef float* panel = <float*>room.data
     cdef Matrix source = Matrix(matrix.data, matrix.strides[0], matrix.strides[1])
     cdef Matrix target = Matrix(room.data, 4 * PANEL, 4)
-    cdef float needed = 0
+    cdef cnp.ndarray spreads = np.empty(ceil_div(columns, PANEL), np.float32)
     with nogil:
         for first from 0 <= first < columns by PANEL:
             if first + PANEL > columns:
                 fill_floats(panel, zeros(), depth * PANEL)
             copy_matrix(&target, &source, depth, min(columns - first, <Int>PANEL), 4)
-            needed = max(needed, spread_for_panel(panel, depth, <float*>sizes.data, shortcut))
+            (<float*>spreads.data)[first // PANEL] = spread_for_panel(panel, depth, <float*>sizes.data, shortcut)
             source.data += PANEL * matrix.strides[1]
-    return needed
+    return spreads

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphexec._kernels.conv.screen import LEAST_TILE_SPREAD
 from graphexec._kernels.gemm.pack_b import PANEL_COLUMNS
-from graphexec._kernels.gemm.spread import Shortcut, spread_for_matrix
+from graphexec._kernels.gemm.spread import Shortcut, panel_spreads
 from graphexec.cpu import structs
 from graphexec.cpu.lower.window import images_of, kernel_window
 from graphexec.cpu.planner import CpuPlanner
@@ -19,14 +19,14 @@ from graphexec.ir.size import sample, specialise
 from graphexec.ops.views import reshape
 from graphexec.ops.windows import Conv
 from graphexec.plan.lowering import Call, Declined
-from graphexec.plan.structure import channel_sizes
+from graphexec.plan.structure import channel_sizes, dependable
 
 _LEAST_SIZE = 1e-6  # so that a vast number in a channel with no weights, which could overflow, is still noticed
 
 
 class _Needs(NamedTuple):
     spread: float
-    channel_sizes: Array | None
+    sizes: tuple[Array, Array] | None  # of each channel's weights, at least and at most
 
 
 def require_dense(planner: CpuPlanner, filters: Value, tile_pixels: int, rounding: float = 1) -> None:
@@ -49,9 +49,11 @@ def screened(planner: CpuPlanner, op: Conv, call: Call, rounding: float = 1) -> 
         direct = float_weights.packed_each_run(planner, stack, spreads=spreads)
         return result.replace(direct=direct, spreads=spreads, spread_count=spreads.shape[0])
     spread, sizes = _needs(planner, filters.data)
+    least, most = (planner.constant(Data(each)) for each in sizes) if sizes else (None, None)
     return result.replace(
         direct=float_weights.packed(planner, stack, float_weights.Format()).panels,
-        channel_sizes=None if sizes is None else planner.constant(Data(sizes)),
+        least_sizes=least,
+        most_sizes=most,
         spreads=planner.constant(Data(np.array([rounding * spread], FLOAT32))),
         spread_count=1,
     )
@@ -62,8 +64,10 @@ def _needs(planner: CpuPlanner, filters: Data) -> _Needs:
         weights = np.require(filters.array(), FLOAT32, "A")
         sizes = channel_sizes(weights)
         is_even = sizes.min() > 1 / 2 and sizes.max() < 2
-        by_row = np.tile(np.ones_like(sizes) if is_even else sizes, math.prod(weights.shape[:-2]))
-        spread = spread_for_matrix(weights.reshape(len(by_row), -1), by_row, Shortcut.TRANSFORMING)
-        return _Needs(max(spread, LEAST_TILE_SPREAD), None if is_even else np.maximum(sizes, _LEAST_SIZE))
+        least = np.ones_like(sizes) if is_even else dependable(sizes)
+        most = np.where(least, least, np.maximum(sizes * math.sqrt(weights.shape[-1]), _LEAST_SIZE))
+        by_row = np.tile(least, math.prod(weights.shape[:-2]))
+        spread = float(panel_spreads(weights.reshape(len(by_row), -1), by_row, Shortcut.TRANSFORMING).max())
+        return _Needs(max(spread, LEAST_TILE_SPREAD), None if is_even else (least, most))
 
     return planner.resources.get((filters, "spread"), judge)

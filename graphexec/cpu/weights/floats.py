@@ -18,7 +18,7 @@ from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, Shape, specialise
 from graphexec.ops.views import reshape
 from graphexec.plan.device import Precision
-from graphexec.plan.structure import is_too_much, row_sizes
+from graphexec.plan.structure import are_structured, dependable, row_sizes, usual_spread
 from graphexec.plan.tensor import Tensor
 
 PAIRS = SPARE_ADDERS and VECTOR_LANES > 4  # the portable tier has no fused multiply-add to relieve
@@ -114,10 +114,9 @@ def pack(stack: Array, wanted: Format, threads: int, interleaved: bool = False) 
         shortcut = Shortcut.PAIRING if format_.scaled else Shortcut.NO_SHORTCUT
         packing = _packing_now(result, stack).replace(shortcut=shortcut, spreads=borrowed(spreads))
         run_now(packing.replace(interleaved=interleaved), threads)
-        spread = float(spreads.max(initial=0))
-        if not is_too_much(spread, block_rows(format_.storage, stack.shape[1])):
+        if not are_structured(spreads, block_rows(format_.storage, stack.shape[1])):
             break
-    return result._replace(spread=spread)
+    return result._replace(spread=usual_spread(spreads))
 
 
 def unpack(weights: Packed) -> Array:
@@ -167,4 +166,4 @@ def _weighed(result: Packed, stack: Array) -> Packed:
         return result
     # Features that meet small weights tend to be large. The square root is right for even features, and halves the gap.
     balance = np.sqrt(np.maximum(sizes, 1e-6)) if format_.storage == Storage.INT16 else None
-    return result._replace(sizes=np.minimum(sizes, 1), balance=balance)
+    return result._replace(sizes=dependable(sizes, most=1), balance=balance)
