@@ -1,6 +1,7 @@
 """Tells dense weights, which fast arithmetic suits, from those that are sparse, banded, peaked or whole."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,30 +13,34 @@ _NEGLIGIBLE = 1 / 256
 _LONGEST_BLOCK = 768  # rows of weights that are judged together
 
 
-def row_sizes(stack: Array) -> Array:
-    """How large each row of (matrices, depth, columns) is beside the others, by a sample of the columns."""
+class Sizes(NamedTuple):
+    """How large each row of weights is beside the others, where each column counts the same."""
+
+    typical: Array  # their root mean square is 1
+    dependable: Array  # the same, but 0 for a row that most columns do not use, as if it were switched off
+    largest: Array
+
+
+def row_sizes(stack: Array) -> Sizes:
+    """Of (matrices, depth, columns), by a sample of the columns."""
     columns = stack.shape[2]
     starts = range(0, columns, max(columns * 32 // _SAMPLED_COLUMNS, 32))
-    return _sizes(np.concatenate([stack[:, :, start : start + 32] for start in starts], axis=2))
-
-
-def channel_sizes(filters: Array) -> Array:
-    """Likewise for the channels of (*taps, channels, filters), by all filters."""
-    return _sizes(filters.reshape(-1, *filters.shape[-2:]), axes=(0, 1))
-
-
-def _sizes(stack: Array, axes: tuple[int, ...] = (1,)) -> Array:
-    """Each column counts the same, once scaled along `axes`. The root mean square of the sizes is 1."""
     with np.errstate(all="ignore"):
-        squares = np.square(stack, dtype=FLOAT32)
-        squares /= squares.mean(axis=axes, keepdims=True) + 1e-35
-        rows = squares.mean(axis=(0, 2))
-        return np.asarray(np.sqrt(np.nan_to_num(rows / rows.mean(), nan=1)), FLOAT32)
+        return _sizes(np.square(np.concatenate([stack[:, :, start : start + 32] for start in starts], axis=2)))
 
 
-def dependable(sizes: Array, most: float = math.inf) -> Array:
-    """With 0 for the rows that training has all but switched off: only a few columns may still use them."""
-    return np.where(sizes < _NEGLIGIBLE, 0, np.minimum(sizes, most))
+def channel_sizes(filters: Array) -> Sizes:
+    """Of the channels of (*taps, channels, filters), by all filters."""
+    with np.errstate(all="ignore"):
+        return _sizes(np.square(filters).reshape(-1, *filters.shape[-2:]).mean(axis=0, keepdims=True))
+
+
+def _sizes(squares: Array) -> Sizes:
+    squares /= squares.mean(axis=1, keepdims=True) + 1e-35
+    rows = squares.mean(axis=(0, 2))
+    typical = np.sqrt(np.nan_to_num(rows / rows.mean(), nan=1))
+    users = np.count_nonzero(squares > _NEGLIGIBLE**2, axis=(0, 2))
+    return Sizes(typical, np.where(2 * users > users.max(), typical, 0), np.sqrt(squares.max(axis=(0, 2))))
 
 
 def usual_spread(spreads: Array) -> float:
@@ -53,7 +58,7 @@ def is_structured(stack: Array) -> bool:
     if not stack.size:
         return False
     stack = np.require(stack, FLOAT32, "A")
-    sizes = dependable(row_sizes(stack), most=1)
+    sizes = np.minimum(row_sizes(stack).dependable, 1)
     blocks = math.ceil(len(sizes) / _LONGEST_BLOCK)
     spreads = [
         panel_spreads(block, block_sizes, Shortcut.PAIRING)

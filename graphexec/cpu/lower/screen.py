@@ -19,7 +19,7 @@ from graphexec.ir.size import sample, specialise
 from graphexec.ops.views import reshape
 from graphexec.ops.windows import Conv
 from graphexec.plan.lowering import Call, Declined
-from graphexec.plan.structure import channel_sizes, dependable
+from graphexec.plan.structure import channel_sizes
 
 _LEAST_SIZE = 1e-6  # so that a vast number in a channel with no weights, which could overflow, is still noticed
 
@@ -63,9 +63,9 @@ def _needs(planner: CpuPlanner, filters: Data) -> _Needs:
     def judge() -> _Needs:
         weights = np.require(filters.array(), FLOAT32, "A")
         sizes = channel_sizes(weights)
-        is_even = sizes.min() > 1 / 2 and sizes.max() < 2
-        least = np.ones_like(sizes) if is_even else dependable(sizes)
-        most = np.where(least, least, np.maximum(sizes * math.sqrt(weights.shape[-1]), _LEAST_SIZE))
+        is_even = sizes.dependable.min() > 1 / 2 and sizes.dependable.max() < 2
+        least = np.ones_like(sizes.typical) if is_even else sizes.dependable
+        most = np.where(least, least, np.maximum(sizes.largest, _LEAST_SIZE))
         by_row = np.tile(least, math.prod(weights.shape[:-2]))
         spread = float(panel_spreads(weights.reshape(len(by_row), -1), by_row, Shortcut.TRANSFORMING).max())
         return _Needs(max(spread, LEAST_TILE_SPREAD), None if is_even else (least, most))

@@ -18,7 +18,7 @@ from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, Shape, specialise
 from graphexec.ops.views import reshape
 from graphexec.plan.device import Precision
-from graphexec.plan.structure import are_structured, dependable, row_sizes, usual_spread
+from graphexec.plan.structure import are_structured, row_sizes, usual_spread
 from graphexec.plan.tensor import Tensor
 
 PAIRS = SPARE_ADDERS and VECTOR_LANES > 4  # the portable tier has no fused multiply-add to relieve
@@ -162,8 +162,8 @@ def _narrow_storages(stack: Array) -> Iterator[int]:
 def _weighed(result: Packed, stack: Array) -> Packed:
     """With the sizes of its rows, if they differ."""
     format_ = result.format
-    if not format_.scaled or (sizes := row_sizes(stack)).min() > 1 / 2:
+    if not format_.scaled or (sizes := row_sizes(stack)).dependable.min() > 1 / 2:
         return result
     # Features that meet small weights tend to be large. The square root is right for even features, and halves the gap.
-    balance = np.sqrt(np.maximum(sizes, 1e-6)) if format_.storage == Storage.INT16 else None
-    return result._replace(sizes=dependable(sizes, most=1), balance=balance)
+    balance = np.sqrt(np.maximum(sizes.typical, 1e-6)) if format_.storage == Storage.INT16 else None
+    return result._replace(sizes=np.minimum(sizes.dependable, 1), balance=balance)
