@@ -4,7 +4,7 @@ A feature is read as a key: an unsigned integer on a circle, in the order of the
 infinities. So every comparison is `key - low > span`, whichever way NaN goes. There are two ways to find leaves, which
 give the same bits:
 
-- A walk follows several paths at once without branches, at about 2 cycles a level.
+- A walk follows several paths at once, without branches, at about 3 cycles a level.
 - A sweep ranks the features of a block of rows as bytes, and then visits every split of a tree once, with a row in
   each byte of a vector. It suits trees of up to 256 leaves, at about a cycle for each split and vector.
 
@@ -14,12 +14,15 @@ from libc.math cimport NAN
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
 from ..runtime.cpu_info cimport l2_bytes
-from ..runtime.kernel cimport CACHE_LINE, Int, Launch, Task, Unrolled, Worker, ceil_div, round_up, share, task_count
-from ..simd.simd cimport LANES, as_bits, from_bits, load, splat_int, store, vi
+from ..runtime.kernel cimport (
+    CACHE_LINE, LEAST_TASK_CYCLES, MOST_TASK_CYCLES, Int, Launch, Task, Unrolled, Worker, ceil_div, round_up, share,
+    task_count,
+)
+from ..simd.simd cimport LANES, as_bits, from_bits, load, opaque, splat_int, store, vi
 
 
 cdef extern from "byte_lanes.h" nogil:
-    vi advance_bytes(vi state, vi at, vi x, vi cut, vi to)  # in each byte: `to` if state == at and x > cut, else state
+    vi advance_bytes(vi state, vi at, vi x, vi cut, vi to)  # in each byte: `to` if state == at and x < cut, else state
 
 
 ctypedef fused Key:  # as wide as the floats
@@ -31,13 +34,15 @@ ctypedef fused Leaf:
     uint32_t
 
 cdef enum:
-    WALKERS = 8  # paths in flight, each in a register. A level's chain of loads takes about 15 cycles
-    LEVELS_PER_CHECK = 4  # between two looks at whether every walker has arrived
+    ABREAST = 8  # walkers in registers. A level is a chain of about 15 cycles
+    WALKERS = 64  # that then go on together, from memory, while any has not arrived
     MOST_WALKED_ROWS = 512  # in a block, which pays once to bring each tree into the cache
+    SEARCHES = 4  # in flight, each in two registers
+    SWEPT_TREES = 4  # that vote together
     SWEPT_VECTORS = 4
     SWEPT_ROWS = SWEPT_VECTORS * 4 * LANES
 
-cdef enum:  # the keys of a node. A leaf spans every key, is its own child, and has its number for LOW
+cdef enum:  # the keys of a node. A leaf spans every key, and is its own child
     LOW
     SPAN
     FEATURE
@@ -74,8 +79,9 @@ cdef struct LeafVotes:
 
 cdef struct TreeWalk:
     const char* nodes  # the roots come first
-    const Int* depths  # of each tree
-    LeafVotes votes
+    Int depth
+    Int usual_depth
+    LeafVotes votes  # by node
     Int cycles  # for a row
 
 
@@ -104,6 +110,7 @@ cdef struct TreeEnsemble:
     const double* base
     TreeWalk walk
     TreeSweep sweep
+    uint32_t* leaves  # one for each tree, where threads share a single row
     # Derived:
     Int sweeps
     Int unit  # of rows, that tasks share out
@@ -152,115 +159,151 @@ cdef inline void combine(Int aggregate, double* total, double weight) noexcept n
         total[0] = weight
 
 
-cdef inline void descend(const Key* nodes, Key* at, Int depth, const Key* x, Int stride) noexcept nogil:
-    """Move each walker from its node to a leaf. Their rows lie `stride` apart."""
-    cdef const Key* node
-    cdef Key spans = 0
-    cdef Int _level
-    cdef Unrolled w
-    while depth > 0 and spans != <Key>-1:
-        for _level in range(min(depth, <Int>LEVELS_PER_CHECK)):
-            for w in range(WALKERS):
-                node = nodes + <size_t>at[w] * NODE_KEYS
-                at[w] = node[CHILD] + (<Key>(key_of(x[w * stride + node[FEATURE]]) - node[LOW]) > node[SPAN])
-        depth -= LEVELS_PER_CHECK
-        spans = <Key>-1
-        for w in range(WALKERS):
-            spans &= nodes[<size_t>at[w] * NODE_KEYS + SPAN]
+cdef inline uint32_t next_node(const Key* nodes, uint32_t at, const Key* x) noexcept nogil:
+    cdef const Key* node = nodes + <size_t>at * NODE_KEYS
+    return node[CHILD] + (<Key>(key_of(x[node[FEATURE]]) - node[LOW]) > node[SPAN])
 
 
-cdef void walk_rows(const TreeEnsemble* e, const Key* x, Int count, double* totals, uint32_t* leaves) noexcept nogil:
-    """A row to each walker. `count` is a multiple of them."""
-    cdef const Key* nodes = <const Key*>e.walk.nodes
-    cdef Key at[WALKERS]
-    cdef Int tree, row, stride = e.row_stride
-    cdef Unrolled w
+cdef inline void descend(const TreeWalk* walk, uint32_t* at, Int count, const Key* x, Int stride) noexcept nogil:
+    """Move up to WALKERS walkers from their nodes to leaves. Their rows lie `stride` apart."""
+    cdef const Key* nodes = <const Key*>walk.nodes
+    cdef uint32_t held[ABREAST]
+    cdef uint32_t moving[WALKERS]
+    cdef uint32_t before
+    cdef Int _level, start, w, i, kept, together = walk.usual_depth if count >= ABREAST else 0
+    cdef Unrolled a
+    for start from 0 <= start < (count if together else 0) by ABREAST:
+        w = min(start, count - ABREAST)  # going down twice does no harm
+        for a in range(ABREAST):
+            held[a] = at[w + a]
+        for _level in range(together):
+            for a in range(ABREAST):
+                held[a] = next_node(nodes, held[a], x + (w + a) * stride)
+        for a in range(ABREAST):
+            at[w + a] = held[a]
+    for w in range(count if together < walk.depth else 0):
+        moving[w] = w
+    for _level in range(together, walk.depth):
+        kept = 0
+        for i in range(count):
+            w = moving[i]
+            before = at[w]
+            at[w] = next_node(nodes, before, x + w * stride)
+            moving[kept] = w
+            kept += at[w] != before
+        count = kept
+        if not count:
+            break
+
+
+cdef void walk_rows(const TreeEnsemble* e, const Key* x, Int count, double* totals) noexcept nogil:
+    """A row to each walker."""
+    cdef uint32_t at[WALKERS]
+    cdef Int tree, row, w, walkers
     for tree in range(e.trees):
         for row from 0 <= row < count by WALKERS:
+            walkers = min(count - row, <Int>WALKERS)
             for w in range(WALKERS):
                 at[w] = tree
-            descend(nodes, at, e.walk.depths[tree], x + row * stride, stride)
-            for w in range(WALKERS):
-                leaves[row + w] = nodes[<size_t>at[w] * NODE_KEYS + LOW]
-        vote(e, &e.walk.votes, 0, leaves, count, totals, e.targets)
+            descend(&e.walk, at, walkers, x + row * e.row_stride, e.row_stride)
+            vote(e, &e.walk.votes, 0, <const uint32_t*>at, walkers, totals + row * e.targets, e.targets)
 
 
-cdef void walk_trees(const TreeEnsemble* e, const Key* x, double* totals, uint32_t* leaves) noexcept nogil:
+cdef void walk_trees(const TreeWalk* walk, const Key* x, Int first, Int end, uint32_t* leaves) noexcept nogil:
     """A tree to each walker, for one row."""
-    cdef const Key* nodes = <const Key*>e.walk.nodes
-    cdef Key at[WALKERS]
-    cdef Int tree, depth, last = e.trees - 1
-    cdef Unrolled w
-    for tree from 0 <= tree <= last by WALKERS:
-        depth = 0
-        for w in range(WALKERS):
-            at[w] = min(tree + w, last)
-            depth = max(depth, e.walk.depths[at[w]])
-        descend(nodes, at, depth, x, 0)
-        for w in range(WALKERS):
-            leaves[tree + w] = nodes[<size_t>at[w] * NODE_KEYS + LOW]
-    vote(e, &e.walk.votes, 0, leaves, e.trees, totals, 0)
+    cdef Int tree
+    for tree in range(first, end):
+        leaves[tree] = tree
+    for tree from first <= tree < end by WALKERS:
+        descend(walk, leaves + tree, min(end - tree, <Int>WALKERS), x, 0)
 
 
-cdef void rank_rows(const TreeEnsemble* e, const Key* x, Int count, int8_t* ranks) noexcept nogil:
-    """For each column and row, how many of the column's ranges the row is outside of, less 128."""
-    cdef const Key* column
-    cdef const Key* spans
-    cdef Key distances[WALKERS]
-    cdef size_t at[WALKERS]
-    cdef Int index, start, row, _level, stride = e.row_stride
-    cdef Unrolled w
-    for start from 0 <= start < count by WALKERS:
-        row = min(start, count - WALKERS)
-        for index in range(e.sweep.column_count):
-            column = <const Key*>e.sweep.columns + index * COLUMN_KEYS
-            spans = <const Key*>e.sweep.spans + column[FIRST_SPAN]
-            for w in range(WALKERS):
-                distances[w] = key_of(x[(row + w) * stride + column[COLUMN_FEATURE]]) ^ column[FLIP]
-                distances[w] -= column[ORIGIN]
-                at[w] = 1
-            for _level in range(<Int>column[HEIGHT]):
-                for w in range(WALKERS):
-                    at[w] += at[w] + (distances[w] > spans[at[w]])
-            for w in range(WALKERS):
-                ranks[index * SWEPT_ROWS + row + w] = <int8_t>(at[w] - (<size_t>1 << column[HEIGHT]) - 128)
+cdef void rank_column(
+    const Key* column, const Key* spans, const Key* x, Int stride, Int count, int8_t* ranks
+) noexcept nogil:
+    """For each row, 127 less the count of the column's ranges that it is outside of."""
+    cdef Key distances[SEARCHES]
+    cdef size_t at[SEARCHES]
+    cdef Int start, row, _level
+    cdef Unrolled s
+    for start from 0 <= start < count by SEARCHES:
+        row = min(start, count - SEARCHES)
+        for s in range(SEARCHES):
+            distances[s] = (key_of(x[(row + s) * stride]) ^ column[FLIP]) - column[ORIGIN]
+            at[s] = 1
+        for _level in range(<Int>column[HEIGHT]):
+            for s in range(SEARCHES):
+                at[s] = <size_t>opaque(<void*>(2 * at[s])) + (distances[s] > spans[at[s]])  # as an add with carry
+        for s in range(SEARCHES):
+            ranks[row + s] = <int8_t>(127 + (<size_t>1 << column[HEIGHT]) - at[s])
 
 
-cdef void sweep_rows(const TreeEnsemble* e, const int8_t* ranks, Int count, double* totals) noexcept nogil:
+cdef inline void sweep_tree(const TreeSweep* sweep, Int tree, const int8_t* ranks, uint8_t* leaves) noexcept nogil:
     """A row's state is the first leaf of the subtree that it has reached, so only going outside a range changes it."""
-    cdef uint8_t leaves[SWEPT_ROWS]
     cdef vi states[SWEPT_VECTORS]
     cdef vi cut, from_leaf, to_leaf
     cdef const int32_t* step
     cdef const float* column
-    cdef Int tree, index
+    cdef Int index
     cdef Unrolled v
-    for tree in range(e.trees):
+    for v in range(SWEPT_VECTORS):
+        states[v] = splat_int(0)
+    for index in range(sweep.first_steps[tree], sweep.first_steps[tree + 1]):
+        step = sweep.steps + index * STEP_WORDS
+        column = <const float*>opaque(ranks + <Int>step[COLUMN] * SWEPT_ROWS)
+        cut = splat_int(step[CUT])
+        from_leaf = splat_int(step[FROM_LEAF])
+        to_leaf = splat_int(step[TO_LEAF])
         for v in range(SWEPT_VECTORS):
-            states[v] = splat_int(0)
-        for index in range(e.sweep.first_steps[tree], e.sweep.first_steps[tree + 1]):
-            step = e.sweep.steps + index * STEP_WORDS
-            column = <const float*>(ranks + <Int>step[COLUMN] * SWEPT_ROWS)
-            cut = splat_int(step[CUT])
-            from_leaf = splat_int(step[FROM_LEAF])
-            to_leaf = splat_int(step[TO_LEAF])
-            for v in range(SWEPT_VECTORS):
-                states[v] = advance_bytes(states[v], from_leaf, as_bits(load(column + v * LANES)), cut, to_leaf)
-        for v in range(SWEPT_VECTORS):
-            store(<float*>leaves + v * LANES, from_bits(states[v]))
-        vote(e, &e.sweep.votes, e.sweep.first_leaves[tree], <const uint8_t*>leaves, count, totals, e.targets)
+            states[v] = advance_bytes(states[v], from_leaf, as_bits(load(column + v * LANES)), cut, to_leaf)
+    for v in range(SWEPT_VECTORS):
+        store(<float*>leaves + v * LANES, from_bits(states[v]))
+
+
+cdef void sweep_rows(const TreeEnsemble* e, const int8_t* ranks, Int count, double* totals) noexcept nogil:
+    cdef const TreeSweep* sweep = &e.sweep
+    cdef uint8_t leaves[SWEPT_TREES][SWEPT_ROWS]
+    cdef const double* weights[SWEPT_TREES]
+    cdef Int first, tree, row, together = 0 if sweep.votes.targets else e.trees - e.trees % SWEPT_TREES
+    cdef double total
+    cdef Unrolled t
+    for first from 0 <= first < together by SWEPT_TREES:
+        for t in range(SWEPT_TREES):
+            sweep_tree(sweep, first + t, ranks, leaves[t])
+            weights[t] = <const double*>opaque(sweep.votes.weights + sweep.first_leaves[first + t])
+        for row in range(count):
+            total = totals[row]
+            for t in range(SWEPT_TREES):
+                total += weights[t][leaves[t][row]]
+            totals[row] = total
+    for tree in range(together, e.trees):
+        sweep_tree(sweep, tree, ranks, leaves[0])
+        vote(e, &sweep.votes, sweep.first_leaves[tree], <const uint8_t*>leaves[0], count, totals, e.targets)
 
 
 cdef inline void add_votes(const TreeEnsemble* e, const Key* x, Int count, double* totals, char* spare) noexcept nogil:
-    cdef Int row, together = count - count % WALKERS
-    if e.sweeps and together and sweep_cycles(e, count) < count * e.walk.cycles:
-        rank_rows(e, x, count, <int8_t*>spare)
+    cdef const Key* column
+    cdef const Key* spans = <const Key*>e.sweep.spans
+    cdef int8_t* ranks = <int8_t*>spare
+    cdef Int index
+    if e.sweeps and count >= SEARCHES and sweep_cycles(e, count) < count * e.walk.cycles:
+        for index in range(e.sweep.column_count):
+            column = <const Key*>e.sweep.columns + index * COLUMN_KEYS
+            rank_column(column, spans + column[FIRST_SPAN], x + column[COLUMN_FEATURE], e.row_stride, count, ranks)
+            ranks += SWEPT_ROWS
         sweep_rows(e, <const int8_t*>spare, count, totals)
-        return
-    if together:
-        walk_rows(e, x, together, totals, <uint32_t*>spare)
-    for row in range(together, count):
-        walk_trees(e, x + row * e.row_stride, totals + row * e.targets, <uint32_t*>spare)
+    elif count >= min(e.trees, <Int>ABREAST):
+        walk_rows(e, x, count, totals)
+    else:
+        for index in range(count):
+            walk_trees(&e.walk, x + index * e.row_stride, 0, e.trees, <uint32_t*>spare)
+            vote(e, &e.walk.votes, 0, <const uint32_t*>spare, e.trees, totals + index * e.targets, 0)
+
+
+cdef inline void clear_block(const TreeEnsemble* e, double* totals, Int count) noexcept nogil:
+    cdef Int at
+    for at in range(count * e.targets):
+        totals[at] = 0 if e.aggregate == SUM else NAN
 
 
 cdef void store_block(const TreeEnsemble* e, const double* totals, Int first, Int count) noexcept nogil:
@@ -282,16 +325,29 @@ cdef void predict(const TreeEnsemble* e, Int index, Worker* worker) noexcept nog
     cdef char* spare = worker.scratch + totals_bytes(e)
     cdef Int units = ceil_div(e.rows, e.unit)
     cdef Int end = min(share(units, index + 1, e.tasks) * e.unit, e.rows)
-    cdef Int first, count, at
+    cdef Int first, count
     for first from share(units, index, e.tasks) * e.unit <= first < end by e.block:
         count = min(end - first, e.block)
-        for at in range(count * e.targets):
-            totals[at] = 0 if e.aggregate == SUM else NAN
+        clear_block(e, totals, count)
         if e.itemsize == 4:
             add_votes(e, <const uint32_t*>e.x + first * e.row_stride, count, totals, spare)
         else:
             add_votes(e, <const uint64_t*>e.x + first * e.row_stride, count, totals, spare)
         store_block(e, totals, first, count)
+
+
+cdef void predict_one_row(const TreeEnsemble* e, Int index, Worker* worker) noexcept nogil:
+    """The tasks of the first wave share the trees, and one more adds their votes."""
+    cdef double* totals = <double*>worker.scratch
+    cdef Int first = share(e.trees, index, e.tasks), end = share(e.trees, index + 1, e.tasks)
+    if index == e.tasks:
+        clear_block(e, totals, 1)
+        vote(e, &e.walk.votes, 0, <const uint32_t*>e.leaves, e.trees, totals, 0)
+        store_block(e, totals, 0, 1)
+    elif e.itemsize == 4:
+        walk_trees(&e.walk, <const uint32_t*>e.x, first, end, e.leaves)
+    else:
+        walk_trees(&e.walk, <const uint64_t*>e.x, first, end, e.leaves)
 
 
 cdef inline Int totals_bytes(const TreeEnsemble* e) noexcept nogil:
@@ -307,21 +363,26 @@ cdef void prepare_tree_ensemble(TreeEnsemble* e, Launch* launch) noexcept nogil:
     cdef Int rounds = ceil_div(ceil_div(e.rows, SWEPT_ROWS), launch.threads)
     cdef Int walked = ceil_div(e.rows, launch.threads)
     cdef Int cached_rows = l2_bytes // 2 // max(e.row_stride * e.itemsize + e.targets * 8, 1)
+    cdef Int parts = min(launch.threads, 2 * e.walk.cycles // LEAST_TASK_CYCLES)  # a lone row misses the cache more
     e.sweeps = e.sweep.step_count and rounds * sweep_cycles(e, swept) < walked * e.walk.cycles
     if e.sweeps:
         e.unit = SWEPT_ROWS
         e.block = SWEPT_ROWS
         e.tasks = task_count(launch, ceil_div(e.rows, e.unit), sweep_cycles(e, swept))
     else:
-        e.unit = WALKERS if walked >= WALKERS else 1
+        e.unit = 1
         e.block = min(round_up(cached_rows + 1, WALKERS), <Int>MOST_WALKED_ROWS)
-        e.tasks = task_count(launch, ceil_div(e.rows, e.unit), e.unit * e.walk.cycles)
-        e.tasks = min(e.tasks, round_up(ceil_div(e.rows, e.block), launch.threads))
+        e.tasks = task_count(launch, e.rows, e.walk.cycles)
+        if e.block * e.walk.cycles < MOST_TASK_CYCLES:
+            e.tasks = min(e.tasks, round_up(ceil_div(e.rows, e.block), launch.threads))
     launch.task = <Task>predict
     launch.tasks = e.tasks
-    launch.scratch = totals_bytes(e) + max(
-        4 * max(e.block, e.trees + WALKERS), e.sweeps * e.sweep.column_count * SWEPT_ROWS
-    )
+    launch.scratch = totals_bytes(e) + max(4 * e.trees, e.sweeps * e.sweep.column_count * SWEPT_ROWS)
+    if e.rows == 1 and parts > 1:
+        e.tasks = parts
+        launch.task = <Task>predict_one_row
+        launch.tasks = e.tasks + 1
+        launch.wave = e.tasks
 
 
 KERNELS = {"TreeEnsemble": <size_t>prepare_tree_ensemble}

@@ -4,7 +4,7 @@ from graphexec._kernels.ml.tree_ensemble import Aggregate
 from graphexec.cpu import structs
 from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.weights import trees
-from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT64, Array, TensorType
+from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, TensorType
 from graphexec.ops.coupling import PairwiseCoupling
 from graphexec.ops.lookup import Find
 from graphexec.ops.trees import TreeEnsemble
@@ -26,7 +26,8 @@ def _votes(planner: CpuPlanner, votes: trees.PackedVotes) -> structs.LeafVotes:
 def _walk(planner: CpuPlanner, walk: trees.Walk) -> structs.TreeWalk:
     return structs.TreeWalk(
         nodes=_table(planner, walk.nodes),
-        depths=_table(planner, walk.depths),
+        depth=walk.depth,
+        usual_depth=walk.usual_depth,
         votes=_votes(planner, walk.votes),
         cycles=walk.cycles,
     )
@@ -63,6 +64,7 @@ def lower_tree_ensemble(planner: CpuPlanner, op: TreeEnsemble, call: Call) -> No
         base=_table(planner, op.forest.base),
         walk=_walk(planner, walk),
         sweep=_sweep(planner, sweep) if sweep else structs.TreeSweep(),
+        leaves=planner.scratch(TensorType(INT32, op.forest.roots.shape)),
     )
     planner.emit("tree ensemble", arguments)
 

@@ -8,7 +8,7 @@ from graphexec.ir.dtypes import INT32, INT64, Array, DType
 from graphexec.ops.trees import Aggregate, Forest, TreeEnsemble, Votes
 
 _BYTE_VALUES = 256  # of a swept tree's leaves, and of a column's ranks
-_CYCLES_PER_LEVEL = 2  # of a walk, or of a column's search with its loads in L1
+_CYCLES_PER_LEVEL = 3  # of a walk: 12 instructions, 5 of them loads
 _CYCLES_PER_VOTE = 1
 
 
@@ -29,7 +29,8 @@ class PackedVotes(NamedTuple):
 
 class Walk(NamedTuple):
     nodes: Array
-    depths: Array
+    depth: int
+    usual_depth: int
     votes: PackedVotes
     cycles: int
 
@@ -46,7 +47,10 @@ class Sweep(NamedTuple):
 
 def pack(op: TreeEnsemble, dtype: DType) -> tuple[Walk, Sweep | None]:
     ranges = _ranges(op.forest, dtype)
-    return _pack_walk(op.forest, ranges, op.aggregate), _pack_sweep(op.forest, ranges, op.aggregate)
+    widths = np.ones(len(op.forest.is_leaf), INT64)  # the leaves under each node, with shared nodes unfolded
+    for level in reversed(op.forest.levels):
+        widths[level] = np.minimum(widths[ranges.branches[level]].sum(1), 2**31)
+    return _pack_walk(op.forest, ranges, op.aggregate, widths), _pack_sweep(op.forest, ranges, op.aggregate, widths)
 
 
 def _keys(values: Array) -> Array:
@@ -82,32 +86,39 @@ def _packed_votes(forest: Forest, leaves: Array, aggregate: Aggregate) -> Packed
     return PackedVotes(votes.starts, votes.targets.astype(INT32), votes.weights)
 
 
-def _pack_walk(forest: Forest, ranges: Ranges, aggregate: Aggregate) -> Walk:
+def _pack_walk(forest: Forest, ranges: Ranges, aggregate: Aggregate, widths: Array) -> Walk:
     """The two children of a split lie side by side, so a node with several parents is there several times."""
-    is_leaf = forest.is_leaf
-    order = np.concatenate([forest.roots, ranges.branches[~is_leaf].ravel()])
-    children = len(forest.roots) + 2 * (np.cumsum(~is_leaf) - 1)
+    splits = _breadth_first(forest)
+    order = np.concatenate([forest.roots, ranges.branches[splits].ravel()])
+    children = np.zeros(len(forest.is_leaf), INT64)
+    children[splits] = len(forest.roots) + 2 * np.arange(len(splits))
     key = ranges.lows.dtype
     fields = ranges.lows, ranges.highs - ranges.lows, forest.splits.features, children
     nodes = np.stack([field.astype(key) for field in fields], 1)[order]
-    slots = np.flatnonzero(is_leaf[order])
-    nodes[slots] = np.array([0, np.iinfo(key).max, 0, 0], key)
-    nodes[slots, 0] = (np.cumsum(is_leaf) - 1)[order[slots]]
-    nodes[slots, 3] = slots
+    leaves = np.flatnonzero(forest.is_leaf[order])
+    nodes[leaves] = np.array([0, np.iinfo(key).max, 0, 0], key)
+    nodes[leaves, 3] = leaves
 
-    heights = np.zeros(len(is_leaf), INT64)
-    for level in reversed(forest.levels):
-        heights[level] = 1 + heights[ranges.branches[level]].max(1)
-    depths = heights[forest.roots]
-    cycles = _CYCLES_PER_LEVEL * int(depths.sum()) + 3 * _CYCLES_PER_VOTE * len(depths) + 2 * len(forest.base)
-    return Walk(nodes, depths, _packed_votes(forest, np.flatnonzero(is_leaf), aggregate), cycles)
+    depth = len(forest.levels)
+    usual_depth = round(float(np.log2(widths[forest.roots]).mean())) if len(forest.roots) else 0  # if all are balanced
+    usual_depth = depth if depth <= usual_depth + 2 else usual_depth  # dropping those who have arrived costs as much
+    levels = min(depth, usual_depth + 3)
+    cycles = (_CYCLES_PER_LEVEL * levels + 2 * _CYCLES_PER_VOTE) * len(forest.roots) + 2 * len(forest.base)
+    return Walk(nodes, depth, usual_depth, _packed_votes(forest, order, aggregate), round(cycles))
 
 
-def _pack_sweep(forest: Forest, ranges: Ranges, aggregate: Aggregate) -> Sweep | None:
-    """Shared nodes are unfolded. None if a tree then has too many leaves."""
-    widths = np.ones(len(forest.is_leaf), INT64)  # the leaves under each node
-    for level in reversed(forest.levels):
-        widths[level] = np.minimum(widths[ranges.branches[level]].sum(1), _BYTE_VALUES + 1)
+def _breadth_first(forest: Forest) -> Array:
+    """The splits, tree by tree and level by level. So a tree's top is compact, and its last leaves are never read."""
+    trees = np.zeros(len(forest.is_leaf), INT64)
+    trees[forest.roots] = np.arange(len(forest.roots))
+    for level in forest.levels:
+        trees[forest.splits.branches[level]] = trees[level, None]
+    splits = np.concatenate([forest.roots[:0], *forest.levels])
+    return splits[np.argsort(trees[splits], kind="stable")]
+
+
+def _pack_sweep(forest: Forest, ranges: Ranges, aggregate: Aggregate, widths: Array) -> Sweep | None:
+    """None if a tree has too many leaves."""
     if not 1 < widths[forest.roots].max(initial=0) <= _BYTE_VALUES:
         return None
     first_leaves = np.concatenate([[0], np.cumsum(widths[forest.roots])])
@@ -117,7 +128,7 @@ def _pack_sweep(forest: Forest, ranges: Ranges, aggregate: Aggregate) -> Sweep |
     states = places[is_split] - np.repeat(first_leaves[:-1], widths[forest.roots] - 1)
 
     columns, spans, column_of, cuts = _columns(forest, ranges, splits)
-    fields = cuts - _BYTE_VALUES // 2, states, states + widths[ranges.branches[splits, 0]]
+    fields = 127 - cuts, states, states + widths[ranges.branches[splits, 0]]
     repeated = np.stack(fields, 1).astype(np.uint8).repeat(4, 1).view(INT32)
     steps = np.column_stack([column_of.astype(INT32), repeated])
     first_steps = first_leaves - np.arange(len(first_leaves))
