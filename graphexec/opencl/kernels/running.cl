@@ -5,11 +5,14 @@ KERNEL(running) {
     if (get_global_id(0) >= my.outer * my.inner) return;
     Index outer = get_global_id(0);
     const Index inner = peel(&outer, my.inner);
-    Number total = MULTIPLIES, lost = 0;
+    Number recent = MULTIPLIES, earlier = 0;
     for (Index along = 0; along < my.length; along++) {
         const Index at = (outer * my.length + along) * my.inner + inner;
-        const Number before = total, term = my.x[at] + lost;
-        my.out[at] = total = MULTIPLIES ? before * my.x[at] : before + term;
-        lost = total - total == 0 ? term - (total - before) : 0;  // Kahan's compensation, while the total is finite
+        recent = MULTIPLIES ? recent * my.x[at] : recent + my.x[at];
+        const Number total = my.out[at] = MULTIPLIES ? recent : earlier + recent;
+        if (!MULTIPLIES && (along + 1) % LONGEST_SUM == 0) {
+            recent = total - total == 0 ? recent - (total - earlier) : 0;  // what rounding lost, if the total is finite
+            earlier = total;
+        }
     }
 }
