@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,6 +26,7 @@ from graphexec.onnxruntime.options import RunOptions, SessionOptions
 from graphexec.onnxruntime.providers import PROVIDER, check_providers
 from graphexec.onnxruntime.trace import Trace
 from graphexec.onnxruntime.values import OrtValue
+from graphexec.quotas import allowed_cores
 
 defaults: dict[str, Any] = {"device": "cpu", "precision": "float32", "threads": None, "cache": None}  # from `install`
 _seeds: list[int] = []  # what `set_seed` was given
@@ -66,6 +68,12 @@ def _seed_draws(document: Document, seed: int) -> None:
     for index, node in enumerate(document.body.all_nodes()):
         if OPERATORS[node.operator].draws and "seed" not in node.attributes:
             node.generator = np.random.default_rng([seed % 2**64, index])
+
+
+@functools.cache
+def _async_pool(process_id: int) -> ThreadPoolExecutor:
+    """A forked process needs its own, as threads do not come with it."""
+    return ThreadPoolExecutor(allowed_cores(), "graphexec-async")
 
 
 def _has_axes(feed: Any) -> bool:
@@ -177,7 +185,7 @@ class InferenceSession:
                 results, problem = [], str(error)
             callback(results, user_data, problem)
 
-        threading.Thread(target=work).start()
+        _async_pool(os.getpid()).submit(work).add_done_callback(Future.result)  # which logs what `callback` raised
 
     def run_with_ort_values(
         self,

@@ -98,6 +98,24 @@ def whisper(folder: Path) -> Work:
     return lambda: np.hstack([model.generate(**clip, language="en", max_new_tokens=40) for clip in clips])
 
 
+def fused_export(folder: Path) -> Work:
+    """transformers' own runner, which came with its version 5. optimum needs version 4."""
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+    from transformers.exporters import ExportedModel, OnnxConfig, OnnxExporter
+
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    pairs = np.reshape(_sentences(16), (8, 2)).tolist()
+    prompts = [tokenizer(pair, return_tensors="pt", padding=True) for pair in pairs]
+
+    def export(name: str) -> Any:
+        model = AutoModelForCausalLM.from_pretrained(name, dtype="float32", num_hidden_layers=4, use_cache=False)
+        return OnnxExporter().export(model, dict(prompts[0]), OnnxConfig(dynamic=True, ort_fusions="cpu"))
+
+    model = ExportedModel.from_pretrained(_exported(folder, name, export))
+    return lambda: [model(**prompt).logits[range(2), prompt.attention_mask.sum(1) - 1] for prompt in prompts]
+
+
 def fastembed(folder: Path) -> Work:
     from fastembed import TextEmbedding
 
@@ -135,7 +153,7 @@ def rapidocr(folder: Path) -> Work:
 
 JOBS: dict[str, Callable[[Path], Work]] = {
     job.__name__: job
-    for job in (embedding, reranking, causal, causal_bound, seq2seq, whisper, fastembed, piper, rapidocr)
+    for job in (embedding, reranking, causal, causal_bound, seq2seq, whisper, fused_export, fastembed, piper, rapidocr)
 }
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
     pip install "sentence-transformers[onnx]" fastembed piper-tts rapidocr
     python -m tools.dropin.libraries [JOB...]
 
+fused_export runs only if it is named, since it needs an environment of its own: pip install transformers onnxscript
+
 "whole" is the process from start to exit. "work" leaves out imports and loading, but not the compiling of plans.
 """
 
@@ -21,6 +23,7 @@ import numpy as np
 from graphexec.support.distance import distance
 from tools.dropin import jobs
 
+USUAL_JOBS = [name for name in jobs.JOBS if name != "fused_export"]
 TOLERANCE = 1e-3  # for floats; tokens and text must be equal
 
 
@@ -53,7 +56,7 @@ def _gap(ours: Any, theirs: Any) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("jobs", nargs="*", default=list(jobs.JOBS), metavar="JOB", help=", ".join(jobs.JOBS))
+    parser.add_argument("jobs", nargs="*", default=USUAL_JOBS, metavar="JOB", help=", ".join(jobs.JOBS))
     parser.add_argument("--folder", type=Path, default=Path.home() / ".cache/graphexec-dropin/libraries")
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--python", default=sys.executable, help="to launch, such as one that has no onnxruntime")

@@ -161,7 +161,7 @@ def _regrouped(packed: Value, scales: Value, zero_points: Value | None, groups: 
     by_column = (packed.shape[0], -1)
     steps = q.unpack_bits(reshape(packed, by_column), bits)[:, : groups.shape[0]].astype(scales.dtype)
     if zero_points is None:
-        centred = steps - 2 ** (bits - 1)
+        centred: Value = steps - 2 ** (bits - 1)
     else:
         zeros = reshape(zero_points, by_column)
         zeros = q.unpack_bits(zeros, bits) if zeros.dtype == UINT8 else zeros
