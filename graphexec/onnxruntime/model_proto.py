@@ -28,13 +28,13 @@ def _parsed(model: ModelLike) -> ModelProto:
     return onnx.load_from_string(model) if isinstance(model, bytes) else onnx.load(model, "protobuf", False)
 
 
-def _is_vague(output: Declared) -> bool:
-    return output.is_tensor and (output.tensor.shape is None or None in output.tensor.shape)
+def _has_no_shape(output: Declared) -> bool:
+    return output.is_tensor and output.tensor.shape is None
 
 
 def completed(document: Document, model: ModelLike, options: SessionOptions) -> Document:
-    """With the sizes that the options fix, and with what its outputs leave undeclared inferred."""
-    if not (options._named_sizes or options._denoted_sizes or any(map(_is_vague, document.outputs))):
+    """With the sizes that the options fix, and with outputs inferred if one declares no shape."""
+    if not (options._named_sizes or options._denoted_sizes or any(map(_has_no_shape, document.outputs))):
         return document
     import onnx
 
