@@ -6,7 +6,6 @@ A chain that is transposed for another, or for an output, reads its operands tra
 
 from collections.abc import Sequence
 
-from graphexec.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64
 from graphexec.ir.graph import Graph, Node, Value
 from graphexec.ir.op import Op
 from graphexec.ops import formulas
@@ -19,7 +18,7 @@ from graphexec.rewrite.shapes import axis_order
 
 _LIGHT_FORMULAS = (cast, formulas.add, formulas.subtract, formulas.multiply, formulas.floor)
 _MOST_LIGHT_LINKS = 2
-_INLINED_DTYPES = (FLOAT32, FLOAT64, INT32, INT64, BOOL)
+_INLINED_DTYPES = ("float32", "float64", "int32", "int64", "uint64", "bool")
 
 
 def inline_chains(graph: Graph) -> Graph:
@@ -37,7 +36,7 @@ def inline_chains(graph: Graph) -> Graph:
     def is_inlined(old: Value, new: Value) -> bool:
         if old in lifted:
             return True
-        if not _is_chain(new.op) or new.dtype not in _INLINED_DTYPES:
+        if not _is_chain(new.op) or new.dtype.name not in _INLINED_DTYPES:
             return False
         nodes = set(readers[old])
         if not all(node and (_reduces(node, old) or _continues(node, old)) for node in nodes):

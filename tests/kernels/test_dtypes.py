@@ -29,6 +29,10 @@ def test_reductions(shape, dtype):
     check(lambda x: (reduce("prod", x, 0), reduce("prod", x, 1)), factors)
 
 
+def test_unsigned_totals_are_kept_in_64_bits():
+    check(lambda x: (gx.sum(x), gx.prod(x | 1, 1), gx.sum(x, 0).astype(float)), any_values("uint8", 70, 45))
+
+
 @pytest.mark.parametrize("dtype", ["float64", "int32", "int64", "uint8"])
 def test_reducing_nothing_gives_the_identity(dtype):
     kinds = ("sum", "prod", "max", "min")
@@ -101,6 +105,7 @@ def test_products(rows, depth, columns, dtype):
 
     check(function, a, b, a.mT.copy(), np.stack([b.T, b.T + 1])[0].copy())
     check(lambda a, b: (a @ gx.stack([b, b + 1]), a[0] @ b > 0), a, b)
+    check(lambda a: (a @ b, a[0] @ b + 1), a)
 
 
 @pytest.mark.parametrize("dtype", NUMBERS)

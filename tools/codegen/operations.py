@@ -1,5 +1,6 @@
 """Prints the chain's operations as Cython: one function for each formula and dtype, and for each cast and copy."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -177,7 +178,7 @@ def _scalar_functions() -> Iterator[tuple[str, str]]:
                 yield f"{name}_{dtype}", _scalar_function(dtypes, result, spelling, EXCEPTIONS.get(f"{name}_{dtype}"))
     for dtype, spelling in CLIPS.items():
         yield f"maximum_{dtype}_then_minimum_{dtype}", _scalar_function(dict.fromkeys("abc", dtype), dtype, spelling)
-    casts = [(a, b) for a in SCALAR for b in SCALAR if a != b]
+    casts = itertools.permutations([*SCALAR, "uint64"], 2)
     for origin, target in [*casts, *WIDENED.items(), *((wide, narrow) for narrow, wide in WIDENED.items())]:
         spelling = "a != 0" if "bool" in (origin, target) else "a"
         yield f"cast_{origin}_{target}", _scalar_function({"a": origin}, target, spelling)

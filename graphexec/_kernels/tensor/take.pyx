@@ -3,6 +3,11 @@ from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
 from ..runtime.kernel cimport CACHE_LINE, Int, Launch, Task, Worker, report_bad_index, share, task_count
+from ..simd.simd cimport prefetch_near
+
+cdef enum:
+    AHEAD = 8  # slices; the hardware cannot guess where a table's next row is
+    FETCHED_BYTES = 256  # of each, after which it can
 
 
 cdef struct Take:  # (outer, length, slice) to (outer, count, slice)
@@ -17,12 +22,21 @@ cdef struct Take:  # (outer, length, slice) to (outer, count, slice)
     Int tasks
 
 
+cdef inline Int index_at(const Take* t, Int position) noexcept nogil:
+    return (<const int64_t*>t.indices)[position] if t.index_bytes == 8 else (<const int32_t*>t.indices)[position]
+
+
 cdef inline void take_slices(const Take* arguments, Int first, Int end, Int size, Worker* worker) noexcept nogil:
     cdef Take t = arguments[0]
     cdef const char* x = t.x + first // t.count * t.length * size
-    cdef Int slot, index, position = first % t.count
+    cdef size_t ahead
+    cdef Int slot, index, line, position = first % t.count
     for slot in range(first, end):
-        index = (<const int64_t*>t.indices)[position] if t.index_bytes == 8 else (<const int32_t*>t.indices)[position]
+        if size > 8 and position + AHEAD < t.count:
+            ahead = <size_t>x + <size_t>index_at(&t, position + AHEAD) * size  # unchecked, and only a hint
+            for line from 0 <= line < min(size, <Int>FETCHED_BYTES) by CACHE_LINE:
+                prefetch_near(<char*>(ahead + line))
+        index = index_at(&t, position)
         if not -t.length <= index < t.length:
             report_bad_index(worker, index, t.length)
             return

@@ -2,8 +2,8 @@
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from ..runtime.kernel cimport Int, Launch, Task, Worker, round_up, share, task_count
-from ..simd.simd cimport LANES, load, lowest_bit, store, vf, vi
+from ..runtime.kernel cimport Int, Launch, Task, Unrolled, Worker, round_up, share, task_count
+from ..simd.simd cimport LANES, load, lowest_bit, splat_int, store, vf, vi
 from ..simd.typed cimport (
     DOUBLE_LANES, VECTOR_BYTES, Number, flipped, hits_of, lanes_of, largest_lane, load_elements, lowest, reversal,
     select, splat_element, vd, where_at_most, where_less,
@@ -16,6 +16,7 @@ cpdef enum:
 
 cdef enum:
     ENTRY_BITS = 61
+    WAYS = 4  # vectors that are passed over at once
     ROUNDS_AT_ONCE = 16  # of the deal, between which a hand's best stays in a register
 
 
@@ -133,15 +134,27 @@ cdef vf first_bar(const TopK* f, const Ranking* ranking, const Number* row, uint
     return splat_element(peaks + listed[f.count - 1])
 
 
+cdef inline bint are_all_below(const Number* x, vf bar, vi flips) noexcept nogil:
+    """Of WAYS vectors."""
+    cdef vi below = splat_int(-1)
+    cdef Unrolled way
+    for way in range(WAYS):
+        below &= where_less(x, flipped(load(<const float*>x + way * LANES), flips), bar)
+    return not hits_of(x, ~below, LANES)
+
+
 cdef Int list_candidates(const TopK* f, const Ranking* ranking, const Number* row, uint64_t* listed) noexcept nogil:
     """Returns how many there are. If ties fill the list, only what beats the last to be kept is a candidate."""
     cdef Int hits
-    cdef Int at = 0, count = 0, length = f.length
+    cdef Int at = 0, count = 0, length = f.length, lanes = lanes_of(row)
     cdef vi flips = reversal(row, f.smallest)
     cdef vf v
     cdef vf bar = first_bar(f, ranking, row, listed)
     cdef bint takes_ties = True
     while at < length:
+        if at % (WAYS * lanes) == 0 and at + WAYS * lanes <= length and are_all_below(row + at, bar, flips):
+            at += WAYS * lanes
+            continue
         v = flipped(load_elements(row + at, length - at, bar), flips)
         hits = hits_of(row, ~(where_less(row, v, bar) if takes_ties else where_at_most(row, v, bar)), length - at)
         while hits:
@@ -153,7 +166,7 @@ cdef Int list_candidates(const TopK* f, const Ranking* ranking, const Number* ro
             count = f.count
             bar = flipped(splat_element(row + listed[count - 1]), flips)
             takes_ties = False
-        at += lanes_of(row)
+        at += lanes
     return count
 
 

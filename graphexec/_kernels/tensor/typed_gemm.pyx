@@ -9,16 +9,19 @@ from libc.string cimport memset
 from ..elementwise.chain cimport Chain, run_chain
 from ..elementwise.copy cimport Matrix, copy_matrix
 from ..runtime.kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, offset_of, share, task_count
-from ..simd.simd cimport load, vf, zeros
+from ..simd.simd cimport load, prefetch_near, vf, zeros
 from ..simd.typed cimport (
     VECTOR_BYTES, Number, lanes_of, load_elements, splat_element, store_elements, typed_accumulate, typed_add,
 )
 
+cpdef enum:
+    PANEL_BYTES = 2 * VECTOR_BYTES
+
 cdef enum:
     MR = 6  # rows of the microkernel, by two vectors: with B's vectors and one of A, 15 registers
-    PANEL_BYTES = 2 * VECTOR_BYTES
     KC = 256  # terms; MR rows of them stay in L1
-    NC_BYTES = 1024
+    BLOCK_BYTES = 256 << 10  # of B
+    WIDEST_BYTES = 4096  # of a block of B, which is wider when it is shallow
     LEAST_ROWS = 96  # of a task, so that packing is a small part of it
     FEW_PANELS = 2  # do not repay a copy of A's rows
 
@@ -33,6 +36,7 @@ cdef struct TypedOperand:  # strides are in bytes
 cdef struct TypedGemm:
     TypedOperand a
     TypedOperand b
+    Int panel_stride  # if not 0, B is panels already, so many bytes apart
     char* out  # (matrices, pieces, M, N)
     Int itemsize
     Int floating
@@ -83,6 +87,7 @@ cdef void microkernel(const Number* panel, const TileOperands* t) noexcept nogil
         rows[i] = t.a.data + min(<Int>i, t.rows - 1) * t.a.row_stride
         sums[i][0] = zeros()
         sums[i][1] = zeros()
+        prefetch_near(t.out.data + i * t.out.row_stride + 2 * PANEL_BYTES)  # for the tile after next
     for _ in range(t.depth):
         left, right = load(<const float*>panel), load(<const float*>(panel + lanes))
         for i in range(MR):
@@ -135,7 +140,7 @@ cdef struct BlockOperands:  # of one matrix and piece
 cdef void multiply_block(
     const TypedGemm* g, const BlockOperands* m, Interval rows, Interval columns, char* scratch
 ) noexcept nogil:
-    cdef Int k, row, column
+    cdef Int k, row, panel, panel_stride
     cdef Int width = PANEL_BYTES // g.itemsize
     cdef Matrix packed_a = Matrix(scratch, g.itemsize, MR * g.itemsize)
     cdef char* panels = scratch + MR * KC * 8
@@ -143,7 +148,11 @@ cdef void multiply_block(
     for k from 0 <= k < max(m.depth, 1) by KC:
         t.depth = min(m.depth - k, <Int>KC)
         t.accumulates = k > 0
-        pack_b(panels, corner(m.b, k, columns.first), t.depth, columns.count, g.itemsize)
+        panel_stride = g.panel_stride or t.depth * PANEL_BYTES
+        if g.panel_stride:
+            panels = corner(m.b, k, 0).data + columns.first // width * panel_stride
+        else:
+            pack_b(panels, corner(m.b, k, columns.first), t.depth, columns.count, g.itemsize)
         for row from rows.first <= row < rows.first + rows.count by MR:
             if g.is_symmetric and row >= columns.first + columns.count:
                 break
@@ -152,13 +161,13 @@ cdef void multiply_block(
             if t.a.column_stride != g.itemsize and columns.count > FEW_PANELS * width:
                 copy_matrix(&packed_a, &t.a, t.rows, t.depth, g.itemsize)
                 t.a = packed_a
-            column = max(row - columns.first, 0) // width * width if g.is_symmetric else 0
-            while column < columns.count:
-                t.panel = panels + column * t.depth * g.itemsize
-                t.out = corner(m.out, row, columns.first + column)
-                t.columns = columns.count - column
+            panel = max(row - columns.first, 0) // width if g.is_symmetric else 0
+            while panel * width < columns.count:
+                t.panel = panels + panel * panel_stride
+                t.out = corner(m.out, row, columns.first + panel * width)
+                t.columns = columns.count - panel * width
                 multiply_tile(g, &t)
-                column += width
+                panel += 1
             if g.chain and k + KC >= m.depth:
                 run_chain(g.chain, NULL, 0, m.chain_row + row, t.rows, columns.first, columns.count)
 
@@ -197,7 +206,8 @@ cdef inline Interval part_of(Int length, Int grain, Int part, Int parts) noexcep
 
 
 cdef inline Int column_blocks(const TypedGemm* g) noexcept nogil:
-    return ceil_div(g.columns * g.itemsize, NC_BYTES)
+    cdef Int width = min(BLOCK_BYTES // max(min(g.depth, <Int>KC), 1), <Int>WIDEST_BYTES)
+    return ceil_div(g.columns * g.itemsize, width // PANEL_BYTES * PANEL_BYTES)
 
 
 cdef void multiply_part(const TypedGemm* g, Int index, Worker* worker) noexcept nogil:
@@ -231,7 +241,7 @@ cdef void prepare_typed_gemm(TypedGemm* g, Launch* launch) noexcept nogil:
     g.units = products if g.is_symmetric else blocks * g.row_parts
     launch.task = <Task>multiply_part
     launch.tasks = g.tasks = min(tasks, g.units)
-    launch.scratch = MR * KC * 8 + min(g.depth, <Int>KC) * NC_BYTES
+    launch.scratch = MR * KC * 8 + (0 if g.panel_stride else min(g.depth * WIDEST_BYTES, <Int>BLOCK_BYTES))
 
 
 KERNELS = {"TypedGemm": <size_t>prepare_typed_gemm}

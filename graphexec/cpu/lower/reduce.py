@@ -30,6 +30,7 @@ _DTYPES = (FLOAT32, FLOAT64, INT32, INT64, UINT8, BOOL)
 _PIECE = 1 << 14  # elements; a long axis of a narrow tensor is reduced in pieces first, so that threads can share it
 _SHORTEST_PIECE = 64  # rows
 _LONGEST_WHOLE = 1 << 17  # rows; a longer sum is cut in any case, to keep it accurate
+_SHORT_ROW = 32  # bytes; shorter ones are better squared by a chain, many at a time
 _STRIP = 1024  # columns that one thread takes
 
 
@@ -37,7 +38,7 @@ def _computed_as(op: Reduce, dtype: DType) -> DType:
     """A dtype that the kernel has, and that gives the same result once that is narrowed."""
     if (op.kind == "mean" and not is_float(dtype)) or (op.kind == "sum" and dtype == BOOL):
         raise Declined(f"no kernel for the {op.kind} of {dtype}")
-    if dtype in _DTYPES:
+    if dtype in _DTYPES or (dtype == np.uint64 and op.kind in ("sum", "prod")):  # which wrap as int64's do
         return dtype
     if dtype.kind not in "iu" or dtype.itemsize == 8:
         raise Declined(f"no kernel for {dtype}")
@@ -76,8 +77,8 @@ def _sums_squares_of_rows(op: ReducedChain, call: Call, order: Sequence[int]) ->
     (x, *others), links = call.inputs, [link.op.formula for link in op.chain]
     if others or links != [multiply] or _COMBINATIONS[op.reduce.kind] != Combination.SUM:
         return False
-    *_, inner = next(iter(passes(op.reduce, x.shape, order)))
-    return inner == 1
+    _, length, inner = next(iter(passes(op.reduce, x.shape, order)))
+    return inner == 1 and sample(length) * x.dtype.itemsize >= _SHORT_ROW
 
 
 def emit_reduction(

@@ -1,18 +1,21 @@
 """Matrix products of float64 and of integers, and Gram matrices of float32 too."""
 
+from graphexec._kernels.tensor.typed_gemm import PANEL_BYTES
 from graphexec.cpu import structs
 from graphexec.cpu.chain import chain as chains
 from graphexec.cpu.chain import post_ops
 from graphexec.cpu.lower.reduce import emit_passes
 from graphexec.cpu.planner import CpuPlanner
 from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, TensorType, is_float
+from graphexec.ir.graph import Value
 from graphexec.ir.size import Shape, less, product, sample
 from graphexec.ops import formulas
 from graphexec.ops.elementwise import Elementwise
 from graphexec.ops.fused import Link, ReducedChain
 from graphexec.ops.matmul import MatMul
+from graphexec.ops.movement import pad_axis
 from graphexec.ops.reductions import Reduce
-from graphexec.ops.views import expand_dims, reshape
+from graphexec.ops.views import expand_dims, reshape, swapaxes
 from graphexec.plan.lowering import Call, Declined, takes_post_ops
 from graphexec.plan.products import merge_rows
 from graphexec.plan.tensor import Tensor
@@ -79,12 +82,14 @@ def _emit_in_pieces(planner: CpuPlanner, op: MatMul, call: Call, is_symmetric: b
 
 def _arguments(planner: CpuPlanner, call: Call) -> structs.TypedGemm:
     (left, right), (output,) = call.inputs, call.outputs
-    a, b = planner.tensor(left), planner.tensor(right)
+    is_packed = bool(right.data and right.data.size and right.ndim == 2)
+    a, b = planner.tensor(left), _packed(planner, right) if is_packed else planner.tensor(right)
     (*batch, rows), a_strides, b_strides = merge_rows(a, b, output.shape)
     depth, columns = right.shape[-2:]
     return structs.TypedGemm(
         a=_operand(a, (*a_strides, a.strides[-1])),
         b=_operand(b, (*b_strides[:-1], *b.strides[-2:])),
+        panel_stride=depth * PANEL_BYTES if is_packed else 0,
         itemsize=left.dtype.itemsize,
         floating=is_float(left.dtype),
         batch_rank=len(batch),
@@ -95,6 +100,13 @@ def _arguments(planner: CpuPlanner, call: Call) -> structs.TypedGemm:
         depth=depth,
         pieces=1,
     )
+
+
+def _packed(planner: CpuPlanner, b: Value) -> Tensor:
+    """A constant matrix in panels. Its strides are those within the first."""
+    width = PANEL_BYTES // b.dtype.itemsize
+    panels = swapaxes(reshape(pad_axis(b, 1, 0, -b.shape[1] % width), (b.shape[0], -1, width)), 0, 1)
+    return planner.dense(panels)._replace(shape=b.shape, strides=(width, 1))
 
 
 def _pieces(call: Call) -> int:
