@@ -140,6 +140,7 @@ def test_the_fast_paths_of_attention():
 
     def function(x, padding, causal):
         x = after(before(x, src_key_padding_mask=padding), causal)
+        x = nn.functional.scaled_dot_product_attention(x, x, x, ~padding[:, None])
         return attention(x, x, x, padding, attn_mask=causal), attention(x, x, x, need_weights=False)
 
     arguments = torch.randn(2, 5, 8), torch.arange(5) > torch.tensor([[2], [4]]), torch.ones(5, 5).triu(1).bool()

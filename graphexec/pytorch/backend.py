@@ -3,6 +3,7 @@
 import ctypes
 import warnings
 from collections.abc import Mapping, Sequence
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from graphexec.errors import ArgumentError, Error, UnsupportedError
 from graphexec.plan.compiling import Compiling
 from graphexec.pytorch.capture import capture, require_runnable
 from graphexec.pytorch.models import Models, shared_device
-from graphexec.pytorch.results import Results
+from graphexec.pytorch.results import Results, example
 from graphexec.pytorch.tensors import as_tensor, borrowed
 from graphexec.support.distance import distance
 
@@ -26,6 +27,7 @@ _FAR_IN_FEWER_BITS = 0.1
 # After each of its ops, PyTorch's OpenMP threads spin for milliseconds on the cores that we need.
 _pause_openmp = ctypes.CDLL(torch._C.__file__).omp_pause_resource_all
 _OMP_PAUSE_SOFT = 1
+_WORTH_A_PAUSE_SECONDS = 200e-6  # a shorter call saves less than it costs to stop and start them
 
 _reasons_given: set[str] = set()
 
@@ -57,7 +59,7 @@ def compile_graph(
             return module.forward
         with Compiling():  # pauses the collector, whose passes over PyTorch's heap take a third of an export
             captured = capture(module, arguments, results.computed)
-        return CompiledGraph(module, Models(captured, module.graph, arguments, device, settings), results)
+        return CompiledGraph(module, Models(captured, module.graph, arguments, device, settings), results).run
     except Error as error:
         _explain(str(error))
         return module.forward
@@ -71,38 +73,43 @@ class CompiledGraph:
         self._module = module
         self._models = models
         self._results = results
-        self._run = self._run_and_check
+        has_bfloat16 = any(example(node).dtype == torch.bfloat16 for node in results.computed)
+        self._as_tensor = as_tensor if has_bfloat16 else torch.from_numpy
+        self._last_seconds = np.inf
+        self._is_checked = False
+        self._is_abandoned = False
 
-    def __call__(self, *arguments: Any) -> Sequence[Any]:
+    def run(self, *arguments: Any) -> Any:
+        if self._is_abandoned:
+            return self._module.forward(*arguments)
         try:
-            return self._run(arguments)
+            if self._last_seconds > _WORTH_A_PAUSE_SECONDS and self._models.threads > 1:
+                _pause_openmp(_OMP_PAUSE_SOFT)
+            start = perf_counter()
+            arrays = self._models.run(arguments)
+            self._last_seconds = perf_counter() - start
+            results: Sequence[Any] = tuple(map(self._as_tensor, arrays))
+            if not self._results.are_all_computed:
+                results = self._results.completed(arguments, results)
+            if not self._is_checked:
+                self._check(arguments, results)
+            return results
         except Error as error:
             reason = str(error)
-        results = self._run_in_pytorch(arguments)  # which raises its own error if the arguments are at fault
-        self._run = self._run_in_pytorch
+        results = self._module.forward(*arguments)  # which raises its own error if the arguments are at fault
+        self._is_abandoned = True
         _explain(reason)
         return results
 
-    def _run_in_pytorch(self, arguments: Sequence[Any]) -> Sequence[Any]:
-        results: Sequence[Any] = self._module.forward(*arguments)
-        return results
-
-    def _run_here(self, arguments: Sequence[Any]) -> Sequence[Any]:
-        if self._models.threads > 1:
-            _pause_openmp(_OMP_PAUSE_SOFT)
-        return self._results(arguments, list(map(as_tensor, self._models.run(arguments))))
-
-    def _run_and_check(self, arguments: Sequence[Any]) -> Sequence[Any]:
+    def _check(self, arguments: Sequence[Any], results: Sequence[Any]) -> None:
         """The exporter's spelling of a rare operator can differ from PyTorch's, so the first call runs both."""
-        expected = self._run_in_pytorch(arguments)
-        results = self._run_here(arguments)
+        expected = self._module.forward(*arguments)
         is_narrow = self._models.precision == "fast" or any(map(_is_half, (*arguments, *expected)))
         limit = _FAR_IN_FEWER_BITS if is_narrow else _FAR_IN_FLOAT32
         for ours, theirs in zip(results, expected, strict=True):
             if isinstance(theirs, torch.Tensor) and not (gap := _gap(ours, theirs)) <= limit:
                 raise UnsupportedError(f"its first result differed from PyTorch's by {gap:.1e}")
-        self._run = self._run_here
-        return results
+        self._is_checked = True
 
 
 def _is_half(item: Any) -> bool:

@@ -1,6 +1,6 @@
-"""The fused functions that `nn.MultiheadAttention` and `nn.TransformerEncoderLayer` call for inference, spelled out.
+"""Fused functions that the exporter does not take, spelled in those that it does.
 
-The exporter knows neither: it expects to trace the modules itself, which turns their fast paths off.
+It expects to trace `nn.MultiheadAttention` and `nn.TransformerEncoderLayer` itself, which turns their fast paths off.
 """
 
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import gelu, layer_norm, linear, relu
+from torch.nn.functional import gelu, layer_norm, linear, relu, scaled_dot_product_attention
 
 _KEY_PADDING = 1  # the type of a mask of shape (batch, keys); the others broadcast as they are
 
@@ -59,7 +59,16 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     return x
 
 
+def _attention_of_four_axes(query: Tensor, key: Tensor, value: Tensor, *rest: Any, **options: Any) -> Tensor:
+    missing = 4 - query.ndim
+    if missing <= 0:
+        return scaled_dot_product_attention(query, key, value, *rest, **options)
+    operands = (x[(None,) * missing] for x in (query, key, value))
+    return scaled_dot_product_attention(*operands, *rest, **options)[(0,) * missing]
+
+
 SPELLED_OUT: dict[object, Callable[..., Any]] = {
+    scaled_dot_product_attention: _attention_of_four_axes,
     torch._native_multi_head_attention: _multi_head_attention,
     torch._transformer_encoder_layer_fwd: _encoder_layer,
 }

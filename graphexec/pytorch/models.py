@@ -63,23 +63,21 @@ class Models:
         self._unpacked = self._runner({})
 
     def run(self, arguments: Sequence[Any]) -> list[Array]:
-        packed = self._packed([arguments[place] for place in self._weights]) if self._weights else None
-        arrays = [borrowed(arguments[place]) for place in (self._others if packed else self._captured.tensors)]
-        for place in self._captured.sizes:
-            arrays.append(np.empty((arguments[place], 0), FLOAT32))
-        results: list[Array] = (packed or self._unpacked).execute(arrays)
-        return results
-
-    def _packed(self, weights: list[torch.Tensor]) -> Any:
-        """A runner with these very values packed, if there is to be one."""
+        """This is every call's path, so it maps where a comprehension would cost a frame."""
+        at = arguments.__getitem__
+        weights = tuple(map(at, self._weights))
         key = tuple(map(_address, weights))
         binding = self._bindings.get(key)
         if binding is None or not (binding.is_current and binding.watch.is_undisturbed(weights)):
             with _binding:
                 binding = self._bind(key, weights)
-        return binding.runner if binding.is_current else None
+        arrays = list(map(borrowed, map(at, self._others if binding.is_current else self._captured.tensors)))
+        for place in self._captured.sizes:
+            arrays.append(np.empty((arguments[place], 0), FLOAT32))
+        results: list[Array] = (binding.runner if binding.is_current else self._unpacked).execute(arrays)
+        return results
 
-    def _bind(self, key: tuple[int, ...], weights: list[torch.Tensor]) -> _Binding:
+    def _bind(self, key: tuple[int, ...], weights: Sequence[torch.Tensor]) -> _Binding:
         bindings = self._bindings
         binding = bindings.get(key)
         has_settled = binding is not None and binding.watch.is_undisturbed(weights)

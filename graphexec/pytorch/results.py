@@ -34,10 +34,10 @@ class Results:
         self._owners = {_storage(node): node for node in reversed(graph.nodes)}
         self._sharers = Counter(map(_storage, results))
         self._makers = [self._maker(result) for result in results]
-        self._are_all_computed = self.computed == list(results)
+        self.are_all_computed = self.computed == list(results)
 
-    def __call__(self, arguments: Sequence[Any], computed: Sequence[torch.Tensor]) -> Sequence[Any]:
-        return computed if self._are_all_computed else [make(arguments, computed) for make in self._makers]
+    def completed(self, arguments: Sequence[Any], computed: Sequence[torch.Tensor]) -> Sequence[Any]:
+        return tuple(make(arguments, computed) for make in self._makers)
 
     def _maker(self, result: fx.Node) -> Maker:
         storage = _storage(result)

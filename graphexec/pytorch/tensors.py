@@ -1,6 +1,7 @@
 """Tensors as arrays and back, in the same memory."""
 
-from types import SimpleNamespace
+import ctypes
+import sys
 
 import numpy as np
 import torch
@@ -9,6 +10,8 @@ from graphexec.ir.dtypes import Array, as_dtype
 
 _NAMES = ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"]
 DTYPES = {getattr(torch, name): as_dtype(name) for name in _NAMES}
+# From address 1 on, since NumPy takes a buffer at 0 for none. An offset into it is the quickest way to view an address.
+_ALL_MEMORY = memoryview((ctypes.c_char * sys.maxsize).from_address(1)).toreadonly()
 
 
 def borrowed(tensor: torch.Tensor) -> Array:
@@ -17,20 +20,12 @@ def borrowed(tensor: torch.Tensor) -> Array:
     `numpy()` would forbid resizing the tensor for good, and like DLPack it counts as a write; see weights.py.
     """
     dtype = DTYPES[tensor.dtype]
-    if not tensor.numel():
-        return np.empty(tensor.shape, dtype)
-    interface = {
-        "data": (tensor.const_data_ptr(), True),
-        "shape": tensor.shape,
-        "strides": None if tensor.is_contiguous() else tuple(step * dtype.itemsize for step in tensor.stride()),
-        "typestr": dtype.str,
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype)
+    strides = None if tensor.is_contiguous() else [step * dtype.itemsize for step in tensor.stride()]
+    address = tensor.const_data_ptr() or 1  # an empty tensor has none
+    return np.ndarray(tensor.shape, dtype, _ALL_MEMORY, address - 1, strides)
 
 
 def as_tensor(array: Array) -> torch.Tensor:
-    return (
-        torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-        if array.dtype.kind == "V"
-        else torch.from_numpy(array)
-    )
+    if array.dtype.kind == "V":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)

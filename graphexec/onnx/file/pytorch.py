@@ -22,7 +22,7 @@ def read_exported(model: Any) -> Document:
     kind = type(model).__name__
     if torch and isinstance(model, torch.nn.Module):
         raise ArgumentError(
-            f'{kind} is a module, which has no graph until it is traced: use torch.compile(module, backend="graphexec"),'
+            f'{kind} is a module, which has no graph yet: use torch.compile(module, backend="graphexec"),'
             " or load torch.export.export(module, example_inputs)"
         )
     if not (torch and isinstance(model, torch.export.ExportedProgram | torch.onnx.ONNXProgram)):
