@@ -9,7 +9,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import graphexec as gx
-from graphexec.cpu.weights import floats as float_weights
+from graphexec.cpu import tuning
 from graphexec.ops.backward.conv import ConvWeightGradient
 from graphexec.ops.windows import Conv, Slide
 from tests.accuracy.kinds import INPUTS, STRUCTURED_WEIGHTS, WEIGHTS, draw
@@ -22,7 +22,7 @@ SAME = Slide(3, 1, 1, 1, 1)
 
 @pytest.fixture(autouse=True)
 def pair_trick_on_any_cpu(monkeypatch):
-    monkeypatch.setattr(float_weights, "PAIRS", True)
+    monkeypatch.setattr(tuning, "CPU", tuning.ZEN_5)
 
 
 class Layer(NamedTuple):

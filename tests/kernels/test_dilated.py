@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphexec as gx
-from graphexec.cpu.lower import winograd_2d
+from graphexec.cpu import cost_model
 from tests.kernels.harness import check, implementations, normal, reference
 
 WEIGHTS, BIAS = normal(1, 21, 19, 3, 3), normal(2, 21)
@@ -12,7 +12,8 @@ WEIGHTS, BIAS = normal(1, 21, 19, 3, 3), normal(2, 21)
 
 @pytest.fixture(autouse=True)
 def prefer_winograd(monkeypatch):
-    monkeypatch.setattr(winograd_2d, "_cycles", lambda size, *_: 1e12 * (size != 4))
+    monkeypatch.setattr(cost_model, "im2col", lambda *_: 1e12)
+    monkeypatch.setattr(cost_model, "winograd", lambda layer, size, *_: 1e12 * (size != 4))
 
 
 @pytest.mark.parametrize(("dilation", "padding"), [(2, 2), ((1, 3), 0), ((4, 5), (7, 1))])

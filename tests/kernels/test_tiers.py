@@ -12,7 +12,8 @@ from graphexec._kernels import RUNNABLE, TIER
 
 @pytest.mark.parametrize("tier", [tier.name for tier in RUNNABLE if tier != TIER])
 def test_kernels_on_tier(tier):
-    command = [sys.executable, "-m", "pytest", "-qx", str(Path(__file__).parent), "--ignore", __file__]
+    folders = [str(Path(__file__).parents[1] / name) for name in ("kernels", "accuracy")]
+    command = [sys.executable, "-m", "pytest", "-qx", *folders, "--ignore", __file__]
     result = subprocess.run(command, env=os.environ | {"GRAPHEXEC_ISA": tier}, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-4000:]
 

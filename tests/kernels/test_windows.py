@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import graphexec as gx
+from graphexec.cpu import cost_model
 from graphexec.cpu.lower import winograd_2d
 from graphexec.cpu.passes import fused_depthwise_block
 from graphexec.ops.windows import Conv, Pool, Slide
@@ -82,7 +83,7 @@ def test_empty_batch(groups):
 )
 @pytest.mark.parametrize("in_stages", [False, True])
 def test_winograd(monkeypatch, size, shape, filters, padding, precision, tolerance, in_stages):
-    monkeypatch.setattr(winograd_2d, "_cycles", lambda candidate, *_: candidate != size)
+    monkeypatch.setattr(cost_model, "winograd", lambda layer, candidate, *_: candidate != size)
     monkeypatch.setattr(winograd_2d, "_needs_stages", lambda *sizes: in_stages and sizes[-1] > 1)  # not on one thread
     x, w, bias = normal(0, *shape), normal(1, filters, shape[1], 3, 3), normal(2, filters)
 

@@ -55,9 +55,8 @@ def _data_caches(leaf):
 FEATURES = _x86_features() | {
     name for name, (word, bit, key) in _ARM_FEATURES.items() if has_arm_feature(word, bit, key)
 }
-_is_amd = _query(0)[1].to_bytes(4, "little") == b"Auth"
-_caches = _data_caches(0x8000001d if _is_amd else 4)
+IS_AMD = _query(0)[1].to_bytes(4, "little") == b"Auth"
+_caches = _data_caches(0x8000001d if IS_AMD else 4)
 
 L1_BYTES = l1_bytes = _caches.get(1, 32 << 10)
 L2_BYTES = l2_bytes = _caches.get(2, 1 << 20)
-SPARE_ADDERS = spare_adders = _is_amd and "avx2" in FEATURES  # true of every Zen

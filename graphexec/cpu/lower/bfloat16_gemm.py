@@ -3,8 +3,8 @@
 import numpy as np
 
 from graphexec._kernels.gemm.pack_b import VECTOR_LANES, Storage
-from graphexec._kernels.runtime.cpu_info import FEATURES, SPARE_ADDERS
-from graphexec.cpu import structs
+from graphexec._kernels.runtime.cpu_info import FEATURES
+from graphexec.cpu import structs, tuning
 from graphexec.cpu.chain import post_ops
 from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.weights import floats as float_weights
@@ -12,8 +12,7 @@ from graphexec.ir.dtypes import FLOAT32, Array
 from graphexec.ops.matmul import BFloat16MatMul
 from graphexec.plan.lowering import Call, takes_post_ops
 
-# Zen runs it as fast as a float32 multiply-add, so it does twice the work. Intel's cores run it at under half the rate.
-IS_FASTER = SPARE_ADDERS and "avx512bf16" in FEATURES and VECTOR_LANES == 16
+IS_FASTER = tuning.CPU.bfloat16_words > 1 and "avx512bf16" in FEATURES and VECTOR_LANES == 16
 
 
 @takes_post_ops

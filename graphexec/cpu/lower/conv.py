@@ -5,7 +5,7 @@ import itertools
 from graphexec._kernels.gemm.pack_b import VECTOR_LANES, Storage
 from graphexec.cpu import structs
 from graphexec.cpu.chain import post_ops
-from graphexec.cpu.choices import limit_growth
+from graphexec.cpu.cost_model import MANY_FILTERS, limit_growth
 from graphexec.cpu.lower import nchw_adapter
 from graphexec.cpu.lower.gemm import lower_matmul
 from graphexec.cpu.lower.window import (
@@ -28,7 +28,6 @@ from graphexec.ops.windows import Conv, Slide
 from graphexec.plan.lowering import Call, Declined, before_reshape, takes_post_ops
 from graphexec.plan.products import filter_stack, is_pointwise
 
-MANY_FILTERS = 64  # of a group
 _MANY_WEIGHTS = 1 << 18  # elements; fewer are put in order within L2
 _FEWEST_ROWS = 16  # two tiles
 _ROWS_TO_REPAY_PACKING = 1024

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphexec._kernels.gemm.pack_b import VECTOR_LANES
-from graphexec.cpu import structs
+from graphexec.cpu import cost_model, structs
 from graphexec.cpu.lower import nchw_adapter
 from graphexec.cpu.lower.conv import keeps_vectors, kernel_groups
 from graphexec.cpu.lower.gradient_check import nan_where_unsure, sample_count
 from graphexec.cpu.lower.window import adapted_window, images_of, kernel_window, require_window
-from graphexec.cpu.lower.winograd_1d import PRICE_OF_ROUNDING, Scheme, powers, whole_schemes
 from graphexec.cpu.planner import CpuPlanner
+from graphexec.cpu.toom_cook import Scheme, powers, whole_schemes
 from graphexec.ir.dtypes import FLOAT32, Array, TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
@@ -35,10 +35,6 @@ _MOST_PARTIAL_SUMS = 1 << 17  # elements; larger weights are shared out by rows 
 
 _ONE_TAP = Scheme(points=1, size=1, pieces=1)
 _MOST_POINTS = 48  # of a tile; more would round too much
-# In multiply-adds, measured on Zen 5:
-_VALUE_COST = 24  # of making an element of an evaluated tile, and reading it again
-_SUM_COST = 48  # of storing a sum, and interpolating from it
-_CHECK_COST = 100  # of deciding whether a gradient is accurate
 
 
 @dataclass(frozen=True)
@@ -111,7 +107,7 @@ def lower_winograd_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: C
     if len(op.window) != 2 or any(slide.spacing[1:] != (1, 1) for slide in op.window):
         raise Declined("not a 2-D window, with no stride or dilation")
     (x, gradient), (output,) = call.inputs, call.outputs
-    schemes = _cheapest_schemes(op.window, call)
+    schemes = _cheapest_schemes(op, call)
     of_x, of_gradient, matrices = [], [], []
     for slide, scheme, length in zip(op.window, schemes, gradient.shape[1:], strict=False):
         overhang = ceil_div(length, scheme.size) * scheme.size - length
@@ -134,20 +130,17 @@ def lower_winograd_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: C
     planner.alias(output, result)
 
 
-def _cheapest_schemes(window: Window, call: Call) -> tuple[Scheme, ...]:
-    (*_, channels), (batch, *space, filters) = ([*map(sample, value.shape)] for value in call.inputs)
-    sums = sample(product(call.outputs[0].shape[-2:]))
+def _cheapest_schemes(op: ConvWeightGradient, call: Call) -> tuple[Scheme, ...]:
+    (x, gradient), taps = call.inputs, tuple(slide.taps for slide in op.window)
+    layer = cost_model.Layer(tuple(map(sample, gradient.shape)), taps, sample(x.shape[-1]))
+    samples = sample_count(op.window, x)
 
-    def cost(schemes: tuple[Scheme, ...]) -> float:
-        tiles: int = batch * math.prod(math.ceil(n / scheme.size) for n, scheme in zip(space, schemes, strict=True))
-        per_point = tiles * (sums + _VALUE_COST * (channels + filters)) + _SUM_COST * sums
-        return per_point * math.prod(scheme.points * PRICE_OF_ROUNDING[scheme.points] for scheme in schemes)
+    def cycles(schemes: tuple[Scheme, ...]) -> float:
+        return cost_model.toom_cook_gradient(layer, op.groups, schemes, samples)
 
-    pairs = itertools.product(*(whole_schemes(slide.taps) if slide.taps > 1 else [_ONE_TAP] for slide in window))
-    best = min((pair for pair in pairs if pair[0].points * pair[1].points <= _MOST_POINTS), key=cost, default=None)
-    checking = sample_count(window, call.inputs[0]) * (sample(call.outputs[0].size) + _VALUE_COST * channels)
-    checking += _CHECK_COST * sample(call.outputs[0].size)
-    if best is None or cost(best) + checking >= batch * math.prod(space) * sample(call.outputs[0].size):
+    pairs = itertools.product(*(whole_schemes(count) if count > 1 else [_ONE_TAP] for count in taps))
+    best = min((pair for pair in pairs if pair[0].points * pair[1].points <= _MOST_POINTS), key=cycles, default=None)
+    if best is None or cycles(best) >= cost_model.direct_gradient(layer, op.groups):
         raise Declined("the direct algorithm costs less")
     return best
 

@@ -5,11 +5,10 @@ import math
 import numpy as np
 
 from graphexec._kernels.conv.winograd_2d import POINTS
-from graphexec._kernels.gemm.pack_b import VECTOR_LANES, Storage
-from graphexec.cpu import structs
+from graphexec._kernels.gemm.pack_b import VECTOR_LANES
+from graphexec.cpu import cost_model, structs
 from graphexec.cpu.arguments import borrowed, run_now
 from graphexec.cpu.chain import post_ops
-from graphexec.cpu.choices import cheapest, limit_growth
 from graphexec.cpu.lower.screen import require_dense, screened
 from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.weights import floats as float_weights
@@ -22,11 +21,7 @@ from graphexec.ops.views import narrow, reshape, transpose
 from graphexec.ops.windows import Conv, Slide
 from graphexec.plan.lowering import Call, Declined, takes_post_ops
 
-_BYTES_PER_CYCLE = 9  # from memory, for one core: 42 GB/s on Zen 5, where a model's weights outgrow the caches
-_TRANSFORM_CYCLES = 5  # for a vector of one position, in or out
-_WEIGHT_CYCLES = 16  # for a vector of one position, to transform and pack weights that arrive at run time
 _THREADS_FOR_STAGES = 4
-_REGROUPING_CYCLES = 0.6  # for an element: two copies through L3
 
 
 @takes_post_ops
@@ -37,13 +32,11 @@ def lower_winograd(planner: CpuPlanner, op: Conv, call: Call) -> None:
     call.require(FLOAT32)
     data, (channels, columns) = filters.data, map(sample, filters.shape[2:])
     format_ = float_weights.fastest_format(planner.precision, channels, columns) if data else float_weights.Format()
-    per_position = 0 if data else channels * columns / VECTOR_LANES * _WEIGHT_CYCLES
 
     def cycles(size: int, shape: tuple[int, ...]) -> float:
-        transforming = 0 if size == 1 else (size + 2) ** 2 * per_position
-        return _cycles(size, shape, channels, format_) + transforming
+        return cost_model.winograd(cost_model.Layer(shape, (3, 3), channels), size, format_, not data)
 
-    size = cheapest((1, 2, 4), cycles, output)
+    size = cost_model.cheapest((1, 2, 4), cycles, output)
     if size == 1:
         raise Declined("the direct algorithm costs less")
     require_dense(planner, filters, (size + 2) ** 2)
@@ -76,7 +69,7 @@ def _needs_stages(tiles: Dim, channels: int, columns: int, threads: int) -> bool
     most_tiles = channels * columns // max(channels + columns, 1)
     if sample(tiles) > most_tiles:
         return False
-    limit_growth(tiles, most_tiles)
+    cost_model.limit_growth(tiles, most_tiles)
     return threads >= _THREADS_FOR_STAGES
 
 
@@ -123,13 +116,9 @@ def lower_dilated(planner: CpuPlanner, op: Conv, call: Call) -> None:
     format_ = float_weights.fastest_format(planner.precision, channels, sample(columns))
 
     def cycles(size: int, shape: tuple[int, ...]) -> float:
-        if size == 1:
-            return _cycles(1, shape, channels, format_)
-        small = (shape[0] * math.prod(gaps), math.ceil(shape[1] / gaps[0]), math.ceil(shape[2] / gaps[1]), shape[3])
-        copying: float = small[0] * (small[1] + 2) * (small[2] + 2) * (channels + small[3]) * _REGROUPING_CYCLES
-        return copying + _cycles(size, small, channels, format_)
+        return cost_model.dilated_winograd(cost_model.Layer(shape, (3, 3), channels), gaps, size, format_)
 
-    size = cheapest((1, 2, 4), cycles, output.shape)
+    size = cost_model.cheapest((1, 2, 4), cycles, output.shape)
     if size == 1:
         raise Declined("the direct algorithm costs less")
     require_dense(planner, filters, (size + 2) ** 2)
@@ -147,20 +136,6 @@ def lower_dilated(planner: CpuPlanner, op: Conv, call: Call) -> None:
 def _tiles(output: Shape, size: int) -> Dim:
     batch, height, width, _ = output
     return batch * ceil_div(height, size) * ceil_div(width, size)
-
-
-def _cycles(size: int, output: tuple[int, ...], channels: int, format_: float_weights.Format) -> float:
-    """An estimate for tiles of `size` squared outputs, where 1 is the direct algorithm."""
-    tiles, positions, columns = sample(_tiles(output, size)), (size + 2) ** 2, output[-1]
-    vectors = math.ceil(channels / VECTOR_LANES) + math.ceil(columns / VECTOR_LANES)
-    moving: float = positions * (channels / VECTOR_LANES * 2 if size == 1 else vectors * _TRANSFORM_CYCLES)
-    return product_cycles(tiles, positions * channels * columns, format_) + tiles * moving
-
-
-def product_cycles(rows: int, elements: int, format_: float_weights.Format) -> float:
-    """An estimate for multiplying `rows` by weights of so many `elements`."""
-    words = elements / (2 if format_.storage == Storage.INT16 else 1)
-    return max(rows * words / (2 * VECTOR_LANES) / (1.25 if format_.paired else 1), 4 * words / _BYTES_PER_CYCLE)
 
 
 def _transform(size: int) -> Array:

@@ -5,16 +5,12 @@ import math
 import numpy as np
 
 from graphexec._kernels.conv.winograd_int8 import WEIGHTINGS
-from graphexec._kernels.gemm.pack_b import PANEL_COLUMNS, VECTOR_LANES, Storage
-from graphexec._kernels.quantised.int8_microkernel import PRODUCTS_PER_CYCLE
-from graphexec.cpu import structs
+from graphexec._kernels.gemm.pack_b import PANEL_COLUMNS, VECTOR_LANES
+from graphexec.cpu import cost_model, structs, tuning
 from graphexec.cpu.arguments import borrowed
-from graphexec.cpu.choices import cheapest
 from graphexec.cpu.lower import int8
 from graphexec.cpu.lower.window import kernel_window, with_contiguous_channels
-from graphexec.cpu.lower.winograd_2d import product_cycles
 from graphexec.cpu.planner import CpuPlanner
-from graphexec.cpu.weights.floats import PAIRS, Format
 from graphexec.cpu.weights.memory import weight_array
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import Array
@@ -22,8 +18,6 @@ from graphexec.ops.quantised import IntegerConv
 from graphexec.ops.rescaled import Requantised
 from graphexec.plan.lowering import Call, Declined
 
-_TRANSFORM_CYCLES = 4  # for a vector of one position, in or out
-_MARGIN = 0.7  # on Zen 5, the estimate is about three quarters of the time that the kernel takes
 # Transformed pixels reach 100 * 255 and weights 49 times their own size, and the pair trick adds the two in int16.
 _LARGEST_WEIGHT = (2**15 - 1 - 100 * 255) // 49
 _LARGEST_FILTER = (2**25 - 1) // 255  # the sum of its weights' sizes
@@ -37,7 +31,11 @@ def lower_winograd_int8(planner: CpuPlanner, op: Requantised, call: Call) -> Non
     if not (data and zeros and data.size) or data.shape[2] % (4 * VECTOR_LANES) or data.shape[3] % VECTOR_LANES:
         raise Declined("not constant weights, with whole vectors of channels")
     channels, columns = data.shape[2:]
-    if cheapest((1, 4), lambda size, shape: _cycles(size, shape, channels), call.outputs[0].shape) == 1:
+
+    def cycles(size: int, shape: tuple[int, ...]) -> float:
+        return cost_model.int8_winograd(cost_model.Layer(shape, (3, 3), channels), size)
+
+    if cost_model.cheapest((1, 4), cycles, call.outputs[0].shape) == 1:
         raise Declined("the direct algorithm costs less")
     transformed = planner.resources.get((data, zeros, "byte winograd"), lambda: _transformed(data, zeros))
     if transformed is None:
@@ -50,20 +48,10 @@ def lower_winograd_int8(planner: CpuPlanner, op: Requantised, call: Call) -> Non
         batch=images.shape[0],
         columns=columns,
         b=borrowed(transformed),
-        paired=PAIRS,
+        paired=tuning.CPU.int16_pairs > 1,
         rescaling=int8.rescaling(planner, op, call),
     )
     planner.emit("winograd bytes", arguments)
-
-
-def _cycles(size: int, output: tuple[int, ...], channels: int) -> float:
-    """An estimate for tiles of 4 squared outputs, or of 1, which is the direct algorithm."""
-    if size == 1:
-        return float(_MARGIN * math.prod(output) * 9 * channels / PRODUCTS_PER_CYCLE)
-    batch, height, width, columns = output
-    tiles = batch * math.ceil(height / 4) * math.ceil(width / 4)
-    moving: float = tiles * 36 * (channels / 2 + columns) / VECTOR_LANES * _TRANSFORM_CYCLES
-    return product_cycles(tiles, 36 * channels * columns, Format(Storage.INT16, PAIRS)) + moving
 
 
 def _transformed(filters: Data, zeros: Data) -> Array | None:

@@ -8,7 +8,7 @@ from typing import TypeVar
 from graphexec._kernels.conv.depthwise_pool import Gathering
 from graphexec._kernels.runtime.cpu_info import L2_BYTES
 from graphexec.cpu.chain import post_ops
-from graphexec.cpu.choices import limit_growth
+from graphexec.cpu.cost_model import limit_growth
 from graphexec.cpu.structs import DepthwisePool, Direct, FusedDepthwiseBlock, Gemm
 from graphexec.ir.size import sample
 from graphexec.plan.arguments import Struct, buffers_in

@@ -8,8 +8,7 @@ import numpy as np
 
 from graphexec._kernels.gemm.pack_b import PANEL_COLUMNS, VECTOR_LANES, Storage, block_rows, packed_bytes
 from graphexec._kernels.gemm.spread import Shortcut
-from graphexec._kernels.runtime.cpu_info import SPARE_ADDERS
-from graphexec.cpu import structs
+from graphexec.cpu import structs, tuning
 from graphexec.cpu.arguments import borrowed, run_now
 from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.weights.memory import weight_array
@@ -21,7 +20,6 @@ from graphexec.plan.device import Precision
 from graphexec.plan.structure import are_structured, row_sizes, usual_spread
 from graphexec.plan.tensor import Tensor
 
-PAIRS = SPARE_ADDERS and VECTOR_LANES > 4  # the portable tier has no fused multiply-add to relieve
 _SMALLEST_NARROWED = 1 << 15  # elements; fewer stay in L2 as they are
 
 
@@ -62,9 +60,10 @@ class Packed(NamedTuple):
 def fastest_format(precision: Precision, depth: int, columns: int) -> Format:
     """Scaling a row of A costs about as much as multiplying it by 20 columns, so small products stay plain."""
     if precision == "fast" and depth >= 32 and columns >= 24 and depth * columns >= 3072 and VECTOR_LANES > 4:
-        return Format(Storage.INT16, PAIRS)
+        return Format(Storage.INT16, tuning.CPU.int16_pairs > 1)
     fewest_paired = 96 * 96 if depth >= 96 else 64 * 320
-    return Format(paired=PAIRS and depth >= 48 and columns >= 64 and depth * columns >= fewest_paired)
+    is_large = depth >= 48 and columns >= 64 and depth * columns >= fewest_paired
+    return Format(paired=tuning.CPU.float_pairs > 1 and is_large)
 
 
 def packed(planner: CpuPlanner, weights: Value, wanted: Format | None = None) -> Packed:
