@@ -32,7 +32,8 @@ PRELUDE = "import os, sys, numpy as np; model, inputs, cache = sys.argv[1:]\n"
 ENGINES = {
     "cached": "import graphexec; run = graphexec.load(model, cache=cache + '/graphexec').run",
     "uncached": "import graphexec; run = graphexec.load(model, cache='').run",
-    "onnxruntime": "import onnxruntime; session = onnxruntime.InferenceSession(model); run = lambda x: session.run(None, x)",
+    "onnxruntime": "import onnxruntime; session = onnxruntime.InferenceSession(model)\n"
+    "run = lambda x: session.run(None, x)",
     "openvino": "sys.modules['openvino_telemetry'] = None; import openvino\n"
     "options = {'CACHE_DIR': cache + '/openvino', 'INFERENCE_PRECISION_HINT': 'f32'}\n"
     "run = openvino.Core().compile_model(model, 'CPU', options).create_infer_request().infer",

@@ -101,7 +101,7 @@ class Folder:
             raise ArgumentError(f"the cache {str(self.path)!r} is not a folder")
         if not _is_private(status):
             raise ArgumentError(
-                f"other users can write to the cache {str(self.path)!r}; choose a folder of your own, or `chmod go-w` it"
+                f"other users can write to the cache {str(self.path)!r}; choose another folder, or `chmod go-w` it"
             )
 
     def _make_room(self, nbytes: int) -> bool:

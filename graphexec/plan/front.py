@@ -26,10 +26,9 @@ class Front:
         self._device = device
         self._outputs = outputs
         self._inputs = tuple(source.inputs)
-        variant = getattr(source, "variant", None)
-        self._shelf = (
-            device.shelf.within(device.signature, variant, outputs) if device.shelf and variant is not None else None
-        )
+        self._shelf = None
+        if device.shelf and (variant := getattr(source, "variant", None)) is not None:
+            self._shelf = device.shelf.within(device.signature, variant, outputs)
         self._recalled: set[str] = set()
 
     def ordered(self, feeds: Mapping[str, Any]) -> list[Any]:

@@ -26,7 +26,8 @@ def test_a_prepared_model_compiles_nothing_more(monkeypatch):
 
 def test_fixed_shapes_may_be_left_out_and_examples_steer_control_flow(monkeypatch):
     text = """(bool c, float[2, 3] x) => (float[2, 3] y) {
-        y = If<then_branch=a () => (float[2, 3] p) { p = Abs(x) }, else_branch=b () => (float[2, 3] q) { q = Neg(x) }>(c) }"""
+        y = If<then_branch=a () => (float[2, 3] p) { p = Abs(x) },
+               else_branch=b () => (float[2, 3] q) { q = Neg(x) }>(c) }"""
     model, x = gx.load(parse(text)), noise(2, 3)
     model.prepare({"c": np.array(False)})
     forbid_compiling(monkeypatch)

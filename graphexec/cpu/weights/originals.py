@@ -1,7 +1,6 @@
 """Moves to a temporary file the weights that were packed with a loss. Another plan or a pickle may yet need them."""
 
 import contextlib
-import functools
 import mmap
 import tempfile
 from collections.abc import Iterable
@@ -33,7 +32,7 @@ def spill(traced: Graph, weights: Iterable[Array]) -> None:
         file.flush()
         mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         for data, offset in offsets.items():
-            data.keep_elsewhere(functools.partial(np.ndarray, data.shape, data.dtype, mapping, offset))
+            data.keep_elsewhere(np.ndarray(data.shape, data.dtype, mapping, offset).view)
         return_freed_pages()
 
 
