@@ -68,7 +68,8 @@ class GraphSource:
     def __init__(self, graph: Graph) -> None:
         if not graph.outputs:
             raise ArgumentError("the graph has no outputs; name one with Graph.output")
-        self._graph, self._results = graph, dict(graph.outputs)
+        self._graph = graph
+        self._results = dict(graph.outputs)
         self._requirements = graph.scope.requirements()
         self.inputs = [_info(*named) for named in graph.inputs.items()]
         self.outputs = [_info(*named) for named in graph.outputs.items()]

@@ -67,7 +67,8 @@ def abridged(items: Sequence[str], most: int) -> str:
 
 class Status:
     def __init__(self, progress: Progress, activity: str) -> None:
-        self._progress, self._task = progress, progress.add_task(activity, total=None)
+        self._progress = progress
+        self._task = progress.add_task(activity, total=None)
 
     def describe(self, activity: str) -> None:
         self._progress.update(self._task, description=_shown(activity))

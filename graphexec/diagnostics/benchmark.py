@@ -51,7 +51,8 @@ def bench(
     """Time an ONNX file. Outputs are held against `expected`, or else against the first engine's."""
     if rounds < 1 or not 0 <= turn_seconds < np.inf:
         raise ArgumentError(f"expected a round or more, of finite length; got {rounds} of {turn_seconds} seconds")
-    processes, failures = {}, {}
+    processes = {}
+    failures = {}
     with ExitStack() as stack:
         for engine in {engine.label: engine for engine in map(Engine.parse, engines)}.values():
             progress(f"starting {engine.label}")
@@ -79,7 +80,8 @@ def take_turns(
     for label, process in processes.items():
         expected = process.outputs if expected is None else expected
         median, p90, p99 = np.percentile(times[label], [50, 90, 99]).tolist()
-        runs, difference = len(times[label]), distance(process.outputs, expected)
+        runs = len(times[label])
+        difference = distance(process.outputs, expected)
         rate = runs / sum(times[label])
         timings[label] = Timing(runs, median, p90, p99, rate, process.cold_seconds, process.peak_bytes, difference)
     return timings

@@ -83,7 +83,8 @@ def inspect(model: Model, feeds: Mapping[str, Any] | None = None) -> Inspection:
 
 def describe(segment: Segment) -> PlanInfo:
     optimised = segment.steps[0].node.graph if segment.steps else segment.traced
-    unfused, merged = declined_fusions(optimised), _merged_nodes(segment)
+    unfused = declined_fusions(optimised)
+    merged = _merged_nodes(segment)
     steps = [
         StepInfo(
             step.implementation,

@@ -22,7 +22,8 @@ from graphexec.ir.size import sample
 from graphexec.model import Model
 from graphexec.plan.lowering import Step
 
-_FEWEST_RUNS, _MOST_RUNS = 3, 1000
+_FEWEST_RUNS = 3
+_MOST_RUNS = 1000
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ class Profile:
 
     def trace(self) -> dict[str, Any]:
         """The steps end to end, in the trace-event format that Perfetto opens."""
-        events, start = [], 0.0
+        events = []
+        start = 0.0
         for step, cost in zip(self.steps, self.by_step, strict=True):
             details = {"shape": step.shape, "nodes": list(map(str, step.nodes)), "flops": cost.flops}
             span = {"ph": "X", "pid": 1, "tid": 1, "ts": start / 1e3, "dur": round(cost.seconds * 1e9) / 1e3}
@@ -67,9 +69,11 @@ def profile(model: Model, feeds: Mapping[str, Any], seconds: float = 1.0) -> Pro
     """Each step's median time, over the runs that fit in `seconds`."""
     if not 0 <= seconds < np.inf:
         raise ArgumentError(f"expected a finite time to profile for, got {seconds} seconds")
-    recording, runs = Recording(model, feeds), list[list[Array]]()
+    recording = Recording(model, feeds)
+    runs = list[list[Array]]()
     recording.run()
-    segments, end = recording.segments, time.perf_counter() + seconds
+    segments = recording.segments
+    end = time.perf_counter() + seconds
     while len(runs) < _FEWEST_RUNS or (time.perf_counter() < end and len(runs) < _MOST_RUNS):
         start = time.perf_counter()
         recording.run()
@@ -84,7 +88,8 @@ def profile(model: Model, feeds: Mapping[str, Any], seconds: float = 1.0) -> Pro
 
 def _costs(segment: Segment, times: Array) -> Iterable[Cost]:
     """A node's work is shared among its steps by their times. A copy that it needs is work of its own."""
-    working, spent = defaultdict[Node, list[Step]](list), defaultdict[Node, float](float)
+    working = defaultdict[Node, list[Step]](list)
+    spent = defaultdict[Node, float](float)
     for step, seconds in zip(segment.steps, times.tolist(), strict=True):
         if step.implementation != "copy":
             working[step.node].append(step)
@@ -92,7 +97,8 @@ def _costs(segment: Segment, times: Array) -> Iterable[Cost]:
     totals = {node: (work.flops(steps[0]), work.traffic(steps)) for node, steps in working.items()}
     for step, seconds in zip(segment.steps, times.tolist(), strict=True):
         if step.implementation == "copy":
-            flops, nbytes = 0.0, 2.0 * min(sample(buffer.nbytes) for buffer in step.buffers)
+            flops = 0.0
+            nbytes = 2.0 * min(sample(buffer.nbytes) for buffer in step.buffers)
         else:
             share = seconds / spent[step.node] if seconds else 0
             flops, nbytes = (share * total for total in totals[step.node])

@@ -31,12 +31,14 @@ class Segment:
     seconds: Array = field(init=False)  # of each step, over all calls
 
     def reset(self) -> None:
-        self.calls, self.seconds = 0, np.zeros(len(self.steps))
+        self.calls = 0
+        self.seconds = np.zeros(len(self.steps))
 
 
 class Recording:
     def __init__(self, model: Model, feeds: Mapping[str, Any]) -> None:
-        self._device, self._feeds = _RecordingDevice(model.device), feeds
+        self._device = _RecordingDevice(model.device)
+        self._feeds = feeds
         self._runner: Any = model.on(self._device).runner()
 
     @property

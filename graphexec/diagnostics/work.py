@@ -22,7 +22,8 @@ def flops(step: Step) -> int:
 
 def _node_flops(node: Node) -> int:
     """0 for what is not a product, since memory sets its pace."""
-    op, results = node.op.head if isinstance(node.op, Fused) else node.op, math.prod(_shape(node.outputs[0]))
+    op = node.op.head if isinstance(node.op, Fused) else node.op
+    results = math.prod(_shape(node.outputs[0]))
     op = op.product if isinstance(op, Rescaled | Requantised) else op
     if isinstance(op, MatMul | BFloat16MatMul | IntegerMatMul | BlockMatMul):
         return 2 * results * _shape(node.inputs[0])[-1]

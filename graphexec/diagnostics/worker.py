@@ -33,7 +33,8 @@ def load_onnxruntime(model: Path, threads: int, outputs: list[str] | None = None
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4
     content = _with_outputs(model, outputs) if outputs else model
     session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
     return lambda feeds: session.run(None, feeds)
@@ -81,7 +82,8 @@ def serve(parent: Connection) -> None:
     start = time.perf_counter()
     run = (LOADERS.get(runtime) or pkgutil.resolve_name(runtime))(model, **options)
     results = run(feeds)
-    cold_seconds, peak_bytes = time.perf_counter() - start, _peak_bytes()
+    cold_seconds = time.perf_counter() - start
+    peak_bytes = _peak_bytes()
     outputs = results.values() if isinstance(results, Mapping) else results
     parent.send(([np.array(x) if isinstance(x, np.ndarray) else x for x in outputs], cold_seconds, peak_bytes))
     del results, outputs

@@ -78,7 +78,8 @@ class Rewriter(Graph):
 
 def rewrite(graph: Graph, rules: Rules) -> Graph:
     """One pass of `rules` over `graph`."""
-    target, readers = Rewriter(graph, rules), graph.readers()
+    target = Rewriter(graph, rules)
+    readers = graph.readers()
 
     def emit(node: Node, op: Op, operands: list[Value]) -> Sequence[Value]:
         results = target.apply(op, operands)

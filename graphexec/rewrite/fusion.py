@@ -39,7 +39,8 @@ class Group:
 
 
 def fuse(graph: Graph) -> Graph:
-    nodes, readers = graph.live_nodes(), graph.readers()
+    nodes = graph.live_nodes()
+    readers = graph.readers()
     # Where several heads feed one group, regrouping leaves each the links that follow from it and from no later one.
     groups = _group(nodes, readers, _latest_heads(nodes, readers, _group(nodes, readers, {})))
     renamed: dict[Value, Value] = {}
@@ -70,7 +71,8 @@ def _group(nodes: list[Node], readers: Readers, heads: Mapping[Node, Node]) -> d
                 group = Group(node, links=[node], operands={x for x in node.inputs if x.scalar is None})
             groups[node] = group
         elif head and (group := _sole_reader(node, readers, groups)) and heads[group.root] is node:
-            group.head, groups[node] = node, group
+            group.head = node
+            groups[node] = group
     return groups
 
 
@@ -99,7 +101,8 @@ def _latest_heads(nodes: list[Node], readers: Readers, groups: Mapping[Node, Gro
 
 def _as_op(group: Group) -> tuple[Fused, list[Value]]:
     """The op that does a group's work, and its inputs."""
-    head, links = group.head, group.links[::-1]
+    head = group.head
+    links = group.links[::-1]
     start = list(head.outputs) if head else []
     results = [link.outputs[0] for link in links]
     running = {*start, *results}
@@ -118,7 +121,8 @@ def _as_op(group: Group) -> tuple[Fused, list[Value]]:
 
 def declined_fusions(graph: Graph) -> dict[Node, str]:
     """For each chain of an optimised graph that has no head though one feeds it, the reason."""
-    readers, reasons = graph.readers(), {}
+    readers = graph.readers()
+    reasons = {}
     for node in graph.live_nodes():
         if isinstance(node.op, Fused) and node.op.head is None:
             for x in node.inputs:

@@ -29,7 +29,8 @@ def inline_chains(graph: Graph) -> Graph:
         """Whether the node is a transpose of all of a chain, which could as well come before it."""
         if not axis_order(result := node.outputs[0]):
             return False
-        (x,), (reader, *others) = node.inputs, readers[result]
+        (x,) = node.inputs
+        reader, *others = readers[result]
         is_private = _is_chain(x.op) and x.size == result.size and len(readers[x]) == 1 and not others
         return is_private and (reader is None or _continues(reader, result))
 
@@ -57,7 +58,8 @@ def inline_chains(graph: Graph) -> Graph:
             chain, operands = _spliced(op.chain, inputs, set(inlined))
             fits = len(chain) <= MOST_LINKS and sum(x.scalar is None for x in operands) <= MOST_OPERANDS
             return target.apply(Fused(None, 0, chain), operands) if fits else target.apply(op, inputs)
-        source, reduce = inputs[0].node, op.head if isinstance(op, Fused) else op
+        source = inputs[0].node
+        reduce = op.head if isinstance(op, Fused) else op
         assert isinstance(source.op, Fused) and isinstance(reduce, Reduce)
         head = ReducedChain(reduce, source.op.chain)
         op = Fused(head, len(source.inputs), op.chain) if isinstance(op, Fused) else head

@@ -1,6 +1,6 @@
 """Move transposes and reshapes past the ops that read them, until they cancel or reach an op that minds.
 
-Convolutions are channels-last, so a channels-first model has a transpose on both sides of each. Sinking
+Convolutions are NHWC, so an NCHW model has a transpose on both sides of each. Sinking
 the one after a convolution brings it to the one before the next, and leaves post-ops next to their head.
 """
 
@@ -71,7 +71,7 @@ def sink_past_concat(op: Concat, result: Value, *parts: Value) -> Value | None:
 
 @rules.on(LayerNorm)
 def sink_past_norm_over_time(op: LayerNorm, result: Value, x: Value) -> Value | None:
-    """A norm of each channel of a signal that lies channels-last is an instance norm, which reads it where it is."""
+    """A norm of each channel of a signal that lies as NWC is an instance norm, which reads it where it is."""
     if axis_order(x) != (0, 2, 1) or x.dtype != FLOAT32 or sample(x.shape[1]) < FEWEST_CHANNELS:
         return None
     return transpose(GroupNorm(x.shape[1], op.epsilon).expand(transpose(x, (0, 2, 1))), (0, 2, 1))

@@ -15,7 +15,9 @@ from graphexec.rewrite.patterns import Pattern, is_number, pattern
 
 rules = Rules()
 
-_mean, _sum, _max = Reduce("mean", (0,)), Reduce("sum", (0,)), Reduce("max", (0,))
+_mean = Reduce("mean", (0,))
+_sum = Reduce("sum", (0,))
+_max = Reduce("max", (0,))
 _CENTRED = Pattern(lambda x: x - _mean(x))
 
 

@@ -32,7 +32,8 @@ class Pattern:
 
     @functools.cached_property
     def _root(self) -> Value:
-        graph, code = Graph(), self._build.__code__
+        graph = Graph()
+        code = self._build.__code__
         names = code.co_varnames[: code.co_argcount]
         return self._build(*(graph.add_input(name, TensorType(FLOAT32, (1,))) for name in names))
 

@@ -66,7 +66,8 @@ def _families(graph: Graph) -> list[list[Projection]]:
     readers = graph.readers()
     by_input: dict[tuple[object, ...], list[Projection]] = defaultdict(list)
     for value, uses in readers.items():
-        node, axes = value.node, _column_axes(value.node)
+        node = value.node
+        axes = _column_axes(value.node)
         if axes and all(node.inputs[index].data for index in axes):
             projection = _projection(value, uses)
             if None not in readers[projection.last.outputs[0]]:
@@ -85,7 +86,8 @@ def _projection(product: Value, uses: list[Node | None]) -> Projection:
 
 def _merge(op: Op, operands: list[Value], family: list[Projection]) -> dict[Node, Value]:
     """Each member's result, bias included, as a slice of one wide product."""
-    graph, axes = operands[0].graph, _column_axes(family[0].product)
+    graph = operands[0].graph
+    axes = _column_axes(family[0].product)
 
     def side_by_side(constants: list[Value], axis: int) -> Value:
         parts = [

@@ -68,7 +68,8 @@ def _as_request(op: View, x: Value) -> Pruned | None:
 
 def _for_row(node: Node, row: Row) -> Pruned | None:
     """How to compute just `row` of a node's result, if that takes less than all of its operands."""
-    op, result = node.op, node.outputs[0]
+    op = node.op
+    result = node.outputs[0]
     from_end = row.axis - result.ndim
 
     def aligned(x: Value) -> Row | None:

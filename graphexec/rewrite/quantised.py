@@ -63,7 +63,8 @@ def _coded(x: Value) -> Coded | None:
         return Coded(x.node.inputs[0], *map(_tidied, x.node.inputs[1:])) if is_plain else None
     if not isinstance(op, View | Reshape) or (inner := _coded(x.node.inputs[0])) is None:
         return None
-    shape, parameters = inner.bytes.shape, inner[1:]
+    shape = inner.bytes.shape
+    parameters = inner[1:]
     if isinstance(op, Reshape):
         return Coded(reshape(inner.bytes, x.shape), *(reshape_operand(p, shape, x.shape) for p in parameters))
     if order := op.permutation(shape):
@@ -232,7 +233,8 @@ def _requantised_sum(x: Value, grid: Grid) -> Value | None:
         return None
     if latest([first[0], second[0]]) is second[0]:
         first, second = second, first
-    (product, own), (residual, residual_grid) = first, second
+    product, own = first
+    residual, residual_grid = second
     op = product.op
     if not isinstance(op, Requantised) or op.sum or own.coding != op.grid.coding or product.shape != x.shape:
         return None

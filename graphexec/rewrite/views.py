@@ -121,7 +121,8 @@ def take_of_range_is_view(op: Take, result: Value, x: Value, indices: Value) -> 
     indices = unbroadcast(indices)
     if (progression := _progression(indices)) is None:
         return None
-    (start, step), count = progression, indices.size
+    start, step = progression
+    count = indices.size
     if size.less(start, 0) or size.less(x.shape[op.axis], start + (count - 1) * step + 1):
         return None
     shape = (*x.shape[: op.axis], *indices.shape, *x.shape[op.axis + 1 :])
@@ -130,7 +131,8 @@ def take_of_range_is_view(op: Take, result: Value, x: Value, indices: Value) -> 
 
 def _progression(indices: Value, depth: int = 4) -> tuple[Dim, int] | None:
     """The start and the positive step of indices that, read in order, are evenly spaced."""
-    op, operands = indices.op, indices.node.inputs
+    op = indices.op
+    operands = indices.node.inputs
     if isinstance(op, Iota):
         return 0, 1
     if indices.data and 0 < indices.data.size <= SMALL:
