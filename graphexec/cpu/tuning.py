@@ -32,7 +32,16 @@ class Tuning:
 
 
 ZEN_5 = Tuning("zen5", float_pairs=1.25, int16_pairs=1.25, bfloat16_words=2)  # and Zen 4
-ZEN_3 = Tuning("zen3", float_pairs=1.25, int16_pairs=1.25)  # and earlier
+ZEN_3 = Tuning(  # and earlier
+    "zen3",
+    float_pairs=0.84,
+    int16_pairs=1.09,
+    memory_bytes=6.4,
+    im2col=1.8,
+    tile_transform=9.6,
+    weight_transform=22,
+    toom_term=0.7,  # 1.2 on one line, and far less on several
+)
 INTEL = Tuning("intel")
 OTHER = Tuning("other")
 

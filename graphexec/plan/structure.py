@@ -9,6 +9,7 @@ from graphexec._kernels.gemm.spread import Shortcut, panel_spreads
 from graphexec.ir.dtypes import FLOAT32, Array
 
 _SAMPLED_COLUMNS = 128
+_SAMPLED_MATRICES = 4
 _NEGLIGIBLE = 1 / 256
 _LONGEST_BLOCK = 768  # rows of weights that are judged together
 
@@ -22,17 +23,17 @@ class Sizes(NamedTuple):
 
 
 def row_sizes(stack: Array) -> Sizes:
-    """Of (matrices, depth, columns), by a sample of the columns."""
-    columns = stack.shape[2]
+    """Of (matrices, depth, columns), by a sample."""
+    stack, columns = stack[:: math.ceil(len(stack) / _SAMPLED_MATRICES)], stack.shape[2]
     starts = range(0, columns, max(columns * 32 // _SAMPLED_COLUMNS, 32))
     with np.errstate(all="ignore"):
         return _sizes(np.square(np.concatenate([stack[:, :, start : start + 32] for start in starts], axis=2)))
 
 
 def channel_sizes(filters: Array) -> Sizes:
-    """Of the channels of (*taps, channels, filters), by all filters."""
+    """Of the channels of (taps, channels, filters), by all filters."""
     with np.errstate(all="ignore"):
-        return _sizes(np.square(filters).reshape(-1, *filters.shape[-2:]).mean(axis=0, keepdims=True))
+        return _sizes(np.einsum("tcf,tcf->cf", filters, filters)[None])
 
 
 def _sizes(squares: Array) -> Sizes:

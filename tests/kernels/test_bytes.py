@@ -210,8 +210,8 @@ def three_by_three(x, weights, padding=1):
 
 @pytest.fixture
 def slow_bytes(monkeypatch):
-    """Beside a matrix unit, Winograd's algorithm never pays."""
-    monkeypatch.setattr("graphexec.cpu.lower.winograd_int8.PRODUCTS_PER_CYCLE", 1)
+    """Beside AMX, Winograd's algorithm never pays."""
+    monkeypatch.setattr("graphexec.cpu.cost_model.PRODUCTS_PER_CYCLE", 1)
 
 
 @pytest.mark.parametrize(

@@ -61,13 +61,15 @@ def screened(planner: CpuPlanner, op: Conv, call: Call, rounding: float = 1) -> 
 
 def _needs(planner: CpuPlanner, filters: Data) -> _Needs:
     def judge() -> _Needs:
-        weights = np.require(filters.array(), FLOAT32, "A")
+        weights = np.require(filters.array(), FLOAT32, "A").reshape(-1, *filters.shape[-2:])
         sizes = channel_sizes(weights)
         is_even = sizes.dependable.min() > 1 / 2 and sizes.dependable.max() < 2
         least = np.ones_like(sizes.typical) if is_even else sizes.dependable
         most = np.where(least, least, np.maximum(sizes.largest, _LEAST_SIZE))
-        by_row = np.tile(least, math.prod(weights.shape[:-2]))
-        spread = float(panel_spreads(weights.reshape(len(by_row), -1), by_row, Shortcut.TRANSFORMING).max())
+        by_row = np.broadcast_to(least, weights.shape[:2])
+        if weights.strides[0] < weights.strides[1]:  # the rows' order does not matter, so take one that needs no copy
+            weights, by_row = weights.swapaxes(0, 1), by_row.T
+        spread = float(panel_spreads(weights.reshape(by_row.size, -1), by_row.flatten(), Shortcut.TRANSFORMING).max())
         return _Needs(max(spread, LEAST_TILE_SPREAD), None if is_even else (least, most))
 
     return planner.resources.get((filters, "spread"), judge)
