@@ -149,10 +149,14 @@ def _add_mxfp4_experts(path: Path) -> None:
     safetensors.torch.save_file(tensors, path)
 
 
-def export(family: str, precision: str, folder: Path) -> list[Path]:
-    """The family's ONNX files, which are built if `folder` lacks them."""
+def export(family: str, variant: str, folder: Path) -> list[Path]:
+    """The family's ONNX files, which are built if `folder` lacks them.
+
+    `variant` is a precision, and then any of the builder's extra options, with commas between.
+    """
+    precision, *extras = variant.split(",")
     checkpoint = folder / family / "checkpoint"
-    output = folder / family / precision
+    output = folder / family / variant
     if not any(output.glob("*.onnx")):
         import onnxruntime_genai
 
@@ -163,7 +167,7 @@ def export(family: str, precision: str, folder: Path) -> list[Path]:
         arguments = (None, str(checkpoint), str(output), precision, "cpu", str(folder / family / "cache"))
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
             _save_checkpoint(family, checkpoint)
-            options = builder.parse_extra_options(*arguments, ["hf_token=false"])
+            options = builder.parse_extra_options(*arguments, ["hf_token=false", *extras])
             _mend(options["hf_details"]["hf_config"])
             builder.create_model(*arguments, **options)
     return sorted(output.glob("*.onnx"))
