@@ -91,3 +91,13 @@ def test_scores_are_refused_only_if_they_are_read():
         gx.load(model)
     del model.graph.output[3]
     assert_like_onnxruntime(model, feeds)
+
+
+@pytest.mark.parametrize(("kind", "scales"), [("PER_TENSOR", (1,)), ("PER_CHANNEL", (1, 1, 1, 16))])
+@pytest.mark.parametrize(("bits", "dtype"), [(8, np.int8), (4, np.uint8)])
+@pytest.mark.parametrize("past_rows", [0, 4])
+def test_a_quantised_cache(kind, scales, bits, dtype, past_rows):
+    past = np.random.default_rng(0).integers(0, 256, (2, 1, 1, past_rows, 2 * bits)).astype(dtype)
+    rest = [COS, SIN, None, None, None, *(abs(noise(2, *scales)) + 2) / 2**bits]
+    options = {"k_quant_type": kind, "v_quant_type": kind, "kv_cache_bit_width": bits, "do_rotary": 1}
+    assert_like_onnxruntime(*node(3, [past_rows + 3], list(past), *rest, **options))

@@ -15,12 +15,17 @@ import numpy as np
 import onnxruntime
 
 import graphexec.onnxruntime
+from graphexec.onnxruntime.fallback.transformers.io_binding_helper import TypeHelper
 from graphexec.support.distance import distance
 from tools.dropin.families import FAMILIES, export
 
 STEPS = (11, 1, 1, 1, 1, 1)  # tokens; they overflow the sliding windows, and pass the switch to long RoPE
-# In 4 bits activations are rounded to int8, where the last bit of a float can move one by a step.
-TOLERANCES = {"fp32": 2e-5, "int4": 1e-2}
+TOLERANCE = 2e-5
+ROUNDED_TOLERANCE = 3e-2  # ONNX Runtime rounds activations to int8 where we do not, for QDQ and for 8-bit experts
+
+
+def _dtype(info: Any) -> Any:
+    return TypeHelper.ort_type_to_numpy_type(info.type)
 
 
 def _first_feeds(session: Any, decoder: dict[str, Any]) -> dict[str, Any]:
@@ -28,10 +33,11 @@ def _first_feeds(session: Any, decoder: dict[str, Any]) -> dict[str, Any]:
     sizes = {"batch_size": 1, "kv_cache_dim": decoder["head_size"]}
     sizes["past_sliding_length"] = decoder.get("sliding_window", {}).get("window_size", 0)
     random = np.random.default_rng(0)
-    shapes = {
-        info.name: [sizes.get(n, 0) if isinstance(n, str) else n for n in info.shape] for info in session.get_inputs()
-    }
-    return {name: random.standard_normal(shape, np.float32) / 4 for name, shape in shapes.items()}
+    feeds = {}
+    for info in session.get_inputs():
+        shape = [sizes.get(n, 0) if isinstance(n, str) else n for n in info.shape]
+        feeds[info.name] = (random.standard_normal(shape) / 4).astype(_dtype(info))
+    return feeds
 
 
 def _token_feeds(session: Any, start: int, count: int) -> dict[str, Any]:
@@ -39,16 +45,15 @@ def _token_feeds(session: Any, start: int, count: int) -> dict[str, Any]:
     feeds: dict[str, Any] = {}
     for info in session.get_inputs():
         if info.name == "input_ids":
-            feeds[info.name] = random.integers(3, 256, (1, count), info.type[len("tensor(") : -1])
+            feeds[info.name] = random.integers(3, 256, (1, count), _dtype(info))
         elif info.name == "inputs_embeds":
-            feeds[info.name] = random.standard_normal((1, count, info.shape[2]), np.float32)
+            feeds[info.name] = random.standard_normal((1, count, info.shape[2])).astype(_dtype(info))
         elif info.name == "attention_mask":
             feeds[info.name] = np.ones((1, start + count), np.int64)
         elif info.name == "position_ids":
             positions = np.arange(start, start + count)[None]
-            feeds[info.name] = (
-                positions if len(info.shape) == 2 else np.stack([positions, positions // 2, positions % 5])
-            )
+            multimodal = np.stack([positions, positions // 2, positions % 5])
+            feeds[info.name] = positions if len(info.shape) == 2 else multimodal
     return feeds
 
 
@@ -71,17 +76,19 @@ def first_outputs(runtime: Any, path: Path) -> list[Any]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("families", nargs="*", default=list(FAMILIES), metavar="FAMILY", help=", ".join(FAMILIES))
+    parser.add_argument("--variant", action="append", help="such as fp16 or int4,use_qdq=true; default: fp32 and int4")
     parser.add_argument("--folder", type=Path, default=Path.home() / ".cache/graphexec-dropin/families")
     arguments = parser.parse_args()
     onnxruntime.disable_telemetry_events()
     logging.disable(logging.WARNING)
     failures = 0
     for family in arguments.families:
-        for precision, tolerance in TOLERANCES.items():
-            for path in export(family, precision, arguments.folder):
+        for variant in arguments.variant or ("fp32", "int4"):
+            tolerance = TOLERANCE if variant == "fp32" else ROUNDED_TOLERANCE
+            for path in export(family, variant, arguments.folder):
                 gap = distance(first_outputs(graphexec.onnxruntime, path), first_outputs(onnxruntime, path))
                 failures += not gap <= tolerance
-                print(f"{family:16} {precision} {path.name:13} {gap:.1e} {'' if gap <= tolerance else 'DIFFERS'}")
+                print(f"{family:16} {variant} {path.name:13} {gap:.1e} {'' if gap <= tolerance else 'DIFFERS'}")
     return int(failures > 0)
 
 

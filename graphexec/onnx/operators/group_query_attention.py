@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from graphexec.errors import ShapeError
 from graphexec.ir import size
-from graphexec.ir.dtypes import INT64
+from graphexec.ir.dtypes import FLOAT32, INT64, UINT8, DType, widen_float
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim
-from graphexec.onnx.file.document import Node
 from graphexec.onnx.operators.attention import (
     attend,
     is_blank,
@@ -24,6 +23,7 @@ from graphexec.ops.formulas import maximum, minimum
 from graphexec.ops.functional.arranging import split
 from graphexec.ops.kv_cache import UpdateCache
 from graphexec.ops.movement import iota, take
+from graphexec.ops.quantised import Quantize, quantize, unpack_bits
 from graphexec.ops.scatter import take_along_axis
 from graphexec.ops.views import broadcast_to, expand_dims, reshape
 
@@ -63,12 +63,36 @@ def _window_sized(past: Value | None, new: Value, window: int) -> Value:
     return past
 
 
-def _lacks(node: Node) -> dict[str, object]:
-    types = {node.attributes.get(name, "NONE") for name in ("k_quant_type", "v_quant_type")}
-    return {"qk_output": any(node.outputs[3:]), "a quantised cache": types != {"NONE"}}
+class _Quantisation(NamedTuple):
+    """How a cache holds tokens: as int8 or float8, or in uint8 as two numbers of 4 bits that count from -8."""
+
+    dtype: DType
+    scale: Value  # for the tensor, or for each head and feature
+
+    def _scale_for(self, heads: Dim) -> Value:
+        return reshape(self.scale, () if self.scale.size == 1 else (heads, 1, -1))
+
+    def stored(self, x: Value) -> Value:
+        scale = self._scale_for(x.shape[1])
+        if self.dtype != UINT8:
+            return Quantize()(widen_float(x), scale, x.graph.constant(0, self.dtype))
+        steps = minimum(quantize(widen_float(x), scale, 8), 15)
+        return steps[..., ::2] + steps[..., 1::2] * 16
+
+    def real(self, cache: Value) -> Value:
+        steps = unpack_bits(cache, 4).astype(FLOAT32) - 8 if self.dtype == UINT8 else cache.astype(FLOAT32)
+        return steps * self._scale_for(cache.shape[1])
 
 
-@operator("com.microsoft.GroupQueryAttention", lacks=_lacks)
+def _quantisation(kind: str, past: Value | None, scale: Value | None) -> _Quantisation | None:
+    if kind == "NONE":
+        return None
+    if past is None or scale is None:
+        raise ShapeError("a quantised cache needs a past and its scales")
+    return _Quantisation(past.dtype, scale)
+
+
+@operator("com.microsoft.GroupQueryAttention", lacks=lambda node: {"qk_output": any(node.outputs[3:])})
 def group_query_attention(
     q: Value,
     k: Value | None,
@@ -124,6 +148,11 @@ def group_query_attention(
         q = rotate(q, tables[0], tables[1], rotary_interleaved)
         k = k if size.equal(k.shape[2], 0) else rotate(k, tables[0], tables[1], rotary_interleaved)
 
+    k_format = _quantisation(k_quant_type, past_k, k_scale)
+    v_format = _quantisation(v_quant_type, past_v, v_scale)
+    k = k_format.stored(k) if k_format else k
+    v = v_format.stored(v) if v_format else v
+
     if sliding_window_cache:  # from here on, places count from the cache's first row
         past_k = _window_sized(past_k, k, local_window_size)
         past_v = _window_sized(past_v, v, local_window_size)
@@ -140,6 +169,8 @@ def group_query_attention(
         keys = total
         present = caches = _cached(past_k, k, past_lengths, keys), _cached(past_v, v, past_lengths, keys)
     k, v = (cache[:, :, :keys] for cache in caches)
+    k = k_format.real(k) if k_format else k
+    v = v_format.real(v) if v_format else v
 
     ends = expand_dims(places + 1 if causal else lengths, (1, 3))
     if head_sink is None and smooth_softmax == 1:
