@@ -169,6 +169,17 @@ def test_results_do_not_depend_on_the_threads(layer, precision, rng):
     np.testing.assert_array_equal(one, many)
 
 
+@pytest.mark.parametrize("precision", ["float32", "fast"])
+def test_the_faint_bands_of_a_spectrum_are_as_accurate_as_in_a_plain_sum(precision):
+    time = np.arange(512)
+    phases = 2 * np.pi * np.outer(time + 0.3, np.arange(1, 200)) / 512
+    basis = (np.hanning(514)[1:-1, None] * np.hstack([np.cos(phases), np.sin(phases)])).astype("f")
+    tones = np.sin(np.outer(np.linspace(0.01, 0.1, 40), time)).astype("f")
+    plain, exact = run(gx.matmul, tones, basis), tones.astype(float) @ basis
+    error = run(lambda x: x @ basis, tones, precision=precision) - exact
+    assert np.median(np.abs(error)) <= 1.2 * np.median(np.abs(plain - exact))
+
+
 @pytest.mark.parametrize(("rows", "columns"), [(1, 1), (2, 3), (2, 70), (9, 40), (30, 2)])
 @pytest.mark.parametrize("transposed", [False, True])
 def test_a_long_sum_of_equal_terms(rows, columns, transposed):

@@ -26,6 +26,8 @@ cnp.import_array()
 # chance, which lie apart and do no harm.
 cdef float SMALL = 1.0 / 512
 cdef float SMALL_BY_CHANCE = 1.0 / 128
+# The mean step from weight to weight, over their mean size, under which a column is smooth. For noise it is 1.4.
+cdef float SMOOTH = 0.1
 # The largest errors seen, over the 5e-5 that is promised: for each unit of the L2 norms of a row and a column,
 cdef float PAIRING_ERROR = 0.02
 # and for each unit of a tile's L2 norm and of a filter's largest weight.
@@ -48,17 +50,24 @@ cdef vf column_norms(const float* columns, Int depth, vf* peak) noexcept nogil:
 
 
 cdef float spread_for_columns(const float* columns, Int depth, const float* sizes, Shortcut shortcut) noexcept nogil:
-    """For LANES columns of a panel. Whole numbers must be summed exactly, so no spread is enough for them."""
+    """For LANES columns of a panel. No spread is enough for whole numbers, which must be summed exactly, or for a
+    smooth column. That is part of a filter bank, such as a Fourier basis, whose faint bands are what its user wants.
+    """
     cdef vf largest, norms = column_norms(columns, depth, &largest)
     cdef vf small = norms * splat(SMALL) / square_root(splat(max(depth, 1)))
     cdef vf x, logarithms = zeros(), peak = zeros(), fractions = zeros(), absent = zeros(), slight = zeros()
+    cdef vf weight, previous = zeros(), steps = zeros(), total = zeros()
     cdef Int k, count = 0
     if any_lane(is_unequal(norms, norms)) or lane_max(norms) > 1e18:
         return INFINITY
     for k in range(depth):
         if sizes and sizes[k] == 0:
             continue
-        x = abs(load(columns + k * PANEL))
+        weight = load(columns + k * PANEL)
+        x = abs(weight)
+        steps = steps + abs(weight - previous)
+        previous = weight
+        total = total + x
         fractions = fractions + abs(x - round_even(x))
         if sizes:
             x = x * splat(1 / sizes[k])
@@ -72,6 +81,7 @@ cdef float spread_for_columns(const float* columns, Int depth, const float* size
     # By Cauchy-Schwarz, n small weights can hide no more of the data's L1 norm than sqrt(n) times its L2 norm.
     cdef vf hiding = square_root(larger(absent, slight - splat(4 + SMALL_BY_CHANCE * count))) + splat(1)
     cdef vf needed = choose(is_equal(fractions, zeros()), splat(INFINITY), larger(error / typical, hiding))
+    needed = choose(is_less(steps, total * splat(SMOOTH)), splat(INFINITY), needed)
     return lane_max(choose(is_equal(largest, zeros()), zeros(), needed))
 
 
