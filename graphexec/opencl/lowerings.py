@@ -4,6 +4,7 @@ from graphexec.ir.op import Sizes
 from graphexec.opencl import attention, block_products, fourier, indexing, movement, products, rows, windows
 from graphexec.opencl.blocks import BlockWeights
 from graphexec.ops.attention import Attention, Rotary
+from graphexec.ops.bits import BitCast
 from graphexec.ops.fourier import Fourier
 from graphexec.ops.fused import Fused
 from graphexec.ops.kv_cache import UpdateCache
@@ -16,7 +17,7 @@ from graphexec.ops.reductions import Reduce
 from graphexec.ops.scatter import FlatIndex, TakeAlong
 from graphexec.ops.windows import Conv, Pool
 from graphexec.plan.lowering import Lowerings
-from graphexec.plan.movement import lower_concat, lower_interleave, lower_pad
+from graphexec.plan.movement import lower_bit_cast, lower_concat, lower_interleave, lower_pad
 
 LOWERINGS: Lowerings = {
     MatMul: [products.lower_matmul],
@@ -36,6 +37,7 @@ LOWERINGS: Lowerings = {
     Accumulate: [rows.lower_accumulate],
     Fused: [movement.lower_elementwise],
     Concat: [lower_concat],
+    BitCast: [lower_bit_cast],
     Interleave: [lower_interleave],
     Pad: [lower_pad],
     Iota: [movement.lower_count],

@@ -117,6 +117,9 @@ class Take(Op):
 
 
 def out_of_range(index: int, length: int) -> OutOfRangeError:
+    """A negative length stands for a table of keys."""
+    if length < 0:
+        return OutOfRangeError("its input has a category that the model does not know")
     return OutOfRangeError(f"index {index} is out of range for an axis of size {length}")
 
 

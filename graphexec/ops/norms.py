@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from graphexec.errors import DTypeError
-from graphexec.ir.dtypes import TensorType, is_float
+from graphexec.ir.dtypes import TensorType, is_float, is_narrow_float, widen_float
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
 from graphexec.ops import reductions
@@ -30,6 +30,8 @@ class Softmax(RowOp):
     log: bool = False
 
     def expand(self, x: Value) -> Value:
+        if is_narrow_float(x.dtype):
+            return self(widen_float(x)).astype(x.dtype)
         shifted = x - reductions.max(x, -1, keepdims=True)
         terms = exp(shifted)
         if not self.log:

@@ -113,7 +113,7 @@ def test_look_up(keys):
 
 
 def test_without_a_default_an_unknown_key_is_an_error():
-    with pytest.raises(gx.Error):
+    with pytest.raises(gx.Error, match="does not know"):
         run(lambda x: look_up(x, np.array([1, 2]), np.array([5, 6])), np.array([1, 3]))
 
 

@@ -10,15 +10,15 @@ from onnx.backend.test.case.node import collect_testcases
 
 from graphexec.onnx import backend
 from graphexec.onnx.operators import OPERATORS
+from tests.onnx.models import assert_like_onnxruntime
 from tools import operator_table
 
 KNOWN_FAILURES = {
     "bernoulli.*|training_dropout(_default)?(_mask)?": "expects the very numbers that NumPy's old generator draws",
     "adagrad.*|adam.*|(nesterov_)?momentum.*": "the training domain is not supported",
-    "attention_4d_causal_fp16_expanded": "two elements are one float16 step away, and the tolerance is less",
     "dft_inverse(_opset19)?": "expects rounding noise of 2e-7 where the result is 0",
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
-        "counts what hangs over the padding in the divisor, which PyTorch does not"
+        "counts what hangs over the edge in the divisor, which neither ONNX Runtime nor PyTorch does"
     ),
 }
 
@@ -64,6 +64,21 @@ def test_node(case):
     prepared = backend.prepare(case.model)
     for inputs, outputs in case.data_sets:
         assert_same(prepared.run(list(map(unwrapped, inputs))), list(outputs), case)
+
+
+def test_where_the_inverse_dft_expects_noise():
+    (case,) = (case for case in CASES if case.name == "test_dft_inverse")
+    ((inputs, (expected,)),) = case.data_sets
+    (got,) = backend.prepare(case.model).run(inputs)
+    exact = np.fft.ifft(inputs[0][0, ..., 0].astype(float), axis=0)
+    exact = np.stack([exact.real, exact.imag], -1)[None]
+    np.testing.assert_allclose(got, exact, case.rtol, case.atol)
+    assert not np.allclose(expected, exact, case.rtol, case.atol)
+
+
+def test_where_an_average_expects_the_overhang_to_count():
+    (case,) = (case for case in CASES if case.name.endswith("count_include_pad_is_1_ceil_mode_is_True"))
+    assert_like_onnxruntime(case.model, {"x": case.data_sets[0][0][0]})
 
 
 def test_run_node():

@@ -1,7 +1,7 @@
 """Binary search without branches, so that the searches for neighbouring elements overlap."""
 from libc.stdint cimport int64_t, uint64_t
 
-from ..runtime.kernel cimport Int, Launch, Task, Worker, share, task_count
+from ..runtime.kernel cimport Int, Launch, Task, Worker, report_bad_index, share, task_count
 
 ctypedef fused Number:
     int64_t
@@ -14,6 +14,7 @@ cdef struct FindKeys:
     const char* keys
     Int length  # of the keys
     Int floating  # float64, not int64
+    Int is_strict
     Int* out
     Int tasks  # derived
 
@@ -37,6 +38,8 @@ cdef void find_part(const FindKeys* f, Int index, Worker* worker) noexcept nogil
             f.out[at] = position((<const double*>f.x)[at], <const double*>f.keys, f.length)
         else:
             f.out[at] = position((<const int64_t*>f.x)[at], <const int64_t*>f.keys, f.length)
+        if f.is_strict and f.out[at] == f.length:
+            report_bad_index(worker, 0, -1)
 
 
 cdef void prepare_find_keys(FindKeys* f, Launch* launch) noexcept nogil:

@@ -34,8 +34,8 @@ ctypedef fused Leaf:
     uint32_t
 
 cdef enum:
-    ABREAST = 8  # walkers in registers. A level is a chain of about 15 cycles
-    WALKERS = 64  # that then go on together, from memory, while any has not arrived
+    WALKERS = 8  # paths in flight, each in a register. A level is a chain of about 15 cycles
+    LEVELS_PER_CHECK = 2  # past the usual depth, between two looks at whether every walker has arrived
     MOST_WALKED_ROWS = 512  # in a block, which pays once to bring each tree into the cache
     SEARCHES = 4  # in flight, each in two registers
     SWEPT_TREES = 4  # that vote together
@@ -164,58 +164,52 @@ cdef inline uint32_t next_node(const Key* nodes, uint32_t at, const Key* x) noex
     return node[CHILD] + (<Key>(key_of(x[node[FEATURE]]) - node[LOW]) > node[SPAN])
 
 
-cdef inline void descend(const TreeWalk* walk, uint32_t* at, Int count, const Key* x, Int stride) noexcept nogil:
-    """Move up to WALKERS walkers from their nodes to leaves. Their rows lie `stride` apart."""
+cdef inline void descend(const TreeWalk* walk, uint32_t* at, const Key* x, Int stride) noexcept nogil:
+    """Move each walker from its node to a leaf. Their rows lie `stride` apart."""
     cdef const Key* nodes = <const Key*>walk.nodes
-    cdef uint32_t held[ABREAST]
-    cdef uint32_t moving[WALKERS]
-    cdef uint32_t before
-    cdef Int _level, start, w, i, kept, together = walk.usual_depth if count >= ABREAST else 0
-    cdef Unrolled a
-    for start from 0 <= start < (count if together else 0) by ABREAST:
-        w = min(start, count - ABREAST)  # going down twice does no harm
-        for a in range(ABREAST):
-            held[a] = at[w + a]
-        for _level in range(together):
-            for a in range(ABREAST):
-                held[a] = next_node(nodes, held[a], x + (w + a) * stride)
-        for a in range(ABREAST):
-            at[w + a] = held[a]
-    for w in range(count if together < walk.depth else 0):
-        moving[w] = w
-    for _level in range(together, walk.depth):
-        kept = 0
-        for i in range(count):
-            w = moving[i]
-            before = at[w]
-            at[w] = next_node(nodes, before, x + w * stride)
-            moving[kept] = w
-            kept += at[w] != before
-        count = kept
-        if not count:
-            break
+    cdef Key spans = 0
+    cdef Int _level, levels = walk.usual_depth
+    cdef Unrolled w
+    while spans != <Key>-1:
+        for _level in range(levels):
+            for w in range(WALKERS):
+                at[w] = next_node(nodes, at[w], x + w * stride)
+        if walk.usual_depth == walk.depth:
+            return
+        levels = LEVELS_PER_CHECK
+        spans = <Key>-1
+        for w in range(WALKERS):
+            spans &= nodes[<size_t>at[w] * NODE_KEYS + SPAN]
 
 
 cdef void walk_rows(const TreeEnsemble* e, const Key* x, Int count, double* totals) noexcept nogil:
-    """A row to each walker."""
+    """A row to each walker. There must be enough; the last few may be walked twice."""
+    cdef uint32_t leaves[MOST_WALKED_ROWS]
     cdef uint32_t at[WALKERS]
-    cdef Int tree, row, w, walkers
+    cdef Int tree, start, row
+    cdef Unrolled w
     for tree in range(e.trees):
-        for row from 0 <= row < count by WALKERS:
-            walkers = min(count - row, <Int>WALKERS)
+        for start from 0 <= start < count by WALKERS:
+            row = min(start, count - WALKERS)
             for w in range(WALKERS):
                 at[w] = tree
-            descend(&e.walk, at, walkers, x + row * e.row_stride, e.row_stride)
-            vote(e, &e.walk.votes, 0, <const uint32_t*>at, walkers, totals + row * e.targets, e.targets)
+            descend(&e.walk, at, x + row * e.row_stride, e.row_stride)
+            for w in range(WALKERS):
+                leaves[row + w] = at[w]
+        vote(e, &e.walk.votes, 0, <const uint32_t*>leaves, count, totals, e.targets)
 
 
 cdef void walk_trees(const TreeWalk* walk, const Key* x, Int first, Int end, uint32_t* leaves) noexcept nogil:
-    """A tree to each walker, for one row."""
+    """A tree to each walker, for one row. Spare walkers repeat the last tree."""
+    cdef uint32_t at[WALKERS]
     cdef Int tree
-    for tree in range(first, end):
-        leaves[tree] = tree
+    cdef Unrolled w
     for tree from first <= tree < end by WALKERS:
-        descend(walk, leaves + tree, min(end - tree, <Int>WALKERS), x, 0)
+        for w in range(WALKERS):
+            at[w] = min(tree + w, end - 1)
+        descend(walk, at, x, 0)
+        for w in range(WALKERS):
+            leaves[min(tree + w, end - 1)] = at[w]
 
 
 cdef void rank_column(
@@ -292,7 +286,7 @@ cdef inline void add_votes(const TreeEnsemble* e, const Key* x, Int count, doubl
             rank_column(column, spans + column[FIRST_SPAN], x + column[COLUMN_FEATURE], e.row_stride, count, ranks)
             ranks += SWEPT_ROWS
         sweep_rows(e, <const int8_t*>spare, count, totals)
-    elif count >= min(e.trees, <Int>ABREAST):
+    elif count >= WALKERS:
         walk_rows(e, x, count, totals)
     else:
         for index in range(count):

@@ -78,6 +78,7 @@ def lower_find(planner: CpuPlanner, op: Find, call: Call) -> None:
         keys=planner.dense(keys),
         length=keys.size,
         floating=x.dtype == FLOAT64,
+        is_strict=op.is_strict,
         out=planner.result(call.outputs[0]),
     )
     planner.emit("binary search", arguments)

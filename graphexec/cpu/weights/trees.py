@@ -101,7 +101,7 @@ def _pack_walk(forest: Forest, ranges: Ranges, aggregate: Aggregate, widths: Arr
 
     depth = len(forest.levels)
     usual_depth = round(float(np.log2(widths[forest.roots]).mean())) if len(forest.roots) else 0  # if all are balanced
-    usual_depth = depth if depth <= usual_depth + 2 else usual_depth  # dropping those who have arrived costs as much
+    usual_depth = depth if depth <= usual_depth + 2 else usual_depth  # checks would cost what they save
     levels = min(depth, usual_depth + 3)
     cycles = (_CYCLES_PER_LEVEL * levels + 2 * _CYCLES_PER_VOTE) * len(forest.roots) + 2 * len(forest.base)
     return Walk(nodes, depth, usual_depth, _packed_votes(forest, order, aggregate), round(cycles))

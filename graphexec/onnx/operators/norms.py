@@ -22,8 +22,8 @@ from graphexec.ops.views import reshape
 
 def _softmax(op: Softmax, x: Value, axis: int | None, opset: int) -> Value:
     if opset >= 13 or axis in (-1, x.ndim - 1):
-        return along(op, widen_float(x), -1 if axis is None else axis).astype(x.dtype)
-    return reshape(op(flatten(widen_float(x), axis=1 if axis is None else axis)), x.shape).astype(x.dtype)
+        return along(op, x, -1 if axis is None else axis)
+    return reshape(op(flatten(x, axis=1 if axis is None else axis)), x.shape)
 
 
 @operator("Softmax")
