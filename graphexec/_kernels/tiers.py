@@ -44,4 +44,4 @@ TIERS = (
 )
 
 # Modules whose names begin so hold no vector code, and are built once.
-BASELINE_MODULES = ("runtime.", "tensor.nms", "ml.objects")
+BASELINE_MODULES = ("runtime.", "tensor.nms", "tensor.nonzero", "ml.objects")

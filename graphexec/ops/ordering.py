@@ -7,7 +7,7 @@ import numpy as np
 
 from graphexec.errors import ShapeError
 from graphexec.ir import size
-from graphexec.ir.dtypes import INT64, Array, TensorType, widen_float
+from graphexec.ir.dtypes import FLOAT64, INT64, Array, TensorType, is_float, widen_float
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
 from graphexec.ir.size import Dim
@@ -15,6 +15,8 @@ from graphexec.ops.movement import pad_axis
 from graphexec.ops.operands import axis_of
 from graphexec.ops.reductions import identity
 from graphexec.ops.views import flip, moveaxis, narrow, reshape, squeeze
+
+_LONGEST_IN_FLOAT32 = 256  # terms of a running total; more would drift
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,9 @@ class Accumulate(Op):
         return x.type
 
     def reference(self, x: Array) -> Array:
-        return (np.cumsum if self.kind == "sum" else np.cumprod)(widen_float(x), self.axis).astype(x.dtype, copy=False)
+        is_long = is_float(x.dtype) and x.shape[self.axis] > _LONGEST_IN_FLOAT32
+        terms = x.astype(FLOAT64) if is_long else widen_float(x)
+        return (np.cumsum if self.kind == "sum" else np.cumprod)(terms, self.axis).astype(x.dtype, copy=False)
 
 
 def arg_reduce(

@@ -64,6 +64,18 @@ def test_float64_keeps_its_digits_and_its_nans():
     check(lambda x: (gx.mean(x, 0), gx.mean(x, 1), gx.max(x, 1), gx.min(x, 0), gx.softmax(x)), x, tolerance=1e-15)
 
 
+@pytest.mark.parametrize(("shape", "axis"), [((5, 100_000), 1), ((100_000, 3), 0)])
+def test_a_long_running_sum_does_not_drift(shape, axis):
+    x = np.full(shape, 0.1, "f")
+    np.testing.assert_allclose(run(lambda x: ordering.cumsum(x, axis), x), np.cumsum(x, axis, float), rtol=5e-6)
+
+
+def test_a_sum_stays_accurate_when_it_grows_far_past_its_first_length():
+    total = gx.jit(lambda x: x.sum(0))
+    for length in 10, 3_000_000:
+        np.testing.assert_allclose(total(np.full((length, 2), 0.1, "f")), 0.1 * length, rtol=5e-6)
+
+
 def near_ties(dtype, *shape):
     """Rows that differ only in their lowest bits, in their highest, and not at all; and the dtype's extremes."""
     steps = whole_numbers(0, 4, *shape, limit=20).astype(dtype)

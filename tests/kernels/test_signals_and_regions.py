@@ -74,6 +74,11 @@ def test_a_vast_or_undefined_region_takes_no_longer_than_the_image(kind):
     assert ((pooled >= 0) & (pooled <= 1)).all()
 
 
+def test_the_mean_of_a_large_bin_stays_accurate():
+    operands = np.full((1, 400, 400, 2), 0.1, "f"), np.float32([[0, 0, 399, 399]]), np.array([0])
+    np.testing.assert_allclose(run(RoiPool("mean", (1, 1)), *operands), 0.1, rtol=5e-5)
+
+
 def test_a_region_in_an_image_that_is_not_there():
     with pytest.raises(OutOfRangeError, match="index 2 is out of range for an axis of size 2"):
         run(RoiPool("mean", (1, 1)), normal(0, 2, 4, 4, 1), REGIONS[:1], np.array([2]))

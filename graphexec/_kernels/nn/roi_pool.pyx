@@ -10,6 +10,9 @@ cpdef enum RoiMode:
     ALIGNED_MAXIMUM
     PIXEL_MAXIMUM
 
+cdef enum:
+    FEW_SAMPLES = 64
+
 
 cdef struct RoiPool:
     const float* x
@@ -90,19 +93,26 @@ cdef inline void add_sample(
 
 
 cdef void align_bin(
-    const RoiPool* r, const float* image, BinSamples down, BinSamples across, float* out
+    const RoiPool* r, const float* image, BinSamples down, BinSamples across, float* out, float* line
 ) noexcept nogil:
+    """`line` is room for the sum of one line of samples, which keeps the sum of a large bin accurate."""
     cdef Int i, j, at
     cdef Int inside = 0
     cdef double total = max(down.total * across.total, 1)
+    cdef bint by_lines = r.mode == ALIGNED_MEAN and total > FEW_SAMPLES
     cdef Neighbours y, x
     fill_floats(out, splat(0 if r.mode == ALIGNED_MEAN else -INFINITY), r.channels)
     for i in range(down.count):
-        if find_neighbours(down.first + i * down.step, r.height, &y):
-            for j in range(across.count):
-                if find_neighbours(across.first + j * across.step, r.width, &x):
-                    add_sample(r, image, &y, &x, out)
-                    inside += 1
+        if not find_neighbours(down.first + i * down.step, r.height, &y):
+            continue
+        if by_lines:
+            fill_floats(line, zeros(), r.channels)
+        for j in range(across.count):
+            if find_neighbours(across.first + j * across.step, r.width, &x):
+                add_sample(r, image, &y, &x, line if by_lines else out)
+                inside += 1
+        for at in range(r.channels if by_lines else 0):
+            out[at] += line[at]
     for at in range(r.channels):
         if r.mode == ALIGNED_MEAN:
             out[at] /= <float>total
@@ -130,32 +140,35 @@ cdef void pool_bin(const RoiPool* r, const float* image, const float* region, In
         store_upto(out + at, peak, r.channels - at)
 
 
-cdef void pool_line(const RoiPool* r, const float* image, const float* region, Int i, float* out) noexcept nogil:
-    """Row `i` of a region's bins."""
+cdef void pool_line(const RoiPool* r, const float* image, Int line, Worker* worker) noexcept nogil:
+    """A row of one region's bins."""
+    cdef const float* region = r.regions + 4 * (line // r.down)
+    cdef float* out = r.out + line * r.across * r.channels
     cdef double width = <double>region[2] / r.across, height = <double>region[3] / r.down
-    cdef BinSamples down = samples_of(r, region[1] + i * height, height, r.height)
+    cdef BinSamples across
+    cdef BinSamples down = samples_of(r, region[1] + line % r.down * height, height, r.height)
     cdef Int j
     for j in range(r.across):
         if r.mode == PIXEL_MAXIMUM:
-            pool_bin(r, image, region, i, j, out + j * r.channels)
+            pool_bin(r, image, region, line % r.down, j, out + j * r.channels)
         else:
-            align_bin(r, image, down, samples_of(r, region[0] + j * width, width, r.width), out + j * r.channels)
+            across = samples_of(r, region[0] + j * width, width, r.width)
+            align_bin(r, image, down, across, out + j * r.channels, <float*>worker.scratch)
 
 
 cdef void pool_part(const RoiPool* r, Int index, Worker* worker) noexcept nogil:
     cdef Int line, number
-    cdef const float* image
     for line in range(share(r.count * r.down, index, r.tasks), share(r.count * r.down, index + 1, r.tasks)):
         number = r.images[line // r.down]
         if not 0 <= number < r.batch:
             report_bad_index(worker, number, r.batch)
             return
-        image = r.x + number * r.height * r.width * r.channels
-        pool_line(r, image, r.regions + 4 * (line // r.down), line % r.down, r.out + line * r.across * r.channels)
+        pool_line(r, r.x + number * r.height * r.width * r.channels, line, worker)
 
 
 cdef void prepare_roi_pool(RoiPool* r, Launch* launch) noexcept nogil:
     launch.task = <Task>pool_part
+    launch.scratch = r.channels * sizeof(float)
     launch.tasks = r.tasks = task_count(launch, r.count * r.down, r.across * (100 + 20 * ceil_div(r.channels, LANES)))
 
 

@@ -1,4 +1,7 @@
-"""Running sums and products along the middle axis of (outer, length, inner), in the order that NumPy takes them."""
+"""Running sums and products along the middle axis of (outer, length, inner), in the order that NumPy takes them.
+
+A long float32 total would drift, so after its first terms it is carried in float64.
+"""
 from libc.stdint cimport uint32_t, uint64_t
 
 from ..runtime.kernel cimport Int, Launch, Task, Worker, ceil_div, share, task_count
@@ -12,6 +15,7 @@ ctypedef fused Total:  # integers wrap
 
 cdef enum:
     STRIP = 512  # columns
+    FIRST_TERMS = 256
     ABREAST = 4  # rows that advance together, to hide the latency of each one's total
 
 
@@ -27,19 +31,50 @@ cdef struct Cumulative:
     Int tasks  # derived
 
 
+cdef inline Int plain_terms(const Total* kind, Int length) noexcept nogil:
+    return min(length, <Int>FIRST_TERMS) if Total is float else length
+
+
 cdef inline void along_rows(const Total* x, Total* out, Int length, Int rows, bint multiplies) noexcept nogil:
     cdef Total totals[ABREAST]
+    cdef double wide[ABREAST]
     cdef Int row, at
     for row in range(rows):
         totals[row] = out[row * length] = x[row * length]
-    for at in range(1, length):
+    for at in range(1, plain_terms(x, length)):
         for row in range(rows):
             totals[row] = totals[row] * x[row * length + at] if multiplies else totals[row] + x[row * length + at]
             out[row * length + at] = totals[row]
+    if Total is float:
+        for row in range(rows):
+            wide[row] = totals[row]
+        for at in range(FIRST_TERMS, length):
+            for row in range(rows):
+                wide[row] = wide[row] * x[row * length + at] if multiplies else wide[row] + x[row * length + at]
+                out[row * length + at] = <float>wide[row]
+
+
+cdef inline void down_columns(
+    const Total* x, Total* out, Int length, Int stride, Int count, bint multiplies
+) noexcept nogil:
+    cdef double wide[STRIP]
+    cdef Int row, at
+    for at in range(count):
+        out[at] = x[at]
+    for row in range(1, plain_terms(x, length)):
+        for at in range(row * stride, row * stride + count):
+            out[at] = out[at - stride] * x[at] if multiplies else out[at - stride] + x[at]
+    if Total is float:
+        for at in range(count if length > FIRST_TERMS else 0):
+            wide[at] = out[(FIRST_TERMS - 1) * stride + at]
+        for row in range(FIRST_TERMS, length):
+            for at in range(count):
+                wide[at] = wide[at] * x[row * stride + at] if multiplies else wide[at] + x[row * stride + at]
+                out[row * stride + at] = <float>wide[at]
 
 
 cdef void accumulate(const Cumulative* r, const Total* x, Total* out, Int first, Int end) noexcept nogil:
-    cdef Int unit, row, at, start, count, length = r.length, inner = r.inner, strips = ceil_div(inner, STRIP)
+    cdef Int unit, start, count, length = r.length, inner = r.inner, strips = ceil_div(inner, STRIP)
     cdef bint multiplies = r.multiplies
     while inner == 1 and first < end:
         if end - first >= ABREAST and not multiplies:
@@ -51,11 +86,7 @@ cdef void accumulate(const Cumulative* r, const Total* x, Total* out, Int first,
     for unit in range(first, end):
         start = unit // strips * length * inner + unit % strips * STRIP
         count = min(inner - unit % strips * STRIP, <Int>STRIP)
-        for at in range(start, start + count):
-            out[at] = x[at]
-        for row in range(1, length):
-            for at in range(start + row * inner, start + row * inner + count):
-                out[at] = out[at - inner] * x[at] if multiplies else out[at - inner] + x[at]
+        down_columns(x + start, out + start, length, inner, count, multiplies)
 
 
 cdef void accumulate_part(const Cumulative* r, Int index, Worker* worker) noexcept nogil:

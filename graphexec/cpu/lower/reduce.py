@@ -97,7 +97,7 @@ def emit_passes(
         divisor = length if op.kind == "mean" else -1
         piece = max(_PIECE // max(sample(inner), 1), _SHORTEST_PIECE)
         is_narrow = sample(outer * ceil_div(inner, _STRIP)) < 16
-        if sample(length) >= (4 * piece if is_narrow else _LONGEST_WHOLE):
+        if (is_narrow and sample(length) >= 4 * piece) or not less(length, _LONGEST_WHOLE):
             pieces = ceil_div(length, piece)
             source = _emit(planner, op, source, operand.dtype, (outer, length, inner), piece, pieces, -1)
             length = pieces

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from graphexec.errors import ShapeError
-from graphexec.ir.dtypes import Array
 from graphexec.ir.graph import Value
 from graphexec.onnx.registry import operator
+from graphexec.ops import determinant
 from graphexec.ops.functional.einsum import einsum
 from graphexec.ops.views import swapaxes
 
@@ -36,6 +34,6 @@ def scaled(x: Value, factor: float) -> Value:
     return x if factor == 1 else x * factor
 
 
-@operator("Det", on_host=True)
-def det(x: Array) -> Array:
-    return np.asarray(np.linalg.det(x.astype(np.float64)), x.dtype)
+@operator("Det")
+def det(x: Value) -> Value:
+    return determinant.det(x)

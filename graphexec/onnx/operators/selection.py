@@ -5,22 +5,22 @@ from __future__ import annotations
 import numpy as np
 
 from graphexec._kernels.tensor.nms import suppress
+from graphexec._kernels.tensor.nonzero import coordinates
 from graphexec.ir.dtypes import INT64, Array
 from graphexec.onnx.registry import operator
 
 
-@operator("NonZero", on_host=True)
+@operator("NonZero", on_host=True, fresh=True)
 def non_zero(x: Array) -> Array:
-    truth = x.astype(bool, copy=False)
-    return np.array(truth.nonzero(), INT64) if x.ndim else np.empty((0, int(truth)), INT64)
+    return coordinates(x) if x.ndim else np.empty((0, int(bool(x))), INT64)
 
 
-@operator("Compress", on_host=True)
+@operator("Compress", on_host=True, fresh=True)
 def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
-    return np.compress(condition, x, axis)
+    return x.compress(condition, axis)
 
 
-@operator("Unique", on_host=True)
+@operator("Unique", on_host=True, fresh=True)
 def unique(x: Array, *, axis: int | None = None, sorted: int = 1) -> tuple[Array, ...]:
     if axis is None:
         x, axis = x.ravel(), 0
