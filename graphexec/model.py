@@ -10,6 +10,7 @@ from graphexec.cpu import Cpu
 from graphexec.errors import ArgumentError
 from graphexec.ir.dtypes import Array
 from graphexec.ir.source import Source, TensorInfo
+from graphexec.padding import PackedSource, PackingRunner, has_padding_mask
 from graphexec.plan import feeds as feeding
 from graphexec.plan import verbose
 from graphexec.plan.device import Device, Precision
@@ -48,13 +49,24 @@ class Model:
     is_one_graph = True
 
     def __init__(
-        self, source: Source, device: str = "cpu", precision: Precision = "float32", threads: int | None = None
+        self,
+        source: Source,
+        device: str = "cpu",
+        precision: Precision = "float32",
+        threads: int | None = None,
+        skip_padding: bool = False,
     ) -> None:
         if precision not in get_args(Precision):
             raise ArgumentError(f'precision is {precision!r}; expected "float32" or "fast"')
+        if skip_padding and not (self.is_one_graph and has_padding_mask(source)):
+            raise ArgumentError(
+                'skip_padding needs a model that runs as one graph, with the integer matrices "input_ids" and '
+                '"attention_mask" among its inputs'
+            )
         self.source, self.device = source, _device(device, precision, threads)
         self.device.shelf = getattr(source, "shelf", None)
         self.options: dict[str, Any] = {"device": device, "precision": precision, "threads": threads}
+        self.options["skip_padding"] = skip_padding
         self._runners: dict[tuple[str, ...], Runner] = {}
         self._usual = self.runner()
 
@@ -99,6 +111,10 @@ class Model:
         return runner
 
     def _new_runner(self, source: Source, outputs: tuple[str, ...]) -> Runner:
+        if self.options["skip_padding"]:
+            return cast(
+                Runner, PackingRunner(native_runner(self.device, PackedSource(source), outputs), source, outputs)
+            )
         return native_runner(self.device, source, outputs)
 
     def replace(self, **options: Any) -> Self:

@@ -18,7 +18,7 @@ def launch(arguments: Namespace) -> int:
     command = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
     if not command or not command[0]:
         raise ArgumentError("expected a command to launch, such as: python app.py")
-    options = {name: getattr(arguments, name) for name in ("precision", "device", "threads")}
+    options = {name: getattr(arguments, name) for name in ("precision", "device", "threads", "skip_padding")}
     options["cache"] = arguments.cache and os.path.abspath(os.path.expanduser(arguments.cache))
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and the command would inherit that
         signal.signal(number, signal.SIG_DFL)

@@ -64,6 +64,7 @@ def build_parser() -> argparse.ArgumentParser:
     launcher = subparsers.add_parser("launch", help=launch.__doc__, description=launch.__doc__)
     launcher.set_defaults(command=launch)
     launcher.add_argument("program", nargs=argparse.REMAINDER, metavar="COMMAND...", help="and its arguments")
+    launcher.add_argument("--skip-padding", action="store_true", help="encoders compute only their real tokens")
     _add_settings(launcher)
     return parser
 

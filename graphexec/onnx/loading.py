@@ -27,12 +27,14 @@ def load(
     threads: int | None = None,
     *,
     cache: Cache = None,
+    skip_padding: bool = False,
 ) -> Model:
     """`model` is a path, the bytes of a file, a ModelProto or a program that PyTorch exported. It is read only once.
 
     `cache` is a folder that keeps plans and packed weights for later processes, which then share them.
+    With `skip_padding`, an encoder computes only the tokens that its mask keeps, and gives zeros for the rest.
     """
-    return model_for(read(model, cache), device, precision, threads)
+    return model_for(read(model, cache), device, precision, threads, skip_padding)
 
 
 def read(
@@ -59,13 +61,15 @@ def read(
     return through_cache(folder, contents, supplied.folder, document, amendment)
 
 
-def model_for(source: OnnxSource, device: str, precision: Precision, threads: int | None) -> Model:
+def model_for(
+    source: OnnxSource, device: str, precision: Precision, threads: int | None, skip_padding: bool = False
+) -> Model:
     if source.is_one_segment:
-        model = Model(source, device, precision, threads)
+        model = Model(source, device, precision, threads, skip_padding)
     else:
         from graphexec.onnx.control_flow.segmented import SegmentedModel
 
-        model = SegmentedModel(source, device, precision, threads)
+        model = SegmentedModel(source, device, precision, threads, skip_padding)
     if device == "cpu" and source.is_worth_preparing:
         prepare_before_fork(model)
     return model

@@ -16,12 +16,18 @@ __version__ = VERSION
 
 
 def install(
-    precision: Precision = "float32", device: str = "cpu", threads: int | None = None, cache: Cache = None
+    precision: Precision = "float32",
+    device: str = "cpu",
+    threads: int | None = None,
+    cache: Cache = None,
+    skip_padding: bool = False,
 ) -> None:
     """Make `import onnxruntime` give this module, here and in Python processes that are started from now on.
 
-    The options hold for each later session, and `threads` overrides what a library asks for.
+    The options hold for each later session, and `threads` overrides what a library asks for. `skip_padding` holds
+    for those models that can skip it.
     """
     folder = chosen_folder(cache) if cache else None
     defaults.update(precision=precision, device=device, threads=threads, cache=str(folder.path) if folder else cache)
+    defaults["skip_padding"] = skip_padding
     stand_in(sys.modules[__name__], defaults)

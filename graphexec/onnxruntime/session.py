@@ -26,6 +26,7 @@ from graphexec.onnxruntime.options import RunOptions, SessionOptions
 from graphexec.onnxruntime.providers import PROVIDER, check_providers
 from graphexec.onnxruntime.trace import Trace
 from graphexec.onnxruntime.values import OrtValue
+from graphexec.padding import has_padding_mask
 from graphexec.quotas import allowed_cores
 
 defaults: dict[str, Any] = {"device": "cpu", "precision": "float32", "threads": None, "cache": None}  # from `install`
@@ -110,6 +111,8 @@ class InferenceSession:
             )
             if _seeds:
                 _seed_draws(self._source.document, _seeds[0])
+            if not (self._source.is_one_segment and has_padding_mask(self._source)):
+                self._model_options["skip_padding"] = False
             self._model = model_for(self._source, **self._model_options)
         except Error as error:
             raise translated(error) from error

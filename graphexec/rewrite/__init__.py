@@ -5,6 +5,7 @@ from graphexec.rewrite import (
     activations,
     algebra,
     attention,
+    causal,
     convolutions,
     device,
     folding,
@@ -25,7 +26,7 @@ from graphexec.rewrite.quantised import keep_integers
 __all__ = ["declined_fusions", "optimise"]
 
 SIMPLIFY = Rules(views.rules, algebra.rules)
-RECOGNISE = Rules(SIMPLIFY, folding.rules, activations.rules, norms.rules, rope.rules, attention.rules)
+RECOGNISE = Rules(SIMPLIFY, folding.rules, activations.rules, norms.rules, rope.rules, attention.rules, causal.rules)
 LAY_OUT = Rules(SIMPLIFY, layout.rules, convolutions.rules, lanes.rules)
 
 

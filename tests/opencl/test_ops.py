@@ -27,6 +27,7 @@ from tests.kernels.test_windows import (
     test_padding_wider_than_the_window,
     test_pooling,
 )
+from tests.rewrite.test_packing import test_real_tokens_get_the_same_results
 from tests.stream.test_stream import (
     test_a_cache_that_outgrows_its_buffer_in_one_run,
     test_a_failed_run_changes_nothing,

@@ -6,7 +6,8 @@ import pytest
 import graphexec as gx
 from graphexec.ops import formulas as f
 from graphexec.ops.attention import Attention, repeat_heads
-from graphexec.ops.movement import concatenate
+from graphexec.ops.functional.counting import tri, triu
+from graphexec.ops.movement import concatenate, iota
 from graphexec.ops.norms import softmax
 from graphexec.ops.views import broadcast_to, reshape, swapaxes
 from tests.arrays import noise
@@ -83,6 +84,35 @@ def test_a_selected_fill_hides_any_score(fill):
     y = gx.jit(lambda q, k, v, seen: softmax(f.where(seen, q @ k.T, fill) / 2) @ v)(q, k, v, seen)
     weights = np.exp(q @ k[seen].T / 2)
     np.testing.assert_allclose(y, weights / weights.sum(1, keepdims=True) @ v[seen], atol=1e-6)
+
+
+def causal(s, k=0):
+    return tri(s.graph, *s.shape[2:], k)
+
+
+def future(s):
+    return iota(s.graph, s.shape[3]) > iota(s.graph, s.shape[2])[:, None]
+
+
+@pytest.mark.parametrize(
+    ("masked", "operands"),
+    [
+        (lambda s, m: f.where(causal(s), s, LOWEST), ["ends"]),
+        (lambda s, m: f.where(future(s), -np.inf, s), ["ends"]),
+        (lambda s, m: s + triu(gx.full_like(s[0, 0], -np.inf), 1) + m, ["mask", "ends"]),
+        (lambda s, m: f.where(causal(s, 2) & (m > -1), s, -np.inf), ["mask", "ends"]),
+        (lambda s, m: f.where(causal(s) & (m > 0), s, LOWEST), ["mask"]),
+        (lambda s, m: f.where(causal(s, -1), s, LOWEST), ["mask"]),
+        (lambda s, m: f.where(future(s), s, -np.inf), ["mask"]),
+        (lambda s, m: f.where((iota(s.graph, s.shape[2])[:, None] >= 0) & (m > 0), s, LOWEST), ["mask"]),
+    ],
+)
+def test_a_causal_mask_is_not_stored(masked, operands):
+    def function(q, k, v, m):
+        return softmax(masked(q @ turned(k), m)) @ v
+
+    (node,) = nodes_of(optimised(function, QUERIES, KEYS, KEYS, ("batch", 1, 1, "keys")), Attention)
+    assert list(node.op.optional) == operands
 
 
 @pytest.mark.parametrize("leading", [(), ("batch",), (2, "batch", 3)])

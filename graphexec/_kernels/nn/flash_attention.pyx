@@ -243,7 +243,7 @@ cdef void add_values(const Attention* a, const Workspace* w, Int start, Int keys
     p.spare = w.spare
     p.post = NULL if is_first else &earlier
     for panel in range(values.panels):
-        p.panel = value_panel(a, w, start, panel)
+        p.panel = value_panel(a, w, start, panel) + start % KEY_BLOCK * PANEL * 4
         p.column = panel * PANEL
         p.columns = min(values.columns - p.column, <Int>PANEL)
         p.out = w.sums + p.column
@@ -251,16 +251,17 @@ cdef void add_values(const Attention* a, const Workspace* w, Int start, Int keys
 
 
 cdef void sweep_keys(const Attention* a, Workspace* w, const Rows* q, bint slowly) noexcept nogil:
-    """Leaves each row's peak, total and sums. Blocks of keys that no row sees are skipped."""
-    cdef Int row, start, keys, first = w.block.seen.start // KEY_BLOCK * KEY_BLOCK, end = w.block.seen.end
+    """Leaves each row's peak, total and sums. Keys that no row sees are skipped."""
+    cdef Int grain = KEY_BLOCK if w.values.scaled else PANEL  # a scaled block is read from its start
+    cdef Int row, keys, first = w.block.seen.start // grain * grain, start = first, end = w.block.seen.end
     if w.values.paired:  # its pair terms are sums over whole blocks
         end = min(round_up(end, KEY_BLOCK), w.keys.columns)
     fill_floats(w.peaks, splat(-INFINITY), QUERY_BLOCK)
     fill_floats(w.totals, zeros(), QUERY_BLOCK)
     if slowly:
         fill_floats(w.sums, zeros(), QUERY_BLOCK * padded(a.values.columns))
-    for start from first <= start < end by KEY_BLOCK:
-        keys = min(end - start, <Int>KEY_BLOCK)
+    while start < end:
+        keys = min(end - start, KEY_BLOCK - start % KEY_BLOCK)
         score(a, w, q, start, keys)
         for row from 0 <= row < w.block.count by LANES:
             weigh(a, w, row, start, keys, start == first)
@@ -271,6 +272,7 @@ cdef void sweep_keys(const Attention* a, Workspace* w, const Rows* q, bint slowl
                 a, sums_of(a, w, row), w.scores + row * SCORE_STRIDE,
                 w.block.v + start * a.v.token_stride * a.v.itemsize, keys,
             )
+        start += keys
 
 
 cdef void attend(const Attention* a, Int unit, Worker* worker) noexcept nogil:

@@ -48,6 +48,8 @@ def lower_attention(planner: CpuPlanner, op: Attention, call: Call) -> None:
         wide = float_weights.Format()
     key_format = wide if sample(depth) >= 48 else float_weights.Format()
     value_format = wide if sample(v.shape[3]) >= 48 else float_weights.Format()
+    if "starts" in masking:  # plain floats can be read from any key on
+        value_format = float_weights.Format()
     if masking:  # without pair terms, a product can stop at the last key that the mask lets through
         value_format = value_format._replace(paired=False)
     arguments = structs.Attention(
