@@ -66,7 +66,7 @@ class Model:
         self.source, self.device = source, _device(device, precision, threads)
         self.device.shelf = getattr(source, "shelf", None)
         self.options: dict[str, Any] = {"device": device, "precision": precision, "threads": threads}
-        self.options["skip_padding"] = skip_padding
+        self.options |= {"skip_padding": True} if skip_padding else {}
         self._runners: dict[tuple[str, ...], Runner] = {}
         self._usual = self.runner()
 
@@ -111,7 +111,7 @@ class Model:
         return runner
 
     def _new_runner(self, source: Source, outputs: tuple[str, ...]) -> Runner:
-        if self.options["skip_padding"]:
+        if "skip_padding" in self.options:
             return cast(
                 Runner, PackingRunner(native_runner(self.device, PackedSource(source), outputs), source, outputs)
             )
