@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch._inductor.config
 
 import graphexec as gx
 from graphexec.opencl import devices, to_device
@@ -71,6 +72,8 @@ def ours(file: Path, feeds: Feeds, *precisions: Precision) -> list[Entrant]:
         model = gx.load(file, device="opencl", precision=precision)
         error = np.linalg.norm(next(iter(model.run(feeds).values())) - expected) / np.linalg.norm(expected)
         entrants.append(Entrant(precision, [partial(model.run, resident)], f"error {error:.1e}"))
+        if precision == "fast":
+            entrants.append(Entrant("from NumPy to NumPy", [partial(model.run, feeds)]))
     return entrants
 
 
@@ -114,8 +117,9 @@ def pytorch_entrants(workload: str) -> list[Entrant]:
     if name == "smollm":  # it is exported with an attention that a CUDA graph cannot capture
         module.net.set_attn_implementation("sdpa")
     tensors = on_cuda(module, make_feeds())
+    torch._inductor.config.freezing = True
     return [
-        theirs("compiled TF32", partial(torch.compile(module, options={"freezing": True}), *tensors)),
+        theirs("compiled TF32", partial(torch.compile(module), *tensors)),
         theirs("eager TF32", partial(module, *tensors)),
         theirs("eager float32", partial(module, *tensors), tf32=False),
     ]

@@ -24,6 +24,7 @@ from graphexec.opencl.queue import OpenClQueue, Queue
 from graphexec.quotas import allowed_cores
 
 _MOST_THREADS = 256  # in a work-group
+_SERVER_CAPABILITIES = {(8, 0), (9, 0), (10, 0), (10, 3)}  # A100, H100, B200, B300
 _HIDDEN = b"//ptx "  # as in kernels/prelude.cl
 
 
@@ -39,7 +40,7 @@ class TensorCores(enum.IntEnum):
 class Source(NamedTuple):
     text: str
     tensor_cores: TensorCores = TensorCores.NONE
-    resident: int = 1  # for a kernel with `wgmma`: the groups that must fit a multiprocessor at once
+    resident: int = 1  # on tensor cores: the groups that must fit a multiprocessor at once
 
 
 class Rejected(DeviceError):
@@ -55,6 +56,7 @@ class Engine:
         self.is_gpu = bool(device.type & cl.device_type.GPU)
         self.is_nvidia = "cl_nv_device_attribute_query" in device.extensions
         self.tensor_cores = _tensor_cores(device) if self.is_nvidia else TensorCores.NONE
+        self.is_for_servers = self.is_nvidia and _capability(device) in _SERVER_CAPABILITIES
         self.has_doubles = "cl_khr_fp64" in device.extensions
         self.units: int = device.max_compute_units
         self.threads = min(_MOST_THREADS, 1 << device.max_work_group_size.bit_length() - 1)
@@ -151,15 +153,20 @@ def _quietly() -> contextlib.AbstractContextManager[object]:
 def _patched(ptx: bytes, source: Source) -> bytes:
     """With the instructions that NVIDIA's driver refuses in OpenCL source, which leave its compiler as comments."""
     ptx = ptx.replace(_HIDDEN, b"")
-    if source.tensor_cores != TensorCores.HOPPER:
+    if not source.tensor_cores:
         return ptx
-    ptx = re.sub(rb"\.target sm_90\b", b".target sm_90a", ptx)
+    if source.tensor_cores == TensorCores.HOPPER:
+        ptx = re.sub(rb"\.target sm_90\b", b".target sm_90a", ptx)
     body = ptx.index(b"\n{", ptx.index(b".entry"))
     return ptx[:body] + b"\n.minnctapersm %d" % source.resident + ptx[body:]
 
 
+def _capability(device: Any) -> tuple[int, int]:
+    return device.compute_capability_major_nv, device.compute_capability_minor_nv
+
+
 def _tensor_cores(device: Any) -> TensorCores:
-    capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
+    capability = _capability(device)
     own = TensorCores((capability >= (7, 5)) + (capability >= (8, 0)) + (capability == (9, 0)))
     newest = os.environ.get("GRAPHEXEC_TENSOR_CORES") or own.name
     if newest.upper() not in TensorCores.__members__:

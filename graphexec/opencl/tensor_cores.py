@@ -11,7 +11,7 @@ from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, ceil_div, less, product, sample
 from graphexec.opencl.arguments import run_now
 from graphexec.opencl.blocks import BlockWeights, Reading, reading
-from graphexec.opencl.engine import TensorCores
+from graphexec.opencl.engine import Engine, TensorCores
 from graphexec.opencl.planner import OpenClPlanner
 from graphexec.opencl.source import Constants
 from graphexec.opencl.tiling import Format, Tiling
@@ -45,7 +45,7 @@ def packed(planner: OpenClPlanner, weights: Value) -> Packed | None:
     if not generation or weights.dtype != FLOAT32 or less(depth, _SHALLOWEST):
         return None
     format_, units = _chosen(planner, weights)
-    if generation < TensorCores.AMPERE and not format_.is_float16:
+    if not format_.is_float16 and not _planes_pay(planner.engine, format_):
         return None
     column_words = _SLAB // 2 * format_.planes
     slabs = ceil_div(depth, _DEEPEST_STEP) * (_DEEPEST_STEP // _SLAB)
@@ -78,6 +78,11 @@ def packed(planner: OpenClPlanner, weights: Value) -> Packed | None:
         else:
             pack(_plain(planner.tensor(weights)), b)
     return Packed(b, format_, fields)
+
+
+def _planes_pay(engine: Engine, format_: Format) -> bool:
+    """By the data sheets, only a server card makes six products on tensor cores sooner than one without them."""
+    return engine.tensor_cores >= TensorCores.AMPERE and (engine.is_for_servers or format_.planes == 1)
 
 
 def _plain(b: Tensor) -> Reading:

@@ -89,15 +89,14 @@ _MMA_FLOAT16 = _WGMMA_FLOAT16._replace(
         Tiling(64, 16, 128, stages=4, resident=2),
         Tiling(64, 32, 128, stages=4, resident=2),
         Tiling(64, 64, 64, stages=4, resident=3),
-        Tiling(64, 128, 64, stages=3, resident=2),
+        Tiling(64, 128, 64, stages=3, resident=3),
     ],
     per_multiplication=0.001,
 )
 _MMA_PLANES = _Kernel(
     [
         Tiling(64, 16, 64, stages=4, resident=2),
-        Tiling(64, 32, 64, stages=4, resident=2),
-        Tiling(64, 64, 32, stages=4, resident=2),
+        Tiling(64, 64, 32, stages=4, resident=4),
         Tiling(128, 64, 32, stages=4, resident=2),
     ],
     per_element=0.01,

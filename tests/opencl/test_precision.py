@@ -63,8 +63,9 @@ def test_one_hot_rows_are_exact(kind, rng):
     ],
 )
 def test_weights_take_no_more_planes_than_they_need(precision, kind, format_, rng):
-    if engine_named("opencl").tensor_cores < TensorCores.AMPERE:
-        pytest.skip("the device has no tensor cores for bfloat16")
+    engine = engine_named("opencl")
+    if engine.tensor_cores < TensorCores.AMPERE or not engine.is_for_servers:
+        pytest.skip("the device does not use tensor cores for every format")
     layer = LAYERS["product"]
     steps = layer.call(implementations, layer.inputs(rng), layer.weights(WEIGHTS[kind], rng), precision=precision)
     assert steps[0] == f"gemm {format_}"

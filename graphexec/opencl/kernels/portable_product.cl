@@ -5,6 +5,11 @@
 #define OWN_FOURS (TILE_COLUMNS / 64)
 #define A_LOADS ((OWN_ROWS + 3) / 4)
 #define EACH_FOUR UNROLLED for (int i = 0; i < OWN_ROWS; i++) UNROLLED for (int j = 0; j < OWN_FOURS; j++)
+#if OWN_FOURS > 1
+#define SELDOM_USED volatile  // in registers, it would halve the groups that a GPU holds
+#else
+#define SELDOM_USED
+#endif
 
 KERNEL(portable_product) {
     local Number a[STEP][TILE_ROWS + 4];  // padded, so that a warp's transposing stores spread over the banks
@@ -15,7 +20,9 @@ KERNEL(portable_product) {
     global const Number* matrix = my.b + start_of_b(&my, &tile);
     Place rows[A_LOADS];
     UNROLLED for (int i = 0; i < A_LOADS; i++) rows[i] = row_of_a(&my, &tile, (THREADS * i + thread) / 4);
-    Four sums[OWN_ROWS][OWN_FOURS] = {0}, earlier[OWN_ROWS][OWN_FOURS] = {0};
+    Four sums[OWN_ROWS][OWN_FOURS] = {0};
+    SELDOM_USED Four earlier[OWN_ROWS][OWN_FOURS];
+    EACH_FOUR earlier[i][j] = 0;
 
     for (Index start = tile.start; start < tile.end; start += STEP) {
         UNROLLED for (int i = 0; i < A_LOADS; i++) {
