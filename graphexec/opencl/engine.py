@@ -40,7 +40,7 @@ class TensorCores(enum.IntEnum):
 class Source(NamedTuple):
     text: str
     tensor_cores: TensorCores = TensorCores.NONE
-    resident: int = 1  # on tensor cores: the groups that must fit a multiprocessor at once
+    resident: int = 1  # groups that must fit a multiprocessor at once; only NVIDIA's compiler can be told
 
 
 class Rejected(DeviceError):
@@ -153,7 +153,7 @@ def _quietly() -> contextlib.AbstractContextManager[object]:
 def _patched(ptx: bytes, source: Source) -> bytes:
     """With the instructions that NVIDIA's driver refuses in OpenCL source, which leave its compiler as comments."""
     ptx = ptx.replace(_HIDDEN, b"")
-    if not source.tensor_cores:
+    if not source.tensor_cores and source.resident == 1:
         return ptx
     if source.tensor_cores == TensorCores.HOPPER:
         ptx = re.sub(rb"\.target sm_90\b", b".target sm_90a", ptx)

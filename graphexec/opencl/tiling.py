@@ -115,7 +115,7 @@ def portable_tiling(problem: Problem, threads: int, local_numbers: int) -> Tilin
     """Each thread makes 1 x 4, 4 x 4 or 8 x 8 results."""
     down = threads // THREADS_ACROSS
     tiling = Tiling(down if problem.rows <= down else 4 * down, 64)
-    large = Tiling(8 * down, 128)
+    large = Tiling(8 * down, 128, resident=2)
     fits = large.step * (large.rows + 4 + large.columns) <= local_numbers
     fills = problem.tiles(large.rows, large.columns) >= 2 * problem.units
     if fits and fills and problem.columns >= large.columns and problem.rows > tiling.rows:

@@ -11,6 +11,7 @@ from tests.kernels import harness
 
 OPENCL_ULPS = {
     "arcsin": 4,
+    "arctan": 5,
     "tan": 5,
     "power": 16,
 }  # what the standard allows drivers, where some exceed the CPU's error

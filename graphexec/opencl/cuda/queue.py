@@ -17,8 +17,6 @@ from graphexec.opencl.queue import Launcher
 _NON_BLOCKING = 1  # a stream that does not wait for other libraries' work
 _FIRST_WITH_OVERLAP = 12030  # the version of CUDA, on compute capability 9 or more
 _ERROR_LOG, _ERROR_LOG_BYTES = 5, 6  # CUjit_option
-_PREFERRED_CARVEOUT = 9  # CUfunction_attribute
-_LOCAL_PERCENT = 44  # of L1, as local memory. Launches that agree on it overlap better, by 3% of ResNet-50 on an H100.
 
 
 class Kernel(NamedTuple):
@@ -58,10 +56,7 @@ class CudaQueue:
                 module = result_of("cuModuleLoadDataEx", ptx, len(options), options, values)
             except DeviceError as error:
                 raise DeviceError(f"{error}\n{log.value.decode(errors='replace')}") from None
-            kernel = result_of("cuModuleGetFunction", module, re.findall(rb"\.entry (\w+)", ptx)[0])
-            if self.overlaps:
-                call("cuFuncSetAttribute", kernel, _PREFERRED_CARVEOUT, _LOCAL_PERCENT)
-        return Kernel(kernel)
+            return Kernel(result_of("cuModuleGetFunction", module, re.findall(rb"\.entry (\w+)", ptx)[0]))
 
     def launcher(self) -> Launcher:
         return Replay(self._context, self._stream, self.overlaps)

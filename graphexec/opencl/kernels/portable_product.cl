@@ -40,6 +40,9 @@ KERNEL(portable_product) {
                 ((local Number*)b[i + down])[j + across] = x;
             }
         barrier(CLK_LOCAL_MEM_FENCE);
+#if NVIDIA  // which gains a tenth by it. Compilers for CPUs would only take longer.
+        UNROLLED
+#endif
         for (int k = 0; k < STEP; k++) EACH_FOUR sums[i][j] += a[k][down * OWN_ROWS + i] * b[k][16 * j + across];
         if (my.depth > LONGEST_SUM && start % LONGEST_SUM == LONGEST_SUM - STEP)
             EACH_FOUR earlier[i][j] += sums[i][j], sums[i][j] = 0;
