@@ -77,6 +77,12 @@ def test_python_numbers_may_vary():
         assert_close(fast(*arguments), function(*arguments))
 
 
+@pytest.mark.filterwarnings("ignore::graphexec.pytorch.FallbackWarning")
+def test_the_item_of_a_tensor_is_not_fixed():
+    fast = compiled(lambda x, scale: x * scale.item(), fullgraph=True)
+    assert [fast(torch.ones(1), torch.tensor(scale)).item() for scale in (2.0, 3.0)] == [2, 3]
+
+
 def test_each_way_of_changing_a_parameter_is_seen(plans):
     module = network()
     fast = compiled(module)

@@ -57,7 +57,7 @@ def compile_graph(
         results = Results(module.graph)
         if not results.computed:
             return module.forward
-        with Compiling():  # pauses the collector, whose passes over PyTorch's heap take a third of an export
+        with Compiling():  # pauses the collector, as each of its passes over PyTorch's heap is slow
             captured = capture(module, arguments, results.computed)
         return CompiledGraph(module, Models(captured, module.graph, arguments, device, settings), results).run
     except Error as error:

@@ -13,9 +13,9 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from graphexec.errors import UnsupportedError
 from graphexec.onnx.file.document import Document
-from graphexec.onnx.file.pytorch import exported_to_onnx, quiet_exporter
+from graphexec.onnx.file.pytorch import export_failure, exported_to_onnx, quiet_exporter
 from graphexec.onnx.file.reader import read_document
-from graphexec.onnx.registry import OPERATORS
+from graphexec.onnx.operators import OPERATORS
 from graphexec.onnx.source import OnnxSource
 from graphexec.pytorch.fast_paths import SPELLED_OUT
 from graphexec.pytorch.results import example, expression
@@ -69,7 +69,7 @@ def capture(module: fx.GraphModule, arguments: Sequence[Any], results: Sequence[
             copy.target = SPELLED_OUT.get(node.target, node.target)
     inputs.graph.output([inputs.copies[result] for result in results])
     samples = [arguments[place].detach() for place in inputs.tensors]
-    samples += [torch.empty(arguments[place].node.hint, 0) for place in inputs.sizes]
+    samples += [torch.empty(shape[0].node.hint, 0) for shape in inputs.shapes[len(samples) :]]
     program = _export(fx.GraphModule(module, inputs.graph), samples, inputs.shapes)
     document = read_document(program.model_proto.SerializeToString())
     if not OnnxSource(document).is_one_segment:  # the exporter spells some splits as sequences, which this undoes
@@ -94,7 +94,7 @@ class _Inputs:
         placeholders = [(place, node) for place, node in enumerate(original.find_nodes(op="placeholder")) if node.users]
         sizes = [(place, node) for place, node in placeholders if not isinstance(example(node), torch.Tensor)]
         for place, node in placeholders:
-            if getattr(example(node), "item_memo", None) is not None and all(u.target == "item" for u in node.users):
+            if _is_python_float(node):
                 self.copies |= dict.fromkeys(node.users, guard_scalar(example(node).item_memo))
             elif isinstance(example(node), torch.Tensor):
                 self.copies[node] = self._add(example(node).shape)
@@ -115,6 +115,12 @@ class _Inputs:
         return placeholder
 
 
+def _is_python_float(placeholder: fx.Node) -> bool:
+    """Dynamo wraps one in a tensor. Unlike the item of a real tensor, its value is known while tracing."""
+    item = getattr(example(placeholder), "item_memo", None)
+    return item is not None and item.node.has_hint() and all(user.target == "item" for user in placeholder.users)
+
+
 def _export(module: fx.GraphModule, samples: list[torch.Tensor], shapes: list[Sequence[Any]]) -> Any:
     varying = [[axis for axis, length in enumerate(shape) if isinstance(length, torch.SymInt)] for shape in shapes]
     hints = [dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in varying]
@@ -123,7 +129,7 @@ def _export(module: fx.GraphModule, samples: list[torch.Tensor], shapes: list[Se
         try:
             exported = torch.export.export(module, tuple(samples), dynamic_shapes=hints if any(hints) else None)
         except Exception as error:
-            raise UnsupportedError(f"the program does not export: {str(error).splitlines()[0]}") from error
+            raise export_failure(error) from error
         program = exported_to_onnx(exported)
     fakes = [node.meta["val"] for node in exported.graph.find_nodes(op="placeholder")][-len(shapes) :]
     pairs = [(fake.shape[a], shape[a]) for fake, shape, axes in zip(fakes, shapes, varying, strict=False) for a in axes]

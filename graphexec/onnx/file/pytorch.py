@@ -54,10 +54,15 @@ def exported_to_onnx(exported: Any) -> Any:
     try:
         program = torch.onnx.export(exported, opset_version=_OPSET, optimize=False, verbose=False)
     except torch.onnx.OnnxExporterError as error:
-        cause: BaseException = error
-        while cause.__cause__:
-            cause = cause.__cause__
-        raise UnsupportedError(f"the program does not export: {str(cause).splitlines()[0]}") from error
+        raise export_failure(error) from error
     if any(spec.kind.name != "USER_OUTPUT" for spec in program.exported_program.graph_signature.output_specs):
         raise UnsupportedError("the program writes to an input, a parameter or a buffer")
     return program
+
+
+def export_failure(error: BaseException) -> UnsupportedError:
+    """The first line of the first cause, out of a report of many."""
+    while error.__cause__:
+        error = error.__cause__
+    reason, _, _ = str(error).strip().partition("\n")
+    return UnsupportedError(f"the program does not export: {reason or type(error).__name__}")
