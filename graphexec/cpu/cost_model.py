@@ -4,6 +4,7 @@ Algorithms are chosen for the sample sizes. A choice that suits only small input
 differently, so no such guard may depend on the number of threads.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
@@ -14,6 +15,7 @@ from graphexec.cpu import tuning
 from graphexec.cpu.toom_cook import Scheme
 from graphexec.cpu.weights.floats import Format
 from graphexec.ir.size import Dim, Shape, likely_less, product, resolve, sample
+from graphexec.ops.windows import Window
 
 Option = TypeVar("Option")
 
@@ -113,6 +115,19 @@ def dilated_winograd(layer: Layer, dilations: Sequence[int], size: int, format_:
     copied = images * (height + 2) * (width + 2) * (layer.channels + filters)
     small = layer._replace(output=(images, height, width, filters))
     return copied * tuning.CPU.regrouping + winograd(small, size, format_)
+
+
+def tap_by_tap(layer: Layer, window: Window, format_: Format) -> float:
+    """Each tap gathers the pixels that it meets, and its product is padded and added to the others."""
+    cpu, (batch, *space, filters) = tuning.CPU, layer.output
+    axes = [
+        [count for tap in range(slide.taps) if (count := length - abs(tap * slide.dilation - sample(slide.before))) > 0]
+        for slide, length in zip(window, space, strict=True)
+    ]
+    rows = [batch * math.prod(counts) for counts in itertools.product(*axes)]
+    multiplying = sum(gemm(count, layer.channels * filters, format_) for count in rows)
+    adding = len(rows) * layer.pixels * filters * cpu.regrouping
+    return multiplying + sum(rows) * _vectors(layer.channels) * cpu.im2col + adding
 
 
 def int8_winograd(layer: Layer, size: int) -> float:

@@ -7,6 +7,7 @@ from graphexec.cpu.lower import (
     channel_stats,
     col2im,
     conv,
+    conv_parts,
     conv_weights,
     depthwise_pool,
     fft,
@@ -77,9 +78,11 @@ LOWERINGS: Lowerings = {
     GroupedBlockMatMul: [grouped_gemm.lower_grouped_block_matmul],
     # Convolution and pooling
     Conv: [
+        conv_parts.lower_tap_by_tap,
         winograd_1d.lower_winograd_1d,
         winograd_2d.lower_dilated,
         winograd_2d.lower_winograd,
+        conv_parts.lower_long_depthwise,
         depthwise_pool.lower_depthwise,
         conv.lower_blocks_as_taps,
         conv.lower_pointwise,

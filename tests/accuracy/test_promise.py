@@ -188,6 +188,22 @@ def test_a_long_sum_of_equal_terms(rows, columns, transposed):
     assert relative_errors(y, x.astype(float), w).max() <= BOUND
 
 
+@pytest.mark.parametrize("shape", [(200_000,), (50_000, 3)])
+def test_a_long_running_sum_of_equal_terms(shape):
+    x = np.full(shape, 0.1, "f")
+    np.testing.assert_allclose(run(lambda x: gx.cumsum(x, 0), x), x.astype(float).cumsum(0), rtol=BOUND)
+
+
+@pytest.mark.parametrize(("taps", "channels", "filters", "groups"), [((30_000,), 1, 16, 16), ((101, 101), 3, 2, 1)])
+def test_a_long_window_on_a_flat_image(taps, channels, filters, groups):
+    x, w = (
+        np.full((1, *(n + 8 for n in taps), channels * groups), 0.1, "f"),
+        np.full((*taps, channels, filters), 0.7, "f"),
+    )
+    y = run(lambda x: Conv(tuple(map(Slide, taps)), groups)(x, x.graph.constant(w)), x)
+    np.testing.assert_allclose(y, w[..., 0].size * float(x.flat[0]) * float(w.flat[0]), rtol=BOUND)
+
+
 @pytest.mark.parametrize("kind", INPUTS)
 @pytest.mark.parametrize("upstream_kind", INPUTS)
 def test_weight_gradients(kind, upstream_kind, rng):

@@ -88,10 +88,10 @@ cdef void slide_any_window(const DepthwisePool* s, const Stretch* at, Int channe
 
 
 cdef inline void sweep_taps(
-    Gathering gathering, vf* totals, int pixels, int taps, const Window* w, Reader reader, const char* line,
+    Gathering gathering, vf* totals, int pixels, int taps, int stride, const Window* w, Reader reader, const char* line,
     const float* weights, Int origin,
 ) noexcept nogil:
-    """Some taps of a window with no stride or gaps. Their weights stay in registers, and each pixel is loaded once."""
+    """Some taps of a window with no gaps. Their weights stay in registers, and each pixel is loaded once."""
     cdef vf kernel[7]
     cdef vf pixel
     cdef Int step = w.x.step * pixel_bytes(gathering)
@@ -100,37 +100,42 @@ cdef inline void sweep_taps(
     for tap in range(taps):
         kernel[tap] = in_register(load(weights + tap * w.channels))
     line += origin * step
-    for i in range(pixels + taps - 1):
+    for i in range((pixels - 1) * stride + taps):
         if <uint64_t>(origin + i) < length:
             pixel = in_register(load_pixel(gathering, reader, line, LANES))
             for tap in range(taps):
-                if 0 <= i - tap < pixels:
-                    totals[i - tap] = accumulate(pixel, kernel[tap], totals[i - tap])
+                if 0 <= i - tap < pixels * stride and (i - tap) % stride == 0:
+                    totals[(i - tap) // stride] = accumulate(pixel, kernel[tap], totals[(i - tap) // stride])
         line = <const char*>opaque(line + step)
 
 
 cdef inline void sweep(
-    Gathering gathering, const DepthwisePool* s, const Stretch* at, Int first, int pixels, Int channel
+    Gathering gathering, const DepthwisePool* s, const Stretch* at, Int first, int pixels, int stride, Int channel
 ) noexcept nogil:
+    """With a stride, the window has three taps to a line."""
     cdef const Window* w = &s.window
     cdef vf totals[2 * PIXELS]
     cdef Unrolled i
-    cdef Int y, tap, origin = at.column + first - w.x.before
+    cdef Int z, y, tap, origin = (at.column + first) * stride - w.x.before, taps = w.x.taps, channels = w.channels
     cdef const char* line
     cdef const float* weights
     for i in range(pixels):
         totals[i] = zeros()
-    for y in range(at.y.first, at.y.end):
-        line, weights = line_under(gathering, s, at, at.z.first, y, channel), weights_of(s, at.z.first, y, channel)
-        tap = 0
-        while tap + 7 <= w.x.taps:
-            sweep_taps(gathering, totals, pixels, 7, w, at.reader, line, weights + tap * w.channels, origin + tap)
-            tap += 7
-        if tap + 5 <= w.x.taps:
-            sweep_taps(gathering, totals, pixels, 5, w, at.reader, line, weights + tap * w.channels, origin + tap)
-            tap += 5
-        for tap in range(tap, w.x.taps):
-            sweep_taps(gathering, totals, pixels, 1, w, at.reader, line, weights + tap * w.channels, origin + tap)
+    for z in range(at.z.first, at.z.end):
+        for y in range(at.y.first, at.y.end):
+            line, weights = line_under(gathering, s, at, z, y, channel), weights_of(s, z, y, channel)
+            if stride > 1 or taps == 3:
+                sweep_taps(gathering, totals, pixels, 3, stride, w, at.reader, line, weights, origin)
+                continue
+            tap = 0
+            while tap + 7 <= taps:
+                sweep_taps(gathering, totals, pixels, 7, 1, w, at.reader, line, weights + tap * channels, origin + tap)
+                tap += 7
+            if tap + 5 <= taps:
+                sweep_taps(gathering, totals, pixels, 5, 1, w, at.reader, line, weights + tap * channels, origin + tap)
+                tap += 5
+            for tap in range(tap, taps):
+                sweep_taps(gathering, totals, pixels, 1, 1, w, at.reader, line, weights + tap * channels, origin + tap)
     cdef Ending ending = ending_of(gathering, s, at.row + first, channel, LANES)
     for i in range(pixels):
         if first + i < at.pixels:
@@ -138,17 +143,17 @@ cdef inline void sweep(
 
 
 cdef inline Int sweep_channels(
-    Gathering gathering, const DepthwisePool* s, const Stretch* at, Int channel, Int end
+    Gathering gathering, const DepthwisePool* s, const Stretch* at, Int channel, Int end, int stride
 ) noexcept nogil:
     """Returns the first channel that is left over."""
     cdef Int first
     while channel + LANES <= end:
         first = 0
-        while REGISTERS > 16 and first + PIXELS < at.pixels:
-            sweep(gathering, s, at, first, 2 * PIXELS, channel)
+        while REGISTERS > 16 and stride == 1 and first + PIXELS < at.pixels:
+            sweep(gathering, s, at, first, 2 * PIXELS, stride, channel)
             first += 2 * PIXELS
         while first < at.pixels:
-            sweep(gathering, s, at, first, PIXELS, channel)
+            sweep(gathering, s, at, first, PIXELS, stride, channel)
             first += PIXELS
         channel += LANES
     return channel
@@ -256,22 +261,25 @@ cdef inline Int walk_weighted(
     Gathering gathering, const DepthwisePool* s, const Stretch* at, Int channel, Int end
 ) noexcept nogil:
     cdef Int taps = s.window.x.taps, stride = s.window.x.stride
-    if taps == 3 and stride == 1:
-        return walk_channels(gathering, s, at, channel, end, 3, 1)
+    if at.z.end - at.z.first == 1:
+        if taps == 3 and stride == 1:
+            return walk_channels(gathering, s, at, channel, end, 3, 1)
+        if taps == 3 and stride == 2:
+            return walk_channels(gathering, s, at, channel, end, 3, 2)
+        if taps == 5 and stride == 2:
+            return walk_channels(gathering, s, at, channel, end, 5, 2)
     if taps == 3 and stride == 2:
-        return walk_channels(gathering, s, at, channel, end, 3, 2)
-    if taps == 5 and stride == 2:
-        return walk_channels(gathering, s, at, channel, end, 5, 2)
-    return sweep_channels(gathering, s, at, channel, end) if taps >= 5 and stride == 1 else channel
+        return sweep_channels(gathering, s, at, channel, end, 2)
+    return sweep_channels(gathering, s, at, channel, end, 1) if taps >= 3 and stride == 1 else channel
 
 
 cdef void slide_stretch(const DepthwisePool* s, const Stretch* at, Int channel, Int end) noexcept nogil:
-    if s.window.x.dilation == 1 and at.z.end - at.z.first == 1:
-        if s.gathering == WEIGHTED:
-            channel = walk_weighted(WEIGHTED, s, at, channel, end)
-        elif s.gathering == WEIGHTED_BYTES:
-            channel = walk_weighted(WEIGHTED_BYTES, s, at, channel, end)
-        elif s.gathering == LARGEST and s.window.x.taps == 3 and s.window.x.stride == 2:
+    if s.window.x.dilation == 1 and s.gathering == WEIGHTED:
+        channel = walk_weighted(WEIGHTED, s, at, channel, end)
+    elif s.window.x.dilation == 1 and s.gathering == WEIGHTED_BYTES:
+        channel = walk_weighted(WEIGHTED_BYTES, s, at, channel, end)
+    elif s.window.x.dilation == 1 and at.z.end - at.z.first == 1:
+        if s.gathering == LARGEST and s.window.x.taps == 3 and s.window.x.stride == 2:
             channel = walk_channels(LARGEST, s, at, channel, end, 3, 2)
         elif s.gathering == TOTAL and s.window.x.taps == 3 and s.window.x.stride == 1:
             channel = walk_channels(TOTAL, s, at, channel, end, 3, 1)
@@ -286,7 +294,7 @@ cdef void slide_stretch(const DepthwisePool* s, const Stretch* at, Int channel, 
 
 cdef void slide_stretches(const DepthwisePool* s, Int start, Int stop, Int channel, Int end) noexcept nogil:
     cdef const Window* w = &s.window
-    cdef Int line
+    cdef Int line, longest = PIXELS if w.z.taps > 1 else LONGEST_WALK
     cdef Stretch at
     if s.gathering >= WEIGHTED_BYTES:
         at.reader = reader_of(&s.coding)
@@ -297,7 +305,7 @@ cdef void slide_stretches(const DepthwisePool* s, Int start, Int stop, Int chann
         at.y, at.z = inside(&w.y, line % w.y.positions), inside(&w.z, line // w.y.positions % w.z.positions)
         at.column, last = first * PIXELS, min(last * PIXELS, w.x.positions)
         while at.column < last:
-            at.pixels, at.row = min(last - at.column, <Int>LONGEST_WALK), line * w.x.positions + at.column
+            at.pixels, at.row = min(last - at.column, longest), line * w.x.positions + at.column
             slide_stretch(s, &at, channel, whole)
             if whole < end:  # the last vector overlaps the one before, since only whole ones have the fast loops
                 slide_stretch(s, &at, max(end - LANES, channel), end)

@@ -7,6 +7,7 @@ from graphexec.cpu import structs
 from graphexec.cpu.chain import post_ops
 from graphexec.cpu.cost_model import MANY_FILTERS, limit_growth
 from graphexec.cpu.lower import nchw_adapter
+from graphexec.cpu.lower.conv_parts import LONGEST_SUM
 from graphexec.cpu.lower.gemm import lower_matmul
 from graphexec.cpu.lower.window import (
     adapted_window,
@@ -32,7 +33,6 @@ _MANY_WEIGHTS = 1 << 18  # elements; fewer are put in order within L2
 _FEWEST_ROWS = 16  # two tiles
 _ROWS_TO_REPAY_PACKING = 1024
 _DEPTH_TO_REPAY_REORDERING = 512
-_LONGEST_DIRECT_SUM = 2048  # beyond which the rounding errors of equal terms could add up to more than is promised
 
 
 def kernel_groups(groups: int, weights_shape: Shape) -> structs.Groups:
@@ -136,7 +136,7 @@ def lower_direct(planner: CpuPlanner, op: Conv, call: Call) -> None:
     rows = product(output.shape[:-1])
     if not all(isinstance(length, int) and length for length in filters.shape):
         raise Declined("the weights are empty, or their size varies")
-    if sample(product(filters.shape[:-1])) > _LONGEST_DIRECT_SUM:
+    if sample(product(filters.shape[:-1])) > LONGEST_SUM:
         raise Declined("so long a sum must be taken in blocks")
     groups = kernel_groups(op.groups, filters.shape)
     stores_blocks = op.groups == 1 and _stores_blocks(planner, call)
