@@ -91,7 +91,7 @@ LOWERINGS: Lowerings = {
         conv.lower_im2col,
     ],
     DepthwiseTranspose: [depthwise_pool.lower_depthwise_transpose],
-    Pool: [depthwise_pool.lower_pool, int8.lower_int8_pool],
+    Pool: [depthwise_pool.lower_nchw_pool, depthwise_pool.lower_pool, int8.lower_int8_pool],
     Col2Im: [col2im.lower_col2im],
     RoiPool: [roi_pool.lower_roi_pool],
     Fourier: [fft.lower_fourier],

@@ -13,7 +13,7 @@ from graphexec.ir.graph import Value
 from graphexec.ir.size import is_static, sample
 from graphexec.ops import formulas, reductions
 from graphexec.ops.movement import pad_constant
-from graphexec.ops.views import moveaxis, narrow, reshape
+from graphexec.ops.views import narrow, reshape
 from graphexec.ops.windows import Conv, Pool, Slide, Window
 from graphexec.rewrite.engine import Rules
 from graphexec.rewrite.shapes import axis_order
@@ -59,21 +59,6 @@ def pool_few_planes(op: Pool, result: Value, x: Value) -> Value | None:
     for axis, slide in enumerate(op.window, 1):
         x = functools.reduce(_COMBINATIONS[op.kind], _shifted(x, axis, slide))
     return x / _taps(op.window) if op.kind == "mean" else x
-
-
-@rules.on(Pool)
-def pool_stacked_planes(op: Pool, result: Value, x: Value) -> Value | None:
-    """In an NCDHW volume, whole planes are combined first. That leaves less to transpose, and a 2-D window."""
-    if len(op.window) != 3 or x.dtype != FLOAT32 or axis_order(x) != (0, 2, 3, 4, 1) or op.kind not in ("max", "sum"):
-        return None
-    deep, *flat = op.window
-    if deep.taps > _FEW or deep.stride == 1:
-        return None
-    padded = _padded(x, (deep, Slide(1), Slide(1)), -math.inf if op.kind == "max" else 0)
-    volume = functools.reduce(_COMBINATIONS[op.kind], _shifted(moveaxis(padded, -1, 1), 2, deep))
-    batch, channels, depth, *space = volume.shape
-    pooled = Pool(op.kind, tuple(flat))(moveaxis(reshape(volume, (batch, channels * depth, *space)), 1, -1))
-    return moveaxis(reshape(moveaxis(pooled, -1, 1), (batch, channels, depth, *pooled.shape[1:-1])), 1, -1)
 
 
 @rules.on(Pool)

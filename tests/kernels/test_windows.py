@@ -5,6 +5,7 @@ import graphexec as gx
 from graphexec.cpu import cost_model
 from graphexec.cpu.lower import winograd_2d
 from graphexec.cpu.passes import fused_depthwise_block
+from graphexec.ops.views import moveaxis
 from graphexec.ops.windows import Conv, Pool, Slide
 from tests.kernels.harness import check, implementations, normal, run, whole_numbers
 
@@ -140,3 +141,19 @@ def test_winograd_with_weights_that_arrive_at_run_time(monkeypatch, in_stages):
 def test_long_depthwise_windows(taps):
     x, w = whole_numbers(0, 2, 3, 75, 35), whole_numbers(1, 2, taps, 1, 35)
     check(lambda x, w: Conv((Slide(2), Slide(taps, 1, 1, taps // 2, 3)), 35)(x, w) + 1, x, w)
+
+
+@pytest.mark.parametrize("kind", ["max", "sum", "mean"])
+@pytest.mark.parametrize(("space", "window"), WINDOWS)
+def test_pooling_from_planes_to_planes(space, window, kind):
+    def function(x):
+        return moveaxis(Pool(kind, window)(moveaxis(x, 1, -1)), -1, 1)
+
+    x = whole_numbers(0, 2, 5, *space[:-1], 50 + space[-1])
+    x.flat[7], x.flat[-30] = np.nan, -np.inf
+    check(function, x, tolerance=1e-7)
+    check(lambda x: function(x) * 3, x, tolerance=2e-7)
+
+
+def test_long_lines_are_pooled_where_they_lie():
+    assert implementations(lambda x: gx.max_pool2d(x, 2), normal(0, 1, 8, 6, 64)) == ["max pool of planes"]

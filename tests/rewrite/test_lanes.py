@@ -32,10 +32,3 @@ def test_a_filter_for_each_of_a_few_planes(window, convolutions):
 def test_a_wide_pool_goes_axis_by_axis(kind, taps, pools):
     window = (Slide(taps, 1, 1, taps // 2, taps // 2),) * 2
     assert steps(optimised(lambda x: Pool(kind, window)(x), ("batch", "height", 7, 8))) == ["Pool"] * pools
-
-
-@pytest.mark.parametrize("kind", ["max", "sum"])
-def test_a_volume_is_pooled_plane_by_plane(kind):
-    window = (Slide(3, 2, 1, 1, 0), Slide(2, 2), Slide(3, 1, 1, 1, 1))
-    graph = optimised(lambda x: Pool(kind, window)(moveaxis(x, 1, -1)), ("batch", 9, 7, 6, 5))
-    assert [len(node.op.window) for node in nodes_of(graph, Pool)] == [2]

@@ -25,7 +25,7 @@ class _Reach(NamedTuple):
 
     tap: int
     first: Dim
-    count: Dim
+    length: Dim
     pixel: Dim  # under the first
 
 
@@ -87,8 +87,8 @@ def _reaches(slide: Slide, length: Dim, positions: Dim) -> list[_Reach]:
 
 def _term(x: Value, filters: Value, output: Value, reaches: tuple[_Reach, ...]) -> Value:
     for axis, reach in enumerate(reaches):
-        x = narrow(x, 1 + axis, reach.pixel, reach.count)
+        x = narrow(x, 1 + axis, reach.pixel, reach.length)
         filters = narrow(filters, axis, reach.tap, 1)
     product = reshape(flatten(x, 0, -2) @ flatten(filters, 0, -2), (*x.shape[:-1], output.shape[-1]))
-    widths = [(r.first, length - r.first - r.count) for r, length in zip(reaches, output.shape[1:], strict=False)]
+    widths = [(r.first, length - r.first - r.length) for r, length in zip(reaches, output.shape[1:], strict=False)]
     return pad_constant(product, [(0, 0), *widths, (0, 0)])

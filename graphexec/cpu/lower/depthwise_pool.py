@@ -49,6 +49,26 @@ def lower_pool(planner: CpuPlanner, op: Pool, call: Call) -> None:
     _emit_depthwise_pool(planner, f"{op.kind} pool", op.window, call, gathering=_GATHERINGS[op.kind])
 
 
+@takes_post_ops
+def lower_nchw_pool(planner: CpuPlanner, op: Pool, call: Call) -> None:
+    """From planes to planes, neither needs transposing."""
+    require_window(op.window, call)
+    (images,), (output,) = call.inputs, call.outputs
+    given, wanted = nchw_adapter.as_given(planner, images), nchw_adapter.as_wanted(planner, output)
+    nchw = [0, images.ndim - 1, *range(1, images.ndim - 1)]
+    if not (given and wanted and given.pixel_step == wanted.pixel_step == 1 and sample(images.shape[-2]) >= _LONG_LINE):
+        raise Declined("not from planes with long lines to planes")
+    x = planner.dense(transpose(images, nchw))
+    planes = x.reshape((x.shape[0] * x.shape[1], *x.shape[2:]))
+    assert planes
+    window = kernel_window(op.window, planes, 1)
+    pooled = op(images) if call.chain else output
+    out = planner.result(pooled, nchw)
+    arguments = structs.NchwPool(gathering=_GATHERINGS[op.kind], window=window, planes=planes.shape[0], x=x, out=out)
+    planner.emit(f"{op.kind} pool of planes", arguments)
+    post_ops.apply_apart(planner, call, pooled)
+
+
 def lower_max_pool_winners(planner: CpuPlanner, op: MaxPoolGradient | MaxPoolIndices, call: Call) -> None:
     require_window(op.window, call)
     images, (output,) = call.inputs[0], call.outputs
