@@ -1,12 +1,12 @@
 """Runs a model over more rows than one call should take."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphexec.errors import ArgumentError, ShapeError
-from graphexec.ir.dtypes import Array
+from graphexec.ir.dtypes import FLOAT32, Array
 from graphexec.model import Model
 from graphexec.plan.feeds import check_shapes
 
@@ -24,6 +24,18 @@ def row_count(shapes: Mapping[str, Sequence[int]]) -> int:
     return next(iter(lengths.values()))
 
 
+def with_maps_stacked(results: Mapping[str, Any]) -> dict[str, Any]:
+    """A classifier's list of dicts becomes a matrix, with a column for each key in the model's order."""
+    return {
+        name: np.array([list(row.values()) for row in result], FLOAT32) if _is_maps(result) else result
+        for name, result in results.items()
+    }
+
+
+def _is_maps(result: Any) -> bool:
+    return isinstance(result, list) and bool(result) and all(isinstance(row, dict) for row in result)
+
+
 def run_batches(
     model: Model, feeds: Mapping[str, Array], batch_size: int, outputs: Sequence[str] | None = None
 ) -> Iterator[dict[str, Array]]:
@@ -37,6 +49,7 @@ def run_batches(
         fed = batch_size if is_fixed and count else count
         picks = slice(start, start + count) if fed == count else np.minimum(np.arange(start, start + fed), rows - 1)
         results = model.run({name: array[picks] if array.ndim else array for name, array in feeds.items()}, outputs)
+        results = with_maps_stacked(results)
         for name, result in results.items():
             if getattr(result, "shape", ())[:1] != (fed,):
                 raise ShapeError(

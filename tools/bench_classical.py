@@ -88,6 +88,7 @@ if __name__ == "__main__":
     parser.add_argument("--seconds", type=float, default=0.1, help="for each timing")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
+    onnxruntime.set_default_logger_severity(3)  # some converters declare the labels of one row
     print("| model | one row, µs | speed-up | the batch, µs | speed-up |\n|---|--:|--:|--:|--:|")
     contests = forests() if arguments.suite == "forests" else estimators()
     sys.exit(min([race(contest, arguments.seconds) for contest in contests]) < 1)

@@ -12,6 +12,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from graphexec.batches import with_maps_stacked
 from graphexec.cli.inputs import listed
 from graphexec.cli.terminal import json_text
 from graphexec.errors import ArgumentError, FileError, ShapeError
@@ -42,8 +43,10 @@ def whole_file(path: Path) -> Iterator[IO[bytes]]:
 def plain_arrays(results: Mapping[str, Any]) -> dict[str, Array]:
     """In dtypes that NumPy reads back by itself. A sequence's members are NAME.0, NAME.1 and so on."""
     arrays: dict[str, Array] = {}
-    for name, result in results.items():
-        if isinstance(result, list):
+    for name, result in with_maps_stacked(results).items():
+        if isinstance(result, dict):
+            arrays |= plain_arrays({f"{name}.{key}": np.asarray(value) for key, value in result.items()})
+        elif isinstance(result, list):
             arrays |= plain_arrays({f"{name}.{index}": member for index, member in enumerate(result)})
         elif result is not None and result.dtype.kind == "O":
             arrays[name] = result.astype(str)

@@ -162,7 +162,7 @@ class Memory:
         self.desc = desc
         if device != "cpu" and (desc.strides or buffer is not None):
             raise ArgumentError("memory on a device has no gaps, and cannot use a buffer of the host")
-        strides = desc.strides and _fixed("strides", desc.strides)
+        strides = _fixed("strides", desc.strides) if desc.strides else None
         if strides and min(strides) < 0:
             raise ArgumentError(f"strides {desc.strides} step out of the buffer; wrap an array that has them")
         block = zeros([desc.nbytes], UINT8) if buffer is None else as_array(buffer)

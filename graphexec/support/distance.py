@@ -9,6 +9,11 @@ def distance(actual: Any, expected: Any) -> float:
     """The L2 norm of the difference, relative to that of `expected`. NaNs and infinities must match exactly."""
     if isinstance(actual, list) and isinstance(expected, list):
         return max(map(distance, actual, expected), default=0.0) if len(actual) == len(expected) else np.inf
+    if isinstance(actual, dict) and isinstance(expected, dict):
+        if actual.keys() != expected.keys():
+            return np.inf
+        actual = [actual[key] for key in expected]
+        expected = list(expected.values())
     actual, expected = np.asarray(actual), np.asarray(expected)
     if actual.shape != expected.shape:
         return np.inf

@@ -9,6 +9,9 @@ import pytest
 from onnx import numpy_helper
 
 import graphexec as gx
+from graphexec.batches import run_batches
+from graphexec.cli.outputs import plain_arrays
+from graphexec.support.distance import distance
 from tests.arrays import noise
 from tests.onnx.models import assert_like_onnxruntime, ints, one_node, run
 
@@ -176,6 +179,15 @@ def test_zip_map(kind, labels):
     model = map_model("float[N, 3]", f"seq(map({kind}, float))", f"ZipMap<classlabels_{kind}s={json.dumps(labels)}>")
     assert run(model, x=X) == [[dict(zip(labels, row, strict=True)) for row in X.tolist()]]
     assert gx.onnx.read(model).document.outputs[0].type == f"seq(map({kind},tensor(float)))"
+
+
+def test_tools_take_a_list_of_dicts():
+    model = gx.load(map_model("float[N, 3]", "seq(map(int64, float))", "ZipMap<classlabels_int64s=[5, 1, 2]>"))
+    results = model.run({"x": X})
+    np.testing.assert_array_equal(plain_arrays(results)["y"], X, strict=True)
+    np.testing.assert_array_equal(np.concatenate([batch["y"] for batch in run_batches(model, {"x": X}, 5)]), X)
+    assert distance(results["y"], [dict(sorted(row.items())) for row in results["y"]]) == 0
+    assert distance(results["y"][:20], model.run({"x": 2 * X[:20]})["y"]) == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize(

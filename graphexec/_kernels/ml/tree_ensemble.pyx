@@ -80,7 +80,7 @@ cdef struct LeafVotes:
 cdef struct TreeWalk:
     const char* nodes  # the roots come first
     Int depth
-    Int usual_depth
+    Int usual_depth  # levels that are walked without a check
     LeafVotes votes  # by node
     Int cycles  # for a row
 
@@ -367,7 +367,7 @@ cdef void prepare_tree_ensemble(TreeEnsemble* e, Launch* launch) noexcept nogil:
         e.unit = 1
         e.block = min(round_up(cached_rows + 1, WALKERS), <Int>MOST_WALKED_ROWS)
         e.tasks = task_count(launch, e.rows, e.walk.cycles)
-        if e.block * e.walk.cycles < MOST_TASK_CYCLES:
+        if e.block * e.walk.cycles < MOST_TASK_CYCLES:  # smaller tasks would each fetch every tree again
             e.tasks = min(e.tasks, round_up(ceil_div(e.rows, e.block), launch.threads))
     launch.task = <Task>predict
     launch.tasks = e.tasks

@@ -42,7 +42,7 @@ def _is_map(scan: Node) -> bool:
     if state != body.inputs[0] or reduction is None or reduction.operator not in _REDUCTIONS or not reduction.inputs:
         return False
     axes = _constant(body, reduction.inputs[1]) if reduction.inputs[1:] else reduction.attributes.get("axes")
-    if not (np.issubdtype(np.asarray(axes).dtype, np.integer) and np.size(axes) and np.min(axes) >= 0):
+    if np.asarray(axes).dtype.kind != "i" or min(np.asarray(axes).flat, default=-1) < 0:
         return False
     chain = needed_nodes(body.producers, reduction.inputs[:1], lambda name: False)
     reads = Counter([reduction.inputs[0], *(name for node in chain for name in node.inputs)])

@@ -25,16 +25,16 @@ from graphexec.ops.movement import concatenate, take
 from graphexec.ops.scatter import scatter
 from graphexec.ops.views import broadcast_to, narrow, reshape
 
-# Single characters, of which the last may repeat, or whole words. There `re` agrees with RE2, in linear time.
 _CHARACTER = r"(?:\[\^?(?:[^][\\&|~]|\\[wd]|\\\W)+\]|\\[wdWD]|\\\W|[^][\\(){}|*+?^$])"
 _RUN = re.compile(rf"{_CHARACTER}\+")
+# Single characters, of which the last may repeat, or whole words. There `re` agrees with RE2, in linear time.
 _PLAIN_PATTERN = re.compile(rf"{_CHARACTER}+\+?|\\b(?:\\w)+\+\\b")
 
 
 def _compiled(pattern: str) -> Any:
-    return (
-        re.compile(pattern, re.ASCII) if _PLAIN_PATTERN.fullmatch(pattern) else compile_re2(pattern, longest_match=True)
-    )
+    if _PLAIN_PATTERN.fullmatch(pattern):
+        return re.compile(pattern, re.ASCII)
+    return compile_re2(pattern, longest_match=True)
 
 
 def _matching(pattern: str, shortest: int) -> Callable[[str], list[str]]:
@@ -145,9 +145,8 @@ def _columns(tokens: Value, words: int, grams: Array, columns: Array, step: int)
     count = words
     for place in range(1, length):
         longer, known = np.unique(known * (words + 1) + grams[:, place], return_inverse=True)
-        prefixes = Find()(
-            prefixes * (words + 1) + narrow(tokens, 1, place * step, starts), tokens.graph.constant(longer)
-        )
+        following = narrow(tokens, 1, place * step, starts)
+        prefixes = Find()(prefixes * (words + 1) + following, tokens.graph.constant(longer))
         count = len(longer)
     table = np.full(count + 1, -1, INT64)
     table[known] = columns
