@@ -42,7 +42,16 @@ ZEN_3 = Tuning(  # and earlier
     weight_transform=22,
     toom_term=0.7,  # 1.2 on one line, and far less on several
 )
-INTEL = Tuning("intel")
+INTEL = Tuning(  # measured on a Xeon with AMX
+    "intel",
+    float_pairs=0.92,
+    int16_pairs=0.64,
+    memory_bytes=7,
+    im2col=2.2,
+    tile_transform=8.4,
+    weight_transform=29,
+    toom_term=0.7,  # 1.0 on one line
+)
 OTHER = Tuning("other")
 
 
