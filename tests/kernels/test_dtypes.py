@@ -55,7 +55,7 @@ def test_operands_that_repeat_along_rows(columns, dtype):
         return column - x + 1, gx.where(column > 9, column, x), gx.where(x > column, 3, x).astype("float32") ** 0.3
 
     x = np.abs(whole_numbers(0, 5, columns, limit=20)).astype(dtype)
-    check(function, x, x[::-1, 1:2].copy(), tolerance=1e-7)
+    check(function, x, x[::-1, 1:2].copy(), tolerance=2e-7)  # one ulp, by which NumPy's own loops differ
 
 
 def test_float64_keeps_its_digits_and_its_nans():

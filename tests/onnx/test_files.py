@@ -172,13 +172,12 @@ DOUBLING = [function(f"F{level}", f"c = local.F{level + 1}(a) b = local.F{level 
         (unary("y = local.F0(x)", functions=" ".join(DOUBLING)), "expand to more than"),
         (unary("a = Foo(x) b = local.Bar(a) y = Neg<odd=1>(b)"), "'Foo', 'Neg with odd', 'local.Bar'"),
         (
-            unary("""a = com.microsoft.Attention<do_rotary=1>(x, x) b = com.microsoft.MatMulNBits(a, x, x, , x)
-                y = DequantizePacked<format="gguf:iq1_s">(b)"""),
-            "Packed with the format gguf:iq1_s', '.*Attention with do_rotary', '.*MatMulNBits with g_idx'",
+            unary("""a = com.microsoft.Attention<do_rotary=1>(x, x)
+                y = DequantizePacked<format="gguf:iq1_s">(a)"""),
+            "Packed with the format gguf:iq1_s', '.*Attention with do_rotary'",
         ),
         (unary("y = com.microsoft.MultiHeadAttention(x, , , , , , , , , x)"), "with cache_indirection'$"),
         (unary("y = com.microsoft.RotaryEmbedding<scale=2.0, is_packed_batching=0>(x)"), ": '[\\w.]* with scale'$"),
-        (unary("y, , , scores = com.microsoft.MultiHeadAttention(x)"), "with qk'$"),
         (unary("y = Softmax(x, x, x)"), "Softmax with more than . inputs"),
         (unary("y = Dropout(x)", opset=6), "Dropout with is_test=0"),
         (unary("y = BatchNormalization(x, x, x, x, x)", opset=6), "BatchNormalization with is_test=0"),

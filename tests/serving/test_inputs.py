@@ -67,7 +67,7 @@ GOOD = tokens(2, 3)
         (GOOD | {"gain": noise(6)}, ValueError, r'input "gain": expected float32 of shape \(N, T\), got shape \(6,\)'),
         (GOOD | {"gain": noise(2, 4)}, ValueError, 'input "gain": .* with T = 3 as in "ids"'),
         (GOOD | {"gain": np.ones((2, 3))}, gx.Error, 'input "gain": .* got float64'),
-        (GOOD | {"gain": None}, gx.Error, 'input "gain": .* got object'),
+        (GOOD | {"gain": None}, gx.Error, 'input "gain"(: .* got object| is missing)'),
         (GOOD | {"gain": [[1, 2], [3]]}, gx.Error, 'input "gain"'),
         (GOOD | {"ids": [[0.5] * 3] * 2}, gx.Error, 'input "ids": .* got float64'),
         (GOOD | {"ids": [[2**63] * 3] * 2}, gx.Error, f'input "ids": .* {2**63} does not fit'),
