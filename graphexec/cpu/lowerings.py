@@ -40,6 +40,7 @@ from graphexec.ops.channel_norms import GroupMoments
 from graphexec.ops.col2im import Col2Im
 from graphexec.ops.coupling import PairwiseCoupling
 from graphexec.ops.fourier import Fourier
+from graphexec.ops.functional.counting import Triangle
 from graphexec.ops.fused import Fused, ReducedChain
 from graphexec.ops.grouped_matmul import GroupedBlockMatMul, GroupedMatMul
 from graphexec.ops.kv_cache import UpdateCache
@@ -122,6 +123,7 @@ LOWERINGS: Lowerings = {
     Pad: [lower_pad],
     Take: [movement.lower_take],
     Iota: [movement.lower_iota],
+    Triangle: [movement.lower_triangle],
     Sizes: [movement.lower_sizes],
     TakeAlong: [gather_scatter.lower_take_along],
     Scatter: [gather_scatter.lower_scatter],

@@ -92,6 +92,15 @@ def test_broadcasts(other):
     check(lambda x, y: (x - y) * y + 1, whole_numbers(0, 4, 5, 33), whole_numbers(1, *other))
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (0, 3), (7, 3), (2, 90, 130)])
+@pytest.mark.parametrize("k", [-200, -2, 0, 1])
+def test_triangles(shape, k):
+    x = normal(0, *shape)
+    lower, upper = run(lambda x, k: (gx.tril(x, k), gx.triu(x > 0, k)), x, np.array(k))
+    np.testing.assert_array_equal(lower, np.tril(x, k))
+    np.testing.assert_array_equal(upper, np.triu(x > 0, k))
+
+
 def test_many_live_temporaries():
     check(lambda x: sum(reversed([x * index for index in range(2, 30)])), whole_numbers(0, 3, 700))
 

@@ -16,7 +16,7 @@ cdef struct Stream:  # an operand or the result, in memory; strides are in bytes
 
 cdef struct Operand:
     Int place  # among the registers: the head's block, the streams, then the temporaries
-    Int itemsize  # 0 if each row repeats one float32
+    Int itemsize  # 0 if each row repeats one number
     Int is_bfloat16
 
 

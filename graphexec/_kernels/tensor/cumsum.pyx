@@ -4,7 +4,7 @@ A long float32 total would drift, so after its first terms it is carried in floa
 """
 from libc.stdint cimport uint32_t, uint64_t
 
-from ..runtime.kernel cimport Int, Launch, Task, Worker, ceil_div, share, task_count
+from ..runtime.kernel cimport Int, Launch, Task, Worker, ceil_div, round_up, share, task_count
 from ..simd.simd cimport LANES
 
 ctypedef fused Total:  # integers wrap
@@ -14,7 +14,8 @@ ctypedef fused Total:  # integers wrap
     uint64_t
 
 cdef enum:
-    STRIP = 512  # columns
+    WIDEST = 2048  # columns of a strip; long runs suit the prefetcher
+    NARROWEST = 256
     FIRST_TERMS = 256
     ABREAST = 4  # rows that advance together, to hide the latency of each one's total
 
@@ -28,7 +29,9 @@ cdef struct Cumulative:
     Int outer
     Int length
     Int inner
-    Int tasks  # derived
+    # Derived:
+    Int strip
+    Int tasks
 
 
 cdef inline Int plain_terms(const Total* kind, Int length) noexcept nogil:
@@ -57,7 +60,7 @@ cdef inline void along_rows(const Total* x, Total* out, Int length, Int rows, bi
 cdef inline void down_columns(
     const Total* x, Total* out, Int length, Int stride, Int count, bint multiplies
 ) noexcept nogil:
-    cdef double wide[STRIP]
+    cdef double wide[WIDEST]
     cdef Int row, at
     for at in range(count):
         out[at] = x[at]
@@ -74,7 +77,7 @@ cdef inline void down_columns(
 
 
 cdef void accumulate(const Cumulative* r, const Total* x, Total* out, Int first, Int end) noexcept nogil:
-    cdef Int unit, start, count, length = r.length, inner = r.inner, strips = ceil_div(inner, STRIP)
+    cdef Int unit, start, count, length = r.length, inner = r.inner, strips = ceil_div(inner, r.strip)
     cdef bint multiplies = r.multiplies
     while inner == 1 and first < end:
         if end - first >= ABREAST and not multiplies:
@@ -84,13 +87,13 @@ cdef void accumulate(const Cumulative* r, const Total* x, Total* out, Int first,
             along_rows(x + first * length, out + first * length, length, 1, multiplies)
             first += 1
     for unit in range(first, end):
-        start = unit // strips * length * inner + unit % strips * STRIP
-        count = min(inner - unit % strips * STRIP, <Int>STRIP)
+        start = unit // strips * length * inner + unit % strips * r.strip
+        count = min(inner - unit % strips * r.strip, r.strip)
         down_columns(x + start, out + start, length, inner, count, multiplies)
 
 
 cdef void accumulate_part(const Cumulative* r, Int index, Worker* worker) noexcept nogil:
-    cdef Int units = r.outer * ceil_div(r.inner, STRIP)
+    cdef Int units = r.outer * ceil_div(r.inner, r.strip)
     cdef Int first = share(units, index, r.tasks), end = share(units, index + 1, r.tasks)
     if r.floating and r.itemsize == 4:
         accumulate(r, <const float*>r.x, <float*>r.out, first, end)
@@ -103,9 +106,11 @@ cdef void accumulate_part(const Cumulative* r, Int index, Worker* worker) noexce
 
 
 cdef void prepare_cumulative(Cumulative* r, Launch* launch) noexcept nogil:
-    cdef Int vectors = r.length * ceil_div(min(r.inner, <Int>STRIP), LANES)
+    cdef Int for_each_thread = ceil_div(r.inner, ceil_div(launch.threads, max(r.outer, 1)))
+    r.strip = min(round_up(max(for_each_thread, 1), NARROWEST), <Int>WIDEST)
+    cdef Int vectors = r.length * ceil_div(min(r.inner, r.strip), LANES)
     if vectors:
-        r.tasks = task_count(launch, r.outer * ceil_div(r.inner, STRIP), 2 * vectors)
+        r.tasks = task_count(launch, r.outer * ceil_div(r.inner, r.strip), 2 * vectors)
         launch.task, launch.tasks = <Task>accumulate_part, r.tasks
 
 

@@ -7,8 +7,9 @@ from graphexec.ir.dtypes import INT32, INT64
 from graphexec.ir.op import Sizes
 from graphexec.ir.size import product, sample
 from graphexec.ops.elementwise import Elementwise, astype, cast
+from graphexec.ops.functional.counting import Triangle
 from graphexec.ops.fused import Fused, Link
-from graphexec.ops.movement import Concat, Iota, Take
+from graphexec.ops.movement import Concat, Iota, Take, iota
 from graphexec.plan.lowering import Call, takes_post_ops
 from graphexec.plan.movement import lower_concat
 
@@ -65,6 +66,13 @@ def lower_take(planner: CpuPlanner, op: Take, call: Call) -> None:
 
 def lower_iota(planner: CpuPlanner, op: Iota, call: Call) -> None:
     planner.emit("iota", structs.Iota(out=planner.result(call.outputs[0]), count=op.count))
+
+
+def lower_triangle(planner: CpuPlanner, op: Triangle, call: Call) -> None:
+    """Each row is the one before it moved along, so all are windows on one line."""
+    (k,), (output,) = call.inputs, call.outputs
+    line = planner.dense(iota(k.graph, op.rows + op.columns) - op.rows <= k)
+    planner.alias(output, line._replace(shape=output.shape, strides=(-1, 1), offset=line.offset + op.rows))
 
 
 def lower_sizes(planner: CpuPlanner, op: Sizes, call: Call) -> None:

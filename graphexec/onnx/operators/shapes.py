@@ -36,6 +36,8 @@ def constant_of_shape(shape: list[Dim], *, value: Data | None = None, graph: Gra
 def range_(start: Known, limit: Known, delta: Known, *, stash_type: int = 1) -> Value:
     first, last, step = (known(value).item() for value in (start, limit, delta))
     step = fixed(step)
+    if isinstance(first, Size) and size.sample(first) == 0:  # most ranges start there, and then need no addition
+        first = size.specialise(first)
     if all(isinstance(number, Size) or number % 1 == 0 for number in (first, last, step)) and step:
         first, last = (number if isinstance(number, Size) else int(number) for number in (first, last))
         count = size.ceil_div(last - first if step > 0 else first - last, int(abs(step)))

@@ -1,18 +1,20 @@
 """Tensors made from positions: ranges, triangles and one-hot rows."""
 
 import math
+from dataclasses import dataclass
 
 from numpy.typing import DTypeLike
 
 from graphexec.errors import ArgumentError, DTypeError, ShapeError
 from graphexec.ir import size
-from graphexec.ir.dtypes import FLOAT32, INT64, as_dtype
+from graphexec.ir.dtypes import BOOL, FLOAT32, INT64, TensorType, as_dtype
 from graphexec.ir.graph import Graph, Value
+from graphexec.ir.op import Op
 from graphexec.ir.size import Dim
 from graphexec.ops.formulas import equal, less_equal, where
 from graphexec.ops.movement import full_like, iota, take
 from graphexec.ops.operands import Operand, as_value
-from graphexec.ops.views import expand_dims
+from graphexec.ops.views import expand_dims, reshape
 
 
 def arange(
@@ -41,9 +43,22 @@ def ones_like(x: Value, dtype: DTypeLike | None = None) -> Value:
     return full_like(x, 1, dtype)
 
 
+@dataclass(frozen=True)
+class Triangle(Op):
+    """True at and below the diagonal whose number is the operand."""
+
+    rows: Dim
+    columns: Dim
+
+    def infer(self, k: Value) -> TensorType:
+        return TensorType(BOOL, (self.rows, self.columns))
+
+    def expand(self, k: Value) -> Value:
+        return less_equal(iota(k.graph, self.columns), expand_dims(iota(k.graph, self.rows), 1) + k)
+
+
 def tri(graph: Graph, rows: Dim, columns: Dim, k: Operand = 0) -> Value:
-    """True at and below diagonal `k`."""
-    return less_equal(iota(graph, columns), expand_dims(iota(graph, rows), 1) + k)
+    return Triangle(rows, columns)(reshape(as_value(graph, k, INT64), ()))
 
 
 def _below(x: Value, k: Operand) -> Value:
