@@ -10,7 +10,7 @@ from graphexec.ir.dtypes import Array
 from graphexec.ir.source import TensorInfo
 from graphexec.model import Model
 
-_PREFILL_CHUNK = 512  # tokens; bounds the arena, and still repays the reading of the weights
+_PREFILL_CHUNK = 256  # tokens; bounds the arena, and still repays the reading of the weights
 _LONGEST_DRAFT = 7  # with the token before it, the most that flash decoding takes
 
 # Each input, from a step's tokens and their positions

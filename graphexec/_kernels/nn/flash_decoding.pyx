@@ -25,6 +25,7 @@ cdef enum:
     SCORE_STRIDE = PART + 16
     TALLEST = 4
     WIDEST = 8
+    FETCHED_PER_SCORE = CACHE_LINE // LANES  # bytes, so that memory is not idle during the softmax
 
 
 cdef struct DecodingRoom:  # the start of a worker's scratch
@@ -61,8 +62,8 @@ cdef struct Tokens:  # the keys or the values of one part
     Int stride  # bytes
     Int count
     Int features
-    const char* ahead  # the tokens that are read next, which are fetched meanwhile
-    Int ahead_stride
+    const char* ahead  # what is read next, which is fetched meanwhile, in order
+    Int ahead_stride  # bytes of it for each token
 
 
 cdef inline void score_tile(const Tokens* keys, const float* q, float* scores, int rows, bint narrow) noexcept nogil:
@@ -105,9 +106,10 @@ cdef inline void sum_tile(
     const Tokens* values, const float* weights, Int at, float* out, int rows, int width, bint narrow
 ) noexcept nogil:
     """The weighted sums of `rows` queries, for `width` vectors of features from `at`."""
-    cdef Int key, stride = values.stride, ahead_stride = values.ahead_stride, itemsize = 2 if narrow else 4
+    cdef Int key, stride = values.stride, itemsize = 2 if narrow else 4
+    cdef Int ahead_stride = values.ahead_stride * width * LANES // values.features
     cdef const char* v = values.data + at * itemsize
-    cdef const char* ahead = values.ahead + at * itemsize
+    cdef const char* ahead = values.ahead + values.ahead_stride * values.count * at // values.features
     cdef vf sums[TALLEST][WIDEST]
     cdef vf factors[TALLEST]
     cdef vf x
@@ -215,13 +217,14 @@ cdef void interleave_queries(const Attention* a, const DecodingRoom* room) noexc
 
 
 cdef void weigh(
-    const Attention* a, const QueryRow* row, float* scores, Int start, Int keys, float* partial
+    const Attention* a, const QueryRow* row, float* scores, Int start, Int keys, float* partial, const char* ahead
 ) noexcept nogil:
     """Turn a row's scores into weights relative to the largest of them."""
     cdef float peak = lane_max(mask_row(a, row, scores, start, keys))
     cdef vf weights, total = zeros(), shift = splat(peak if peak > -INFINITY else 0)
     cdef Int at
     for at from 0 <= at < keys by LANES:
+        prefetch(ahead + at * FETCHED_PER_SCORE)
         weights = weight_of(load(scores + at), shift)
         store(scores + at, weights)
         total = total + weights
@@ -246,9 +249,13 @@ cdef void attend_to_part(const Attention* a, DecodingRoom* room, Int unit) noexc
     cdef Tokens tokens = Tokens(block.k + start * key_stride, key_stride, keys, a.keys.depth, v, value_stride)
     cdef float* partial
     run_tiles(SCORE[a.k.itemsize == 2], &tokens, block.count, room.q, a.keys.depth, room.scores, SCORE_STRIDE)
+    cdef const char* ahead = keys_of(a, unit + 1)
     for row in range(block.count):
-        weigh(a, block.rows + row, room.scores + row * SCORE_STRIDE, start, keys, room.partials + row * floats)
-    tokens = Tokens(v, value_stride, keys, a.values.columns, keys_of(a, unit + 1), key_stride)
+        partial = room.partials + row * floats
+        weigh(a, block.rows + row, room.scores + row * SCORE_STRIDE, start, keys, partial, ahead)
+        ahead += keys * FETCHED_PER_SCORE
+    cdef Int unfetched = max(key_stride - block.count * FETCHED_PER_SCORE, 0)
+    tokens = Tokens(v, value_stride, keys, a.values.columns, ahead, unfetched)
     run_tiles(
         SUM[a.v.itemsize == 2], &tokens, block.count, room.scores, SCORE_STRIDE, room.partials + PARTIAL_HEADER, floats
     )
