@@ -46,4 +46,5 @@ def lower(cpu: Cpu, traced: Graph) -> Lowered:
     if cpu.precision == "fast":
         originals.spill(traced, plan.weights.values())
     overwritable = aliasing.overwritable_inputs(steps, len(graph.inputs))
-    return Lowered(plan._replace(overwritable=overwritable, holdings=planner.resources.held), steps, arena)
+    plan = plan._replace(overwritable=overwritable, updates=aliasing.updates(steps), holdings=planner.resources.held)
+    return Lowered(plan, steps, arena)

@@ -57,6 +57,14 @@ class HostStep(NamedTuple):
     outputs: Sequence[Place]
 
 
+class Update(NamedTuple):
+    """An output that begins as a copy of an input, so a caller that is done with the input may pass its memory."""
+
+    input: int
+    output: int
+    copy: int  # the step that is then needless, or -1 for one that sees this itself
+
+
 class Plan(NamedTuple):
     registers: Array  # before the tape runs
     tape: Array  # rows of (opcode, result, left, right)
@@ -73,6 +81,7 @@ class Plan(NamedTuple):
     arena: int  # the register of its size
     misfit: int  # a register that is positive at sizes which the plan serves rightly, but another would serve faster
     overwritable: Sequence[int] = ()  # the inputs whose memory a caller may pass for the first output too
+    updates: Sequence[Update] = ()
     holdings: Collection[object] = ()  # while these live, the model's later plans find the same weights
 
     def linked_tape(self, code_address: Callable[[Any], int], weight_address: Callable[[Any], int]) -> Tape:

@@ -24,12 +24,15 @@ cdef void join_share(const Join* j, Int index, Worker* worker) noexcept nogil:
     cdef Int end = min(share(lines, index + 1, j.tasks) * CACHE_LINE, total)
     cdef Int row = at // j.row_size, start = row * j.row_size, number, stop
     cdef const Joined* part
+    cdef const char* source
     while at < end:
         for number in range(j.count):
             part = j.parts + number
             stop = min(start + part.row_size, end)
             if at < stop:
-                copy_bytes(j.out + at, part.data + row * part.row_stride + at - start, stop - at)
+                source = part.data + row * part.row_stride + at - start
+                if source != j.out + at:  # a loop appends to a value where it lies
+                    copy_bytes(j.out + at, source, stop - at)
                 at = stop
             start += part.row_size
         row += 1

@@ -36,7 +36,11 @@ cdef class Frame:
 
     cdef bint holds(self, list arrays) noexcept
     cpdef Frame bind(self, Program program, shapes)
+    cdef bint rebind(self, const Int* key, Int length) except -1 nogil
+    cdef void make_tables(self, Program program) except *
+    cdef void prepare_steps(self, Program program) noexcept nogil
     cdef char* own_arena(self) except? NULL
-    cdef void run(self, char* arena, Int* times) except *
+    cdef int run(self, char* arena, Int* times) except -1 nogil
+    cdef int fail(self, Int step) except -1 with gil
     cdef Int run_steps(self, Caller* caller, Int* times) noexcept nogil
     cdef bint run_on_host(self, Int step) noexcept

@@ -1,7 +1,6 @@
 """A program is read-only. A frame is what one caller needs to run it: argument structs, launches and an arena."""
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.pythread cimport PyThread_get_thread_ident
 from libc.string cimport memcpy, memset
 
 from .kernel cimport CACHE_LINE, Fault, Prepare, round_up
@@ -12,6 +11,9 @@ import os
 import threading
 
 cnp.import_array()
+
+cdef extern from "pythread.h" nogil:
+    unsigned long PyThread_get_thread_ident()
 
 cdef enum:
     # After a worker's scratch. Zen 5 fetches up to 64 KB past a strided walk, and would take the next worker's lines.
@@ -103,20 +105,36 @@ cdef class Frame:
 
     cpdef Frame bind(self, Program program, shapes):
         """This frame, ready to run `program` on inputs of these shapes; or None if they fail its guards."""
-        cdef Int step, steps = program.steps.shape[0], words = program.words.shape[0]
+        self.program = None
+        self.make_tables(program)
+        if not program.tape.run(shapes, self.registers):
+            return None
+        self.prepare_steps(program)
+        self.program = program
+        return self
+
+    cdef bint rebind(self, const Int* key, Int length) except -1 nogil:
+        """Bind the same program to the shapes in a tape's key. False if they fail its guards, or it suits others."""
+        self.suits = False
+        if self.program.tape.run_on_key(key, length, self.registers):
+            self.prepare_steps(self.program)
+        return self.suits
+
+    cdef void make_tables(self, Program program) except *:
+        cdef Int steps = program.steps.shape[0], words = program.words.shape[0]
         cdef Int registers = program.tape.initial.shape[0], bases = TENSORS + program.tensor_count
         cdef Int size = (registers + words + bases) * sizeof(Int) + steps * sizeof(Launch)
-        cdef Launch* launch
-        self.program = None
         if size > self.tables.size:
             self.tables = Block(size)
         self.registers = <Int*>self.tables.start
         self.words = self.registers + registers
         self.bases = self.words + words
         self.launches = <Launch*>(self.bases + bases)
-        if not program.tape.run(shapes, self.registers):
-            return None
-        memcpy(self.words, &program.words[0], words * sizeof(Int))
+
+    cdef void prepare_steps(self, Program program) noexcept nogil:
+        cdef Int step, gap, steps = program.steps.shape[0]
+        cdef Launch* launch
+        memcpy(self.words, &program.words[0], program.words.shape[0] * sizeof(Int))
         self.bases[<int>NUMBER], self.bases[<int>ARGUMENTS] = 0, <Int>self.words
         patch(self.words, &program.size_patches[0, 0], program.size_patches.shape[0], self.registers, self.bases)
         memset(self.launches, 0, steps * sizeof(Launch))
@@ -130,8 +148,6 @@ cdef class Frame:
             self.scratch_stride = max(self.scratch_stride, round_up(launch.scratch + gap, CACHE_LINE))
         self.arena_bytes = self.registers[program.arena_register] + self.threads * self.scratch_stride
         self.suits = self.registers[program.misfit_register] <= 0
-        self.program = program
-        return self
 
     cdef char* own_arena(self) except? NULL:
         cdef Int room = self.arena_bytes // 4 if self.arena.size else 0  # sizes that grew once will grow again
@@ -140,24 +156,25 @@ cdef class Frame:
             self.arena = Block(self.arena_bytes + room)
         return self.arena.start
 
-    cdef void run(self, char* arena, Int* times) except *:
+    cdef int run(self, char* arena, Int* times) except -1 nogil:
         """Run every step. The caller has put the addresses of the inputs and outputs in `bases`."""
-        cdef Program program = self.program
         cdef Caller caller
-        cdef Fault fault
-        cdef Int step
+        cdef Int step, patches = self.program.address_patches.shape[0]
         self.bases[<int>ARENA] = <Int>arena
-        patch(self.words, &program.address_patches[0, 0], program.address_patches.shape[0], self.registers, self.bases)
+        patch(self.words, &self.program.address_patches[0, 0], patches, self.registers, self.bases)
         memset(&caller, 0, sizeof(caller))
         caller.threads, caller.context = self.threads, <void*>self
         # Only the main thread gets signals. Any other that asked for the GIL at exit would be ended, mid-step.
         if PyThread_get_thread_ident() == main_thread:
             caller.should_stop = is_interrupted
-        caller.scratch, caller.scratch_stride = arena + self.registers[program.arena_register], self.scratch_stride
-        with nogil:
-            step = self.run_steps(&caller, times)
-        if step < 0 and self.error is None:
-            return
+        caller.scratch = arena + self.registers[self.program.arena_register]
+        caller.scratch_stride = self.scratch_stride
+        step = self.run_steps(&caller, times)
+        return self.fail(step) if step >= 0 or caller.stopped else 0
+
+    cdef int fail(self, Int step) except -1 with gil:
+        cdef Program program = self.program
+        cdef Fault fault
         self.program = None  # binding it again clears the faults
         if self.error is not None:
             error, self.error = self.error, None

@@ -77,7 +77,8 @@ cdef class Runner:
                 frame.bases[TENSORS + count + index] = <Int>cnp.PyArray_DATA(outputs[index])
             if times is not None:
                 nanoseconds = <Int*>writable(times, 8 * frame.program.steps.shape[0], "times")
-            frame.run(arena, nanoseconds)
+            with nogil:
+                frame.run(arena, nanoseconds)
         finally:
             self.frames.append(frame)
         return outputs

@@ -32,3 +32,5 @@ cdef class Tape:
     cdef readonly Int key_length
 
     cdef bint run(self, shapes, Int* registers) except -1
+    cdef bint run_on_key(self, const Int* key, Int length, Int* registers) except -1 nogil
+    cdef bint run_code(self, Int* registers) except -1 nogil

@@ -98,10 +98,8 @@ cdef class Tape:
         return registers if self.run(shapes, &view[0]) else None
 
     cdef bint run(self, shapes, Int* registers) except -1:
-        cdef Int row, opcode, left, right, filled = 0
-        cdef Int* result
+        cdef Int row, filled = 0
         cdef tuple shape
-        cdef bint overflow = False
         memcpy(registers, &self.initial[0], self.initial.shape[0] * sizeof(Int))
         for shape in shapes:
             if filled + 1 + len(shape) > self.key_length:
@@ -110,8 +108,19 @@ cdef class Tape:
             for row in range(len(shape)):
                 registers[filled + 1 + row] = shape[row]
             filled += 1 + len(shape)
-        if filled != self.key_length:
+        return filled == self.key_length and self.run_code(registers)
+
+    cdef bint run_on_key(self, const Int* key, Int length, Int* registers) except -1 nogil:
+        if length != self.key_length:
             return False
+        memcpy(registers, &self.initial[0], self.initial.shape[0] * sizeof(Int))
+        memcpy(registers, key, length * sizeof(Int))
+        return self.run_code(registers)
+
+    cdef bint run_code(self, Int* registers) except -1 nogil:
+        cdef Int row, opcode, left, right
+        cdef Int* result
+        cdef bint overflow = False
         for row in range(self.code.shape[0]):
             opcode, result = self.code[row, 0], registers + self.code[row, 1]
             left, right = registers[self.code[row, 2]], registers[self.code[row, 3]]
@@ -131,5 +140,6 @@ cdef class Tape:
             ):
                 return False
             if overflow:
-                raise OutOfMemoryError("a tensor's size does not fit in 64 bits")
+                with gil:
+                    raise OutOfMemoryError("a tensor's size does not fit in 64 bits")
         return True

@@ -1,4 +1,4 @@
-"""Whether a plan is still right when its caller passes an input's memory for the first output."""
+"""Whether a plan is still right when its caller passes an input's memory for an output."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,7 @@ from graphexec.cpu import structs
 from graphexec.ir.size import product
 from graphexec.plan.arguments import Struct, tensors_in
 from graphexec.plan.lowering import Step
+from graphexec.plan.plan import Update
 from graphexec.plan.tensor import Buffer, Tensor
 
 
@@ -20,6 +21,44 @@ def overwritable_inputs(steps: Sequence[Step], inputs: int) -> list[int]:
     unsafe += [tensor.buffer for tensor in others]
     unsafe += [tensor.buffer for tensor in elementwise if not (targets and _alike(tensor, targets[0]))]
     return sorted(set(range(inputs)) - {buffer.index for buffer in unsafe if buffer.home == "input"})
+
+
+def updates(steps: Sequence[Step]) -> list[Update]:
+    """Scatters into an input, and concatenations that begin with one."""
+    found = []
+    for place, step in enumerate(steps):
+        match _copied(step.arguments):
+            case [source, target] if source.buffer.home == "input" and target.buffer.home == "output":
+                is_whole = source.type.nbytes == source.buffer.nbytes
+                is_prefix = all(tensor.is_dense and tensor.offset == 0 for tensor in (source, target))
+                if is_whole and is_prefix and _is_read_first(steps, step, source.buffer, target.buffer):
+                    copy = place if isinstance(step.arguments, structs.Map) else -1
+                    found.append(Update(source.buffer.index, target.buffer.index, copy))
+    return found
+
+
+def _copied(arguments: Struct) -> list[Tensor]:
+    """The source and the target of a copy, or of the first that a concatenation makes."""
+    if isinstance(arguments, structs.Join) and arguments.rows == 1:
+        return [tensors_in(arguments.parts)[0], *tensors_in(arguments.replace(parts=[]))]
+    if isinstance(arguments, structs.Map) and arguments.copied_bytes:
+        tensors = sorted(set(tensors_in(arguments)), key=lambda tensor: tensor.buffer.home)
+        return tensors if len({tensor.shape for tensor in tensors}) == 1 else []
+    return []
+
+
+def _is_read_first(steps: Sequence[Step], copy: Step, source: Buffer, target: Buffer) -> bool:
+    """Whether, but for `copy`, all that reads `source` has ended before any step that touches `target` begins."""
+    start = 0
+    is_touched = False
+    while start < len(steps):
+        phase = steps[start : start + 1 + steps[start].beside]
+        buffers = [buffer for step in phase if step is not copy for buffer in step.buffers]
+        is_touched |= target in buffers
+        if is_touched and source in buffers:
+            return False
+        start += len(phase)
+    return True
 
 
 def _is_first_output(buffer: Buffer) -> bool:

@@ -18,6 +18,7 @@ from graphexec.ir.evaluate import evaluate
 from graphexec.ir.graph import Graph
 from graphexec.ir.source import TensorInfo
 from graphexec.onnx.control_flow.flow import Flow
+from graphexec.onnx.control_flow.loops import Trips
 from graphexec.onnx.control_flow.segments import MakeRunner, Segment
 from graphexec.onnx.file.document import Body, Node, needed_nodes
 from graphexec.onnx.operators import OPERATORS
@@ -44,6 +45,7 @@ class HostStep:
         self.interpreters = {
             name: Interpreter(body, body.outputs, flow, make_runner) for name, body in node.subgraphs.items()
         }
+        self._subgraphs: dict[str, Callable[..., Any]] = {name: each.call for name, each in self.interpreters.items()}
         captures = [name for interpreter in self.interpreters.values() for name in interpreter.captures]
         self.inputs, self.outputs = [*filter(None, node.inputs), *captures], node.outputs
         self._takes_arrays = self._operator.on_host or bool(node.subgraphs) or node.operator == "Identity"
@@ -54,7 +56,7 @@ class HostStep:
         try:
             if not self._takes_arrays:
                 return self._evaluate(inputs)
-            subgraphs = {name: partial(interpreter.call, values) for name, interpreter in self.interpreters.items()}
+            subgraphs = {name: partial(subgraph, values) for name, subgraph in self._subgraphs.items()}
             return self._operator.call(self.node, inputs, subgraphs)
         except INVALID_NODE as error:
             blame(self.node, error)
@@ -106,6 +108,22 @@ class Branch(HostStep):
             blame(self.node, error)
 
 
+class Repeat(HostStep):
+    """A Loop or a Scan, whose converter is given all the trips of the body as one function."""
+
+    def __init__(self, node: Node, flow: Flow, make_runner: MakeRunner) -> None:
+        super().__init__(node, flow, make_runner)
+        if "body" in node.subgraphs:
+            self._subgraphs["body"] = Trips(node.subgraphs["body"], self.interpreters["body"], node.operator == "Loop")
+        if node.operator == "Loop":
+            self.fresh = node.outputs[len(node.inputs[2:]) :]
+        elif node.opset > 8 and node.attributes.keys() == {"body", "num_scan_inputs"}:
+            self.fresh = node.outputs[len(node.inputs[: -node.attributes["num_scan_inputs"]]) :]
+
+
+_STEPS = {"If": Branch, "Loop": Repeat, "Scan": Repeat}
+
+
 class Interpreter:
     """The steps that compute `outputs`. What constants and sizes decide is traced in each segment that needs it."""
 
@@ -119,6 +137,9 @@ class Interpreter:
     ) -> None:
         constants: dict[str, Any] = {}
         self.steps = _Partition(body, flow, make_runner, declared or {}, constants).steps(outputs)
+        self.constants = constants
+        nodes = [step.node for step in self.steps if isinstance(step, HostStep)]
+        self.renamed = {n.outputs[0]: n.reads[0] for n in nodes if n.operator == "Identity" and n.reads}
         made = {*body.inputs, *constants, *(name for step in self.steps for name in step.outputs)}
         last_reader = {name: step for step in self.steps for name in step.inputs}
         self.captures = [name for name in dict.fromkeys([*last_reader, *outputs]) if name not in made]
@@ -154,7 +175,7 @@ class _Partition:
         for node in needed_nodes(flow.producers, outputs, lambda name: name in flow.data and name not in own):
             stage = max([self._stage[name] for name in node.reads], default=0)
             if node in flow.on_host or self._only_renames(node):
-                step = (Branch if node.operator == "If" else HostStep)(node, flow, self._make_runner)
+                step = _STEPS.get(node.operator, HostStep)(node, flow, self._make_runner)
                 self._want(step.inputs)
                 from_segments = [name for name in step.inputs if name in self._wanted[self._stage[name]]]
                 stage = max([stage, *(self._stage[name] + 1 for name in from_segments)])

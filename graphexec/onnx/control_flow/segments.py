@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from graphexec._kernels.runtime.host_steps import Execute
 from graphexec.errors import DTypeError
-from graphexec.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array, DType
+from graphexec.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array, DType
 from graphexec.ir.graph import Graph, Value
 from graphexec.ir.source import Source, TensorInfo
 from graphexec.ir.value import MOST_SYMBOLIC_ELEMENTS
@@ -37,6 +38,7 @@ class _Varies(NamedTuple):
 
 
 _POSITIVE, _NEGATIVE = _Varies(1), _Varies(-1)
+_BOUNDS = {_POSITIVE: (0, BEYOND_ANY_SIZE - 1), _NEGATIVE: (1 - BEYOND_ANY_SIZE, -2)}
 
 
 class _Awaited(NamedTuple):
@@ -115,26 +117,41 @@ class Segment:
         """The dtypes of `tensors` are taken from the first run."""
         self.inputs, self.outputs = [*(info.name for info in tensors), *awaited], outputs
         self.fresh: Collection[str] = outputs
-        self._producers, self._tensors, self._awaited, self._make_runner = producers, tensors, awaited, make_runner
+        self.tensors = tensors
+        self._producers, self._awaited, self._make_runner = producers, awaited, make_runner
         self.runners: dict[tuple[_Awaited, ...], Executable] = {}
 
     def function(self) -> Callable[[dict[str, Any]], Sequence[Any]]:
-        if self._awaited:
-            return self._run_variant
-        return Execute(lambda arrays: self._make_runner(self._variant(arrays, {}), tuple(self.outputs)), self.inputs)
+        return self._run_variant if self._awaited else Execute(partial(self._runner, ()), self.inputs)
+
+    def choose(self, values: dict[str, Any]) -> tuple[Executable, list[Any], tuple[_Awaited, ...]]:
+        """The runner for these values, its inputs, and what it takes for granted."""
+        arrays = [values[info.name] for info in self.tensors]
+        key = tuple([_split(_numbers(n, values[n]), arrays) for n in self._awaited])
+        return self._runner(key, arrays), arrays, key
+
+    @staticmethod
+    def bounds(key: tuple[_Awaited, ...]) -> list[tuple[int, int]] | None:
+        """The least and the most that keep to `key`: for each awaited value's rank, sizes and elements, if integers."""
+        if any(value.dtype not in (INT32, INT64) for value in key):
+            return None
+        numbers: list[Any] = [number for value in key for number in (len(value.shape), *value.shape, *value.elements)]
+        return [_BOUNDS.get(number, (number, number)) for number in numbers]
 
     def _run_variant(self, values: dict[str, Any]) -> Sequence[Any]:
-        arrays = [values[info.name] for info in self._tensors]
-        key = tuple([_split(_numbers(n, values[n]), arrays) for n in self._awaited])
+        runner, arrays, _ = self.choose(values)
+        return runner.execute(arrays)
+
+    def _runner(self, key: tuple[_Awaited, ...], arrays: list[Any]) -> Executable:
         runner = self.runners.get(key)
         if runner is None:
             variant = self._variant(arrays, dict(zip(self._awaited, key, strict=True)))
             runner = self._make_runner(variant, tuple(self.outputs))
             self.runners = dict([(key, runner), *self.runners.items()][:_MOST_VARIANTS])
-        return runner.execute(arrays)
+        return runner
 
     def _variant(self, arrays: list[Any], awaited: dict[str, _Awaited]) -> _Variant:
-        given = zip(self._tensors, arrays, strict=False)
+        given = zip(self.tensors, arrays, strict=False)
         inputs = [info._replace(dtype=_numbers(info.name, array).dtype) for info, array in given]
         for name, value in awaited.items():
             varying = (index for index, element in enumerate(value.elements) if isinstance(element, _Varies))

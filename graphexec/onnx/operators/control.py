@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphexec.ir.dtypes import INT64, Array
+from graphexec.errors import ShapeError
+from graphexec.ir.dtypes import Array
 from graphexec.onnx.file.document import Node
 from graphexec.onnx.registry import Subgraph, operator
 
+# From the most trips, whether it may stop sooner, and the carried and scanned values, as in control_flow/loops.py
+Trips: TypeAlias = Callable[[int, bool, Sequence[Any], Sequence[Array]], tuple[list[Any], list[Array]]]
 _TRUE = np.array(True)
+_ENDLESS = 2**63 - 1
 
 
 @operator("If")
@@ -22,18 +25,11 @@ def if_(condition: bool, *, then_branch: Subgraph, else_branch: Subgraph) -> tup
 
 @operator("Loop", on_host=True)
 def loop(
-    trips: Array | None = None, condition: Array | None = None, *carried: Any, body: Subgraph, node: Node
+    trips: Array | None = None, condition: Array | None = None, *carried: Any, body: Trips, node: Node
 ) -> tuple[Any, ...]:
-    count, goes_on = len(carried), _TRUE if condition is None else condition
-    rows = []
-    for trip in itertools.count() if trips is None else range(trips.item()):
-        if condition is not None and not goes_on:
-            break
-        goes_on, *results = body(np.array(trip, INT64), goes_on, *carried)
-        carried = tuple(results[:count])
-        if len(results) > count:
-            rows.append(results[count:])
-    return *carried, *_stacked(rows, node, count + 1)
+    most = _ENDLESS if trips is None else trips.item()
+    states, stacks = body(most, condition is not None, (_TRUE if condition is None else condition, *carried), ())
+    return *states[1:], *(stacks or _empty_stacks(node, len(states)))
 
 
 @operator("Scan", on_host=True, lacks=lambda node: {"sequence_lens": node.opset <= 8 and any(node.inputs[:1])})
@@ -49,21 +45,26 @@ def scan(*inputs: Any, opset: int, node: Node, directions: Sequence[int] = (), *
 def _scan(
     inputs: Sequence[Array],
     node: Node,
-    body: Subgraph,
+    body: Trips,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
     scan_input_directions: Sequence[int] = (),
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
 ) -> tuple[Array, ...]:
-    states, rows = inputs[:-num_scan_inputs], []
-    scanned = _with_options(inputs[len(states) :], scan_input_axes, scan_input_directions)
-    for slices in zip(*(_slices(np.moveaxis(array, axis, 0)[::step]) for array, axis, step in scanned), strict=True):
-        results = body(*states, *slices)
-        states = results[: len(states)]
-        rows.append(results[len(states) :])
-    stacks = _with_options(_stacked(rows, node, len(states)), scan_output_axes, scan_output_directions)
-    return *states, *(np.moveaxis(stack[::step], 0, axis) for stack, axis, step in stacks)
+    states = inputs[:-num_scan_inputs]
+    scanned = inputs[len(states) :]
+    if scan_input_axes or scan_input_directions:
+        options = _with_options(scanned, scan_input_axes, scan_input_directions)
+        scanned = [np.moveaxis(array, axis, 0)[::step] for array, axis, step in options]
+    if len(lengths := set(map(len, scanned))) != 1:
+        raise ShapeError(f"expected scan inputs of one length, got {sorted(lengths)}")
+    states, stacks = body(lengths.pop(), False, states, scanned)
+    stacks = stacks or _empty_stacks(node, len(states))
+    if scan_output_axes or scan_output_directions:
+        options = _with_options(stacks, scan_output_axes, scan_output_directions)
+        stacks = [np.moveaxis(stack[::step], 0, axis) for stack, axis, step in options]
+    return *states, *stacks
 
 
 def _with_options(
@@ -79,10 +80,8 @@ def _slices(array: Array) -> Iterator[Array]:
     return (array[index, ...] for index in range(len(array)))
 
 
-def _stacked(rows: list[list[Array]], node: Node, first: int) -> list[Array]:
-    """The scan outputs, which are those of the body from `first` on, from each trip's."""
-    if rows:
-        return [np.stack(column) for column in zip(*rows, strict=True)]
+def _empty_stacks(node: Node, first: int) -> list[Array]:
+    """The scan outputs, which are those of the body from `first` on, after no trips."""
     declared = [output.tensor for output in node.subgraphs["body"].declared_outputs[first:]]
     return [np.empty((0, *(n if isinstance(n, int) else 0 for n in info.shape or ())), info.dtype) for info in declared]
 
