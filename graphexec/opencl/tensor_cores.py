@@ -15,7 +15,7 @@ from graphexec.opencl.engine import Engine, TensorCores
 from graphexec.opencl.planner import OpenClPlanner
 from graphexec.opencl.source import Constants
 from graphexec.opencl.tiling import Format, Tiling
-from graphexec.plan.structure import is_structured
+from graphexec.plan.structure import is_structured, row_sizes
 from graphexec.plan.tensor import Tensor
 
 _WIDEST_TILE = 256  # columns, by which a last tile may overhang B
@@ -24,6 +24,7 @@ _SLAB = 32
 _SHALLOWEST = 16  # shallower products would be mostly padding
 _TOP_EXPONENT = 15  # of the largest weight of a column in float16
 _SAFE_EXPONENTS = 64  # of a column's unit, either way; further out, the sums could leave float32's range
+_SLIGHTEST_ROW = 2.0**-12  # of weights, beside the others
 _PLANE_BITS = 8
 
 
@@ -111,12 +112,17 @@ def _choose(planner: OpenClPlanner, weights: Array) -> _Choice:
     if not np.isfinite(largest).all():
         return _Choice(Format(planes=3))
     exponents = np.frexp(largest)[1]
-    if planner.precision == "fast" and np.abs(exponents).max() < _SAFE_EXPONENTS and not is_structured(weights):
+    if planner.precision == "fast" and np.abs(exponents).max() < _SAFE_EXPONENTS and _suits_float16(weights):
         padded = np.pad(exponents, [(0, 0), (0, -weights.shape[-1] % 16)])
         units = np.ldexp(np.float32(1), np.pad(padded.ravel(), (0, _WIDEST_TILE)) - _TOP_EXPONENT)
         return _Choice(Format(planes=1, is_float16=True), planner.engine.holding(units))
     bits = int(np.bitwise_or.reduce(weights.view(np.uint32), axis=None))
     return _Choice(Format(planes=1 + bool(bits % (1 << 2 * _PLANE_BITS)) + bool(bits % (1 << _PLANE_BITS))))
+
+
+def _suits_float16(stack: Array) -> bool:
+    """A feature that meets only slight weights could be huge and count for nothing, and yet set its row's scale."""
+    return bool(row_sizes(stack).largest.min() >= _SLIGHTEST_ROW) and not is_structured(stack)
 
 
 def constants(generation: TensorCores, tiling: Tiling, format_: Format) -> Constants:

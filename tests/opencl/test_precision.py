@@ -118,3 +118,11 @@ def test_fast_follows_rows_that_grow_or_shrink_along_their_depth():
     x, w = normal(0, 40, 1000) * np.stack([ramp, ramp[::-1], np.ones_like(ramp), ramp**0.1] * 10), normal(1, 1000, 72)
     x[4, :700] = 0
     assert relative_error(run(lambda x: x @ w, x, precision="fast"), x.astype(float) @ w, 1).max() < 1e-3
+
+
+@pytest.mark.parametrize("weight", [0, 1e-12, 1e-3])
+def test_fast_is_not_misled_by_a_huge_feature_that_meets_slight_weights(weight):
+    x, w = normal(0, ROWS, DEPTH), normal(1, DEPTH, COLUMNS)
+    x[:, 3] *= 1e12
+    w[3] *= weight
+    assert relative_error(run(lambda x: x @ w, x, precision="fast"), x.astype(float) @ w, 1).max() < 1e-3

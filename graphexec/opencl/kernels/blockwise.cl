@@ -1,6 +1,8 @@
 // Weights that are quantised in blocks along the depth, as `BlockMatMul` takes them.
 
-INLINE float scale_of(const Arguments* my, Index column, Index block) { return my->scales[column * my->blocks + block]; }
+INLINE float scale_of(const Arguments* my, Index column, Index block) {
+    return my->scales[column * my->blocks + block];
+}
 
 INLINE float zero_of(const Arguments* my, Index column, Index block) {
     return my->zeros[HAS_ONE_ZERO ? 0 : column * my->blocks + block];

@@ -58,7 +58,8 @@ KERNEL(portable_attention) {
                     new_sums[own] += TIMES_WEIGHT(CACHED(value, own * 32 + lane), weights[first + i]);
         }
         total = total * decay + new_total;
-        UNROLLED for (int own = 0; own < OWN_FEATURES; own++) sums[own] = TIMES_WEIGHT(sums[own], decay) + new_sums[own];
+        UNROLLED for (int own = 0; own < OWN_FEATURES; own++)
+            sums[own] = TIMES_WEIGHT(sums[own], decay) + new_sums[own];
     }
 
     float largests[4], totals[4], results[4];
