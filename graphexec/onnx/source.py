@@ -62,6 +62,7 @@ class OnnxSource:
                 raise ArgumentError(f"the model has no value called {name!r}")
 
     def trace(self, graph: Graph, outputs: Sequence[str]) -> Mapping[str, Value]:
+        import graphexec.onnx.operators  # noqa: F401  # fills the registry, which a model from the cache has not needed
         from graphexec.onnx.tracer import trace_outputs
 
         values: dict[str, Any] = dict(graph.inputs)

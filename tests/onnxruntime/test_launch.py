@@ -81,6 +81,12 @@ def test_signals_and_arguments_reach_the_command():
         assert process.wait() == 9
 
 
+def test_a_model_from_the_cache_compiles_the_plans_that_it_lacks():
+    load = "import onnxruntime; session = onnxruntime.InferenceSession('model.onnx')"
+    python(load, *LAUNCH, "--cache", "cache")
+    python(f"{load}; assert not session.run(None, {{'x': [[0] * 32]}})[0].any()", *LAUNCH, "--cache", "cache")
+
+
 def test_other_programs_start_as_they_did(tmp_path, monkeypatch):
     (tmp_path / "site").mkdir()
     (tmp_path / "site/sitecustomize.py").write_text("theirs = True")
