@@ -24,7 +24,7 @@ def run_in_place(
     shapes = {name: array.shape for name, array in arrays.items()}
     feeding.check_shapes(inputs, list(shapes.values()))
     pairs = {output: name for output, name in pairs.items() if arrays[name] is feeds[name] and _is_own(name, arrays)}
-    caches = runners.layout(pairs, shapes, may_narrow=False).caches
+    caches = tuple(cache._replace(overwrites=True) for cache in runners.layout(pairs, shapes, may_narrow=False).caches)
     if not caches:
         return None
     markers = {marker_name(cache): np.empty((shapes[cache.input][cache.axis], 0), UINT8) for cache in caches}

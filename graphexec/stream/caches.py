@@ -24,6 +24,7 @@ class Cache(NamedTuple):
     output: str
     axis: int  # of its tokens
     dtype: DType  # as it is held
+    overwrites: bool = False  # whether a run may replace old tokens in place, which a failure would not undo
 
 
 def find_caches(graph: Graph, pairs: Mapping[str, str], may_narrow: bool) -> tuple[Cache, ...]:
@@ -134,9 +135,9 @@ def _fits_in_place(cache: Cache, graph: Graph, readers: Mapping[Value, list[Node
         return False
     if isinstance(present.op, Concat):
         return True
-    # The tokens may go among the old ones, which nothing else must read. A gap before them would have to be zeroed.
-    reach = past.shape[2] + present.node.inputs[1].shape[2]
-    return len(readers[past]) == 1 and not size.less(reach, present.shape[2])
+    # Tokens may go among the old ones, as into a short sequence's padding, so nothing else must read those.
+    end = past.shape[2] + present.node.inputs[1].shape[2]
+    return len(readers[past]) == 1 and size.equal(present.shape[2], past.shape[2] if cache.overwrites else end)
 
 
 def _grown(buffer: Value, axis: int, op: Op, operands: list[Value]) -> tuple[Value, Value]:

@@ -1,6 +1,5 @@
 """A run of a model that remembers the runs before it."""
 
-import copy
 import math
 import mmap
 from collections.abc import Callable, Mapping, Sequence
@@ -85,11 +84,14 @@ class Stream:
 
     def copy(self) -> Self:
         """A stream that goes on from the same place, by itself."""
-        twin = copy.copy(self)
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
         twin._held = dict(self._held)
         for cache in self._caches.values() if self._held else ():
             twin._held |= self._buffered(cache, _filled(cache, self._held), 0)
         return twin
+
+    __copy__ = copy  # two streams must never write to one buffer
 
     def __deepcopy__(self, memo: object) -> Self:
         return self.copy()

@@ -1,5 +1,6 @@
 """A stream gives what one run over all the tokens does."""
 
+import copy
 import functools
 import itertools
 
@@ -60,7 +61,7 @@ def test_caches_of_16_bits(spelling, dtype, precision):
 def test_reset_copy_and_truncate():
     stream = load(decoder("GroupQueryAttention")).stream()
     assert_steps(stream, 0, 9)
-    twin = stream.copy()
+    twin = copy.copy(stream)
     stream.truncate(4)
     stream.run(feeds(IDS[::-1], 4, 11))
     assert_steps(twin, 9, 12)
@@ -87,6 +88,15 @@ def test_a_failed_run_changes_nothing(spelling):
     with pytest.raises(ValueError, match="batch = 1"):
         stream.run(feeds(IDS[:1], 6, 7))
     np.testing.assert_equal(stream.state, before)
+    assert_steps(stream, 6, 8)
+
+
+def test_a_failed_run_that_went_back_in_the_cache_changes_nothing():
+    ending = "logits = MatMul(x2, head) picked = Gather<axis=2>(x2, input_ids)"
+    stream = load(decoder("GroupQueryAttention", ending=ending)).stream()
+    assert_steps(stream, 0, 6)
+    with pytest.raises(IndexError):
+        stream.run(feeds(IDS, 2, 4) | {"input_ids": [[1, 99]] * 2}, ["picked"])
     assert_steps(stream, 6, 8)
 
 
