@@ -1,12 +1,14 @@
 """Builds the kernels: each Cython module is translated once, and compiled once for each tier.
 
 GRAPHEXEC_BUILD_TIERS=avx512,avx2 builds only the tiers whose names begin so, which is quicker while developing.
+A full stop ends a name: "avx2." leaves out avx2_vnni.
 """
 
 import importlib
 import os
 import platform
 import sys
+import sysconfig
 import types
 from pathlib import Path
 from typing import Any
@@ -26,10 +28,16 @@ FLAGS = ["-O3", "-g0", "-fno-wrapv", "-fno-math-errno", "-fno-trapping-math", "-
 # Copying a struct as vectors, just after its fields were written, stalls until every earlier store is done.
 FLAGS += ["-fno-tree-slp-vectorize"]
 FLAGS += [f"-I{HEADERS}"]
+TARGET = sysconfig.get_platform()  # such as linux-x86_64; a cross build sets _PYTHON_HOST_PLATFORM
+IS_WINDOWS = TARGET.startswith("win")
+if IS_WINDOWS:
+    # GCC cannot align the stack to a vector there, but spills vectors as if it had. Python's headers expect MSVC.
+    FLAGS += ["-Wa,-muse-unaligned-vector-move", "-DMS_WIN64="]
+    FLAGS += ["-DPy_GIL_DISABLED=1"] if sysconfig.get_config_var("Py_GIL_DISABLED") else []
 # Compiles only if the compiler and its assembler know a tier's newest instructions.
 PROBE = '#include "simd.h"\nvi probe(vi x) { if (HAS_AMX) matrix_zero(0); return dot8(x, x, x); }\n'
 DIRECTIVES = {"language_level": 3, "boundscheck": False, "wraparound": False, "cdivision": True}
-DIRECTIVES |= {"initializedcheck": False, "auto_pickle": False, "binding": False}
+DIRECTIVES |= {"initializedcheck": False, "auto_pickle": False, "binding": False, "freethreading_compatible": True}
 
 
 def import_unbuilt(name: str) -> types.ModuleType:
@@ -40,9 +48,9 @@ def import_unbuilt(name: str) -> types.ModuleType:
 
 
 def write_if_changed(path: Path, text: str) -> Path:
-    if not path.exists() or path.read_text() != text:
+    if not path.exists() or path.read_text("utf-8") != text:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
+        path.write_text(text, "utf-8")
     return path
 
 
@@ -64,16 +72,17 @@ def extension(name: str, source: str, flags: list[str]) -> Extension:
         depends=[str(header) for header in HEADERS.iterdir()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         extra_compile_args=FLAGS + flags + os.environ.get("GRAPHEXEC_BUILD_FLAGS", "").split(),
+        extra_link_args=["-static-libgcc", "-s"] if IS_WINDOWS else [],
         libraries=["m"],
     )
 
 
 def wanted_tiers() -> list[Any]:
-    target = os.environ.get("_PYTHON_HOST_PLATFORM", platform.machine()).rpartition("-")[2]  # set in a cross build
-    machines = (None, {"arm64": "aarch64"}.get(target, target))
+    machine = TARGET.rpartition("-")[2].replace("universal2", platform.machine())
+    machines = (None, {"arm64": "aarch64", "amd64": "x86_64"}.get(machine, machine))
     names = tuple(os.environ.get("GRAPHEXEC_BUILD_TIERS", "").split(","))
     tiers = import_unbuilt("graphexec._kernels.tiers").TIERS
-    return [tier for tier in tiers if tier.machine in machines and tier.name.startswith(names)]
+    return [tier for tier in tiers if tier.machine in machines and f"{tier.name}.".startswith(names)]
 
 
 def extensions() -> list[Extension]:
@@ -85,13 +94,18 @@ def extensions() -> list[Extension]:
     result = [extension(name, sources.pop(name), []) for name in list(sources) if name.startswith(baseline)]
     for tier in wanted_tiers():
         for name in tier.modules or sources:
-            text = with_pragmas(Path(sources[name]).read_text()) + structs.assertions(name)
+            text = with_pragmas(Path(sources[name]).read_text("utf-8")) + structs.assertions(name)
             copy = write_if_changed(GENERATED / tier.name / f"{name}.c", text)  # so each tier has its own object file
             result.append(extension(f"{tier.name}.{name}", str(copy), tier.flags))
     return result
 
 
 class BuildKernels(build_ext):
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        if sys.platform == "win32":
+            self.compiler = self.compiler or "mingw32"  # MSVC has no vector types
+
     def build_extensions(self) -> None:
         self.parallel = self.parallel or JOBS
         probe = str(write_if_changed(GENERATED / "probe.c", PROBE))

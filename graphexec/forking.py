@@ -6,12 +6,12 @@ plan needs shapes, so they are guessed. One that serves every size is the usual 
 
 import contextlib
 import importlib
-import os
 import weakref
 
 from graphexec.errors import Error
 from graphexec.ir.source import TensorInfo
 from graphexec.model import Model
+from graphexec.system import register_at_fork
 
 _LENGTHS = (64, 1024)  # of a sequence; a signal may need the second to fill its first windows
 _IMAGE: tuple[int, ...] = (1, 3, 224, 224)
@@ -48,4 +48,4 @@ def _guess(info: TensorInfo, length: int) -> tuple[int, ...]:
 
 
 # Hooks run in reverse before a fork, so this precedes the one of plan/compiling.py, which waits for compilers.
-os.register_at_fork(before=_prepare_all)
+register_at_fork(before=_prepare_all)

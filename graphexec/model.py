@@ -11,6 +11,7 @@ from graphexec.errors import ArgumentError
 from graphexec.ir.dtypes import Array
 from graphexec.ir.source import Source, TensorInfo
 from graphexec.padding import PackedSource, PackingRunner, has_padding_mask
+from graphexec.pickling import stamped
 from graphexec.plan import feeds as feeding
 from graphexec.plan import verbose
 from graphexec.plan.device import Device, Precision
@@ -129,4 +130,4 @@ class Model:
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.source, *self.options.values())
+        return stamped(type(self), self.source, *self.options.values())

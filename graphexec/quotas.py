@@ -1,14 +1,15 @@
 """What the machine, and the container if there is one, allow this process."""
 
 import functools
-import os
 from collections.abc import Iterator
 from pathlib import Path
+
+from graphexec import system
 
 
 def allowed_cores(root: Path = Path("/")) -> int:
     """Within the affinity mask and the CPU quota. A core's hardware threads share its vector units, so count once."""
-    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    allowed = system.allowed_cpus()
     cpus = root / "sys/devices/system/cpu"
     counts = [len({_read(cpus / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in allowed})]
     for group in _control_groups(root, "cpu"):
@@ -24,8 +25,7 @@ def allowed_memory(root: Path = Path("/")) -> int:
     """In bytes. Linux grants a request for more, and kills the process when it touches the pages."""
     groups = _control_groups(root, "memory")
     limits = [_read(group / "memory.max") or _read(group / "memory.limit_in_bytes") for group in groups]
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([installed, *(int(limit) for limit in limits if limit[:1].isdecimal())])
+    return min([system.installed_memory(), *(int(limit) for limit in limits if limit[:1].isdecimal())])
 
 
 def _control_groups(root: Path, controller: str) -> Iterator[Path]:

@@ -2,7 +2,7 @@
 # Runs the kernel tests on CPUs and with compilers that this machine does not use: tools/check_cpus.sh CHECK [PYTEST...]
 #   old-x86  the build in this checkout, under qemu-user, on CPUs without AVX-512 and without AVX
 #   clang    a build by Clang
-#   arm      a cross build, under qemu-user. It needs gcc-aarch64-linux-gnu and micromamba.
+#   arm      a cross build, under qemu-user. It needs gcc-aarch64-linux-gnu and micromamba. ARM_TIERS chooses some tiers.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 check=${1:?expected old-x86, clang or arm}
@@ -10,12 +10,6 @@ shift
 work=$PWD/build/$check
 tests=("${@:-tests/kernels}")
 unset OPENBLAS_CORETYPE  # NumPy must choose by the emulated CPU
-
-copy_sources() {
-    mkdir -p "$work/source"
-    git ls-files -z | xargs -0 cp --parents --update --target-directory "$work/source"
-    cd "$work/source"
-}
 
 # emulate QEMU PYTHON CPU TIER: the CPU must choose that tier, and pass.
 emulate() {
@@ -30,8 +24,8 @@ old-x86)
     NPY_DISABLE_CPU_FEATURES=X86_V3 READABLE_GUARDS=1 emulate qemu-x86_64 "$(command -v python)" Haswell avx2
     ;;
 clang)
-    copy_sources
-    CC=clang python setup.py -q build_ext --inplace
+    CC=clang tools/build_copy.sh clang
+    cd "$work"
     python -m pytest -q "${tests[@]}"
     ;;
 arm)
@@ -39,16 +33,21 @@ arm)
     if [ ! -d "$work/site" ]; then
         CONDA_OVERRIDE_GLIBC=2.28 micromamba create -qy -p "$work/python" --platform linux-aarch64 -c conda-forge "python=$version"
         python -m pip install -q --target "$work/site" --only-binary :all: --platform manylinux_2_28_aarch64 \
-            --platform manylinux2014_aarch64 numpy networkx onnx ml_dtypes pytest hypothesis
+            --platform manylinux2014_aarch64 numpy networkx onnx ml_dtypes pytest
     fi
-    copy_sources
     CC=aarch64-linux-gnu-gcc CPPFLAGS="-I$work/python/include/python$version" _PYTHON_HOST_PLATFORM=linux-aarch64 \
-        SETUPTOOLS_EXT_SUFFIX=.so python setup.py -q build_ext --inplace
+        SETUPTOOLS_EXT_SUFFIX=.so tools/build_copy.sh arm
+    cd "$work"
+    python -m compileall -q graphexec  # which is ten times as slow under emulation
     export QEMU_LD_PREFIX=/usr/aarch64-linux-gnu PYTHONPATH=$work/site
-    emulate qemu-aarch64 "$work/python/bin/python" cortex-a72 neon
-    emulate qemu-aarch64 "$work/python/bin/python" neoverse-n1 neon_dotprod
-    emulate qemu-aarch64 "$work/python/bin/python" max,sve=off,pauth=off neon_i8mm
-    GRAPHEXEC_ISA=portable emulate qemu-aarch64 "$work/python/bin/python" cortex-a72 portable
+    for tier in ${ARM_TIERS:-neon neon_dotprod neon_i8mm portable}; do
+        case $tier in
+        neon) emulate qemu-aarch64 python/bin/python cortex-a72 neon ;;
+        neon_dotprod) emulate qemu-aarch64 python/bin/python neoverse-n1 neon_dotprod ;;
+        neon_i8mm) emulate qemu-aarch64 python/bin/python max,sve=off,pauth=off neon_i8mm ;;
+        *) GRAPHEXEC_ISA=$tier emulate qemu-aarch64 python/bin/python cortex-a72 "$tier" ;;
+        esac
+    done
     ;;
 *)
     echo "expected old-x86, clang or arm, got $check" >&2

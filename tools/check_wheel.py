@@ -1,4 +1,7 @@
-"""Check a wheel's contents, and run a model with it in a new environment: python tools/check_wheel.py WHEEL"""
+"""Check a wheel's contents, and run a model with it in a new environment: python tools/check_wheel.py WHEEL
+
+An sdist or a git URL in the wheel's place is installed and run in the same way.
+"""
 
 import subprocess
 import sys
@@ -21,11 +24,11 @@ def faults(wheel: Path) -> list[str]:
     return found + [f"it is over {LARGEST_WHEEL:,} bytes"] * (wheel.stat().st_size > LARGEST_WHEEL)
 
 
-def try_out(wheel: Path) -> None:
+def try_out(package: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         venv.create(folder, with_pip=True)
         for arguments in (
-            ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", wheel],
+            ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", package],
             [CHECKOUT / "examples/stripes.py", "stripes.onnx"],
             ["bin/graphexec", "run", "stripes.onnx", "--shape", "batch=3", "--output", "out.npz"],
         ):
@@ -33,8 +36,8 @@ def try_out(wheel: Path) -> None:
 
 
 if __name__ == "__main__":
-    wheel = Path(sys.argv[1]).resolve()
-    if found := faults(wheel):
-        sys.exit("\n".join(f"{wheel.name}: {fault}" for fault in found))
-    try_out(wheel)
-    print(f"{wheel.name} is sound, at {wheel.stat().st_size / 1e6:.1f} MB")
+    package = sys.argv[1]
+    if package.endswith(".whl") and (found := faults(Path(package))):
+        sys.exit("\n".join(f"{package}: {fault}" for fault in found))
+    try_out(package if "://" in package else str(Path(package).resolve()))
+    print(f"{package} is sound")

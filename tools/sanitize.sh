@@ -16,10 +16,8 @@ esac
 shift
 [ $# -gt 0 ] || set -- -m pytest -q --capture=sys $tests
 
-mkdir -p "build/$kind"
-git ls-files -z | xargs -0 cp --parents --preserve=timestamps --target-directory "build/$kind"
+GRAPHEXEC_BUILD_FLAGS="-O1 -g1 -fsanitize=$checks" tools/build_copy.sh "$kind"
 cd "build/$kind"
-GRAPHEXEC_BUILD_FLAGS="-O1 -g1 -fsanitize=$checks" python setup.py -q build_ext --inplace
 
 preload=$(for name in $libraries stdc++; do gcc -print-file-name="lib$name.so"; done | xargs)
 export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1  # Python frees little at exit

@@ -16,6 +16,7 @@ from graphexec.ir.callers import by_spelling
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim
 from graphexec.ir.source import TensorInfo
+from graphexec.pickling import stamped
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -43,7 +44,7 @@ class Graph(NamedGraph):
         return graph
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Graph.from_networkx, (self.to_networkx(),)
+        return stamped(Graph.from_networkx, self.to_networkx())
 
     def __repr__(self) -> str:
         def listed(values: Mapping[str, Value]) -> str:

@@ -9,6 +9,7 @@ from graphexec import errors
 from graphexec.cli.parser import build_parser
 from graphexec.support.text import printable
 
+_BROKEN_PIPE = 141  # as shells have it
 _EXIT_CODES = {
     2: (errors.ArgumentError, errors.ShapeError, errors.DTypeError, errors.OutOfRangeError),
     3: (errors.ModelError, errors.UnsupportedError),
@@ -27,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again at exit
-        return 128 + signal.SIGPIPE
+        return _BROKEN_PIPE
     except _EXIT_CODES[4] as error:
         print(f"graphexec: {printable(str(error)) or 'out of memory'}", file=sys.stderr)
         return next(code for code, kinds in _EXIT_CODES.items() if isinstance(error, kinds))

@@ -1,13 +1,13 @@
 """`graphexec launch`."""
 
 import os
-import signal
 import sys
 from argparse import Namespace
 
 from graphexec.errors import ArgumentError
 from graphexec.onnxruntime.installing import child_variables
 from graphexec.support.text import printable
+from graphexec.system import become
 
 _NOT_EXECUTABLE = 126  # as shells have it
 _NOT_FOUND = 127
@@ -20,11 +20,8 @@ def launch(arguments: Namespace) -> int:
         raise ArgumentError("expected a command to launch, such as: python app.py")
     options = {name: getattr(arguments, name) for name in ("precision", "device", "threads", "skip_padding")}
     options["cache"] = arguments.cache and os.path.abspath(os.path.expanduser(arguments.cache))
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and the command would inherit that
-        signal.signal(number, signal.SIG_DFL)
     try:
-        # The command becomes this process, so signals, the terminal and the exit code need no passing on.
-        os.execvpe(command[0], command, os.environ | child_variables(options))
+        return become(command, os.environ | child_variables(options))
     except OSError as error:
         print(f"graphexec: cannot run {printable(repr(command[0]))}: {error.strerror}", file=sys.stderr)
         return _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE

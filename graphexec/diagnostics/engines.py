@@ -1,8 +1,8 @@
 """An engine is a runtime with its settings. Each runs in a process of its own, which this module drives."""
 
 import importlib.util
-import multiprocessing
 import os
+import pickle
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -65,10 +65,10 @@ class Process:
         options = {**engine.settings, "threads": thread_count(engine.settings.get("threads"))}
         options |= {"outputs": list(outputs)} if outputs else {}
         self._label = engine.label
-        self._connection, far = multiprocessing.Pipe()
-        with far:
-            command = [sys.executable, "-P", worker.__file__, str(far.fileno())]
-            self._child = subprocess.Popen(command, pass_fds=[far.fileno()], stdout=subprocess.DEVNULL)
+        command = [sys.executable, "-P", worker.__file__]
+        self._child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        assert self._child.stdout and self._child.stdin
+        self._connection = worker.Channel(self._child.stdout, self._child.stdin)
         try:
             first = self._ask(sys.path, (engine.runtime, Path(model), options, dict(feeds)))
         except BaseException:
@@ -86,7 +86,7 @@ class Process:
             for message in messages:
                 self._connection.send(message)
             reply = self._connection.recv()
-        except (EOFError, ConnectionError):
+        except (EOFError, OSError, pickle.UnpicklingError):
             reply = f"its process ended with status {self._child.wait()}"
         if isinstance(reply, str):
             raise EngineError(f"{self._label} failed: {' '.join(reply.split())}")
@@ -97,5 +97,4 @@ class Process:
 
     def __exit__(self, *exception: object) -> None:
         self._child.kill()
-        self._child.wait()
-        self._connection.close()
+        self._child.communicate()  # which closes the pipes

@@ -4,14 +4,14 @@ This file runs as a script and imports no runtime until asked, so each pays for 
 """
 
 import os
+import pickle
 import pkgutil
-import resource
+import runpy
 import sys
 import time
 from collections.abc import Callable, Mapping
-from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -68,14 +68,22 @@ def _with_outputs(path: Path, names: list[str]) -> bytes:
     return content
 
 
-def _peak_bytes() -> int:
-    if sys.platform == "darwin":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    # Linux's ru_maxrss starts from the parent's.
-    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+class Channel:
+    """Carries pickled messages over a pair of pipes."""
+
+    def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
+        self._incoming = incoming
+        self._outgoing = outgoing
+
+    def send(self, message: Any) -> None:
+        self._outgoing.write(pickle.dumps(message))
+        self._outgoing.flush()
+
+    def recv(self) -> Any:
+        return pickle.load(self._incoming)
 
 
-def serve(parent: Connection) -> None:
+def serve(parent: Channel) -> None:
     """Report the first run, then time runs for as many seconds as each message asks."""
     sys.path[:] = parent.recv()
     runtime, model, options, feeds = parent.recv()
@@ -83,7 +91,7 @@ def serve(parent: Connection) -> None:
     run = (LOADERS.get(runtime) or pkgutil.resolve_name(runtime))(model, **options)
     results = run(feeds)
     cold_seconds = time.perf_counter() - start
-    peak_bytes = _peak_bytes()
+    peak_bytes = runpy.run_path(str(Path(__file__).parents[1] / "system.py"))["peak_memory"]()
     outputs = results.values() if isinstance(results, Mapping) else results
     parent.send(([np.array(x) if isinstance(x, np.ndarray) else x for x in outputs], cold_seconds, peak_bytes))
     del results, outputs
@@ -99,7 +107,8 @@ def serve(parent: Connection) -> None:
 
 
 if __name__ == "__main__":
-    connection = Connection(int(sys.argv[1]))
+    connection = Channel(sys.stdin.buffer, os.fdopen(os.dup(1), "wb"))
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # for whatever the runtime prints
     try:
         serve(connection)
     except (EOFError, ConnectionError, KeyboardInterrupt):

@@ -11,6 +11,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from graphexec import system
 from graphexec._kernels.runtime.memory import Block
 from graphexec.ir.dtypes import UINT8, Array
 
@@ -52,7 +53,7 @@ def write(file: BinaryIO, arrays: Arrays, text: bytes) -> None:
     seal = int(time.time()) // 2 * 2 - 2  # in the past, and even, since some file systems keep no finer times
     file.write(_TRAILER.pack(arrays.nbytes, len(text), seal, crc))
     file.flush()
-    os.utime(file.fileno(), (time.time(), seal))
+    system.set_times(file, time.time(), seal)
     if arrays.nbytes >= _HUGE_PAGE:  # `read` checks a smaller file in full
         os.fsync(file.fileno())
 
@@ -62,9 +63,9 @@ def read(file: BinaryIO) -> Archive | None:
     status = os.fstat(file.fileno())
     if (length := status.st_size - _TRAILER.size) <= 0:
         return None
-    nbytes, text_length, seal, crc = _TRAILER.unpack(
-        os.pread(file.fileno(), _TRAILER.size, length).ljust(_TRAILER.size)
-    )
+    trailer = bytearray(_TRAILER.size)
+    system.read_at(file, memoryview(trailer), length)
+    nbytes, text_length, seal, crc = _TRAILER.unpack(trailer)
     if nbytes + text_length != length:
         return None
     is_large = nbytes >= _HUGE_PAGE
@@ -72,14 +73,14 @@ def read(file: BinaryIO) -> Archive | None:
     if not (is_large and status.st_mtime == seal) and zlib.crc32(memory.data) != crc:
         return None
     with contextlib.suppress(OSError, OverflowError):  # the time of access tells which files to evict
-        os.utime(file.fileno(), (time.time(), seal))
+        system.set_times(file, time.time(), seal)
     return Archive(memory, memory[nbytes:].tobytes())
 
 
 def release(memory: Array) -> None:
     """Stop counting a mapped file's pages as this process's, until they are read again."""
     if isinstance(memory.base, mmap.mmap):
-        memory.base.madvise(mmap.MADV_DONTNEED)
+        system.advise(memory.base, "MADV_DONTNEED")
 
 
 def _huge_pages(parts: Iterable[Array]) -> Iterator[memoryview]:
@@ -96,13 +97,12 @@ def _huge_pages(parts: Iterable[Array]) -> Iterator[memoryview]:
 
 def _mapped(file: BinaryIO, length: int) -> Array:
     mapping = mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ)
-    with contextlib.suppress(AttributeError, OSError):  # only Linux has them
-        mapping.madvise(mmap.MADV_HUGEPAGE)  # for what must come from the disk again
+    system.advise(mapping, "MADV_HUGEPAGE")  # for what must come from the disk again
     return np.ndarray(length, UINT8, mapping)
 
 
 def _copied(file: BinaryIO, length: int) -> Array:
     memory: Array = np.ndarray(length, UINT8, Block(length))
-    os.preadv(file.fileno(), [memory.data], 0)
+    system.read_at(file, memory.data, 0)
     memory.flags.writeable = False  # as a mapped file is
     return memory

@@ -6,10 +6,12 @@ import json
 import math
 import os
 import re
+import shutil
 import stat
 import time
 from pathlib import Path
 
+from graphexec import system
 from graphexec.disk_cache import archive
 from graphexec.disk_cache.archive import Archive, Arrays
 from graphexec.errors import ArgumentError
@@ -55,8 +57,8 @@ class Folder:
 
     def read(self, name: str) -> Archive | None:
         try:
-            with open(os.open(self.path / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", 0) as file:
-                found = archive.read(file) if _is_private(os.fstat(file.fileno())) else None
+            with open(path := self.path / name, "rb", 0, opener=system.open_plain_file) as file:
+                found = archive.read(file) if system.is_private(path, os.fstat(file.fileno())) else None
         except (OSError, ValueError):
             return None
         if found is None:
@@ -71,7 +73,7 @@ class Folder:
         try:
             self._make()
             if self._make_room(arrays.nbytes + len(text) + _BLOCK):
-                with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+                with open(partial, "xb", opener=system.open_plain_file) as file:
                     archive.write(file, arrays, name.encode() + b"\n" + text)
                 if replaces or not self.read(name):
                     partial.replace(self.path / name)
@@ -99,10 +101,8 @@ class Folder:
         status = self.path.stat()
         if not stat.S_ISDIR(status.st_mode):
             raise ArgumentError(f"the cache {str(self.path)!r} is not a folder")
-        if not _is_private(status):
-            raise ArgumentError(
-                f"other users can write to the cache {str(self.path)!r}; choose another folder, or `chmod go-w` it"
-            )
+        if not system.is_private(self.path, status):
+            raise ArgumentError(f"other users can write to the cache {str(self.path)!r}; {system.HOW_TO_MAKE_PRIVATE}")
 
     def _make_room(self, nbytes: int) -> bool:
         """Evict the files that were used longest ago. Those that are not the cache's own are left alone."""
@@ -123,12 +123,7 @@ class Folder:
             taken += size
             if taken > self._limit:
                 self.remove(name)
-        disk = os.statvfs(self.path)
-        return nbytes <= disk.f_bavail * disk.f_frsize  # filling the disk would hurt other programs
-
-
-def _is_private(status: os.stat_result) -> bool:
-    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+        return nbytes <= shutil.disk_usage(self.path).free  # filling the disk would hurt other programs
 
 
 def _limit() -> float:

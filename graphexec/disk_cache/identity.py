@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from graphexec.disk_cache.folder import Folder, key_of
+from graphexec.system import TRACKS_CHANGES
 
 _SETTLING_NS = 2 * 10**9  # a file that changed more recently could change again, and keep its times
 _IRRELEVANT = ("CACHE", "CACHE_GIB", "NUM_THREADS", "ONNXRUNTIME", "VERBOSE", "ZOO")  # variables
@@ -21,8 +22,9 @@ def digest(contents: bytes | memoryview) -> str:
 
 
 def stamp(status: os.stat_result) -> tuple[int, ...]:
-    """No change to a file leaves this as it was, since a program cannot set the last."""
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    """Where the system TRACKS_CHANGES, no change to a file leaves this as it was: no program can set the last."""
+    changed = status.st_ctime_ns if TRACKS_CHANGES else 0
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, changed
 
 
 def file_digest(folder: Folder, path: Path) -> tuple[str, tuple[int, ...]]:
@@ -33,7 +35,8 @@ def file_digest(folder: Folder, path: Path) -> tuple[str, tuple[int, ...]]:
         if noted := folder.noted(name):
             return noted[0], stamp(status)
         found = hashlib.file_digest(file, "sha256").hexdigest()[:32]
-        if stamp(os.fstat(file.fileno())) == stamp(status) and now - status.st_ctime_ns > _SETTLING_NS:
+        is_settled = stamp(os.fstat(file.fileno())) == stamp(status) and now - status.st_ctime_ns > _SETTLING_NS
+        if is_settled and TRACKS_CHANGES:
             folder.note(name, [found])
     return found, stamp(status)
 
@@ -52,7 +55,7 @@ def _installed_files() -> str:
 
     def files(folder: str) -> Iterator[tuple[str, int, int]]:
         for entry in os.scandir(folder):
-            if entry.name.endswith((".py", ".so", ".cl")):
+            if entry.name.endswith((".py", ".so", ".pyd", ".cl")):
                 status = entry.stat()
                 yield entry.name, status.st_size, int(status.st_mtime)  # the layers of a container keep whole seconds
             elif entry.name != "__pycache__" and entry.is_dir():

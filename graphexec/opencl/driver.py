@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from graphexec.errors import DeviceError, Error, OutOfMemoryError
+from graphexec.system import linked_library
 
 try:
     import pyopencl as cl
@@ -16,7 +17,7 @@ except ImportError as missing:
 
 __all__ = ["LOADER", "cl", "devices", "error_of", "find", "name_of", "translating_errors", "uuid_of"]
 
-LOADER = ctypes.CDLL(cl._cl.__file__)  # finds the very one that pyopencl uses
+LOADER = linked_library(cl._cl.__file__, "OpenCL.dll")
 _DEVICE_UUID_KHR = 0x106A
 _NAMES = {code: name for name, code in vars(cl.status_code).items() if name.isupper()}
 _FULL = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)

@@ -83,7 +83,7 @@ def signature(fields: Mapping[str, Any], literal_sizes: bool) -> Signature:
 @functools.cache
 def template(name: str) -> str:
     """The text of kernels/NAME.cl, with what it includes."""
-    text = (resources.files(__package__) / "kernels" / f"{name}.cl").read_text()
+    text = (resources.files(__package__) / "kernels" / f"{name}.cl").read_text("utf-8")
     return re.sub(r'#include "(\w+)\.cl"', lambda match: template(match[1]), text)
 
 

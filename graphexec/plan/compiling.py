@@ -1,8 +1,9 @@
 """A model compiles one plan at a time. Models do not wait for each other, but a fork waits for all of them."""
 
 import gc
-import os
 import threading
+
+from graphexec.system import register_at_fork
 
 
 class _Compilers:
@@ -42,9 +43,7 @@ class _Compilers:
 
 
 _compilers = _Compilers()
-os.register_at_fork(
-    before=_compilers.hold_for_fork, after_in_parent=_compilers.release, after_in_child=_compilers.release
-)
+register_at_fork(before=_compilers.hold_for_fork, after_in_parent=_compilers.release, after_in_child=_compilers.release)
 
 
 class Compiling:

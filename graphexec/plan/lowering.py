@@ -100,6 +100,7 @@ class Planner(ABC):
         self._copies: dict[Value, tuple[Tensor, frozenset[int]]] = {}
         self._ready_after: dict[Value, frozenset[int]] = {}
         self._needs: set[int] = set()  # the steps behind all that the lowering has asked for or emitted
+        self._results: list[Value] = []  # that the lowering has made room for
         self._node: Node
         self._declined: list[str] = []
 
@@ -182,12 +183,14 @@ class Planner(ABC):
     def result(self, value: Value, order: Sequence[int] | None = None) -> Tensor:
         """New memory for an output of the node."""
         self._tensors[value] = self.scratch(value.type, order)
+        self._results.append(value)
         return self._tensors[value]
 
     def placed_result(self, value: Value, suits: Callable[[Tensor], object] = lambda _: True) -> Tensor:
         """As `result`, but where a Concat wants it if that layout `suits` the kernel, so that it needs no copy."""
         if (place := self._places.get(value)) and suits(place):
             self._tensors[value] = place
+            self._results.append(value)
             return place
         return self.result(value)
 
@@ -208,6 +211,8 @@ class Planner(ABC):
         step.needs = frozenset(self._needs)
         self.steps.append(step)
         self._needs = {step.number}
+        for value in self._results:  # the lowering may go on to build nodes that read them
+            self._ready_after[value] = self._ready_after.get(value, frozenset()) | self._needs
 
     def copy_all(self, copies: Sequence[tuple[Value, Tensor]]) -> None:
         """Copy values to targets that do not overlap, so in no particular order."""
@@ -221,6 +226,7 @@ class Planner(ABC):
     def _lower(self, node: Node) -> None:
         outer = getattr(self, "_node", node), self._declined, self._needs, self.graph.origin
         self._node, self._declined, self._needs, self.graph.origin = node, [], set(), node.origin
+        outer_results, self._results = self._results, []
         for value in node.outputs:
             if math.prod([sample(length) or 1 for length in value.shape]) > MOST_ELEMENTS:
                 actual = tuple(map(sample, value.shape))
@@ -238,6 +244,7 @@ class Planner(ABC):
             self._fall_back(node, call)
         self._ready_after |= dict.fromkeys(node.outputs, frozenset(self._needs))
         self._node, self._declined, self._needs, self.graph.origin = outer
+        self._results = outer_results
 
     def _reshaped(self, x: Value, result: Value) -> Tensor:
         """Where strides cannot express it, the copy goes straight to any Concat that wants it."""

@@ -1,6 +1,5 @@
 """A graph that Dynamo captured, as a function that runs it here, or in PyTorch if it cannot."""
 
-import ctypes
 import warnings
 from collections.abc import Mapping, Sequence
 from time import perf_counter
@@ -18,6 +17,7 @@ from graphexec.pytorch.models import Models, shared_device
 from graphexec.pytorch.results import Results, example
 from graphexec.pytorch.tensors import as_tensor, borrowed
 from graphexec.support.distance import distance
+from graphexec.system import linked_library
 
 _DEFAULTS = {"device": "cpu", "precision": "float32", "threads": None}
 # The relative distance from PyTorch's first result that rounding cannot explain
@@ -25,7 +25,7 @@ _FAR_IN_FLOAT32 = 1e-3
 _FAR_IN_FEWER_BITS = 0.1
 
 # After each of its ops, PyTorch's OpenMP threads spin for milliseconds on the cores that we need.
-_pause_openmp = ctypes.CDLL(torch._C.__file__).omp_pause_resource_all
+_pause_openmp = linked_library(torch._C.__file__, "libiomp5md.dll").omp_pause_resource_all
 _OMP_PAUSE_SOFT = 1
 _WORTH_A_PAUSE_SECONDS = 200e-6  # a shorter call saves less than it costs to stop and start them
 

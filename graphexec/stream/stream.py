@@ -197,7 +197,7 @@ def _untouched_zeros(shape: Sequence[int], dtype: DType) -> Array:
     """Pages of their own, so that the spare room takes no memory, and a dropped buffer goes back to the OS."""
     count = math.prod(shape)
     try:
-        pages = mmap.mmap(-1, count * dtype.itemsize or 1, mmap.MAP_PRIVATE)
+        pages = mmap.mmap(-1, count * dtype.itemsize or 1, access=mmap.ACCESS_COPY)
     except (OSError, OverflowError):
         raise OutOfMemoryError(f"cannot allocate a cache of shape {tuple(shape)}") from None
     return np.frombuffer(pages, UINT8, count * dtype.itemsize).view(dtype).reshape(shape)

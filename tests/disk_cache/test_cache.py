@@ -4,7 +4,6 @@ import itertools
 import multiprocessing
 import os
 import pickle
-import resource
 import shutil
 import signal
 import subprocess
@@ -19,6 +18,7 @@ import graphexec as gx
 from graphexec.disk_cache import archive, identity
 from graphexec.errors import ArgumentError
 from graphexec.plan import front
+from graphexec.system import TRACKS_CHANGES
 from tests.arrays import noise
 from tests.onnx.models import ints, parse
 from tests.serving.models import LOADERS, assert_same, encoder, tokens
@@ -157,11 +157,13 @@ def test_a_file_that_changes_but_keeps_its_size_and_time(cache, tmp_path, monkey
         (tmp_path / "data").unlink(missing_ok=True)
         before = path.stat().st_ctime_ns if path.exists() else 0
         onnx.save(product(scale * np.eye(40, dtype="f")), path, save_as_external_data=external, location="data")
-        while changed.stat().st_ctime_ns <= before or changed.stat().st_mtime != 1000:  # a coarse clock has to tick
+        os.utime(changed, (1000, 1000))
+        while TRACKS_CHANGES and changed.stat().st_ctime_ns <= before:  # a coarse clock has to tick
             os.utime(changed, (1000, 1000))
         np.testing.assert_array_equal(gx.load(path, cache=cache).run({"x": ROWS})["y"], scale * ROWS)
 
 
+@pytest.mark.posix
 def test_the_file_may_go_once_it_is_loaded(cache, tmp_path):
     onnx.save(encoder(WIDE), tmp_path / "m.onnx")
     gx.load(tmp_path / "m.onnx", cache=cache).run(tokens())
@@ -212,12 +214,15 @@ def test_a_damaged_file_is_rebuilt(suffix, damage, cache, compiled):
 
 
 def fill(cache, largest_file):
+    import resource
+
     resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
     return gx.load(MODELS["one graph"][0], cache=cache).run(tokens())
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("largest_file", [0, 1 << 20, 1 << 40], ids=["no room", "little room", "room"])
+@pytest.mark.posix
 def test_processes_fill_it_at_once(cache, largest_file):
     expected = gx.load(MODELS["one graph"][0]).run(tokens())
     with multiprocessing.get_context("fork").Pool(3) as processes:
@@ -238,11 +243,12 @@ def die_while_writing(cache, count):
             os.kill(os.getpid(), signal.SIGKILL)
 
     archive.write = dying
-    fill(cache, resource.RLIM_INFINITY)
+    fill(cache, 1 << 40)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("count", [1, 2, 3, 4], ids=["model", "locations", "weights", "plan"])
+@pytest.mark.posix
 def test_a_process_is_killed_while_it_writes(cache, count, monkeypatch):
     process = multiprocessing.get_context("fork").Process(target=die_while_writing, args=(cache, count))
     process.start()
@@ -260,6 +266,7 @@ def test_a_folder_that_cannot_be_made_costs_only_time(tmp_path):
 
 
 @pytest.mark.parametrize("mode", [0o777, 0o1777, 0o770])
+@pytest.mark.posix
 def test_a_folder_that_others_can_write_to_is_refused(cache, mode):
     cache.mkdir()
     cache.chmod(mode)

@@ -12,10 +12,16 @@ from graphexec.ir.op import as_tuple
 from graphexec.model import Model
 
 DEVICE = "cpu"  # tests/opencl runs these tests again with another
-_libc = ctypes.CDLL(None)
-_GUARD_ACCESS = (
-    mmap.PROT_READ if os.environ.get("READABLE_GUARDS") else 0
-)  # QEMU reads the lanes that a mask leaves out
+
+
+def forbid(page):
+    address, size = ctypes.c_void_p(page), ctypes.c_size_t(mmap.PAGESIZE)
+    if os.name == "nt":
+        no_access, before = 1, ctypes.c_uint32()
+        assert ctypes.windll.kernel32.VirtualProtect(address, size, no_access, ctypes.byref(before))
+    else:
+        access = mmap.PROT_READ if os.environ.get("READABLE_GUARDS") else 0  # QEMU reads lanes that a mask leaves out
+        assert ctypes.pythonapi.mprotect(address, size, access) == 0
 
 
 def guarded(array):
@@ -23,9 +29,7 @@ def guarded(array):
     array = np.asarray(array)
     size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
-    assert (
-        _libc.mprotect(ctypes.c_void_p(memory.ctypes.data + size), ctypes.c_size_t(mmap.PAGESIZE), _GUARD_ACCESS) == 0
-    )
+    forbid(memory.ctypes.data + size)
     copy = memory[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy

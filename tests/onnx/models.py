@@ -3,6 +3,7 @@
 import os
 
 import numpy as np
+import pytest
 from onnx import helper, numpy_helper, parser
 
 import graphexec as gx
@@ -43,8 +44,7 @@ def one_node(operator, inputs, outputs=1, opset=21, **attributes):
 
 
 def assert_like_onnxruntime(model, feeds, atol=2e-5):
-    import onnxruntime
-
+    onnxruntime = pytest.importorskip("onnxruntime")
     expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
     for got, wanted in zip(run(model, **feeds), expected, strict=True):
         assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)

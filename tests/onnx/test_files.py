@@ -135,6 +135,7 @@ def test_files_that_are_no_model(tmp_path, contents, message):
             gx.load(form)
 
 
+@pytest.mark.posix
 def test_paths_that_are_no_file(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for path in (tmp_path / "absent.onnx", tmp_path, tmp_path / "pipe", "a\0b"):

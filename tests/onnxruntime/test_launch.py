@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import sysconfig
@@ -29,7 +28,7 @@ WORKERS = """
     elif __name__ == "__main__":
         {}
         seen = [options(), subprocess.check_output([sys.executable, __file__, "child"], text=True).strip()]
-        for method in ("spawn", "forkserver"):
+        for method in ("spawn", "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"):
             with multiprocessing.get_context(method).Pool(1) as pool:
                 seen.append(pool.apply(options))
         print(json.dumps(seen))"""
@@ -62,10 +61,10 @@ def test_install_reaches_every_process():
 @pytest.mark.parametrize(
     ("command", "code"),
     [
-        (["sh", "-c", "exit 7"], 7),
-        (["--", "sh", "-c", "kill -PIPE $$"], -signal.SIGPIPE),
+        ([sys.executable, "-c", "exit(7)"], 7),
+        pytest.param(["--", "sh", "-c", "kill -PIPE $$"], -13, marks=pytest.mark.posix),
         (["no-such-command"], 127),
-        (["./model.onnx"], 126),
+        pytest.param(["./model.onnx"], 126, marks=pytest.mark.posix),
         ([], 2),
     ],
 )
@@ -73,6 +72,7 @@ def test_exit_codes(command, code):
     assert subprocess.run([*LAUNCH, *command], capture_output=True).returncode == code
 
 
+@pytest.mark.posix
 def test_signals_and_arguments_reach_the_command():
     script = "trap 'exit 9' TERM; echo $1; while :; do sleep 0.05; done"
     with subprocess.Popen([*LAUNCH, "sh", "-c", script, "sh", "--threads"], stdout=subprocess.PIPE) as process:
@@ -94,6 +94,7 @@ def test_other_programs_start_as_they_did(tmp_path, monkeypatch):
     python("import sys, sitecustomize; assert sitecustomize.theirs and 'graphexec' not in sys.modules", *LAUNCH)
 
 
+@pytest.mark.posix
 def test_without_the_real_package(tmp_path, monkeypatch):
     (packages := tmp_path / "packages").mkdir()
     for entry in Path(sysconfig.get_path("purelib")).iterdir():
@@ -144,6 +145,7 @@ def test_a_late_install_says_so():
     assert "script.py:3: RuntimeWarning: install() was called after onnxruntime was imported" in python(script).stderr
 
 
+@pytest.mark.posix
 def test_an_install_after_workers_started_says_so():
     script = """
         import multiprocessing.forkserver, graphexec.onnxruntime

@@ -81,3 +81,8 @@ def test_a_bad_index_names_its_own_step_and_is_forgotten():
     with pytest.raises(gx.Error, match=r"index [789] .* 7"):
         both(good, good)
     np.testing.assert_array_equal(both(good, good % 7)[1], table[good % 7] * 2)
+
+
+def test_a_step_waits_for_a_value_that_its_own_lowering_made():
+    """Pooling from planes to planes emits its kernel, and then builds a node for the post-ops."""
+    assert max(phase_lengths(lambda x: gx.max_pool2d(x, 2) * 3, normal(0, 2, 5, 6, 64))) == 1

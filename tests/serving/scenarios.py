@@ -3,7 +3,6 @@
 import ctypes
 import multiprocessing
 import os
-import resource
 import signal
 import sys
 import threading
@@ -117,6 +116,8 @@ def float_mode(load):
 
 
 def memory_cap(load):
+    import resource
+
     text = "(float x) => (float[] y) { c = ConstantOfShape(shape)  y = Add(c, x) }"
     resource.setrlimit(resource.RLIMIT_AS, (8 << 30, 8 << 30))
     for elements in (2**38, 2**31 + 1):

@@ -50,6 +50,7 @@ def test_bad_shapes_are_named(shapes, error, words):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.posix
 def test_forked_workers_find_the_weights_packed(load, monkeypatch):
     model = load(encoder(1100))
     if (child := os.fork()) == 0:

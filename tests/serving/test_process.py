@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import graphexec as gx
 from graphexec.quotas import allowed_cores, allowed_memory
 from tests.serving.models import LOADERS, assert_same, encoder, tokens
 from tests.serving.scenarios import SCENARIOS
@@ -16,6 +17,8 @@ from tests.serving.scenarios import SCENARIOS
 @pytest.mark.parametrize("loader", LOADERS)
 @pytest.mark.parametrize("scenario", [function.__name__ for function in SCENARIOS])
 def test_in_a_process_of_its_own(scenario, loader, monkeypatch):
+    if sys.platform != "linux" and scenario not in ("spawn", "exit_with_runs_in_flight"):
+        pytest.skip("needs Linux")
     if scenario == "memory_cap" and "ASAN_OPTIONS" in os.environ:
         pytest.skip("AddressSanitizer needs terabytes of addresses")
     monkeypatch.delenv("GRAPHEXEC_NUM_THREADS", raising=False)
@@ -30,6 +33,13 @@ def test_models_pickle_before_and_after_their_weights_are_packed(load):
     expected = model.run(tokens())
     for contents in (fresh, pickle.dumps(model)):
         assert_same(pickle.loads(contents).run(tokens()), expected)
+
+
+def test_a_pickle_from_another_version_is_refused_before_its_contents_are_read(load, monkeypatch):
+    contents = pickle.dumps(load(encoder())).replace(b"graphexec.onnx.source", b"graphexec.onnx.absent")
+    monkeypatch.setattr(gx, "__version__", "99")
+    with pytest.raises(gx.Error, match=r"this pickle is from graphexec \d.*cannot be opened by 99"):
+        pickle.loads(contents)
 
 
 def machine(root, membership, files):
@@ -63,6 +73,7 @@ MOUNTS = {
         ("0::/app", MOUNTS | {"unified/app/cpu.max": "400 100"}, 4),
     ],
 )
+@pytest.mark.posix
 def test_cpu_quotas(tmp_path, monkeypatch, membership, files, cores):
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: set(range(8)), raising=False)
     assert allowed_cores(machine(tmp_path, membership, files)) == cores
@@ -75,5 +86,6 @@ def test_cpu_quotas(tmp_path, monkeypatch, membership, files, cores):
         ("5:memory:/id", {"memory/memory.limit_in_bytes": str(2**63), "memory/id/memory.limit_in_bytes": "1000"}),
     ],
 )
+@pytest.mark.posix
 def test_memory_limits(tmp_path, membership, files):
     assert allowed_memory(machine(tmp_path, membership, files)) == 1000

@@ -98,7 +98,8 @@ class Structs:
 
     def _read(self, path: Path) -> None:
         module = f"{path.parent.name}.{path.stem}"
-        tree = parse_from_strings(module, path.read_text(), level="module_pxd" if path.suffix == ".pxd" else None)
+        level = "module_pxd" if path.suffix == ".pxd" else None
+        tree = parse_from_strings(module, path.read_text("utf-8"), level=level)
         for node in getattr(tree.body, "stats", [tree.body]):
             if isinstance(node, Nodes.CStructOrUnionDefNode):
                 self._declared[node.name].append(Declaration(module, node))

@@ -1,5 +1,6 @@
 """What this CPU can run, and the properties that kernels tune themselves to."""
-from .system cimport cpuid, has_arm_feature, request_amx, saved_registers
+from .processor cimport cpuid, saved_registers
+from .system cimport has_arm_feature, request_amx
 
 # name: (leaf, subleaf, register, bit, the XCR0 bits that the OS must have set)
 _X86_FEATURES = {

@@ -4,11 +4,13 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.string cimport memcpy, memset
 
 from .kernel cimport CACHE_LINE, Fault, Prepare, round_up
-from .system cimport enter_float_mode, float_mode, nanoseconds
+from .processor cimport enter_float_mode, float_mode
+from .system cimport nanoseconds
 from .thread_pool cimport leave_pool, run_phase
 
-import os
 import threading
+
+from graphexec.system import register_at_fork
 
 cnp.import_array()
 
@@ -27,7 +29,7 @@ def _adopt_forking_thread():
     main_thread = PyThread_get_thread_ident()
 
 
-os.register_at_fork(after_in_child=_adopt_forking_thread)
+register_at_fork(after_in_child=_adopt_forking_thread)
 
 
 cdef class Program:

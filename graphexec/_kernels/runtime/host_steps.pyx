@@ -32,18 +32,20 @@ cdef class Apply:
 cdef class Execute:
     """A step that runs one runner, which `make` gives for the first call's arrays."""
 
-    cdef object make, execute
+    cdef object make
+    cdef object made  # a list, which threads may fill at once; an attribute is not safe to replace without the GIL
     cdef list names
 
     def __init__(self, make, list names):
         self.make = make
+        self.made = []
         self.names = names
 
     def __call__(self, dict values):
         cdef list arrays = [values[name] for name in self.names]
-        if self.execute is None:
-            self.execute = self.make(arrays).execute
-        return self.execute(arrays)
+        if not self.made:
+            self.made.append(self.make(arrays).execute)
+        return self.made[0](arrays)
 
 
 cdef class Schedule:

@@ -10,7 +10,7 @@ another such struct, one to a line. Fields that Python leaves out are zero.
 """
 from libc.stdint cimport int64_t
 
-from .system cimport atomic_replace
+from .processor cimport atomic_replace
 
 ctypedef int64_t Int
 # The variable of a loop over an array of vectors. Unless such loops unroll early, GCC leaves the array in memory.

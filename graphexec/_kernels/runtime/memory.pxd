@@ -13,4 +13,6 @@ cdef class Recycler:
     cdef Int held, limit
 
     cdef object array(self, dtype, int rank, const Int* shape, Int size)
+    cdef Block spare(self, Int size)
+    cdef void take_back(self, Block block)
     cdef void keep_at_most(self, Int limit)

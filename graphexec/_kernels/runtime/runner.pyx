@@ -20,7 +20,7 @@ cdef inline bint is_plain(array, dtype):
 
 
 cdef class Runner:
-    """Runs one choice of outputs of one model. The GIL guards its lists.
+    """Runs one choice of outputs of one model. Each concurrent caller takes a frame from its list.
 
     `front` has the slow paths, `ordered(feeds)` and `converted(index, value)`. `plans` is a PlanCache.
     """
@@ -100,7 +100,11 @@ cdef class Runner:
         return arrays
 
     cdef Frame frame_for(self, list arrays, bint waits):
-        cdef Frame frame = self.frames.pop() if self.frames else Frame(self.threads)
+        cdef Frame frame
+        try:
+            frame = self.frames.pop()
+        except IndexError:
+            frame = Frame(self.threads)
         if frame.holds(arrays):
             return frame
         try:

@@ -1,31 +1,29 @@
-"""Atomics, time, floating-point modes and CPUID."""
-from libc.stdint cimport int64_t, uint64_t
+"""Threads, memory and time, from whichever operating system this is."""
+from libc.stdint cimport int64_t
 
 
 cdef extern from "system.h" nogil:
-    int64_t atomic_get(const int64_t*)
-    void atomic_set(int64_t*, int64_t)
-    int64_t atomic_add(int64_t*, int64_t)
-    bint atomic_replace(int64_t*, int64_t old, int64_t new)
-    bint add_overflows(int64_t, int64_t, int64_t*)
-    bint multiply_overflows(int64_t, int64_t, int64_t*)
+    ctypedef struct Monitor:  # a lock and its condition
+        pass
+    void monitor_reset(Monitor*)
+    void monitor_enter(Monitor*)
+    void monitor_leave(Monitor*)
+    void monitor_wait(Monitor*)
+    void monitor_wake_all(Monitor*)
+
+    bint start_thread(void* (*run)(void*) noexcept nogil, void* argument)
+    void yield_thread()
+    void call_in_forked_child(void (*hook)() noexcept nogil)
+
+    void* allocate_aligned(int64_t size, int64_t alignment)  # NULL if there is no room
+    void free_aligned(void*)
+    void* map_pages(int64_t size)  # likewise
+    void unmap_pages(void*, int64_t size)
+    void advise_huge_pages(void*, int64_t size)
+    void trim_heap()  # glibc keeps the pages of freed blocks, and gives them back only on request
+
     int64_t nanoseconds()
-    void advise_huge_pages(void*, int64_t)
-    void relax()  # in a spin loop
+    void fill_with_entropy(void*, int64_t size)  # of at most 256 bytes
 
-    enum:
-        EXACT_FLOATS
-        FLUSHED_FLOATS  # denormals are read and written as zero
-        FLOAT_STATUS_BITS
-    int64_t float_mode()
-    void set_float_mode(int64_t)
-
-    bint cpuid(unsigned leaf, unsigned subleaf, unsigned* registers)  # false off x86, and past the last leaf
-    uint64_t saved_registers()  # XCR0: the register files that the OS keeps across a context switch
     bint request_amx()  # whether the OS lets this process use AMX from now on
     bint has_arm_feature(int word, int bit, const char* name)  # as Linux and as macOS ask for it; false off Arm
-
-
-cdef inline void enter_float_mode(int64_t mode) noexcept nogil:
-    if float_mode() & ~FLOAT_STATUS_BITS != mode & ~FLOAT_STATUS_BITS:  # a write drains the pipeline
-        set_float_mode(mode)

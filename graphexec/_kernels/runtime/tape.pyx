@@ -3,7 +3,7 @@ from libc.math cimport ceil, fabs, floor, rint, sqrt
 from libc.stdint cimport INT64_MIN
 from libc.string cimport memcpy
 
-from .system cimport add_overflows, multiply_overflows
+from .processor cimport add_overflows, multiply_overflows
 
 import numpy as np
 

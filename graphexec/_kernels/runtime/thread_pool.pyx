@@ -8,33 +8,15 @@ and a phase cannot end while a task is claimed, so a late worker never sees a fi
 One caller has the pool at a time. The others run their steps on their own threads meanwhile.
 """
 from libc.string cimport memset
-from posix.signal cimport SIG_SETMASK, sigfillset, sigset_t
 
 from .kernel cimport Worker, share
-from .system cimport (
-    EXACT_FLOATS, FLUSHED_FLOATS, atomic_add, atomic_get, atomic_replace, atomic_set, enter_float_mode, nanoseconds,
-    relax,
+from .processor cimport (
+    EXACT_FLOATS, FLUSHED_FLOATS, atomic_add, atomic_get, atomic_replace, atomic_set, enter_float_mode, relax,
 )
-
-
-cdef extern from "<pthread.h>" nogil:
-    ctypedef struct pthread_t:
-        pass
-    ctypedef struct pthread_mutex_t:
-        pass
-    ctypedef struct pthread_cond_t:
-        pass
-    int pthread_create(pthread_t*, void*, void* (*)(void*) noexcept nogil, void*)
-    int pthread_detach(pthread_t)
-    int pthread_sigmask(int, const sigset_t*, sigset_t*)
-    int pthread_atfork(void*, void*, void (*)() noexcept nogil)
-    int pthread_mutex_init(pthread_mutex_t*, void*)
-    int pthread_mutex_lock(pthread_mutex_t*)
-    int pthread_mutex_unlock(pthread_mutex_t*)
-    int pthread_cond_init(pthread_cond_t*, void*)
-    int pthread_cond_wait(pthread_cond_t*, pthread_mutex_t*)
-    int pthread_cond_broadcast(pthread_cond_t*)
-    int sched_yield()
+from .system cimport (
+    Monitor, call_in_forked_child, monitor_enter, monitor_leave, monitor_reset, monitor_wait, monitor_wake_all,
+    nanoseconds, start_thread, yield_thread,
+)
 
 cdef enum:
     SPIN_NANOSECONDS = 500_000  # bridges the Python between two runs, and no more
@@ -81,8 +63,7 @@ cdef struct Pool:
     Line wanted  # the threads of the run that has the pool; 0 if it is free
     Line sleepers
     Int started
-    pthread_mutex_t lock
-    pthread_cond_t wake
+    Monitor sleep
 
 
 cdef Pool pool
@@ -91,12 +72,11 @@ cdef Pool pool
 cdef void reset() noexcept nogil:
     memset(&pool, 0, sizeof(pool))
     pool.started = 1
-    pthread_mutex_init(&pool.lock, NULL)
-    pthread_cond_init(&pool.wake, NULL)
+    monitor_reset(&pool.sleep)
 
 
 reset()
-pthread_atfork(NULL, NULL, reset)  # the child has none of the threads
+call_in_forked_child(reset)  # the child has none of the threads
 
 
 cdef inline Tasks tasks_in_wave(const Launch* launch, Int wave) noexcept nogil:
@@ -182,12 +162,12 @@ cdef void work(Int me, Int ticket) noexcept nogil:
 
 
 cdef void sleep_until_wanted(Int me) noexcept nogil:
-    pthread_mutex_lock(&pool.lock)
+    monitor_enter(&pool.sleep)
     atomic_add(&pool.sleepers.value, 1)
     while atomic_add(&pool.wanted.value, 0) <= me:
-        pthread_cond_wait(&pool.wake, &pool.lock)
+        monitor_wait(&pool.sleep)
     atomic_add(&pool.sleepers.value, -1)
-    pthread_mutex_unlock(&pool.lock)
+    monitor_leave(&pool.sleep)
 
 
 cdef void* serve(void* identity) noexcept nogil:
@@ -201,7 +181,7 @@ cdef void* serve(void* identity) noexcept nogil:
         relax()
         spins += 1
         if spins % SPINS_PER_YIELD == 0:
-            sched_yield()
+            yield_thread()
             if last_wanted == 0 or me < atomic_get(&pool.wanted.value):
                 last_wanted = nanoseconds()
             elif nanoseconds() - last_wanted > SPIN_NANOSECONDS:
@@ -211,14 +191,8 @@ cdef void* serve(void* identity) noexcept nogil:
 
 cdef void start_threads(Int count) noexcept nogil:
     """If the OS refuses a thread, the others steal its tasks."""
-    cdef pthread_t thread
-    cdef sigset_t everything, before
-    sigfillset(&everything)
-    pthread_sigmask(SIG_SETMASK, &everything, &before)  # signals belong to Python's threads
-    while pool.started < count and pthread_create(&thread, NULL, serve, <void*>pool.started) == 0:
-        pthread_detach(thread)
+    while pool.started < count and start_thread(serve, <void*>pool.started):
         pool.started += 1
-    pthread_sigmask(SIG_SETMASK, &before, NULL)
 
 
 cdef bint enter_pool(Caller* caller) noexcept nogil:
@@ -227,9 +201,9 @@ cdef bint enter_pool(Caller* caller) noexcept nogil:
         if pool.started < caller.threads:
             start_threads(caller.threads)
         if atomic_add(&pool.sleepers.value, 0):
-            pthread_mutex_lock(&pool.lock)
-            pthread_cond_broadcast(&pool.wake)
-            pthread_mutex_unlock(&pool.lock)
+            monitor_enter(&pool.sleep)
+            monitor_wake_all(&pool.sleep)
+            monitor_leave(&pool.sleep)
     return caller.owns_pool
 
 
@@ -255,7 +229,7 @@ cdef void share_out(Phase phase) noexcept nogil:
             relax()
             spins += 1
             if spins % SPINS_PER_YIELD == 0:
-                sched_yield()
+                yield_thread()
 
 
 cdef void run_in_pool(Caller* caller, Launch* launches, Int count) noexcept nogil:

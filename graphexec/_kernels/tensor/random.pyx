@@ -1,11 +1,8 @@
 """Random floats. Each lane is a xoshiro128+ generator, which each task seeds from the operating system."""
 from ..runtime.kernel cimport Int, Launch, Task, Worker, ceil_div, share, task_count
+from ..runtime.system cimport fill_with_entropy
 from ..simd.simd cimport LANES, add32, shift_left, shift_right, splat, square_root, store_upto, to_float, vf, vi
 from ..simd.vmath cimport cos, log, sin
-
-
-cdef extern from "<sys/random.h>" nogil:
-    int getentropy(void* buffer, size_t size)  # of at most 256 bytes
 
 
 cdef enum:
@@ -36,7 +33,7 @@ cdef void draw_part(const Draw* d, Int index, Worker* worker) noexcept nogil:
     cdef Int at, start = share(d.size, index, d.tasks), end = share(d.size, index + 1, d.tasks)
     cdef vi state[4]
     cdef vf first, second, radius, angle
-    getentropy(state, sizeof(state))
+    fill_with_entropy(state, sizeof(state))
     for at from start <= at < end by PAIR:
         first = uniform(state)
         second = uniform(state)

@@ -23,6 +23,8 @@ def locate(model: Path | None, label: str, location: str) -> Path:
     """A model may read only from its own folder, or from the one that it is a link into."""
     if model is None:
         raise FileError(f"{label} is in the external file {location!r}: load the model by its path")
+    if Path(location).drive:  # on Windows, even looking for the file could log in to another host
+        raise ModelError(f"the external data {location!r} of {label} lies outside the model's folder")
     if "\0" in location or not (path := model.parent / location).is_file():
         raise FileError(f"the external data {location!r} of {label} is missing")
     folders = (model.parent.resolve(), model.resolve().parent)

@@ -3,11 +3,13 @@
 import math
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
+from graphexec import system
 from graphexec.errors import ArgumentError, FileError, ModelError, UnsupportedError
 from graphexec.ir.dtypes import UINT8, Array
 from graphexec.ir.graph import HIGHEST_RANK
@@ -19,7 +21,7 @@ ReadAt = Callable[[memoryview, int], int]  # fills the start of a buffer from an
 
 
 def reading_file(file: BinaryIO) -> ReadAt:
-    return lambda buffer, offset: os.preadv(file.fileno(), [buffer], offset)
+    return partial(system.read_at, file)
 
 
 def reading_bytes(contents: bytes) -> ReadAt:

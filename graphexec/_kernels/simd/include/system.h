@@ -1,24 +1,88 @@
-/* What the runtime needs of the processor and the operating system. All that differs between them is here. */
+/* All that differs between operating systems, for the kernels. graphexec/system.py is its twin for Python. */
 #pragma once
 #include <stdint.h>
-#include <sys/mman.h>
-#include <time.h>
+#include <stdlib.h>
 #define SYSTEM static inline __attribute__((unused))
 
-SYSTEM int64_t atomic_get(const int64_t *p) { return __atomic_load_n(p, __ATOMIC_ACQUIRE); }
-SYSTEM void atomic_set(int64_t *p, int64_t x) { __atomic_store_n(p, x, __ATOMIC_RELEASE); }
-SYSTEM int64_t atomic_add(int64_t *p, int64_t x) { return __atomic_add_fetch(p, x, __ATOMIC_SEQ_CST); }
-SYSTEM int atomic_replace(int64_t *p, int64_t old, int64_t x) {
-    return __atomic_compare_exchange_n(p, &old, x, 0, __ATOMIC_SEQ_CST, __ATOMIC_RELAXED);
+#ifdef _WIN32
+#define WIN32_LEAN_AND_MEAN
+#include <malloc.h>
+#include <windows.h>
+#include <ntsecapi.h>
+
+typedef struct { SRWLOCK lock; CONDITION_VARIABLE wake; } Monitor;
+SYSTEM void monitor_reset(Monitor *m) { InitializeSRWLock(&m->lock); InitializeConditionVariable(&m->wake); }
+SYSTEM void monitor_enter(Monitor *m) { AcquireSRWLockExclusive(&m->lock); }
+SYSTEM void monitor_leave(Monitor *m) { ReleaseSRWLockExclusive(&m->lock); }
+SYSTEM void monitor_wait(Monitor *m) { SleepConditionVariableSRW(&m->wake, &m->lock, INFINITE, 0); }
+SYSTEM void monitor_wake_all(Monitor *m) { WakeAllConditionVariable(&m->wake); }
+
+SYSTEM int start_thread(void *(*run)(void *), void *argument) {
+    HANDLE thread = CreateThread(NULL, 0, (LPTHREAD_START_ROUTINE)(void *)run, argument, 0, NULL);
+    return thread && CloseHandle(thread);
 }
-SYSTEM int add_overflows(int64_t a, int64_t b, int64_t *sum) { return __builtin_add_overflow(a, b, sum); }
-SYSTEM int multiply_overflows(int64_t a, int64_t b, int64_t *product) { return __builtin_mul_overflow(a, b, product); }
+SYSTEM void yield_thread(void) { SwitchToThread(); }
+SYSTEM void call_in_forked_child(void (*hook)(void)) {}
+
+SYSTEM void *allocate_aligned(int64_t size, int64_t alignment) { return _aligned_malloc(size ? size : 1, alignment); }
+SYSTEM void free_aligned(void *p) { _aligned_free(p); }
+SYSTEM void *map_pages(int64_t size) { return VirtualAlloc(NULL, size, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE); }
+SYSTEM void unmap_pages(void *p, int64_t size) { VirtualFree(p, 0, MEM_RELEASE); }
+
+SYSTEM int64_t nanoseconds(void) {
+    LARGE_INTEGER ticks, per_second;
+    QueryPerformanceCounter(&ticks);
+    QueryPerformanceFrequency(&per_second);
+    return ticks.QuadPart * (1e9 / per_second.QuadPart);
+}
+SYSTEM void fill_with_entropy(void *p, int64_t size) { RtlGenRandom(p, size); }
+
+#else
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <time.h>
+
+typedef struct { pthread_mutex_t lock; pthread_cond_t wake; } Monitor;
+SYSTEM void monitor_reset(Monitor *m) { pthread_mutex_init(&m->lock, NULL); pthread_cond_init(&m->wake, NULL); }
+SYSTEM void monitor_enter(Monitor *m) { pthread_mutex_lock(&m->lock); }
+SYSTEM void monitor_leave(Monitor *m) { pthread_mutex_unlock(&m->lock); }
+SYSTEM void monitor_wait(Monitor *m) { pthread_cond_wait(&m->wake, &m->lock); }
+SYSTEM void monitor_wake_all(Monitor *m) { pthread_cond_broadcast(&m->wake); }
+
+SYSTEM int start_thread(void *(*run)(void *), void *argument) {
+    pthread_t thread;
+    sigset_t everything, before;
+    sigfillset(&everything);
+    pthread_sigmask(SIG_SETMASK, &everything, &before);  /* signals belong to Python's threads */
+    int error = pthread_create(&thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (!error) pthread_detach(thread);
+    return !error;
+}
+SYSTEM void yield_thread(void) { sched_yield(); }
+SYSTEM void call_in_forked_child(void (*hook)(void)) { pthread_atfork(NULL, NULL, hook); }
+
+SYSTEM void *allocate_aligned(int64_t size, int64_t alignment) {
+    void *p;
+    return posix_memalign(&p, alignment, size ? size : 1) ? NULL : p;
+}
+SYSTEM void free_aligned(void *p) { free(p); }
+SYSTEM void *map_pages(int64_t size) {
+    void *p = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    return p == MAP_FAILED ? NULL : p;
+}
+SYSTEM void unmap_pages(void *p, int64_t size) { munmap(p, size); }
 
 SYSTEM int64_t nanoseconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
+SYSTEM void fill_with_entropy(void *p, int64_t size) { getentropy(p, size); }
+#endif
 
 #ifdef MADV_HUGEPAGE
 SYSTEM void advise_huge_pages(void *p, int64_t size) { madvise(p, size, MADV_HUGEPAGE); }
@@ -26,32 +90,11 @@ SYSTEM void advise_huge_pages(void *p, int64_t size) { madvise(p, size, MADV_HUG
 SYSTEM void advise_huge_pages(void *p, int64_t size) {}
 #endif
 
-#if defined(__x86_64__)
-#include <cpuid.h>
-#include <xmmintrin.h>
-enum { EXACT_FLOATS = 0x1f80, FLUSHED_FLOATS = 0x9fc0, FLOAT_STATUS_BITS = 0x3f };
-SYSTEM void relax(void) { _mm_pause(); }
-SYSTEM int64_t float_mode(void) { return _mm_getcsr(); }
-SYSTEM void set_float_mode(int64_t mode) { _mm_setcsr(mode); }
-SYSTEM int cpuid(unsigned leaf, unsigned subleaf, unsigned *r) {
-    return __get_cpuid_count(leaf, subleaf, r, r + 1, r + 2, r + 3);
-}
-SYSTEM uint64_t saved_registers(void) { unsigned low, high; __asm__("xgetbv" : "=a"(low), "=d"(high) : "c"(0)); return low; }
-#elif defined(__aarch64__)
-enum { EXACT_FLOATS = 0, FLUSHED_FLOATS = 1 << 24, FLOAT_STATUS_BITS = 0 };
-SYSTEM void relax(void) { __asm__ volatile("isb"); }
-SYSTEM int64_t float_mode(void) { int64_t mode; __asm__ volatile("mrs %0, fpcr" : "=r"(mode)); return mode; }
-SYSTEM void set_float_mode(int64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
+#ifdef __GLIBC__
+#include <malloc.h>
+SYSTEM void trim_heap(void) { malloc_trim(0); }
 #else
-enum { EXACT_FLOATS = 0, FLUSHED_FLOATS = 0, FLOAT_STATUS_BITS = 0 };
-SYSTEM void relax(void) {}
-SYSTEM int64_t float_mode(void) { return 0; }
-SYSTEM void set_float_mode(int64_t mode) {}
-#endif
-
-#ifndef __x86_64__
-SYSTEM int cpuid(unsigned leaf, unsigned subleaf, unsigned *r) { return 0; }
-SYSTEM uint64_t saved_registers(void) { return 0; }
+SYSTEM void trim_heap(void) {}
 #endif
 
 #if defined(__x86_64__) && defined(__linux__)
