@@ -64,10 +64,11 @@ def _spread(parameter: Value, x: Value, blocks: Blocks | None) -> Value:
 
 
 def _require_fit(name: str, x: Value, blocks: Blocks | None, *parameters: Value) -> None:
-    shape = tuple(size.ceil_div(n, blocks.length) if blocks and a == blocks.axis else n for a, n in enumerate(x.shape))
-    for parameter in parameters:
-        wanted = shape if blocks and parameter.ndim else size.broadcast_shapes(parameter.shape, shape)
-        if not size.same_shape(parameter.shape if blocks and parameter.ndim else shape, wanted):
+    shape = x.shape
+    if blocks:
+        shape = tuple(size.ceil_div(n, blocks.length) if axis == blocks.axis else n for axis, n in enumerate(shape))
+    for parameter in filter(lambda value: value.ndim, parameters):
+        if not size.same_shape(parameter.shape if blocks else size.broadcast_shapes(parameter.shape, shape), shape):
             raise ShapeError(f"{name}: a scale or zero point of shape {parameter.shape} does not fit shape {x.shape}")
 
 

@@ -77,7 +77,11 @@ class Reshape(Op):
         return TensorType(x.dtype, self.shape)
 
     def reference(self, x: Array) -> Array:
-        return x.reshape([size.sample(n) for n in self.shape])
+        shape = [size.sample(n) for n in self.shape]
+        if x.ndim > 2 and shape[-1:] == [x.shape[-1]] and x.strides[-1] > max(x.strides[:-1]):
+            # A file holds each filter together. Keeping it so makes any copy several times quicker.
+            return np.moveaxis(np.moveaxis(x, -1, 0).reshape(shape[-1], *shape[:-1]), 0, -1)
+        return x.reshape(shape)
 
     def inverse(self, shapes: Sequence[tuple[int, ...]], index: int) -> Callable[[Array], Array]:
         return lambda result: result.reshape(shapes[0])

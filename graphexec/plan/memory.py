@@ -5,11 +5,11 @@ highest top among the buffers beneath it, which is valid at every size.
 """
 
 import bisect
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import networkx as nx
 import numpy as np
 
 from graphexec.errors import OutOfMemoryError
@@ -42,13 +42,14 @@ def place(uses: Sequence[Sequence[Buffer]], tape: TapeWriter, reuse: bool = True
     """`uses` has each step's buffers. Scratch needs nothing special: it is a buffer that one step uses."""
     slots = _lifetimes(uses, reuse)
     _place_samples(slots)
-    stacking = _stacking(slots)
+    beneath = _stacking(slots)
     offsets: dict[Slot, int] = {}
     tops: dict[Slot, int] = {}
-    for slot in nx.topological_sort(stacking):
-        offsets[slot] = tape.maximum(tops[lower] for lower in stacking.pred[slot])
+    for slot in sorted(slots, key=lambda slot: slot.sample_offset):
+        offsets[slot] = tape.maximum(tops[lower] for lower in beneath[slot])
         tops[slot] = tape.add(offsets[slot], tape.register(slot.nbytes))
-    size = tape.maximum(top for slot, top in tops.items() if not stacking.succ[slot])
+    covered = {lower for each in beneath.values() for lower in each}
+    size = tape.maximum(top for slot, top in tops.items() if slot not in covered)
     return Arena(slots, {buffer: offsets[slot] for slot in slots for buffer in slot.buffers}, size)
 
 
@@ -93,10 +94,9 @@ def _place_samples(slots: list[Slot]) -> None:
         bottom[count], top[count] = slot.sample_offset, slot.sample_offset + sizes[slot]
 
 
-def _stacking(slots: list[Slot]) -> nx.DiGraph:
-    """Edges from lower to upper. Linking each slot to its neighbours when it is born orders all that live together."""
-    stacking = nx.DiGraph()
-    stacking.add_nodes_from(slots)
+def _stacking(slots: list[Slot]) -> dict[Slot, list[Slot]]:
+    """Those right beneath each. Linking a slot to its neighbours when it is born orders all that live together."""
+    beneath: dict[Slot, list[Slot]] = {slot: [] for slot in slots}
     births = [(slot.first, False, index) for index, slot in enumerate(slots)]
     deaths = [(slot.last, True, index) for index, slot in enumerate(slots)]
     live: list[Slot] = []
@@ -107,5 +107,6 @@ def _stacking(slots: list[Slot]) -> nx.DiGraph:
             del live[position]
         else:
             live.insert(position, slot)
-            nx.add_path(stacking, live[max(position - 1, 0) : position + 2])
-    return stacking
+            for lower, upper in itertools.pairwise(live[max(position - 1, 0) : position + 2]):
+                beneath[upper].append(lower)
+    return beneath

@@ -4,7 +4,8 @@ It samples at 0, ±1, ±2 and infinity. With their denominators cleared, the tra
 and the result is 576 times too large. Sums wrap modulo 2**32, where 9 can be divided out; the other 64 goes into
 the scale. So a true sum must be under 2**25.
 """
-from libc.stdint cimport uint8_t
+cimport numpy as cnp
+from libc.stdint cimport int16_t, uint8_t, uint32_t
 from libc.string cimport memset
 
 from ..gemm.microkernel cimport (
@@ -22,6 +23,8 @@ from ..simd.simd cimport (
     LANES, add16, add32, as_bits, dot16, from_bits, lane_totals, load, multiply32, shift_left, shift_left16,
     shift_right, splat, splat_int, store, subtract16, subtract32, vf, vi, zeros,
 )
+
+cnp.import_array()
 
 cdef enum:
     POSITIONS = 36
@@ -221,5 +224,78 @@ cdef void prepare_winograd_int8(WinogradInt8* w, Launch* launch) noexcept nogil:
     launch.task, launch.scratch = <Task>winograd_int8_piece, 4 * (w.products_at + POSITIONS * w.product_floats)
 
 
+cdef inline void weigh(const int16_t* taps, int16_t* positions, Int stride) noexcept nogil:
+    """Three words of taps for each column of a panel, to their six positions."""
+    cdef Int at
+    cdef int16_t first, middle, last
+    for at in range(2 * PANEL):
+        first = taps[at]
+        middle = taps[2 * PANEL + at]
+        last = taps[4 * PANEL + at]
+        positions[at] = 6 * first
+        positions[stride + at] = -2 * (first + middle + last)
+        positions[2 * stride + at] = -2 * (first - middle + last)
+        positions[3 * stride + at] = first + 2 * middle + 4 * last
+        positions[4 * stride + at] = first - 2 * middle + 4 * last
+        positions[5 * stride + at] = 6 * last
+
+
+cdef void transform_word(const char* filters, const Int* strides, Int columns, int16_t* out, Int stride) noexcept nogil:
+    """A channel and the next but one, for the columns of a panel. Positions run down each column of a tile first."""
+    cdef int16_t taps[3][2 * PANEL]
+    cdef int16_t lines[6][3][2 * PANEL]
+    cdef const char* tap
+    cdef Int x, y, column
+    memset(taps, 0, sizeof(taps))
+    for y in range(3):
+        for x in range(3):
+            for column in range(columns):
+                tap = filters + y * strides[0] + x * strides[1] + column * strides[3]
+                taps[x][2 * column] = (<const int16_t*>tap)[0]
+                taps[x][2 * column + 1] = (<const int16_t*>(tap + 2 * strides[2]))[0]
+        weigh(taps[0], lines[0][y], 3 * 2 * PANEL)
+    for x in range(6):
+        weigh(lines[x][0], out + 6 * x * stride, stride)
+
+
+cdef void set_pair_terms(uint32_t* terms, Int words) noexcept nogil:
+    """Of the words that follow `terms`. Of each three vectors of them, the first two are a pair."""
+    cdef const float* rows = <const float*>(terms + PANEL)
+    cdef const float* pair
+    cdef vf totals[VECTORS]
+    cdef Int first, word
+    cdef Unrolled vector
+    for vector in range(VECTORS):
+        totals[vector] = zeros()
+    for first from 0 <= first < words - LANES by 3 * LANES:
+        for word in range(first, first + LANES):
+            for vector in range(VECTORS):
+                pair = rows + word * PANEL + vector * LANES
+                totals[vector] = dot16(load(pair), load(pair + LANES * PANEL), totals[vector])
+    for vector in range(VECTORS):
+        store(<float*>terms + vector * LANES, from_bits(subtract32(splat_int(0), as_bits(totals[vector]))))
+
+
+def transform_weights(cnp.ndarray filters, cnp.ndarray b):
+    """Fill `WinogradInt8.b` from aligned int16 of (3, 3, channels, columns)."""
+    cdef Int words = filters.shape[2] // 2, columns = filters.shape[3], stride = (1 + words) * PANEL
+    cdef const Int* strides = <const Int*>filters.strides
+    cdef uint32_t* panel = <uint32_t*>b.data
+    cdef Int first, word, vector, channel, position
+    cdef const char* taps
+    with nogil:
+        for first from 0 <= first < columns by PANEL:
+            for word in range(words):
+                # Of each vector of bytes, the even channels make one vector of words and the odd channels the next.
+                vector = word // LANES
+                channel = vector // 2 * 4 * LANES + word % LANES * 4 + vector % 2
+                taps = filters.data + channel * strides[2] + first * strides[3]
+                transform_word(
+                    taps, strides, min(columns - first, <Int>PANEL), <int16_t*>(panel + (1 + word) * PANEL), 2 * stride
+                )
+            for position in range(POSITIONS):
+                set_pair_terms(panel + position * stride, words)
+            panel += POSITIONS * stride
+
+
 KERNELS = {"WinogradInt8": <size_t>prepare_winograd_int8}
-WEIGHTINGS = ((6, 0, 0), (-2, -2, -2), (-2, 2, -2), (1, 2, 4), (1, -2, 4), (0, 0, 6))  # of the taps, at each position

@@ -40,7 +40,6 @@ def lower_winograd(planner: CpuPlanner, op: Conv, call: Call) -> None:
     if size == 1:
         raise Declined("the direct algorithm costs less")
     require_dense(planner, filters, (size + 2) ** 2)
-    conv = screened(planner, op, call)
     in_stages = _needs_stages(_tiles(output, size), channels, columns, planner.threads)
     if data:
 
@@ -55,6 +54,7 @@ def lower_winograd(planner: CpuPlanner, op: Conv, call: Call) -> None:
         taps = reshape(filters, (9, channels * columns))
         positions = reshape(matmul(_transform(size), taps), (-1, channels, columns))
         b = float_weights.packed_each_run(planner, positions, interleaved=not in_stages)
+    conv = screened(planner, op, call)  # only now, since this leaves the filters in a layout that is slow to read
     name = f"winograd {size}x{size} {format_}"
     whole = structs.Winograd(size=size, conv=conv, b=b)
     post = post_ops.encode(planner, call, overwrites_residual=True)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from graphexec._kernels.conv.winograd_int8 import WEIGHTINGS
+from graphexec._kernels.conv.winograd_int8 import transform_weights
 from graphexec._kernels.gemm.pack_b import PANEL_COLUMNS, VECTOR_LANES
 from graphexec.cpu import cost_model, structs, tuning
 from graphexec.cpu.arguments import borrowed
@@ -55,26 +55,12 @@ def lower_winograd_int8(planner: CpuPlanner, op: Requantised, call: Call) -> Non
 
 
 def _transformed(filters: Data, zeros: Data) -> Array | None:
-    """`WinogradInt8.b`, from (3, 3, channels, columns). Positions run down each column of a tile first."""
+    """`WinogradInt8.b`, from (3, 3, channels, columns)."""
     taps = filters.array().astype(np.int16) - zeros.array()
     sizes = np.abs(taps)
     if sizes.max() > _LARGEST_WEIGHT or sizes.sum(axis=(0, 1, 2)).max() > _LARGEST_FILTER:
         return None
     words, panels = taps.shape[2] // 2, math.ceil(taps.shape[3] / PANEL_COLUMNS)
-    taps = np.pad(taps, [(0, 0)] * 3 + [(0, -taps.shape[3] % PANEL_COLUMNS)])
-    # Of each vector of bytes, the even channels make one vector of words and the odd channels the next.
-    taps = taps.reshape(3, 3, -1, VECTOR_LANES, 2, 2, panels, PANEL_COLUMNS).transpose(1, 0, 6, 2, 5, 3, 7, 4)
     result = weight_array((panels, 36, 1 + words, PANEL_COLUMNS), np.dtype(np.int32))
-    shorts = result[:, :, 1:].view(np.int16).reshape(panels, 36, -1, VECTOR_LANES, PANEL_COLUMNS, 2)
-    lines = np.ascontiguousarray(taps).reshape(3, 3, *shorts[:, 0].shape)
-    for x, across in enumerate(WEIGHTINGS):
-        line = _weighted(across, lines)
-        for y, down in enumerate(WEIGHTINGS):
-            shorts[:, 6 * x + y] = _weighted(down, line)
-    pairs = np.einsum("pqvwcs,pqvwcs->pqcs", shorts[:, :, :-1:3], shorts[:, :, 1::3], dtype=np.int32)
-    result[:, :, 0] = -pairs.sum(axis=-1, dtype=np.int32)
+    transform_weights(taps, result)
     return result
-
-
-def _weighted(weightings: tuple[int, ...], parts: Array) -> Array:
-    return np.asarray(sum(weighting * part for weighting, part in zip(weightings, parts, strict=True) if weighting))

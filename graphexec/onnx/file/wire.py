@@ -108,6 +108,8 @@ def _varint(buffer: Buffer, position: int) -> tuple[int, int]:
 
 
 def _varints(buffer: Buffer, position: int, end: int) -> list[int]:
+    if (packed := buffer[position:end]).isascii():  # each is one byte, as zero points are
+        return list(packed)
     numbers = []
     while position < end:
         number, position = _varint(buffer, position)
