@@ -10,7 +10,7 @@ from graphexec.ir.dtypes import UINT8, Array, DType
 from graphexec.opencl.array import DeviceArray, to_device
 from graphexec.opencl.driver import devices
 from graphexec.opencl.engine import engine_named
-from graphexec.opencl.program import Program
+from graphexec.opencl.program import OpenClProgram
 from graphexec.opencl.runner import Runner
 from graphexec.plan.device import Device, Precision
 from graphexec.plan.plan import Plan
@@ -66,9 +66,9 @@ class OpenCl(Device):
 
         return compiler.lower(self, traced)
 
-    def link(self, plan: Plan) -> Program:
+    def link(self, plan: Plan) -> OpenClProgram:
         with self.engine.held():
-            return Program(self.engine, plan)
+            return OpenClProgram(self.engine, plan)
 
     def runner(self, inputs: dict[str, DType], outputs: tuple[str, ...], front: Any) -> Runner:
         return Runner(self.engine, inputs, outputs, front)

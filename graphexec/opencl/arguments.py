@@ -5,7 +5,7 @@ from typing import Any
 
 from graphexec.ir.size import Dim
 from graphexec.opencl.engine import Engine, Source
-from graphexec.opencl.program import Program
+from graphexec.opencl.program import OpenClProgram
 from graphexec.plan.arguments import Struct
 from graphexec.plan.assembly import Assembly
 from graphexec.plan.lowering import Step
@@ -41,7 +41,7 @@ class OpenClAssembly(Assembly):
 
 def run_now(engine: Engine, step: Step) -> None:
     """Run a step on resources alone. This is how weights are packed."""
-    program = Program(engine, OpenClAssembly([step], TapeWriter([], []), 0).finish([]).plan)
+    program = OpenClProgram(engine, OpenClAssembly([step], TapeWriter([], []), 0).finish([]).plan)
     frame = program.bind([])
     assert frame
     program.run(frame, [])

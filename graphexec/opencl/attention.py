@@ -25,7 +25,7 @@ from graphexec.plan.tensor import Tensor
 # Registers hold a query's result, and on tensor cores the query too.
 _MOST_FEATURES, _MOST_ON_TENSOR_CORES = 256, 128
 _FEWEST_KEYS_TO_SPLIT = 384  # three turns of a group, which cost more than a launch
-_MOST_PARTS = 16
+_MOST_SPLITS = 16
 _WARP = 32  # threads, and also the keys that they take at a time
 
 
@@ -69,19 +69,19 @@ def _on_tensor_cores(planner: OpenClPlanner, constants: Constants, fields: dict[
     matrices, rows = batch * fields["key_heads"], fields["group"] * fields["queries"]
     warps, units = magnitude(matrices) * math.ceil(magnitude(rows) / 16), planner.engine.units
     sharers = 4 if warps < 4 * units else 1
-    parts = 1
+    splits = 1
     if 2 * warps <= units and not less(fields["keys"], _FEWEST_KEYS_TO_SPLIT):
-        parts = min(2 * units // warps, _MOST_PARTS)
-        fields["partials"] = planner.scratch(TensorType(FLOAT32, (matrices * rows, parts, features + 4)))
+        splits = min(2 * units // warps, _MOST_SPLITS)
+        fields["partials"] = planner.scratch(TensorType(FLOAT32, (matrices * rows, splits, features + 4)))
     own = {"THREADS": 4 * _WARP, "ROWS": 64 // sharers, "SHARERS": sharers, "SPLITS": planner.precision != "fast"}
     own["MASK_BY_FOURS"] = "mask" in fields and is_whole_vectors(fields["mask"], 4)
-    constants = {**constants, "PARTS": parts}
-    groups = matrices * ceil_div(rows, own["ROWS"]) * parts
+    constants = {**constants, "KEY_SPLITS": splits}
+    groups = matrices * ceil_div(rows, own["ROWS"]) * splits
     generation = planner.engine.tensor_cores
     planner.launch("tensor_attention", "attention", groups, {**constants, **own}, tensor_cores=generation, **fields)
-    if parts > 1:
+    if splits > 1:
         merging = {**constants, "THREADS": _WARP, "ROWS": 1}
-        planner.launch("merge_attention", "merge parts", matrices * rows, merging, **fields)
+        planner.launch("merge_attention", "merge splits", matrices * rows, merging, **fields)
 
 
 def lower_update_cache(planner: OpenClPlanner, op: UpdateCache, call: Call) -> None:

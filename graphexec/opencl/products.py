@@ -20,7 +20,7 @@ from graphexec.plan.tensor import Tensor
 # For B as it lies: the axes that walk the result's rows, with the strides of A and of B, as `merge_rows` gives them.
 Walk = Callable[[Tensor], tuple[Shape, ...]]
 
-_DEEPEST_PART = 1 << 14  # bounds the roundings that a term meets, and so the error, whatever the depth
+_DEEPEST_SPLIT = 1 << 14  # bounds the roundings that a term meets, and so the error, whatever the depth
 
 
 class Left(NamedTuple):
@@ -59,11 +59,11 @@ def multiply(planner: OpenClPlanner, name: str, call: Call, left: Left, right: V
     else:
         kernel, constants = "portable_product", {}
         tiling = portable_tiling(problem, planner.threads, planner.engine.local_bytes // dtype.itemsize)
-    count = tiling.parts if less(depth, tiling.parts * _DEEPEST_PART) else depth // _DEEPEST_PART + 1
+    count = tiling.splits if less(depth, tiling.splits * _DEEPEST_SPLIT) else depth // _DEEPEST_SPLIT + 1
     width = 4 if are_multiples([columns], 4, output.size) else 1
     if count != 1:
-        parts = planner.scratch(TensorType(dtype, (count, *output.shape)))
-        finish = store((), dtype, [], parts, width, planner.engine.has_doubles)
+        partials = planner.scratch(TensorType(dtype, (count, *output.shape)))
+        finish = store((), dtype, [], partials, width, planner.engine.has_doubles)
     else:
         finish = planner.finish(call, dtype, width)
     constants |= {
@@ -92,7 +92,7 @@ def multiply(planner: OpenClPlanner, name: str, call: Call, left: Left, right: V
         rows=rows,
         depth=depth,
         columns=columns,
-        parts=count,
+        splits=count,
         matrices=product(batch),
         batch_shape=batch,
         a_batch_strides=list(a_strides[:-1]),
@@ -100,24 +100,24 @@ def multiply(planner: OpenClPlanner, name: str, call: Call, left: Left, right: V
         row_step=a_strides[-1],
     )
     if count != 1:
-        _add_parts(planner, call, parts, width)
+        _reduce_splits(planner, call, partials, width)
 
 
 def _tiles(rows: Dim, columns: Dim, tiling: Tiling) -> Dim:
     return ceil_div(rows, tiling.rows) * ceil_div(columns, tiling.columns)
 
 
-def _add_parts(planner: OpenClPlanner, call: Call, parts: Tensor, width: int) -> None:
+def _reduce_splits(planner: OpenClPlanner, call: Call, partials: Tensor, width: int) -> None:
     """In a fixed order, so that every run gives the same bits."""
-    count, *rows, columns = parts.shape
+    count, *rows, columns = partials.shape
     planner.launch(
-        "add_parts",
-        "add parts",
+        "split_k_reduce",
+        "split-K reduce",
         ceil_div(product(rows) * (columns // width), planner.threads),
-        {"Piece": c_type(parts.dtype, width)},
-        planner.finish(call, parts.dtype, width),
-        x=parts,
-        parts=count,
+        {"Piece": c_type(partials.dtype, width)},
+        planner.finish(call, partials.dtype, width),
+        x=partials,
+        splits=count,
         rows=product(rows),
         pieces=columns // width,
     )

@@ -19,7 +19,7 @@ from graphexec.plan.plan import Place, Plan
 class Frame(NamedTuple):
     """A program at the sizes of one call."""
 
-    program: Program
+    program: OpenClProgram
     registers: list[int]
     words: Array
     arena_bytes: int
@@ -27,7 +27,7 @@ class Frame(NamedTuple):
     suits: bool
 
 
-class Program:
+class OpenClProgram:
     """A plan that has been linked for a device. A run's memories are the arena, the inputs and the outputs."""
 
     last_use = 0

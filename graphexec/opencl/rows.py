@@ -141,5 +141,5 @@ def lower_accumulate(planner: OpenClPlanner, op: Accumulate, call: Call) -> None
     constants: Constants = {"Number": c_type(x.dtype), "MULTIPLIES": op.kind == "prod"}
     groups = ceil_div(sizes["outer"] * sizes["inner"], planner.threads)
     planner.launch(
-        "running", f"running {op.kind}", groups, constants, x=x, out=planner.result(call.outputs[0]), **sizes
+        "cumsum", f"cumulative {op.kind}", groups, constants, x=x, out=planner.result(call.outputs[0]), **sizes
     )

@@ -9,7 +9,7 @@ from graphexec.errors import ArgumentError, DTypeError, ShapeError
 from graphexec.ir.dtypes import Array, DType
 from graphexec.opencl.array import DeviceArray
 from graphexec.opencl.engine import Engine
-from graphexec.opencl.program import Frame, Program
+from graphexec.opencl.program import Frame, OpenClProgram
 from graphexec.plan.cache import PlanCache, Shapes
 
 
@@ -23,7 +23,7 @@ class Runner:
         self._arena: Any = None
 
     @property
-    def programs(self) -> list[Program]:
+    def programs(self) -> list[OpenClProgram]:
         return self._plans.programs
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
@@ -53,7 +53,7 @@ class Runner:
             engine.queue.finish()
         return outputs
 
-    def prepare(self, inputs: Iterable[Any]) -> tuple[Program, int]:
+    def prepare(self, inputs: Iterable[Any]) -> tuple[OpenClProgram, int]:
         """The program for these inputs, and the bytes of scratchpad that it needs for them."""
         frame = self._frame(self._checked(inputs), waits=True)
         return frame.program, frame.arena_bytes
@@ -93,7 +93,7 @@ class Runner:
         shapes = [array.shape for array in inputs]
         latest = self._latest
         if latest is None or latest[0] != shapes or not latest[1].suits:
-            latest = self._latest = shapes, self._plans.find(shapes, Program.bind, waits)
+            latest = self._latest = shapes, self._plans.find(shapes, OpenClProgram.bind, waits)
         return latest[1]
 
     def _arena_for(self, frame: Frame, scratchpad: Any) -> Any:

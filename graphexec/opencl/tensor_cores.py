@@ -20,7 +20,7 @@ from graphexec.plan.tensor import Tensor
 
 _WIDEST_TILE = 256  # columns, by which a last tile may overhang B
 _DEEPEST_STEP = 128
-_SLAB = 32
+_K_SLICE = 32
 _SHALLOWEST = 16  # shallower products would be mostly padding
 _TOP_EXPONENT = 15  # of the largest weight of a column in float16
 _SAFE_EXPONENTS = 64  # of a column's unit, either way; further out, the sums could leave float32's range
@@ -29,7 +29,7 @@ _PLANE_BITS = 8
 
 
 class Packed(NamedTuple):
-    b: Tensor  # as (..., slabs, words), in the layout of kernels/pack.cl
+    b: Tensor  # as (..., k_slices, words), in the layout of kernels/pack.cl
     format: Format
     fields: dict[str, Any]  # what else the product reads of it
 
@@ -48,19 +48,19 @@ def packed(planner: OpenClPlanner, weights: Value) -> Packed | None:
     format_, units = _chosen(planner, weights)
     if not format_.is_float16 and not _planes_pay(planner.engine, format_):
         return None
-    column_words = _SLAB // 2 * format_.planes
-    slabs = ceil_div(depth, _DEEPEST_STEP) * (_DEEPEST_STEP // _SLAB)
-    layout = TensorType(np.dtype(np.uint32), (*batch, slabs, _padded(columns) * column_words))
+    column_words = _K_SLICE // 2 * format_.planes
+    k_slices = ceil_div(depth, _DEEPEST_STEP) * (_DEEPEST_STEP // _K_SLICE)
+    layout = TensorType(np.dtype(np.uint32), (*batch, k_slices, _padded(columns) * column_words))
     overhung = TensorType(layout.dtype, (product(layout.shape) + _WIDEST_TILE * column_words,))
     fields: dict[str, Any] = {}
     if units:
         fields["units"] = planner.resource(units, TensorType(FLOAT32, (product(batch) * _padded(columns),)))
-        fields["words_per_unit"] = slabs * column_words
+        fields["words_per_unit"] = k_slices * column_words
 
     def pack(source: Reading, target: Tensor) -> None:
         count = product(target.shape) // (4 * format_.planes)
         constants = {**source.constants, "PLANES": format_.planes, "FLOAT16": format_.is_float16}
-        sizes: dict[str, Any] = {"count": count, "slabs": slabs, "depth": depth, "columns": columns}
+        sizes: dict[str, Any] = {"count": count, "k_slices": k_slices, "depth": depth, "columns": columns}
         groups = ceil_div(count, planner.threads)
         planner.launch("pack", "pack", groups, constants, any_size=True, out=target, **sizes, **source.fields, **fields)
 

@@ -37,7 +37,7 @@ class Tiling(NamedTuple):
     stages: int = 1  # steps of B that local memory holds
     resident: int = 1  # as in `Source`
     teams: int = 1  # of warps in a group, which each sum a part of the depth
-    parts: int = 1  # of the depth, each summed by a group of its own, where tiles alone would leave the device idle
+    splits: int = 1  # of the depth, each summed by a group of its own, where tiles alone would leave the device idle
 
 
 class _Kernel(NamedTuple):
@@ -106,9 +106,9 @@ _MMA_PLANES = _Kernel(
 _PER_STEP = 80
 _PER_WAVE = 340  # of groups that are resident together
 _PER_RESULT = 0.056
-_PER_SPLIT = 1000  # the launch that adds the parts
+_PER_SPLIT = 1000  # the launch that adds the partial sums
 _PER_PARTIAL_RESULT = 0.11
-_PARTS = (1, 2, 3, 4, 6, 9, 12, 18, 36, 64)
+_SPLITS = (1, 2, 3, 4, 6, 9, 12, 18, 36, 64)
 
 
 def portable_tiling(problem: Problem, threads: int, local_numbers: int) -> Tiling:
@@ -120,8 +120,8 @@ def portable_tiling(problem: Problem, threads: int, local_numbers: int) -> Tilin
     fills = problem.tiles(large.rows, large.columns) >= 2 * problem.units
     if fits and fills and problem.columns >= large.columns and problem.rows > tiling.rows:
         tiling = large
-    parts = min(2 * problem.units // problem.tiles(tiling.rows, tiling.columns), problem.depth // 64)
-    return tiling._replace(parts=parts if parts > 2 else 1)
+    splits = min(2 * problem.units // problem.tiles(tiling.rows, tiling.columns), problem.depth // 64)
+    return tiling._replace(splits=splits if splits > 2 else 1)
 
 
 def _kernel(generation: TensorCores, format_: Format) -> _Kernel:
@@ -135,18 +135,18 @@ def tensor_tiling(problem: Problem, generation: TensorCores, format_: Format) ->
     kernel = _kernel(generation, format_)
 
     def nanoseconds(tiling: Tiling) -> float:
-        groups = _count(problem.tiles(tiling.rows, tiling.columns) * tiling.parts, problem.units)
-        steps = _count(problem.depth, tiling.step * tiling.teams * tiling.parts)
+        groups = _count(problem.tiles(tiling.rows, tiling.columns) * tiling.splits, problem.units)
+        steps = _count(problem.depth, tiling.step * tiling.teams * tiling.splits)
         rows = min(tiling.rows, problem.rows)
         loading = kernel.per_byte * (4 * rows + 2 * format_.planes * tiling.columns)
         working = tiling.rows * (kernel.per_element + kernel.per_multiplication * tiling.columns)
         group = steps * tiling.step * tiling.teams * (loading + working) + _PER_RESULT * rows * tiling.columns
         waiting = _count(groups, tiling.resident) * (_PER_WAVE + _PER_STEP * steps)
-        partial_results = tiling.parts * problem.matrices * problem.rows * problem.columns / problem.units
-        adding = _PER_SPLIT + _PER_PARTIAL_RESULT * partial_results if tiling.parts > 1 else 0
+        partial_results = tiling.splits * problem.matrices * problem.rows * problem.columns / problem.units
+        adding = _PER_SPLIT + _PER_PARTIAL_RESULT * partial_results if tiling.splits > 1 else 0
         return groups * group + waiting + adding
 
-    return min((each._replace(parts=parts) for each in kernel.tilings for parts in _PARTS), key=nanoseconds)
+    return min((each._replace(splits=splits) for each in kernel.tilings for splits in _SPLITS), key=nanoseconds)
 
 
 def _count(length: int, piece: int) -> int:

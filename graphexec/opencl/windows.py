@@ -48,7 +48,7 @@ def _taps_at_once(planner: OpenClPlanner, taps: Dim) -> int:
     return divisor if divisor == taps else max(divisor, _USUAL_TAPS)
 
 
-def _slide(planner: OpenClPlanner, name: str, kind: str, window: Window, call: Call, **weights: Any) -> None:
+def _depthwise_pool(planner: OpenClPlanner, name: str, kind: str, window: Window, call: Call, **weights: Any) -> None:
     images, (*pixels, channels) = planner.tensor(call.inputs[0]), call.outputs[0].shape
     width = 4 if all(is_whole_vectors(x, 4) for x in (images, *weights.values())) else 1
     padding = np.array(identity("max" if kind == "POOL_MAX" else "sum", images.dtype), images.dtype)
@@ -56,7 +56,7 @@ def _slide(planner: OpenClPlanner, name: str, kind: str, window: Window, call: C
     threads = planner.threads_for(count)
     constants = {"THREADS": threads, "SPATIAL": len(window), kind: 1, "TAPS_AT_ONCE": _taps_at_once(planner, taps)}
     planner.launch(
-        "sliding",
+        "depthwise_pool",
         name,
         ceil_div(count, threads),
         {**constants, "Piece": c_type(images.dtype, width), "PADDING": literal(padding)},
@@ -73,7 +73,7 @@ def _slide(planner: OpenClPlanner, name: str, kind: str, window: Window, call: C
 def lower_pool(planner: OpenClPlanner, op: Pool, call: Call) -> None:
     call.require(*((FLOAT32,) if op.kind == "mean" else (*planner.numbers, INT8, UINT8)))
     planner.check_post_ops(call)
-    _slide(planner, f"{op.kind} pool", f"POOL_{op.kind.upper()}", op.window, call)
+    _depthwise_pool(planner, f"{op.kind} pool", f"POOL_{op.kind.upper()}", op.window, call)
 
 
 @takes_post_ops
@@ -82,7 +82,7 @@ def lower_depthwise(planner: OpenClPlanner, op: Conv, call: Call) -> None:
     if filters.shape[-2:] != (1, op.groups):
         raise Declined("not one filter for each channel")
     require_numbers(planner, call)
-    _slide(planner, "depthwise", "WEIGHTED", op.window, call, weights=planner.dense(filters))
+    _depthwise_pool(planner, "depthwise", "WEIGHTED", op.window, call, weights=planner.dense(filters))
 
 
 @takes_post_ops

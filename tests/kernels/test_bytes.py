@@ -146,7 +146,7 @@ def test_a_residual_block_stays_bytes(dtype, channels):
 
     x = random_bytes(0, dtype, 1, 13, 20, channels)
     check(channels_last, x)
-    assert implementations(channels_last, x) == ["max pool bytes", "convolution bytes", "gemm bytes"]
+    assert implementations(channels_last, x) == ["max pool int8", "convolution int8", "gemm int8"]
 
 
 @pytest.mark.parametrize("factor", [0.5, -2])
@@ -158,7 +158,7 @@ def test_numbers_that_scale_shift_and_clamp_join_the_product(factor):
     inputs = random_bytes(0, U8, 9, 24), np.array(factor, np.float32), np.array(1.25, np.float32)
     check(layer, *inputs)
     check(layer, *inputs[:2], np.array(20, np.float32))
-    assert implementations(layer, *inputs)[-1] == "gemm bytes"
+    assert implementations(layer, *inputs)[-1] == "gemm int8"
 
 
 @pytest.mark.parametrize("dtype", [U8, I8])
@@ -200,7 +200,7 @@ def test_a_dynamically_quantised_layer_is_three_steps(scales):
 
     x = normal(0, 2, 19, 72)
     check(layer, x, tolerance=1e-6)
-    assert implementations(layer, x) == ["range", "quantise", "gemm bytes"]
+    assert implementations(layer, x) == ["range", "quantise", "gemm int8"]
 
 
 def three_by_three(x, weights, padding=1):
@@ -227,7 +227,7 @@ def test_winograd_is_exact(dtype, channels, filters, padding):
 
     x = random_bytes(0, dtype, 2, channels, 23, 18)
     check(layer, x)
-    assert "winograd bytes" in implementations(layer, x)
+    assert "winograd int8" in implementations(layer, x)
 
 
 @pytest.mark.usefixtures("slow_bytes")
@@ -242,7 +242,7 @@ def test_winograd_at_the_limits_of_int16():
         return quantize(y + real, 2.0, 60)
 
     check(layer, x)
-    assert "winograd bytes" in implementations(layer, x)
+    assert "winograd int8" in implementations(layer, x)
 
 
 @pytest.mark.usefixtures("slow_bytes")
@@ -252,4 +252,4 @@ def test_weights_that_could_overflow_winograd_are_convolved_directly():
 
     x = np.full((1, 128, 24, 24), 255, U8)
     check(layer, x)
-    assert "convolution bytes" in implementations(layer, x)
+    assert "convolution int8" in implementations(layer, x)

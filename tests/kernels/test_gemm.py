@@ -49,7 +49,7 @@ def test_post_ops_are_fused(post, m, k, n):
         return POST_OPS[post](a @ w, row, full)
 
     check(function, *arrays)
-    assert implementations(function, *arrays)[1:] in ([], ["add parts"])  # a GPU may split the depth
+    assert implementations(function, *arrays)[1:] in ([], ["split-K reduce"])  # a GPU may split the depth
 
 
 @pytest.mark.parametrize("narrow", [np.float16, ml_dtypes.bfloat16])

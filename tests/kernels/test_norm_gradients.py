@@ -49,7 +49,7 @@ def test_a_planar_norm_against_the_gradient_of_its_definition(shape, groups, mea
     def gradients(forward):
         return lambda *values: tuple(gx.grad(forward(*values[:3]), values[:3], values[3]))
 
-    assert "planar norm gradient" in implementations(gradients(norm), *operands)
+    assert "nchw norm gradient" in implementations(gradients(norm), *operands)
     wide = [array.astype(float) for array in operands]
     exact = reference(gradients(norm.expand), *wide)
     for found in run(gradients(norm), *operands), reference(gradients(norm), *wide):

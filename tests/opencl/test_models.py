@@ -67,7 +67,7 @@ def test_a_file_at_any_batch_from_many_threads_with_its_names_kept_out_of_the_so
 def test_a_deep_product_is_split_and_gives_the_same_bits_each_time(monkeypatch):
     monkeypatch.setattr(engine_named("opencl"), "units", 132)
     a, w, function = normal(0, 5, 3000), normal(1, 3000, 24), lambda a, w: gx.relu(a @ w + 1)
-    assert implementations(function, a, w)[-1] == "add parts"
+    assert implementations(function, a, w)[-1] == "split-K reduce"
     check(function, a, w, tolerance=2e-6)
     np.testing.assert_array_equal(run(function, a, w), run(function, a, w))
     x, filters = whole_numbers(0, 1, 256, 3, 3), whole_numbers(1, 8, 128, 3, 3)
@@ -157,9 +157,9 @@ def test_attention_of_many_rows_or_wide_heads(batch, queries, keys, depth):
     check(Attention(depth**-0.5), q, k, v, normal(3, queries, keys), tolerance=4e-6)
 
 
-@pytest.mark.parametrize("parts", [1, 4])
+@pytest.mark.parametrize("splits", [1, 4])
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 2e-6), ("fast", 1e-3)])
-def test_every_tiling_of_the_device_at_ragged_edges(monkeypatch, precision, tolerance, parts):
+def test_every_tiling_of_the_device_at_ragged_edges(monkeypatch, precision, tolerance, splits):
     a, w = normal(0, 2, 203, 1100), normal(1, 2, 1100, 268)
     engine = engine_named("opencl")
     tilings = [Tiling(engine.threads // 16, 64), Tiling(engine.threads // 2, 128)]
@@ -167,7 +167,7 @@ def test_every_tiling_of_the_device_at_ragged_edges(monkeypatch, precision, tole
         tilings = _kernel(engine.tensor_cores, Format(1, True) if precision == "fast" else Format(3)).tilings
     for tiling in tilings:
         for chooser in ("tensor_tiling", "portable_tiling"):
-            monkeypatch.setattr(products, chooser, Mock(return_value=tiling._replace(parts=parts)))
+            monkeypatch.setattr(products, chooser, Mock(return_value=tiling._replace(splits=splits)))
         assert relative_error(run(lambda a: a @ w, a, precision=precision), a.astype(float) @ w) < tolerance
 
 

@@ -53,7 +53,7 @@ def test_a_byte_result_rounds_after_its_zero_point_is_added(dst, zero, scale, gr
     sums = np.einsum("nchw,oc->nohw", x + 0.0, w[:, :, 0, 0] * (1 if groups == 1 else np.eye(12)))
     exact = np.clip(2 * sums + bias[:, None, None], -10, 34) / (scale or -4) + zero
     np.testing.assert_array_equal(p(x) if scale else p(x, dst_scale=-4.0), stored(exact, dst))
-    assert ("depthwise bytes" in p.implementation()) == (groups > 1)
+    assert ("depthwise int8" in p.implementation()) == (groups > 1)
     assert "+Quantize" in p.implementation()
 
 

@@ -1,4 +1,4 @@
-"""The whole gradient of a batch or group norm of planar images. A set of planes comes from memory once."""
+"""The whole gradient of a batch or group norm of NCHW images. A set of planes comes from memory once."""
 from libc.math cimport sqrt
 
 from ..runtime.kernel cimport Int, Launch, Task, Worker, share, task_count

@@ -1,6 +1,6 @@
 """The gradient of a convolution's weights: patches.T @ gradient.
 
-That sums along the axis on which neither is contiguous, so the GEMM tile would need both copied; this one reads the
+That sums along the axis on which neither is contiguous, so GEMM's microkernel would need both copied; this reads the
 pixels where they lie. The sum is long, so it is cut into segments.
 """
 from ..conv.indirection cimport (

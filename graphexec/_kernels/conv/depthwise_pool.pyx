@@ -42,7 +42,7 @@ cdef inline void sweep_line(
             x += stride
 
 
-cdef inline void slide(
+cdef inline void depthwise_pixels(
     Gathering gathering, const DepthwisePool* s, const Stretch* at, Int first, Int channel, Int count
 ) noexcept nogil:
     """Any window, on PIXELS outputs and one vector of channels."""
@@ -67,23 +67,23 @@ cdef inline void slide(
             finish(&ending, i, totals[i], count)
 
 
-cdef void slide_any_window(const DepthwisePool* s, const Stretch* at, Int channel, Int end) noexcept nogil:
+cdef void depthwise_any_window(const DepthwisePool* s, const Stretch* at, Int channel, Int end) noexcept nogil:
     cdef Int group, first
     while channel < end:
         for group in range(ceil_div(at.pixels, PIXELS)):
             first = group * PIXELS
             if s.gathering == WEIGHTED:
-                slide(WEIGHTED, s, at, first, channel, end - channel)
+                depthwise_pixels(WEIGHTED, s, at, first, channel, end - channel)
             elif s.gathering == LARGEST:
-                slide(LARGEST, s, at, first, channel, end - channel)
+                depthwise_pixels(LARGEST, s, at, first, channel, end - channel)
             elif s.gathering == TOTAL:
-                slide(TOTAL, s, at, first, channel, end - channel)
+                depthwise_pixels(TOTAL, s, at, first, channel, end - channel)
             elif s.gathering == MEAN:
-                slide(MEAN, s, at, first, channel, end - channel)
-            elif s.gathering == WEIGHTED_BYTES:
-                slide(WEIGHTED_BYTES, s, at, first, channel, end - channel)
+                depthwise_pixels(MEAN, s, at, first, channel, end - channel)
+            elif s.gathering == WEIGHTED_INT8:
+                depthwise_pixels(WEIGHTED_INT8, s, at, first, channel, end - channel)
             else:
-                slide(LARGEST_BYTES, s, at, first, channel, end - channel)
+                depthwise_pixels(LARGEST_INT8, s, at, first, channel, end - channel)
         channel += LANES
 
 
@@ -273,30 +273,30 @@ cdef inline Int walk_weighted(
     return sweep_channels(gathering, s, at, channel, end, 1) if taps >= 3 and stride == 1 else channel
 
 
-cdef void slide_stretch(const DepthwisePool* s, const Stretch* at, Int channel, Int end) noexcept nogil:
+cdef void depthwise_stretch(const DepthwisePool* s, const Stretch* at, Int channel, Int end) noexcept nogil:
     if s.window.x.dilation == 1 and s.gathering == WEIGHTED:
         channel = walk_weighted(WEIGHTED, s, at, channel, end)
-    elif s.window.x.dilation == 1 and s.gathering == WEIGHTED_BYTES:
-        channel = walk_weighted(WEIGHTED_BYTES, s, at, channel, end)
+    elif s.window.x.dilation == 1 and s.gathering == WEIGHTED_INT8:
+        channel = walk_weighted(WEIGHTED_INT8, s, at, channel, end)
     elif s.window.x.dilation == 1 and at.z.end - at.z.first == 1:
         if s.gathering == LARGEST and s.window.x.taps == 3 and s.window.x.stride == 2:
             channel = walk_channels(LARGEST, s, at, channel, end, 3, 2)
         elif s.gathering == TOTAL and s.window.x.taps == 3 and s.window.x.stride == 1:
             channel = walk_channels(TOTAL, s, at, channel, end, 3, 1)
-        elif s.gathering == LARGEST_BYTES and s.window.x.taps == 3 and s.window.x.stride == 2:
-            channel = walk_channels(LARGEST_BYTES, s, at, channel, end, 3, 2)
+        elif s.gathering == LARGEST_INT8 and s.window.x.taps == 3 and s.window.x.stride == 2:
+            channel = walk_channels(LARGEST_INT8, s, at, channel, end, 3, 2)
     if s.gathering == LARGEST:
         channel = pool_pixels(LARGEST, s, at, channel, end)
     elif s.gathering == TOTAL or s.gathering == MEAN:
         channel = pool_pixels(TOTAL, s, at, channel, end)
-    slide_any_window(s, at, channel, end)
+    depthwise_any_window(s, at, channel, end)
 
 
-cdef void slide_stretches(const DepthwisePool* s, Int start, Int stop, Int channel, Int end) noexcept nogil:
+cdef void depthwise_stretches(const DepthwisePool* s, Int start, Int stop, Int channel, Int end) noexcept nogil:
     cdef const Window* w = &s.window
     cdef Int line, longest = PIXELS if w.z.taps > 1 else LONGEST_WALK
     cdef Stretch at
-    if s.gathering >= WEIGHTED_BYTES:
+    if s.gathering >= WEIGHTED_INT8:
         at.reader = reader_of(&s.coding)
     cdef Int stretches = ceil_div(w.x.positions, PIXELS), first, last, whole = end - (end - channel) % LANES
     for line in range(start // stretches, ceil_div(stop, stretches)):
@@ -306,22 +306,22 @@ cdef void slide_stretches(const DepthwisePool* s, Int start, Int stop, Int chann
         at.column, last = first * PIXELS, min(last * PIXELS, w.x.positions)
         while at.column < last:
             at.pixels, at.row = min(last - at.column, longest), line * w.x.positions + at.column
-            slide_stretch(s, &at, channel, whole)
+            depthwise_stretch(s, &at, channel, whole)
             if whole < end:  # the last vector overlaps the one before, since only whole ones have the fast loops
-                slide_stretch(s, &at, max(end - LANES, channel), end)
+                depthwise_stretch(s, &at, max(end - LANES, channel), end)
             run_chain_in_place(&s.post, at.row, at.pixels, channel, end - channel)
             at.column += at.pixels
 
 
-cdef void slide_lines(const DepthwisePool* s, Int first, Int end, Int channel, Int channels) noexcept nogil:
+cdef void depthwise_lines(const DepthwisePool* s, Int first, Int end, Int channel, Int channels) noexcept nogil:
     cdef Int stretches = ceil_div(s.window.x.positions, PIXELS)
-    slide_stretches(s, first * stretches, end * stretches, channel, channel + channels)
+    depthwise_stretches(s, first * stretches, end * stretches, channel, channel + channels)
 
 
-cdef void slide_part(const DepthwisePool* s, Int index, Worker* worker) noexcept nogil:
+cdef void depthwise_part(const DepthwisePool* s, Int index, Worker* worker) noexcept nogil:
     cdef Int part = index // s.strips, strip = index % s.strips, vectors = s.window.channels // LANES
     cdef Int stretches = s.lines * ceil_div(s.window.x.positions, PIXELS)
-    slide_stretches(
+    depthwise_stretches(
         s, share(stretches, part, s.parts), share(stretches, part + 1, s.parts),
         share(vectors, strip, s.strips) * LANES,
         share(vectors, strip + 1, s.strips) * LANES if strip + 1 < s.strips else s.window.channels,
@@ -340,7 +340,7 @@ cdef void prepare_depthwise_pool(DepthwisePool* s, Launch* launch) noexcept nogi
         else:
             s.parts = min(tasks, stretches)
         s.strips = min(tasks // s.parts, max(w.channels // LANES, 1))
-        launch.task, launch.tasks, launch.flushes = <Task>slide_part, s.parts * s.strips, is_weighted(s.gathering)
+        launch.task, launch.tasks, launch.flushes = <Task>depthwise_part, s.parts * s.strips, is_weighted(s.gathering)
 
 
 KERNELS = {"DepthwisePool": <size_t>prepare_depthwise_pool}

@@ -8,7 +8,7 @@ from ..quantised.requantise cimport Reader, Rounder, first_rounder, load_steps, 
 from ..runtime.kernel cimport Int
 from ..simd.simd cimport larger, load_upto, madd, smaller, splat, store_upto, vf
 from ..simd.vmath cimport maximum
-from .depthwise_pool cimport LARGEST, LARGEST_BYTES, WEIGHTED, WEIGHTED_BYTES, DepthwisePool, Gathering
+from .depthwise_pool cimport LARGEST, LARGEST_INT8, WEIGHTED, WEIGHTED_INT8, DepthwisePool, Gathering
 
 
 cdef struct Stretch:  # neighbouring outputs of one line
@@ -22,21 +22,21 @@ cdef struct Stretch:  # neighbouring outputs of one line
 
 
 cdef inline bint is_weighted(Int gathering) noexcept nogil:
-    return gathering == WEIGHTED or gathering == WEIGHTED_BYTES
+    return gathering == WEIGHTED or gathering == WEIGHTED_INT8
 
 
 cdef inline Int pixel_bytes(Int gathering) noexcept nogil:
-    return 1 if gathering >= WEIGHTED_BYTES else 4
+    return 1 if gathering >= WEIGHTED_INT8 else 4
 
 
 cdef inline vf load_pixel(Gathering gathering, Reader reader, const char* pixel, Int count) noexcept nogil:
-    if gathering >= WEIGHTED_BYTES:
+    if gathering >= WEIGHTED_INT8:
         return load_steps(reader, <const uint8_t*>pixel, count)
     return load_upto(<const float*>pixel, count)
 
 
 cdef inline vf take_in(Gathering gathering, vf total, vf x, vf weight) noexcept nogil:
-    if gathering == LARGEST_BYTES:
+    if gathering == LARGEST_INT8:
         return larger(total, x)
     return (
         madd(x, weight, total) if is_weighted(gathering) else maximum(total, x) if gathering == LARGEST else total + x
@@ -51,7 +51,7 @@ cdef struct Ending:  # what becomes of the totals of one vector of channels
     const float* residual
     Int residual_stride
     Rounder rounder
-    uint8_t* bytes
+    uint8_t* int8_out
     float* out
     Int stride
 
@@ -66,11 +66,11 @@ cdef inline Ending ending_of(
     e.low, e.high = splat(post.low if post.clamps else -INFINITY), splat(post.high if post.clamps else INFINITY)
     e.residual = post.residual + row * post.residual_stride + channel if post.residual else NULL
     e.residual_stride, e.stride = post.residual_stride, post.out_stride
-    e.out, e.bytes = post.out + row * post.out_stride + channel, NULL
-    if gathering >= WEIGHTED_BYTES:
-        e.rounder = first_rounder(&s.bytes)
-        if s.bytes.out:
-            e.bytes, e.stride = s.bytes.out + row * s.bytes.out_stride + channel, s.bytes.out_stride
+    e.out, e.int8_out = post.out + row * post.out_stride + channel, NULL
+    if gathering >= WEIGHTED_INT8:
+        e.rounder = first_rounder(&s.requantise)
+        if s.requantise.out:
+            e.int8_out, e.stride = s.requantise.out + row * s.requantise.out_stride + channel, s.requantise.out_stride
     return e
 
 
@@ -79,14 +79,14 @@ cdef inline void finish(const Ending* e, Int pixel, vf total, Int count) noexcep
     if e.residual:
         total = total + load_upto(e.residual + pixel * e.residual_stride, count)
     total = smaller(e.high, larger(e.low, total))
-    if e.bytes:
-        store_steps(e.rounder, e.bytes + pixel * e.stride, total, count)
+    if e.int8_out:
+        store_steps(e.rounder, e.int8_out + pixel * e.stride, total, count)
     else:
         store_upto(e.out + pixel * e.stride, total, count)
 
 
 cdef inline vf nothing(Gathering gathering) noexcept nogil:
-    return splat(-INFINITY if gathering == LARGEST or gathering == LARGEST_BYTES else 0)
+    return splat(-INFINITY if gathering == LARGEST or gathering == LARGEST_INT8 else 0)
 
 
 cdef inline const char* line_under(

@@ -1,4 +1,4 @@
-"""A sliding window nested with the products before and after it, a few lines at a time.
+"""A depthwise convolution or a pooling, nested with the products before and after it, a few lines at a time.
 
 The tensors between them never exist whole: each worker keeps a band of their rows in its own L2. Rows are cut
 where the kernels alone would cut them, so the results are the same to the bit.
@@ -11,7 +11,7 @@ from ..gemm.window cimport Axis
 from ..runtime.cpu_info cimport l2_bytes
 from ..runtime.kernel cimport CACHE_LINE, Int, Launch, Task, Worker, ceil_div, round_up, share, task_count
 from ..simd.simd cimport LANES
-from .depthwise_pool cimport DepthwisePool, slide_lines
+from .depthwise_pool cimport DepthwisePool, depthwise_lines
 from .direct cimport Direct, convolve_rows, prepare_direct
 from .indirection cimport bundle_count
 
@@ -65,7 +65,7 @@ cdef inline Int rows_before(const FusedDepthwiseBlock* b) noexcept nogil:
     return b.stem.rows or b.before.rows
 
 
-cdef void slide(FusedDepthwiseBlock* b, Band* band, Int line, Int end_line, char* scratch) noexcept nogil:
+cdef void run_middle(FusedDepthwiseBlock* b, Band* band, Int line, Int end_line, char* scratch) noexcept nogil:
     cdef Int height = b.stem.split.multiple if b.stem.rows else tile_height(b.before.scaled)
     cdef Int end = min(round_up(input_row(b, end_line - 1, extent(&b.middle.window.y)), height), rows_before(b))
     if rows_before(b):
@@ -76,7 +76,7 @@ cdef void slide(FusedDepthwiseBlock* b, Band* band, Int line, Int end_line, char
         else:
             multiply_rows(&b.before, band.end, end, scratch)
         band.end = max(band.end, end)
-    slide_lines(&b.middle, line, end_line, 0, b.middle.window.channels)
+    depthwise_lines(&b.middle, line, end_line, 0, b.middle.window.channels)
 
 
 cdef void run_lines(const FusedDepthwiseBlock* arguments, Int index, Worker* worker) noexcept nogil:
@@ -94,7 +94,7 @@ cdef void run_lines(const FusedDepthwiseBlock* arguments, Int index, Worker* wor
     cdef char* scratch = <char*>(after.data + round_up(b.capacity_after * channels, 16))
     if not b.after.matrices:
         while line < end_line:
-            slide(&b, before, line, min(line + b.lines_at_once, end_line), scratch)
+            run_middle(&b, before, line, min(line + b.lines_at_once, end_line), scratch)
             line += b.lines_at_once
         return
     row, end = round_up(line * width, height), min(round_up(end_line * width, height), b.after.rows)
@@ -103,7 +103,7 @@ cdef void run_lines(const FusedDepthwiseBlock* arguments, Int index, Worker* wor
         end_line = ceil_div(stop, width)
         b.after.a.data = b.middle.post.out = make_room(after, row, end_line * width, width)
         if after.end < end_line * width:
-            slide(&b, before, after.end // width, end_line, scratch)
+            run_middle(&b, before, after.end // width, end_line, scratch)
             after.end = end_line * width
         multiply_rows(&b.after, row, stop, scratch)
         row = stop

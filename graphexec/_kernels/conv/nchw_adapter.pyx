@@ -1,6 +1,6 @@
-"""Windows that keep each vector of channels to itself, on 2-D images that are not channels-last.
+"""Windows that keep each vector of channels to itself, on 2-D images that are not NHWC.
 
-They run a slab at a time, which is some lines of a few such vectors. A block of a blocked image is a channels-last slab
+They run a slab at a time, which is some lines of a few such vectors. A block of a blocked image is an NHWC slab
 as it lies. Planes are transposed into one, and back, within the worker's own cache. The nested kernel counts rows and
 channels as in the whole batch, so it is given the address at which 0 would be.
 """
@@ -11,7 +11,7 @@ from ..gemm.window cimport Axis, Window
 from ..runtime.kernel cimport Int, Launch, Task, Worker, ceil_div, round_up, share, task_count
 from ..simd.simd cimport LANES
 from .blocked_layout cimport Blocks, block_at
-from .depthwise_pool cimport DepthwisePool, slide_lines
+from .depthwise_pool cimport DepthwisePool, depthwise_lines
 from .direct cimport Direct, convolve_rows, prepare_direct
 
 cdef enum:
@@ -20,7 +20,7 @@ cdef enum:
 
 cdef struct NchwAdapter:
     # One of these three. In the last two, a bundle of groups has one vector of channels, and one of filters.
-    DepthwisePool sliding
+    DepthwisePool depthwise
     Direct direct
     WeightGradient gradient  # with no more segments than lines
     Blocks source
@@ -45,11 +45,11 @@ cdef struct Slab:
     const float* pixels  # as the nested kernel takes them
     float* results
     Matrix place  # where the results lie
-    Matrix near  # the same, or a channels-last stand-in
+    Matrix near  # the same, or an NHWC stand-in
 
 
 cdef inline Window* window_of(NchwAdapter* s) noexcept nogil:
-    return &s.gradient.window if s.gradient.segments else &s.direct.window if s.direct.matrices else &s.sliding.window
+    return &s.gradient.window if s.gradient.segments else &s.direct.window if s.direct.matrices else &s.depthwise.window
 
 
 cdef inline Int lines_under(const Axis* y, Int positions) noexcept nogil:
@@ -60,7 +60,7 @@ cdef inline Matrix matrix_at(const Blocks* b, Int image, Int pixel, Int channel)
     return Matrix(<char*>block_at(b, image, pixel, channel), 4 * b.pixel_step, 4 * b.channel_step)
 
 
-cdef inline Matrix channels_last(const NchwAdapter* s, Matrix pixels, char* room) noexcept nogil:
+cdef inline Matrix as_nhwc(const NchwAdapter* s, Matrix pixels, char* room) noexcept nogil:
     return pixels if pixels.column_stride == 4 else Matrix(room, 4 * LANES * s.vectors, 4)
 
 
@@ -78,7 +78,7 @@ cdef Slab fetch_slab(NchwAdapter* s, Int cut, Int strip, char* scratch) noexcept
     cdef Int origin = first * w.y.stride - w.y.before, top = max(origin, 0)
     cdef Int bottom = max(min(origin + lines_under(&w.y, lines), w.y.length), top)
     cdef Matrix source = matrix_at(&s.source, image, top * w.x.length, channel)
-    cdef Matrix pixels = channels_last(s, source, scratch)
+    cdef Matrix pixels = as_nhwc(s, source, scratch)
     cdef Slab slab
     slab.channel, slab.channels = channel, min(share(blocks, strip + 1, s.strips) * LANES, s.channels) - channel
     slab.row, slab.rows = (image * w.y.positions + first) * w.x.positions, lines * w.x.positions
@@ -86,21 +86,21 @@ cdef Slab fetch_slab(NchwAdapter* s, Int cut, Int strip, char* scratch) noexcept
     w.x.step, w.y.step, w.image_step = pixels.row_stride // 4, pixels.row_stride // 4 * w.x.length, 0
     slab.pixels = <float*>pixels.data - top * w.y.step - channel
     slab.place = matrix_at(&s.result, image, first * w.x.positions, channel)
-    slab.near = channels_last(s, slab.place, scratch + s.result_at)
+    slab.near = as_nhwc(s, slab.place, scratch + s.result_at)
     slab.results = <float*>(slab.near.data - slab.row * slab.near.row_stride) - channel
     return slab
 
 
 cdef void compute_slab(NchwAdapter* s, Int unit, char* scratch) noexcept nogil:
     cdef Slab at = fetch_slab(s, unit // s.strips, unit % s.strips, scratch)
-    cdef Int end = at.row + at.rows, width = s.sliding.window.x.positions
-    cdef PostOps* post = &s.direct.post if s.direct.matrices else &s.sliding.post
+    cdef Int end = at.row + at.rows, width = s.depthwise.window.x.positions
+    cdef PostOps* post = &s.direct.post if s.direct.matrices else &s.depthwise.post
     post.out, post.out_stride = at.results, at.near.row_stride // 4
-    s.direct.images, s.sliding.images = at.pixels, <const char*>at.pixels
+    s.direct.images, s.depthwise.images = at.pixels, <const char*>at.pixels
     if s.direct.matrices:
         convolve_rows(&s.direct, at.row, end, at.channel // LANES, ceil_div(at.channels, LANES), scratch + s.nested_at)
     else:
-        slide_lines(&s.sliding, at.row // width, end // width, at.channel, at.channels)
+        depthwise_lines(&s.depthwise, at.row // width, end // width, at.channel, at.channels)
     move_slab(&at.place, &at.near, at.rows, at.channels)
 
 
@@ -151,7 +151,7 @@ cdef void prepare_nchw_adapter(NchwAdapter* s, Launch* launch) noexcept nogil:
     s.nested_at = s.result_at + 4 * LANES * s.vectors * lines * w.x.positions
     launch.tasks = s.tasks = task_count(launch, s.units, vectors // s.units * (8 + terms // 2))
     launch.task, launch.scratch = <Task>run_slabs, s.nested_at + nested.scratch
-    launch.flushes = nested.scratch or s.sliding.weights != NULL  # wherever something is multiplied
+    launch.flushes = nested.scratch or s.depthwise.weights != NULL  # wherever something is multiplied
 
 
 KERNELS = {"NchwAdapter": <size_t>prepare_nchw_adapter}

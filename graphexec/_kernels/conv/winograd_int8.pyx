@@ -1,4 +1,4 @@
-"""3x3 convolution of bytes by Winograd's F(4,3) on int16, with exactly the sums that the direct algorithm gives.
+"""3x3 int8 convolution by Winograd's F(4,3) on int16, with exactly the sums that the direct algorithm gives.
 
 It samples at 0, ±1, ±2 and infinity. With their denominators cleared, the transformed pixels and weights fit int16,
 and the result is 576 times too large. Sums wrap modulo 2**32, where 9 can be divided out; the other 64 goes into
@@ -9,12 +9,12 @@ from libc.stdint cimport int16_t, uint8_t, uint32_t
 from libc.string cimport memset
 
 from ..gemm.microkernel cimport (
-    CHUNK, PAIRED_SHORTS, PANEL, SCALED_ROWS, SHORTS, VECTORS, Tile, paired_chunks, run_tiles,
+    CHUNK, PAIRED_SHORTS, PANEL, SCALED_ROWS, SHORTS, VECTORS, Tile, paired_chunks, run_microkernel,
 )
 from ..gemm.partition cimport Piece, Split, piece_of, split_product
 from ..gemm.window cimport Window
 from ..quantised.int8_epilogue cimport (
-    BYTES, BYTES_WITH_RESIDUAL, Ending, Epilogue, Rescaling, finish_vector, move_down, prepare_epilogue,
+    INT8, INT8_WITH_RESIDUAL, Ending, Epilogue, Rescaling, finish_vector, move_down, prepare_epilogue,
 )
 from ..quantised.requantise cimport Coding, unsigned_zero
 from ..runtime.cpu_info cimport l2_bytes
@@ -40,7 +40,7 @@ cdef struct WinogradInt8:
     Int columns  # whole vectors
     const float* b  # (panels, POSITIONS, 1 + words, PANEL): the pair terms, then words of two int16
     Int paired
-    Rescaling rescaling  # to bytes
+    Rescaling rescaling  # to int8
     # Derived:
     Int across  # tiles
     Int down
@@ -152,7 +152,7 @@ cdef void multiply_positions(const WinogradInt8* w, Int tiles, Int panel, float*
             t.a = scratch + (group * POSITIONS + position) * w.group_floats
             t.a_terms = t.a + w.group_floats - LANES
             t.out = scratch + w.products_at + position * w.product_floats + group * height * PANEL
-            run_tiles(&t, PAIRED_SHORTS if w.paired else SHORTS, 0, min(height, tiles - group * height))
+            run_microkernel(&t, PAIRED_SHORTS if w.paired else SHORTS, 0, min(height, tiles - group * height))
             t.ahead += words * t.ahead_stride
         b += block
 
@@ -192,10 +192,10 @@ cdef void collect_panel(const WinogradInt8* w, const Piece* piece, Int column, c
         epilogue.scale[j] = epilogue.scale[j] * splat(1.0 / 64)
     for tile in range(piece.rows):
         for j in range(columns // LANES):
-            if epilogue.ending == BYTES:
-                collect_tile(w, epilogue, BYTES, piece.row + tile, products + tile * PANEL + j * LANES, j)
+            if epilogue.ending == INT8:
+                collect_tile(w, epilogue, INT8, piece.row + tile, products + tile * PANEL + j * LANES, j)
             else:
-                collect_tile(w, epilogue, BYTES_WITH_RESIDUAL, piece.row + tile, products + tile * PANEL + j * LANES, j)
+                collect_tile(w, epilogue, INT8_WITH_RESIDUAL, piece.row + tile, products + tile * PANEL + j * LANES, j)
 
 
 cdef void winograd_int8_piece(const WinogradInt8* w, Int index, Worker* worker) noexcept nogil:

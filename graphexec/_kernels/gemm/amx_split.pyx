@@ -1,4 +1,4 @@
-"""Products on AMX, which multiplies only bfloat16 and bytes. Wider numbers are cut into slices.
+"""Products on AMX, which multiplies only bfloat16 and int8. Wider numbers are cut into slices.
 
 A float32 is exactly the sum of three bfloat16, each 2**-8 of the one before. So weights that are bfloat16 need
 three products for float32's accuracy, and those that are float16 need five. An int16 is two bytes: four products.
@@ -16,7 +16,7 @@ from .amx_tile cimport (
     store_short_sums, store_sums,
 )
 from .macrokernel cimport attach_epilogue
-from .microkernel cimport FLOATS, PANEL, VECTORS, Tile, run_tiles
+from .microkernel cimport FLOATS, PANEL, VECTORS, Tile, run_microkernel
 from .pack_b cimport BFLOAT16, FLOAT16, HEADER_BYTES, INT16, Panels, block_depth, word_bytes, words_in
 
 cdef enum:
@@ -120,7 +120,7 @@ cdef inline void floats_tile(
 
 
 cdef inline void shorts_tile(const Product* p, Layer* layer, Int row, float* out, Int out_stride) noexcept nogil:
-    """The sums wrap to just what the ordinary tile's would be."""
+    """The sums wrap to just what the ordinary microkernel's would be."""
     cdef vi parts[VECTORS][3][SIDE]
     cdef const float* a = rows_at(p, layer, row) + 2 * layer.first_step * ROW_SLICE
     cdef const float* a_scales = p.a.scales + layer.block * p.a.capacity + row
@@ -155,8 +155,8 @@ cdef void add_layer(const Product* p, Layer* layer, Tile* epilogue) noexcept nog
             shorts_tile(p, layer, row, out, out_stride)
         else:
             floats_tile(p, layer, row, out, out_stride, tall)
-        if layer.is_last and not is_done:  # the ordinary tile has the epilogue, and needs no words to multiply
-            run_tiles(epilogue, FLOATS, row, min(end, count))
+        if layer.is_last and not is_done:  # the ordinary microkernel has the epilogue, and needs no words to multiply
+            run_microkernel(epilogue, FLOATS, row, min(end, count))
         row = end
 
 

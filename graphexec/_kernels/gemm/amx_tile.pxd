@@ -1,4 +1,4 @@
-"""The tile of a matrix unit: up to 32 rows of a panel, in steps of 16 words.
+"""The AMX microkernel: up to 32 rows of a panel, in steps of 16 words.
 
 Registers 0 to 3 hold the sums, 4 and 5 the upper and lower rows of A, and 6 and 7 the left and right columns of B.
 They are not renamed, so each is loaded just before its first use, when the one before it has been free for longest.

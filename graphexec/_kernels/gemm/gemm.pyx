@@ -26,7 +26,7 @@ cdef void gather_rows(const Gemm* g, const float* a, Int row, Int rows, float* t
 
 
 cdef Rows ready_rows(const Gemm* g, const Piece* piece, Worker* worker) noexcept nogil:
-    """The chunk's rows as the tile wants them. A worker's tasks on one chunk share the work."""
+    """The chunk's rows as the microkernel wants them. A worker's tasks on one chunk share the work."""
     cdef const float* a = g.a.data + offset_of(piece.matrix, g.batch_rank, g.batch_shape, g.a.batch_strides)
     cdef float* gathered = <float*>worker.scratch
     cdef bint is_new = worker.holds != piece.chunk

@@ -7,7 +7,7 @@ from libc.string cimport memset
 
 from ..quantised.blockwise_gemm cimport BlockwiseGemm, prepare_blockwise_gemm
 from ..runtime.kernel cimport Int, Launch, Task, Worker, ceil_div, report_bad_index, share, task_count
-from .microkernel cimport FLOATS, PANEL, PLAIN_ROWS, Tile, run_tiles
+from .microkernel cimport FLOATS, PANEL, PLAIN_ROWS, Tile, run_microkernel
 
 cdef enum:
     CHUNK_ROWS = 192  # fixed, as the length of a run may decide how it is summed
@@ -96,7 +96,7 @@ cdef void multiply_floats(const GroupedGemm* g, const Run* run) noexcept nogil:
             t.words = min(g.depth - first, <Int>K_BLOCK)
             t.residual = t.out if block else NULL
             t.ahead = t.b + t.words * t.b_stride
-            run_tiles(&t, FLOATS, 0, run.rows)
+            run_microkernel(&t, FLOATS, 0, run.rows)
 
 
 cdef void grouped_gemm_task(const GroupedGemm* g, Int index, Worker* worker) noexcept nogil:

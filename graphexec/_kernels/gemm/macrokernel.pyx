@@ -1,10 +1,12 @@
-"""The loops around the tile, shared by matmul, convolution, Winograd and attention."""
+"""The loops around the microkernel, shared by matmul, convolution, Winograd and attention."""
 from libc.string cimport memset
 
 from ..runtime.kernel cimport CACHE_LINE, Unrolled, ceil_div
 from ..simd.simd cimport LANES, fill_floats, lane_sums, load, load_upto, madd, store, store_upto, vf, zeros
 from .amx_split cimport has_amx, multiply_in_slices
-from .microkernel cimport BFLOATS, FLOATS, HALVES, PAIRED_FLOATS, PAIRED_SHORTS, SHORTS, Arithmetic, Tile, run_tiles
+from .microkernel cimport (
+    BFLOATS, FLOATS, HALVES, PAIRED_FLOATS, PAIRED_SHORTS, SHORTS, Arithmetic, Tile, run_microkernel,
+)
 from .pack_b cimport (
     BFLOAT16, FLOAT32, HEADER_BYTES, SPREAD_AT, Storage, block_depth, read_block, row_spread, widen_scaled_block,
     word_bytes, words_in,
@@ -20,7 +22,7 @@ cdef bint can_slice(const Panels* b) noexcept nogil:
 
 
 cdef inline Arithmetic aim_at_block(Tile* t, const Product* p, Int block, float* widened) noexcept nogil:
-    """Point the tile at a block of B, in the form that suits A."""
+    """Point the microkernel at a block of B, in the form that suits A."""
     cdef const Panels* b = p.b
     cdef const char* packed = p.panel + block * (p.panel_stride * b.block if p.panel_stride else b.block_bytes)
     t.b, t.b_stride = packed + (HEADER_BYTES if b.scaled else 0), p.panel_stride or 4 * PANEL
@@ -75,7 +77,7 @@ cdef void add_aside_rows(const Product* p, Int block, float* widened) noexcept n
     for first from 0 <= first < count by PLAIN_ROWS:
         t.a = a.aside.data + (block * a.capacity + first) * a.stride
         rows = min(count - first, <Int>PLAIN_ROWS)
-        run_tiles(&t, arithmetic, 0, rows)
+        run_microkernel(&t, arithmetic, 0, rows)
         for row in range(rows):
             sums = p.spare + a.aside.indices[block * a.capacity + first + row] * PANEL
             for j from 0 <= j < PANEL by LANES:
@@ -128,7 +130,7 @@ cdef void multiply(const Product* p) noexcept nogil:
             t.a_terms = a.terms + block * a.capacity
             if arithmetic == PAIRED_FLOATS and t.b_scales[SPREAD_AT] > row_spread(p.b):
                 t.a_terms = NULL
-        run_tiles(&t, arithmetic, 0, a.count)
+        run_microkernel(&t, arithmetic, 0, a.count)
 
 
 cdef inline vf dot_columns(const float* a, const float* b, Int b_stride, Int count, Int depth, int most) noexcept nogil:

@@ -51,7 +51,7 @@ cdef struct Tile:
     Int ahead_stride  # bytes for each word
 
 
-cdef void run_tiles(const Tile* tile, Arithmetic arithmetic, Int first, Int end) noexcept nogil
+cdef void run_microkernel(const Tile* tile, Arithmetic arithmetic, Int first, Int end) noexcept nogil
 
 
 cdef inline Int paired_chunks(Int words, bint shorts) noexcept nogil:

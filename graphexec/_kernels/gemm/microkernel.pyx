@@ -1,6 +1,6 @@
-"""The GEMM tile: broadcast 32 bits of A, load vectors of B, accumulate in registers. It owns its ragged edge.
+"""The microkernel: broadcast 32 bits of A, load vectors of B, accumulate in registers. It owns its ragged edge.
 
-A paired tile uses Winograd's inner-product identity on the first two vectors of each chunk of words:
+A paired one uses Winograd's inner-product identity on the first two vectors of each chunk of words:
 
     a0*b0 + a1*b1 = (a0 + b1) * (a1 + b0) - a0*a1 - b0*b1
 
@@ -275,44 +275,45 @@ cdef inline void tiles_of_arithmetic(const Tile* t, Int first, Int end, Arithmet
         tiles_of_height(t, first, end, arithmetic, 1)
 
 
-cdef void floats_tile(const Tile* t, Int first, Int end) noexcept nogil:
+cdef void floats_microkernel(const Tile* t, Int first, Int end) noexcept nogil:
     tiles_of_arithmetic(t, first, end, FLOATS)
 
 
-cdef void bfloats_tile(const Tile* t, Int first, Int end) noexcept nogil:
+cdef void bfloats_microkernel(const Tile* t, Int first, Int end) noexcept nogil:
     tiles_of_arithmetic(t, first, end, BFLOATS)
 
 
-cdef void halves_tile(const Tile* t, Int first, Int end) noexcept nogil:
+cdef void halves_microkernel(const Tile* t, Int first, Int end) noexcept nogil:
     tiles_of_arithmetic(t, first, end, HALVES)
 
 
-cdef void bfloat_words_tile(const Tile* t, Int first, Int end) noexcept nogil:
+cdef void bfloat_words_microkernel(const Tile* t, Int first, Int end) noexcept nogil:
     tiles_of_arithmetic(t, first, end, BFLOAT_WORDS)
 
 
-cdef void paired_floats_tile(const Tile* t, Int first, Int end) noexcept nogil:
+cdef void paired_floats_microkernel(const Tile* t, Int first, Int end) noexcept nogil:
     tiles_of_arithmetic(t, first, end, PAIRED_FLOATS)
 
 
-cdef void shorts_tile(const Tile* t, Int first, Int end) noexcept nogil:
+cdef void shorts_microkernel(const Tile* t, Int first, Int end) noexcept nogil:
     tiles_of_arithmetic(t, first, end, SHORTS)
 
 
-cdef void paired_shorts_tile(const Tile* t, Int first, Int end) noexcept nogil:
+cdef void paired_shorts_microkernel(const Tile* t, Int first, Int end) noexcept nogil:
     tiles_of_arithmetic(t, first, end, PAIRED_SHORTS)
 
 
-ctypedef void (*TileFunction)(const Tile*, Int, Int) noexcept nogil
-cdef TileFunction[7] TILES = [
-    floats_tile, bfloats_tile, halves_tile, bfloat_words_tile, paired_floats_tile, shorts_tile, paired_shorts_tile
+ctypedef void (*Microkernel)(const Tile*, Int, Int) noexcept nogil
+cdef Microkernel[7] MICROKERNELS = [
+    floats_microkernel, bfloats_microkernel, halves_microkernel, bfloat_words_microkernel,
+    paired_floats_microkernel, shorts_microkernel, paired_shorts_microkernel,
 ]
 
 
-cdef void run_tiles(const Tile* tile, Arithmetic arithmetic, Int first, Int end) noexcept nogil:
+cdef void run_microkernel(const Tile* tile, Arithmetic arithmetic, Int first, Int end) noexcept nogil:
     """Rows `first` to `end`, as full tiles and then a lower one."""
     cdef Int ragged = end - (end - first) % full_height(arithmetic)
     if first < ragged:
-        TILES[<int>arithmetic](tile, first, ragged)
+        MICROKERNELS[<int>arithmetic](tile, first, ragged)
     if ragged < end:
-        TILES[<int>arithmetic](tile, ragged, end)
+        MICROKERNELS[<int>arithmetic](tile, ragged, end)

@@ -12,7 +12,7 @@ cdef struct AsideRows:  # those that are left as they are, and multiplied plainl
     float* data
 
 
-cdef struct Rows:  # of A, as the tile reads them
+cdef struct Rows:  # of A, as the microkernel reads them
     float* data
     Int count
     Int stride

@@ -1,4 +1,4 @@
-"""Brings each block of each row of A to the norm of B's columns, for the paired and the int16 tiles, or cuts it
+"""Brings each block of each row of A to the norm of B's columns, for the paired and the int16 microkernels, or cuts it
 into slices for AMX.
 
 A row that holds Inf or NaN, or has too little spread for the pair trick, is set aside to be multiplied plainly, and

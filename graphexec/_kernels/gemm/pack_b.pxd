@@ -18,7 +18,7 @@ cdef enum:
     HEADER_BYTES = 4 * SPREAD_AT + CACHE_LINE
 
 
-cdef struct Panels:  # a matrix B, packed for the tile
+cdef struct Panels:  # a matrix B, packed for the microkernel
     char* data
     Int storage
     Int scaled  # whether each block has a header

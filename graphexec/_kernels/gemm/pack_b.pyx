@@ -1,4 +1,4 @@
-"""Packs B into panels of PANEL columns, each cut along its depth into blocks that the tile reads in one sweep.
+"""Packs B into panels of PANEL columns, each cut along its depth into blocks that the microkernel reads in one sweep.
 
 In a scaled block every column has been brought to a standard norm: about 1 for floats, by a power of two, so
 that nothing is lost and the pair trick adds like to like; and as large as cannot overflow for int16.
@@ -86,7 +86,7 @@ cdef inline vf load_stored(const Panels* b, const char* data, Int element) noexc
 
 
 cdef bint narrow(const Panels* b, const float* source, Int words, char* target) noexcept nogil:
-    """False if that loses anything, or meets Inf, which the matrix unit would multiply by zero slices."""
+    """False if that loses anything, or meets Inf, which AMX would multiply by zero slices."""
     cdef Int i
     for i in range(words * VECTORS):
         if b.storage == BFLOAT16:

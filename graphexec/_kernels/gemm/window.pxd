@@ -1,4 +1,4 @@
-"""The geometry of convolution and pooling on channels-last images. Fewer than three axes are padded with 1s."""
+"""The geometry of convolution and pooling on NHWC images. Fewer than three axes are padded with 1s."""
 from ..runtime.kernel cimport Int, ceil_div
 
 

@@ -41,7 +41,7 @@ cdef struct Attention:
     Panels values  # the format and the features, as columns
     # Derived:
     Int query_blocks
-    Int parts
+    Int splits
     Int tasks
     Int merges
     Int key_panel_bytes

@@ -1,6 +1,6 @@
 """Attention for a few queries, which waits for memory: keys and values are read where they lie, once for a whole group.
 
-Threads take parts of the keys, and a second wave merges what they leave. The parts begin at fixed keys, so a query's
+Threads take splits of the keys, and a second wave merges what they leave. Splits begin at fixed keys, so a query's
 result depends neither on the thread count nor on the queries beside it.
 """
 from libc.math cimport INFINITY
@@ -18,11 +18,11 @@ from .heads cimport token
 
 cpdef enum Decoding:
     MOST_QUERIES = 8
-    PART = 256  # keys; their values stay in L2 between the tiles of rows
+    KEYS_PER_SPLIT = 256  # keys; their values stay in L2 between the tiles of rows
     PARTIAL_HEADER = 16  # floats before a partial's sums, of which the first two are its peak and its total
 
 cdef enum:
-    SCORE_STRIDE = PART + 16
+    SCORE_STRIDE = KEYS_PER_SPLIT + 16
     TALLEST = 4
     WIDEST = 8
     FETCHED_PER_SCORE = CACHE_LINE // LANES  # bytes, so that memory is not idle during the softmax
@@ -57,7 +57,7 @@ cdef inline int tile_width(int rows) noexcept nogil:
     return WIDEST if rows == 1 else 4 if 5 * rows < REGISTERS else 2
 
 
-cdef struct Tokens:  # the keys or the values of one part
+cdef struct Tokens:  # the keys or the values of one split
     const char* data
     Int stride  # bytes
     Int count
@@ -187,18 +187,18 @@ cdef void sum_halves(const Tokens* values, const float* weights, float* sums, in
     tile_of_dtype(values, weights, sums, rows, True, False)
 
 
-ctypedef void (*TileFunction)(const Tokens*, const float*, float*, int) noexcept nogil
-cdef TileFunction[2] SCORE = [score_floats, score_halves]
-cdef TileFunction[2] SUM = [sum_floats, sum_halves]
+ctypedef void (*Microkernel)(const Tokens*, const float*, float*, int) noexcept nogil
+cdef Microkernel[2] SCORE = [score_floats, score_halves]
+cdef Microkernel[2] SUM = [sum_floats, sum_halves]
 
 
-cdef void run_tiles(
-    TileFunction tile, const Tokens* tokens, Int rows, const float* left, Int left_stride, float* out, Int out_stride
+cdef void run_microkernel(
+    Microkernel kernel, const Tokens* tokens, Int rows, const float* left, Int left_stride, float* out, Int out_stride
 ) noexcept nogil:
     cdef Int height, row = 0
     while row < rows:
         height = tile_height(rows - row)
-        tile(tokens, left + row * left_stride, out + row * out_stride, height)
+        kernel(tokens, left + row * left_stride, out + row * out_stride, height)
         row += height
 
 
@@ -233,22 +233,22 @@ cdef void weigh(
 
 
 cdef inline const char* keys_of(const Attention* a, Int unit) noexcept nogil:
-    cdef Int pair = unit // a.parts // a.query_blocks
-    return token(&a.k, pair // a.key_heads, pair % a.key_heads, unit % a.parts * PART)
+    cdef Int pair = unit // a.splits // a.query_blocks
+    return token(&a.k, pair // a.key_heads, pair % a.key_heads, unit % a.splits * KEYS_PER_SPLIT)
 
 
-cdef void attend_to_part(const Attention* a, DecodingRoom* room, Int unit) noexcept nogil:
+cdef void attend_to_split(const Attention* a, DecodingRoom* room, Int unit) noexcept nogil:
     """Leaves a partial for each row in `room`."""
     cdef const QueryBlock* block = &room.block
-    cdef Int start = max(unit % a.parts * PART, block.seen.start // LANES * LANES)
-    cdef Int row, keys = max(min((unit % a.parts + 1) * PART, block.seen.end) - start, 0)
+    cdef Int start = max(unit % a.splits * KEYS_PER_SPLIT, block.seen.start // LANES * LANES)
+    cdef Int row, keys = max(min((unit % a.splits + 1) * KEYS_PER_SPLIT, block.seen.end) - start, 0)
     cdef Int floats = partial_floats(a)
     cdef Int key_stride = a.k.token_stride * a.k.itemsize
     cdef Int value_stride = a.v.token_stride * a.v.itemsize
     cdef const char* v = block.v + start * value_stride
     cdef Tokens tokens = Tokens(block.k + start * key_stride, key_stride, keys, a.keys.depth, v, value_stride)
     cdef float* partial
-    run_tiles(SCORE[a.k.itemsize == 2], &tokens, block.count, room.q, a.keys.depth, room.scores, SCORE_STRIDE)
+    run_microkernel(SCORE[a.k.itemsize == 2], &tokens, block.count, room.q, a.keys.depth, room.scores, SCORE_STRIDE)
     cdef const char* ahead = keys_of(a, unit + 1)
     for row in range(block.count):
         partial = room.partials + row * floats
@@ -256,7 +256,7 @@ cdef void attend_to_part(const Attention* a, DecodingRoom* room, Int unit) noexc
         ahead += keys * FETCHED_PER_SCORE
     cdef Int unfetched = max(key_stride - block.count * FETCHED_PER_SCORE, 0)
     tokens = Tokens(v, value_stride, keys, a.values.columns, ahead, unfetched)
-    run_tiles(
+    run_microkernel(
         SUM[a.v.itemsize == 2], &tokens, block.count, room.scores, SCORE_STRIDE, room.partials + PARTIAL_HEADER, floats
     )
     for row in range(block.count):
@@ -269,32 +269,32 @@ cdef void attend_to_part(const Attention* a, DecodingRoom* room, Int unit) noexc
 cdef void decode(const Attention* a, Int unit, Worker* worker) noexcept nogil:
     cdef DecodingRoom* room = <DecodingRoom*>worker.scratch
     cdef QueryBlock* block = &room.block
-    cdef Int row, number = unit // a.parts, floats = partial_floats(a)
+    cdef Int row, number = unit // a.splits, floats = partial_floats(a)
     cdef const float* partial
     if worker.holds != number:
         worker.holds = number
         arrange(a, worker.scratch, room)
         find_block(a, number, block)
         interleave_queries(a, room)
-    attend_to_part(a, room, unit)
+    attend_to_split(a, room, unit)
     cdef Int first_row = number // a.query_blocks * a.group * a.queries + block.first
     for row in range(block.count):
         partial = room.partials + row * floats
-        if a.parts == 1:
+        if a.splits == 1:
             finish_row(a, block.rows + row, partial + PARTIAL_HEADER, partial[0], partial[1])
         else:
-            copy_floats(a.partials + ((first_row + row) * a.parts + unit % a.parts) * floats, partial, floats)
+            copy_floats(a.partials + ((first_row + row) * a.splits + unit % a.splits) * floats, partial, floats)
 
 
 cdef void merge(const Attention* a, Int index, float* sums) noexcept nogil:
-    cdef Int part, _part, at, floats = partial_floats(a), rows = a.group * a.queries
+    cdef Int split, _split, at, floats = partial_floats(a), rows = a.group * a.queries
     cdef QueryRow row = query_row(a, index // rows, index % rows)
-    cdef const float* partial = a.partials + index * a.parts * floats
+    cdef const float* partial = a.partials + index * a.splits * floats
     cdef float fade, peak = -INFINITY, total = 0
-    for part in range(a.parts):
-        peak = max(peak, partial[part * floats])
+    for split in range(a.splits):
+        peak = max(peak, partial[split * floats])
     fill_floats(sums, zeros(), a.values.columns)
-    for _part in range(a.parts):
+    for _split in range(a.splits):
         fade = lane_max(weight_of(splat(partial[0]), splat(peak if peak > -INFINITY else 0)))
         total += partial[1] * fade
         for at from 0 <= at < (a.values.columns if fade > 0 else 0) by LANES:
@@ -305,7 +305,7 @@ cdef void merge(const Attention* a, Int index, float* sums) noexcept nogil:
 
 cdef void decoding_task(const Attention* a, Int index, Worker* worker) noexcept nogil:
     cdef Int unit, pairs = a.batch * a.key_heads
-    cdef Int units = pairs * a.query_blocks * a.parts, rows = pairs * a.group * a.queries
+    cdef Int units = pairs * a.query_blocks * a.splits, rows = pairs * a.group * a.queries
     if index < a.tasks:
         for unit in range(share(units, index, a.tasks), share(units, index + 1, a.tasks)):
             decode(a, unit, worker)
@@ -321,12 +321,12 @@ cdef bint can_decode(const Attention* a) noexcept nogil:
 cdef void prepare_decoding(Attention* a, Launch* launch) noexcept nogil:
     cdef Int pairs = a.batch * a.key_heads, rows = a.group * a.queries
     cdef DecodingRoom sizing
-    a.parts = max(ceil_div(a.keys.columns, PART), 1)
-    cdef Int vectors = (a.keys.columns // a.parts + LANES) * (a.keys.depth + a.values.columns) // LANES
-    a.tasks = task_count(launch, pairs * a.query_blocks * a.parts, vectors * (min(rows, <Int>QUERY_BLOCK) + 8) // 2)
+    a.splits = max(ceil_div(a.keys.columns, KEYS_PER_SPLIT), 1)
+    cdef Int vectors = (a.keys.columns // a.splits + LANES) * (a.keys.depth + a.values.columns) // LANES
+    a.tasks = task_count(launch, pairs * a.query_blocks * a.splits, vectors * (min(rows, <Int>QUERY_BLOCK) + 8) // 2)
     a.merges = 0
-    if a.parts > 1:
-        a.merges = min(task_count(launch, pairs * rows, a.parts * partial_floats(a)), a.tasks)
+    if a.splits > 1:
+        a.merges = min(task_count(launch, pairs * rows, a.splits * partial_floats(a)), a.tasks)
         launch.wave = a.tasks
     launch.task = <Task>decoding_task
     launch.tasks = a.tasks + a.merges

@@ -1,14 +1,14 @@
 """Floats times weights of 4 or 8 bits that have a scale for each block of a column.
 
 Where the file allows, each block of a row of A is rounded to int8 with a scale of its own, so a block's dot product is
-an integer. Otherwise the weights are widened to floats: in registers for a few rows, and for many a slab at a time,
+an integer. Otherwise the weights are widened to floats: in registers for a few rows, and for many by blocks of K,
 on which the ordinary microkernel runs.
 """
 from libc.stdint cimport int32_t, uint8_t, uint16_t, uint64_t
 from libc.string cimport memset
 
 from ..elementwise.chain cimport PostOps, apply_epilogue, run_chain
-from ..gemm.microkernel cimport FLOATS, PANEL, PLAIN_ROWS, VECTORS, Tile, run_tiles
+from ..gemm.microkernel cimport FLOATS, PANEL, PLAIN_ROWS, VECTORS, Tile, run_microkernel
 from ..gemm.partition cimport Piece, piece_of, split_product
 from ..runtime.cpu_info cimport l2_bytes
 from ..runtime.kernel cimport CACHE_LINE, Int, Launch, Task, Unrolled, Worker, ceil_div, round_up
@@ -23,16 +23,16 @@ from ..simd.vmath cimport abs
 cdef enum:
     TALLEST = 4 + LANES // 16 * 2  # each row of a tile needs registers for its integer sums and for its totals
     AHEAD = 4096  # bytes; what memory delivers to one core in the time that it takes to answer
-    SLAB = 256  # rows of a panel that are widened at a time; a multiple of 16
+    K_BLOCK = 256  # rows of a panel that are widened at a time; a multiple of 16
     ROWS_TO_REPAY_WIDENING = 12
 
 
 cdef enum Multiplying:
-    NIBBLES_OF_32  # in blocks of the usual length, which is worth a loop of its own
-    NIBBLES
-    BYTES
-    WIDENED_NIBBLES  # these two take A as floats
-    WIDENED_BYTES
+    INT4_OF_32  # in blocks of the usual length, which is worth a loop of its own
+    INT4
+    INT8
+    WIDENED_INT4  # these two take A as floats
+    WIDENED_INT8
 
 
 cdef struct BlockNote:  # on one block of a rounded row
@@ -170,9 +170,9 @@ cdef inline void rounded_tile(
     const BlockwiseGemm* g, const char* a, Int panel, float* out, int rows, Multiplying way
 ) noexcept nogil:
     """`rows` rounded rows times a panel."""
-    cdef int bits = 8 if way == BYTES else 4
-    cdef int run = 4 if way == NIBBLES_OF_32 else 2 if way == NIBBLES else 1
-    cdef Int words = 4 if way == NIBBLES_OF_32 else g.block * bits // 32
+    cdef int bits = 8 if way == INT8 else 4
+    cdef int run = 4 if way == INT4_OF_32 else 2 if way == INT4 else 1
+    cdef Int words = 4 if way == INT4_OF_32 else g.block * bits // 32
     cdef Int _, _run, stride = g.row_bytes, at = panel * g.blocks * PANEL
     cdef const float* b = g.b + at * words
     cdef const char* notes = a + g.blocks * g.block
@@ -186,7 +186,7 @@ cdef inline void rounded_tile(
         for i in range(rows * VECTORS):
             sums[i] = splat_int(0)
         for _run in range(words // run):
-            if way == BYTES:
+            if way == INT8:
                 add_bytes(sums, a, stride, b, rows)
             else:
                 add_nibbles(sums, a, stride, b, rows, run)
@@ -255,10 +255,10 @@ cdef inline void widening_tile(
 cdef inline void block_tile(
     const BlockwiseGemm* g, const char* a, Int panel, float* out, int rows, Multiplying way
 ) noexcept nogil:
-    if way < WIDENED_NIBBLES:
+    if way < WIDENED_INT4:
         rounded_tile(g, a, panel, out, rows, way)
     else:
-        widening_tile(g, <const float*>a, panel, out, rows, 4 if way == WIDENED_NIBBLES else 8)
+        widening_tile(g, <const float*>a, panel, out, rows, 4 if way == WIDENED_INT4 else 8)
 
 
 cdef inline void multiply_rows(
@@ -303,15 +303,15 @@ cdef void staged_piece(const BlockwiseGemm* g, Int index, Worker* worker) noexce
         stage_rows(g, &piece, worker.scratch)
     for panel in range(piece.first_panel, piece.end_panel):
         if g.rounds and g.bits == 4 and g.block == 32:
-            multiply_rows(g, worker.scratch, piece.rows, panel, totals, NIBBLES_OF_32)
+            multiply_rows(g, worker.scratch, piece.rows, panel, totals, INT4_OF_32)
         elif g.rounds and g.bits == 4:
-            multiply_rows(g, worker.scratch, piece.rows, panel, totals, NIBBLES)
+            multiply_rows(g, worker.scratch, piece.rows, panel, totals, INT4)
         elif g.rounds:
-            multiply_rows(g, worker.scratch, piece.rows, panel, totals, BYTES)
+            multiply_rows(g, worker.scratch, piece.rows, panel, totals, INT8)
         elif g.bits == 4:
-            multiply_rows(g, worker.scratch, piece.rows, panel, totals, WIDENED_NIBBLES)
+            multiply_rows(g, worker.scratch, piece.rows, panel, totals, WIDENED_INT4)
         else:
-            multiply_rows(g, worker.scratch, piece.rows, panel, totals, WIDENED_BYTES)
+            multiply_rows(g, worker.scratch, piece.rows, panel, totals, WIDENED_INT8)
         finish_panel(g, &piece, panel * PANEL, totals)
 
 
@@ -319,8 +319,8 @@ cdef inline const float* words_from(const BlockwiseGemm* g, Int panel, Int row) 
     return g.b + (panel * g.blocks * g.block + row) * g.bits // 32 * PANEL
 
 
-cdef inline void widen_slab(
-    const BlockwiseGemm* g, Int panel, Int first, Int count, float* slab, int bits
+cdef inline void widen_rows(
+    const BlockwiseGemm* g, Int panel, Int first, Int count, float* out, int bits
 ) noexcept nogil:
     """`count` rows of a panel from `first` on, sixteen at a time, since those share a block."""
     cdef const float* b = words_from(g, panel, first)
@@ -335,13 +335,13 @@ cdef inline void widen_slab(
             minus_zero = zeros() - load_zero_points(g, at + j * LANES)
             for i in range(16):
                 word = as_bits(load(b + i * bits // 32 * PANEL + j * LANES))
-                store(slab + i * PANEL + j * LANES, widened_weight(word, i % (32 // bits), bits, minus_zero) * scales)
-        b, slab = b + bits // 2 * PANEL, slab + 16 * PANEL
+                store(out + i * PANEL + j * LANES, widened_weight(word, i % (32 // bits), bits, minus_zero) * scales)
+        b, out = b + bits // 2 * PANEL, out + 16 * PANEL
 
 
 cdef void widened_piece(const BlockwiseGemm* g, Int index, Worker* worker) noexcept nogil:
     cdef Piece piece = piece_of(&g.split, index, g.rows, g.panels)
-    cdef Int panel, slab, first
+    cdef Int panel, k_block, first
     cdef Tile t
     memset(&t, 0, sizeof(t))
     t.a_stride, t.b, t.b_stride = g.a_stride, worker.scratch, 4 * PANEL
@@ -349,22 +349,22 @@ cdef void widened_piece(const BlockwiseGemm* g, Int index, Worker* worker) noexc
     t.ahead_stride = ceil_div(PANEL * g.bits // 8, ceil_div(piece.rows, PLAIN_ROWS))
     for panel in range(piece.first_panel, piece.end_panel):
         t.columns = min(g.columns - panel * PANEL, <Int>PANEL)
-        for slab in range(ceil_div(g.depth, SLAB)):
-            first = slab * SLAB
-            t.a, t.words = g.a + piece.row * g.a_stride + first, min(g.depth - first, <Int>SLAB)
-            t.sums, t.ahead = t.out if slab else NULL, <const char*>words_from(g, panel, first + t.words)
+        for k_block in range(ceil_div(g.depth, K_BLOCK)):
+            first = k_block * K_BLOCK
+            t.a, t.words = g.a + piece.row * g.a_stride + first, min(g.depth - first, <Int>K_BLOCK)
+            t.sums, t.ahead = t.out if k_block else NULL, <const char*>words_from(g, panel, first + t.words)
             if g.bits == 4:
-                widen_slab(g, panel, first, t.words, <float*>worker.scratch, 4)
+                widen_rows(g, panel, first, t.words, <float*>worker.scratch, 4)
             else:
-                widen_slab(g, panel, first, t.words, <float*>worker.scratch, 8)
-            run_tiles(&t, FLOATS, 0, piece.rows)
+                widen_rows(g, panel, first, t.words, <float*>worker.scratch, 8)
+            run_microkernel(&t, FLOATS, 0, piece.rows)
         finish_panel(g, &piece, panel * PANEL, t.out)
 
 
 cdef void prepare_widened(BlockwiseGemm* g, Launch* launch) noexcept nogil:
     cdef Int most_rows = min(max(l2_bytes // 2 // (4 * g.depth), 64), 256)
     g.split = split_product(launch, 1, g.rows, g.panels, PLAIN_ROWS, most_rows, 0.5 / PANEL, 8 + g.depth)
-    g.totals_at = 4 * PANEL * SLAB
+    g.totals_at = 4 * PANEL * K_BLOCK
     launch.task, launch.scratch = <Task>widened_piece, g.totals_at + 4 * PANEL * g.split.chunk_rows
 
 

@@ -1,4 +1,4 @@
-"""What becomes of the int32 sums of a product of bytes: they are rescaled, added to, clamped and rounded."""
+"""What becomes of the int32 sums of an int8 product: they are rescaled, added to, clamped and rounded."""
 from libc.stdint cimport uint8_t
 
 from ..elementwise.chain cimport PostOps
@@ -16,16 +16,16 @@ cdef struct Rescaling:
     const float* a_scale  # without scales, the result is int32
     const float* b_scales
     Int b_scale_stride
-    PostOps post  # just its bias, if the result is bytes
-    Requantise bytes
+    PostOps post  # just its bias, if the result is int8
+    Requantise requantise
 
 
 cdef enum Ending:
     INTEGERS
     REALS
     REALS_WITH_RESIDUAL
-    BYTES
-    BYTES_WITH_RESIDUAL
+    INT8
+    INT8_WITH_RESIDUAL
 
 
 cdef struct Epilogue:  # a Rescaling, ready for one panel
@@ -52,9 +52,9 @@ cdef inline void aim_at_reals(Epilogue* epilogue, const Rescaling* r, Int row, I
     epilogue.residual_stride = 4 * post.residual_stride
 
 
-cdef inline void aim_at_bytes(Epilogue* epilogue, const Requantise* r, Int row, Int column) noexcept nogil:
+cdef inline void aim_at_int8(Epilogue* epilogue, const Requantise* r, Int row, Int column) noexcept nogil:
     cdef int j
-    epilogue.ending, epilogue.rounder = BYTES_WITH_RESIDUAL if r.residual else BYTES, first_rounder(r)
+    epilogue.ending, epilogue.rounder = INT8_WITH_RESIDUAL if r.residual else INT8, first_rounder(r)
     epilogue.out, epilogue.out_stride = <char*>r.out + row * r.out_stride + column, r.out_stride
     epilogue.residual = <const char*>r.residual + row * r.residual_stride + column
     epilogue.residual_stride = r.residual_stride
@@ -80,20 +80,20 @@ cdef inline void prepare_epilogue(
             scale = scale * splat(r.a_scale[0])
         epilogue.scale[j] = scale * load_upto(r.post.scale + at, count) if r.post.scale else scale
         epilogue.bias[j] = load_upto(r.post.bias + at, count) if r.post.bias else zeros()
-    if r.bytes.out:
-        aim_at_bytes(epilogue, &r.bytes, row, column)
+    if r.requantise.out:
+        aim_at_int8(epilogue, &r.requantise, row, column)
     else:
         aim_at_reals(epilogue, r, row, column)
 
 
 cdef inline void finish_vector(const Epilogue* epilogue, Ending ending, vi sums, int j, Int count) noexcept nogil:
-    cdef Int at = j * LANES * (1 if ending >= BYTES else 4)
+    cdef Int at = j * LANES * (1 if ending >= INT8 else 4)
     cdef vf other, x = madd(to_float(sums), epilogue.scale[j], epilogue.bias[j])
     if ending == INTEGERS:
         store_upto(<float*>(epilogue.out + at), from_bits(sums), count)
-    elif ending == BYTES:
+    elif ending == INT8:
         store_steps(epilogue.rounder, <uint8_t*>epilogue.out + at, x, count)
-    elif ending == BYTES_WITH_RESIDUAL:
+    elif ending == INT8_WITH_RESIDUAL:
         other = load_steps(epilogue.residual_reader, <const uint8_t*>epilogue.residual + at, count)
         other = other * epilogue.residual_weight
         x = madd(round_even(clamp_steps(epilogue.rounder, x)), epilogue.own_weight, other)

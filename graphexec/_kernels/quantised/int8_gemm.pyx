@@ -1,4 +1,4 @@
-"""Matmul and convolution on bytes."""
+"""Matmul and convolution on int8 and uint8."""
 from libc.stdint cimport int32_t, uint8_t, uint32_t
 
 from ..elementwise.chain cimport Chain, run_chain
@@ -11,7 +11,7 @@ from ..runtime.kernel cimport CACHE_LINE, Int, Launch, Task, Worker, ceil_div, o
 from ..simd.simd cimport LANES, copy_bytes, splat_int, vi
 from .int8_epilogue cimport Epilogue, Rescaling, prepare_epilogue
 from .int8_microkernel cimport Int8Product, multiply_by_columns, multiply_int8
-from .int8_pack cimport PanelHeader, PlainBytes, byte_panel_bytes, byte_words, pack_byte_panels, plain_column
+from .int8_pack cimport PanelHeader, PlainInt8, int8_panel_bytes, int8_words, pack_int8_panels, plain_column
 from .requantise cimport Coding, unsigned_zero
 
 cdef enum:
@@ -28,7 +28,7 @@ cdef struct Int8Gemm:
     const Window* window  # if A's rows are the patches of images
     Coding coding
     const char* b  # from PackInt8, or NULL if B is known only at run time
-    PlainBytes plain_b
+    PlainInt8 plain_b
     Int* b_batch_strides  # in matrices
     Int b_has_zeros
     Int batch_rank
@@ -47,7 +47,7 @@ cdef struct Int8Gemm:
     Int spare_at
 
 
-cdef void gather_byte_rows(const Int8Gemm* g, const uint8_t* a, const Piece* piece, uint8_t* target) noexcept nogil:
+cdef void gather_int8_rows(const Int8Gemm* g, const uint8_t* a, const Piece* piece, uint8_t* target) noexcept nogil:
     cdef Int row, i, stride = g.gathered_stride
     cdef vi* vectors
     if g.window:
@@ -71,8 +71,8 @@ cdef void sum_rows(const Int8Product* p, Int depth, int32_t* sums) noexcept nogi
         sums[row] = total
 
 
-cdef void ready_byte_rows(const Int8Gemm* g, const Piece* piece, Worker* worker, Int8Product* p) noexcept nogil:
-    """The chunk's rows as the tile wants them. A worker's tasks on one chunk share the work."""
+cdef void ready_int8_rows(const Int8Gemm* g, const Piece* piece, Worker* worker, Int8Product* p) noexcept nogil:
+    """The chunk's rows as the microkernel wants them. A worker's tasks on one chunk share the work."""
     cdef const uint8_t* a = g.a + offset_of(piece.matrix, g.batch_rank, g.batch_shape, g.a_batch_strides)
     cdef int32_t* sums = <int32_t*>(worker.scratch + g.sums_at)
     p.a = <const uint8_t*>worker.scratch if g.gathered_stride else a + piece.row * g.a_stride
@@ -80,7 +80,7 @@ cdef void ready_byte_rows(const Int8Gemm* g, const Piece* piece, Worker* worker,
     if worker.holds != piece.chunk:
         worker.holds = piece.chunk
         if g.gathered_stride:
-            gather_byte_rows(g, a, piece, <uint8_t*>worker.scratch)
+            gather_int8_rows(g, a, piece, <uint8_t*>worker.scratch)
         if g.b_has_zeros:
             sum_rows(p, g.depth, sums)
 
@@ -97,7 +97,7 @@ cdef void multiply_by_panel(
         return
     else:
         if slot == 0:
-            pack_byte_panels(&g.plain_b, matrix, panel * PANEL, count, p.rows, worker.scratch + g.panel_at)
+            pack_int8_panels(&g.plain_b, matrix, panel * PANEL, count, p.rows, worker.scratch + g.panel_at)
         p.panel = <const PanelHeader*>(worker.scratch + g.panel_at + slot * g.panel_bytes)
         p.ahead = <const char*>plain_column(&g.plain_b, matrix, (panel + 1) * PANEL)
     multiply_int8(p, epilogue)
@@ -112,8 +112,8 @@ cdef void int8_gemm_piece(const Int8Gemm* g, Int index, Worker* worker) noexcept
     cdef Int head_stride
     cdef Int8Product p
     cdef Epilogue epilogue
-    ready_byte_rows(g, &piece, worker, &p)
-    p.a_zero, p.words = unsigned_zero(&g.coding), byte_words(g.depth)
+    ready_int8_rows(g, &piece, worker, &p)
+    p.a_zero, p.words = unsigned_zero(&g.coding), int8_words(g.depth)
     for panel in range(piece.first_panel, piece.end_panel):
         column = panel * PANEL + (piece.matrix * g.columns if g.side_by_side else 0)
         p.columns = min(g.columns - panel * PANEL, <Int>PANEL)
@@ -126,7 +126,7 @@ cdef void int8_gemm_piece(const Int8Gemm* g, Int index, Worker* worker) noexcept
             run_chain(chain, head, head_stride, row, p.rows, column, p.columns)
 
 
-cdef Int most_byte_rows(const Int8Gemm* g) noexcept nogil:
+cdef Int most_int8_rows(const Int8Gemm* g) noexcept nogil:
     """If B stays in L2, short chunks keep A and the result in L1. If not, each chunk must read or pack B again."""
     if g.plain_b.matrices == 0 and g.panels * g.panel_bytes <= l2_bytes // 4:
         return min(max(l1_bytes // 2 // max(g.depth, 1), 48), 128)
@@ -134,9 +134,9 @@ cdef Int most_byte_rows(const Int8Gemm* g) noexcept nogil:
 
 
 cdef void prepare_int8_gemm(Int8Gemm* g, Launch* launch) noexcept nogil:
-    g.panels, g.panel_bytes = ceil_div(g.columns, PANEL), byte_panel_bytes(g.depth)
-    cdef Int cycles = 4 + byte_words(g.depth) * (1 + PANEL // (4 * max(g.rows, 1)))
-    cdef Int most_rows = most_byte_rows(g), multiple = 1
+    g.panels, g.panel_bytes = ceil_div(g.columns, PANEL), int8_panel_bytes(g.depth)
+    cdef Int cycles = 4 + int8_words(g.depth) * (1 + PANEL // (4 * max(g.rows, 1)))
+    cdef Int most_rows = most_int8_rows(g), multiple = 1
     if g.plain_b.matrices and g.rows and g.panels >= 4 * launch.threads:  # every chunk packs B, so have the fewest
         multiple = ceil_div(g.rows, ceil_div(g.rows, most_rows))
     # Weights are fetched ahead, but rows that another core wrote are waited for, so rows count for extra.

@@ -2,7 +2,7 @@ from libc.stdint cimport int32_t, uint8_t
 
 from ..runtime.kernel cimport Int
 from .int8_epilogue cimport Epilogue
-from .int8_pack cimport PanelHeader, PlainBytes
+from .int8_pack cimport PanelHeader, PlainInt8
 
 
 cdef struct Int8Product:  # some rows of A times one panel of B
@@ -19,5 +19,5 @@ cdef struct Int8Product:  # some rows of A times one panel of B
 
 cdef void multiply_int8(const Int8Product* product, Epilogue* epilogue) noexcept nogil
 cdef void multiply_by_columns(
-    Int8Product p, const PlainBytes* b, Int matrix, Int column, Epilogue* epilogue
+    Int8Product p, const PlainInt8* b, Int matrix, Int column, Epilogue* epilogue
 ) noexcept nogil

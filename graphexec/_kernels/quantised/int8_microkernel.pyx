@@ -1,4 +1,4 @@
-"""The tile for uint8 times int8.
+"""The microkernel for uint8 times int8.
 
 A shallow product spends as long on its epilogue as on multiplying, but on other pipes. So a tile leaves its sums in L1,
 and where there are registers to spare, the next finishes a row of them after every two of its own words.
@@ -17,19 +17,19 @@ from ..simd.simd cimport (
     multiply32, prefetch, splat_int, subtract32, vf, vi,
 )
 from .int8_epilogue cimport (
-    BYTES, BYTES_WITH_RESIDUAL, INTEGERS, REALS, REALS_WITH_RESIDUAL, Ending, finish_vector, move_down,
+    INT8, INT8_WITH_RESIDUAL, INTEGERS, REALS, REALS_WITH_RESIDUAL, Ending, finish_vector, move_down,
 )
 from .int8_pack cimport note_zeros, order_of, plain_column
 
 
 cdef extern from "simd.h":
     enum:
-        BYTE_ROWS
+        INT8_ROWS
 
 cdef enum:
     COLUMNS = 4  # of an unpacked B, at once
 
-ctypedef vi Sums[BYTE_ROWS][VECTORS]
+ctypedef vi Sums[INT8_ROWS][VECTORS]
 
 
 cdef struct Progress:  # down a panel
@@ -57,10 +57,10 @@ cdef inline void finish_each(Epilogue* epilogue, Ending ending, const vi* sums, 
 
 
 cdef void finish_rows(Epilogue* epilogue, const vi* sums, Int rows, Int columns) noexcept nogil:
-    if epilogue.ending == BYTES and columns == PANEL:
-        finish_each(epilogue, BYTES, sums, rows, PANEL)
-    elif epilogue.ending == BYTES_WITH_RESIDUAL and columns == PANEL:
-        finish_each(epilogue, BYTES_WITH_RESIDUAL, sums, rows, PANEL)
+    if epilogue.ending == INT8 and columns == PANEL:
+        finish_each(epilogue, INT8, sums, rows, PANEL)
+    elif epilogue.ending == INT8_WITH_RESIDUAL and columns == PANEL:
+        finish_each(epilogue, INT8_WITH_RESIDUAL, sums, rows, PANEL)
     else:
         finish_each(epilogue, epilogue.ending, sums, rows, columns)
 
@@ -88,7 +88,7 @@ cdef inline void subtract_row_terms(const Int8Product* p, Int row, Int rows, vi*
             own[j] = subtract32(own[j], multiply32(b_zeros[j], splat_int(p.a_sums[row + i])))
 
 
-cdef inline void run_tiles(
+cdef inline void run_microkernel(
     const Int8Product* product, Epilogue* epilogue, Progress* progress, Int tiles, Ending ending, int rows, int vectors
 ) noexcept nogil:
     """Each tile finishes what waits, unless the ending is INTEGERS: then nothing may wait."""
@@ -103,7 +103,7 @@ cdef inline void run_tiles(
     cdef Sums sums
     cdef Int _, row, early
     cdef int i, j, _word
-    if rows > BYTE_ROWS:
+    if rows > INT8_ROWS:
         return
     for j in range(vectors):
         start[j] = multiply32(splat_int(-p.a_zero), terms[j])
@@ -139,7 +139,7 @@ cdef inline void coupled_vector(const Int8Product* p, Progress* at, int rows, In
     cdef const uint8_t* a = p.a + at.row * p.a_stride
     cdef const vi* b = <const vi*>(p.panel + 1) + j
     cdef const char* ahead = at.ahead
-    cdef vi sums[BYTE_ROWS]
+    cdef vi sums[INT8_ROWS]
     cdef vi first, second
     cdef Unrolled i
     for i in range(rows):
@@ -169,9 +169,9 @@ cdef inline void plain_tile(const Int8Product* p, Epilogue* epilogue, Progress* 
         subtract_row_terms(p, at.row, rows, at.sums)
         at.row, at.waiting = at.row + rows, rows
     elif p.columns > LANES:
-        run_tiles(p, epilogue, at, 1, INTEGERS, rows, VECTORS)
+        run_microkernel(p, epilogue, at, 1, INTEGERS, rows, VECTORS)
     else:
-        run_tiles(p, epilogue, at, 1, INTEGERS, rows, 1)
+        run_microkernel(p, epilogue, at, 1, INTEGERS, rows, 1)
 
 
 cdef inline void plain_tile_of_height(const Int8Product* p, Epilogue* epilogue, Progress* at, Int rows) noexcept nogil:
@@ -205,20 +205,20 @@ cdef void plain_tiles(const Int8Product* p, Epilogue* epilogue, Progress* at, In
 cdef inline void tall_tiles(
     const Int8Product* p, Epilogue* epilogue, Progress* at, Int tiles, Ending ending, Int rows
 ) noexcept nogil:
-    if rows == BYTE_ROWS:
-        run_tiles(p, epilogue, at, tiles, ending, BYTE_ROWS, VECTORS)
+    if rows == INT8_ROWS:
+        run_microkernel(p, epilogue, at, tiles, ending, INT8_ROWS, VECTORS)
     else:
-        run_tiles(p, epilogue, at, tiles, ending, BYTE_ROWS - 1, VECTORS)
+        run_microkernel(p, epilogue, at, tiles, ending, INT8_ROWS - 1, VECTORS)
 
 
 cdef void tiles_of_height(const Int8Product* p, Epilogue* epilogue, Progress* at, Int tiles, Int rows) noexcept nogil:
-    cdef bint has_room = HAS_INT8_DOTS and REGISTERS > 16 and <int>BYTE_ROWS == <int>PLAIN_ROWS  # for an epilogue
-    if not has_room or p.columns < PANEL or rows < BYTE_ROWS - 1 or epilogue.ending == INTEGERS:
+    cdef bint has_room = HAS_INT8_DOTS and REGISTERS > 16 and <int>INT8_ROWS == <int>PLAIN_ROWS  # for an epilogue
+    if not has_room or p.columns < PANEL or rows < INT8_ROWS - 1 or epilogue.ending == INTEGERS:
         plain_tiles(p, epilogue, at, tiles, rows)
-    elif epilogue.ending == BYTES:
-        tall_tiles(p, epilogue, at, tiles, BYTES, rows)
-    elif epilogue.ending == BYTES_WITH_RESIDUAL:
-        tall_tiles(p, epilogue, at, tiles, BYTES_WITH_RESIDUAL, rows)
+    elif epilogue.ending == INT8:
+        tall_tiles(p, epilogue, at, tiles, INT8, rows)
+    elif epilogue.ending == INT8_WITH_RESIDUAL:
+        tall_tiles(p, epilogue, at, tiles, INT8_WITH_RESIDUAL, rows)
     elif epilogue.ending == REALS:
         tall_tiles(p, epilogue, at, tiles, REALS, rows)
     else:
@@ -263,8 +263,8 @@ cdef void multiply_on_amx(const Int8Product* p, Epilogue* epilogue) noexcept nog
 
 
 cdef void multiply_int8(const Int8Product* p, Epilogue* epilogue) noexcept nogil:
-    cdef Int tiles = ceil_div(p.rows, BYTE_ROWS), height = p.rows // tiles, taller = p.rows % tiles
-    cdef vi sums[BYTE_ROWS * VECTORS]
+    cdef Int tiles = ceil_div(p.rows, INT8_ROWS), height = p.rows // tiles, taller = p.rows % tiles
+    cdef vi sums[INT8_ROWS * VECTORS]
     cdef Progress at
     if HAS_AMX and p.rows >= SIDE and p.words >= SIDE:
         multiply_on_amx(p, epilogue)
@@ -279,7 +279,7 @@ cdef void multiply_int8(const Int8Product* p, Epilogue* epilogue) noexcept nogil
 
 
 cdef inline void dot_columns(
-    const Int8Product* p, Int row, const PlainBytes* b, const uint8_t* first, Int count, vf* results
+    const Int8Product* p, Int row, const PlainInt8* b, const uint8_t* first, Int count, vf* results
 ) noexcept nogil:
     """A row, less its zero point, times up to COLUMNS contiguous columns. Each result is a vector to be summed."""
     cdef vi flip = splat_int(<unsigned>b.flip * 0x01010101), zero = splat_int(<unsigned>p.a_zero * 0x01010101), x, w
@@ -303,7 +303,7 @@ cdef inline void dot_columns(
 
 
 cdef void multiply_by_columns(
-    Int8Product p, const PlainBytes* b, Int matrix, Int column, Epilogue* epilogue
+    Int8Product p, const PlainInt8* b, Int matrix, Int column, Epilogue* epilogue
 ) noexcept nogil:
     """For so few rows that packing would not pay. B's columns are contiguous, and whole words."""
     cdef const uint8_t* first = plain_column(b, matrix, column)

@@ -4,7 +4,7 @@ from ..gemm.microkernel cimport PANEL
 from ..runtime.kernel cimport Int, ceil_div, offset_of
 
 
-cdef struct PlainBytes:  # a stack of matrices, as they lie
+cdef struct PlainInt8:  # a stack of matrices, as they lie
     const uint8_t* data
     Int batch_rank
     Int* batch_shape
@@ -25,11 +25,11 @@ cdef struct PanelHeader:  # then come the words: four int8 of one column, for ea
     int32_t zeros[PANEL]
 
 
-cdef inline const uint8_t* plain_column(const PlainBytes* p, Int matrix, Int column) noexcept nogil:
+cdef inline const uint8_t* plain_column(const PlainInt8* p, Int matrix, Int column) noexcept nogil:
     return p.data + offset_of(matrix, p.batch_rank, p.batch_shape, p.batch_strides) + column * p.column_stride
 
 
-cdef inline Int byte_words(Int depth) noexcept nogil:
+cdef inline Int int8_words(Int depth) noexcept nogil:
     return ceil_div(depth, 4)
 
 
@@ -41,8 +41,8 @@ cdef inline int32_t* order_of(const PanelHeader* panel, Int words, Int vector) n
     return <int32_t*>(panel + 1) + PANEL * words + vector * (words + 1)
 
 
-cdef Int byte_panel_bytes(Int depth) noexcept nogil
-cdef void note_zeros(const PlainBytes* p, Int matrix, Int column, PanelHeader* header) noexcept nogil
-cdef void pack_byte_panels(
-    const PlainBytes* p, Int matrix, Int column, Int count, Int rows, char* packed
+cdef Int int8_panel_bytes(Int depth) noexcept nogil
+cdef void note_zeros(const PlainInt8* p, Int matrix, Int column, PanelHeader* header) noexcept nogil
+cdef void pack_int8_panels(
+    const PlainInt8* p, Int matrix, Int column, Int count, Int rows, char* packed
 ) noexcept nogil

@@ -1,4 +1,4 @@
-"""Packs matrices of bytes into panels of int8 for the byte tile, once for constants and at each use for others.
+"""Packs int8 and uint8 matrices into panels for the int8 microkernel, once for constants and at each use for others.
 
 Without an instruction for dot8, the cheap way to multiply bytes sums them in int16, which can overflow. But the weights
 show where it cannot: if those that meet in an int16 are so small that both the positive and the negative ones total at
@@ -27,7 +27,7 @@ cdef struct Totals:  # of the weights that meet in each int16
 
 
 cdef struct PackInt8:
-    PlainBytes plain
+    PlainInt8 plain
     char* packed
     # Derived:
     Int panels
@@ -44,9 +44,9 @@ cdef inline void interleave_rows(const uint8_t* source, Int stride, Int columns,
         target[j] = word
 
 
-cdef void arrange_rows(const PlainBytes* p, const uint8_t* source, Int columns, char* words) noexcept nogil:
+cdef void arrange_rows(const PlainInt8* p, const uint8_t* source, Int columns, char* words) noexcept nogil:
     """The whole words of some panels. They take turns, since a row of one is less than a cache line."""
-    cdef Int _, panel, stride = p.row_stride, panel_bytes = byte_panel_bytes(p.depth), whole = columns // PANEL
+    cdef Int _, panel, stride = p.row_stride, panel_bytes = int8_panel_bytes(p.depth), whole = columns // PANEL
     for _ in range(p.depth // 4):
         for panel in range(whole):
             interleave_rows(source + panel * PANEL, stride, PANEL, <vi*>(words + panel * panel_bytes))
@@ -55,12 +55,12 @@ cdef void arrange_rows(const PlainBytes* p, const uint8_t* source, Int columns, 
         source, words = source + 4 * stride, words + 4 * PANEL
 
 
-cdef void arrange(const PlainBytes* p, const uint8_t* source, Int columns, char* words) noexcept nogil:
+cdef void arrange(const PlainInt8* p, const uint8_t* source, Int columns, char* words) noexcept nogil:
     """What `arrange_rows` has not done of a panel."""
     cdef Int k, j, whole = p.depth // 4 if p.column_stride == 1 or p.row_stride == 1 else 0
     cdef Int filled = whole if columns == PANEL or p.row_stride != 1 else 0
     cdef Matrix target = Matrix(words, 4 * PANEL, 4), quadruples = Matrix(<char*>source, 4, p.column_stride)
-    memset(words + 4 * PANEL * filled, p.flip, 4 * PANEL * (byte_words(p.depth) - filled))
+    memset(words + 4 * PANEL * filled, p.flip, 4 * PANEL * (int8_words(p.depth) - filled))
     if p.row_stride == 1:
         copy_matrix(&target, &quadruples, whole, columns, 4)
     for k in range(4 * whole, p.depth):
@@ -129,12 +129,12 @@ cdef void couple_words(const vi* weights, Int words, bint is_worthwhile, int32_t
     order[words] = front
 
 
-cdef Int byte_panel_bytes(Int depth) noexcept nogil:
-    cdef Int words = byte_words(depth)
+cdef Int int8_panel_bytes(Int depth) noexcept nogil:
+    cdef Int words = int8_words(depth)
     return sizeof(PanelHeader) + 4 * PANEL * (words + (0 if HAS_INT8_DOTS else ceil_div(1 + words, LANES)))
 
 
-cdef void note_zeros(const PlainBytes* p, Int matrix, Int column, PanelHeader* header) noexcept nogil:
+cdef void note_zeros(const PlainInt8* p, Int matrix, Int column, PanelHeader* header) noexcept nogil:
     """Completes a header that has the plain sums of its columns."""
     cdef const uint8_t* zeros = p.zeros + (matrix % p.groups * p.columns + column) * p.zero_stride
     cdef Int j
@@ -143,8 +143,8 @@ cdef void note_zeros(const PlainBytes* p, Int matrix, Int column, PanelHeader* h
         header.sums[j] = header.sums[j] - p.depth * header.zeros[j]
 
 
-cdef void complete_panel(const PlainBytes* p, Int matrix, Int column, Int rows, PanelHeader* header) noexcept nogil:
-    cdef Int j, columns = min(p.columns - column, <Int>PANEL), words = byte_words(p.depth)
+cdef void complete_panel(const PlainInt8* p, Int matrix, Int column, Int rows, PanelHeader* header) noexcept nogil:
+    cdef Int j, columns = min(p.columns - column, <Int>PANEL), words = int8_words(p.depth)
     arrange(p, plain_column(p, matrix, column), columns, <char*>(header + 1))
     sum_columns(header, words, p.flip)
     note_zeros(p, matrix, column, header)
@@ -152,8 +152,8 @@ cdef void complete_panel(const PlainBytes* p, Int matrix, Int column, Int rows, 
         couple_words(<const vi*>(header + 1) + j, words, rows >= ROWS_TO_REPAY_COUPLING, order_of(header, words, j))
 
 
-cdef void pack_byte_panels(
-    const PlainBytes* p, Int matrix, Int column, Int count, Int rows, char* packed
+cdef void pack_int8_panels(
+    const PlainInt8* p, Int matrix, Int column, Int count, Int rows, char* packed
 ) noexcept nogil:
     """`rows` is how many will be multiplied by them."""
     cdef Int panel, columns = min(p.columns - column, count * PANEL)
@@ -161,15 +161,15 @@ cdef void pack_byte_panels(
         arrange_rows(p, plain_column(p, matrix, column), columns, packed + sizeof(PanelHeader))
     for panel in range(count):
         complete_panel(p, matrix, column + panel * PANEL, rows, <PanelHeader*>packed)
-        packed += byte_panel_bytes(p.depth)
+        packed += int8_panel_bytes(p.depth)
 
 
 cdef void pack_int8_part(const PackInt8* p, Int index, Worker* worker) noexcept nogil:
     cdef Int slot, slots = p.plain.matrices * p.panels
     cdef char* packed
     for slot in range(share(slots, index, p.tasks), share(slots, index + 1, p.tasks)):
-        packed = p.packed + slot * byte_panel_bytes(p.plain.depth)
-        pack_byte_panels(&p.plain, slot // p.panels, slot % p.panels * PANEL, 1, ROWS_TO_REPAY_COUPLING, packed)
+        packed = p.packed + slot * int8_panel_bytes(p.plain.depth)
+        pack_int8_panels(&p.plain, slot // p.panels, slot % p.panels * PANEL, 1, ROWS_TO_REPAY_COUPLING, packed)
 
 
 cdef void prepare_pack_int8(PackInt8* p, Launch* launch) noexcept nogil:

@@ -1,4 +1,4 @@
-"""How kernels read bytes as numbers, and round their results to bytes in registers.
+"""How kernels read int8 and uint8 as numbers, and round their results to them in registers.
 
 They compute on uint8. An int8 becomes one by having its top bit flipped, which adds 128 to it and to its zero point.
 """
@@ -13,7 +13,7 @@ cdef enum:
     WHOLE_FLOAT = 0x4b000000  # 2 ** 23, whose low bits count ones
 
 
-cdef struct Coding:  # of a tensor of bytes
+cdef struct Coding:  # of an int8 or uint8 tensor
     const uint8_t* zero
     Int flip  # 128 for int8, else 0
 
@@ -26,7 +26,7 @@ cdef struct Rounding:
 
 
 cdef struct Requantise:
-    uint8_t* out  # NULL if the result is not bytes
+    uint8_t* out  # NULL if the result is not int8
     Int out_stride
     Rounding rounding
     const float* ends  # two more bounds, as real numbers in either order; or NULL

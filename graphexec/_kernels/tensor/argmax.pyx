@@ -104,17 +104,17 @@ cdef void extremes_of_rows(const ArgExtreme* f, const Number* x, Int first, Int 
 
 
 cdef void find_extremes_of(const ArgExtreme* f, const Number* x, Int index) noexcept nogil:
-    cdef Int unit, slab, column
+    cdef Int unit, matrix, column
     cdef Int strips = ceil_div(f.inner, BLOCK)
     cdef Int first = share(f.outer * strips, index, f.tasks), end = share(f.outer * strips, index + 1, f.tasks)
     if f.inner == 1:
         extremes_of_rows(f, x, first, end)
         return
     for unit in range(first, end):
-        slab, column = unit // strips, unit % strips * BLOCK
+        matrix, column = unit // strips, unit % strips * BLOCK
         extremes_of_columns(
-            x + slab * f.length * f.inner + column, f.length, f.inner, min(f.inner - column, <Int>BLOCK),
-            reversal(x, f.smallest), f.out + slab * f.inner + column,
+            x + matrix * f.length * f.inner + column, f.length, f.inner, min(f.inner - column, <Int>BLOCK),
+            reversal(x, f.smallest), f.out + matrix * f.inner + column,
         )
 
 

@@ -1,4 +1,4 @@
-"""Running sums and products along the middle axis of (outer, length, inner), in the order that NumPy takes them.
+"""Cumulative sums and products along the middle axis of (outer, length, inner), in the order that NumPy takes them.
 
 A long float32 total would drift, so after its first terms it is carried in float64.
 """

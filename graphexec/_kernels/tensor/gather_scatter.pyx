@@ -32,7 +32,7 @@ cdef struct Indices:  # of shape (outer, count, inner), with strides in elements
     Int length  # of the axis that they index
 
 
-cdef struct IndexRun:  # along a row, or down a slab whose rows are single indices
+cdef struct IndexRun:  # along a row, or down a matrix whose rows are single indices
     const Int* indices
     Int stride
     Int count
@@ -144,7 +144,7 @@ cdef inline void scatter_run(
         update(out + (position if inner == 1 else position * inner + at), updates[at], combine)
 
 
-cdef inline void scatter_slab(
+cdef inline void scatter_matrix(
     const ScatterItems* s, const Int* indices, const Item* updates, Item* out, Int part, Int combine, Worker* worker
 ) noexcept nogil:
     cdef Indices i = s.indices
@@ -165,38 +165,38 @@ cdef inline void scatter_slab(
             scatter_run(run, updates + row * i.inner + first, i.inner, out + first, combine, worker)
 
 
-cdef void scatter_slabs(
+cdef void scatter_matrices(
     const ScatterItems* s, const Item* updates, Item* out, Int index, Worker* worker
 ) noexcept nogil:
     cdef const Indices* i = &s.indices
-    cdef Int outer, slabs = index // s.parts, part = index % s.parts
+    cdef Int outer, outer_part = index // s.parts, part = index % s.parts
     cdef const Int* indices
     cdef const Item* source
     cdef Item* target
-    for outer in range(share(i.outer, slabs, s.outer_parts), share(i.outer, slabs + 1, s.outer_parts)):
+    for outer in range(share(i.outer, outer_part, s.outer_parts), share(i.outer, outer_part + 1, s.outer_parts)):
         indices = i.data + outer * i.outer_stride
         source, target = updates + outer * i.count * i.inner, out + outer * i.length * i.inner
         if s.combine == REPLACE:
-            scatter_slab(s, indices, source, target, part, REPLACE, worker)
+            scatter_matrix(s, indices, source, target, part, REPLACE, worker)
         elif s.combine == ADD:
-            scatter_slab(s, indices, source, target, part, ADD, worker)
+            scatter_matrix(s, indices, source, target, part, ADD, worker)
         else:
-            scatter_slab(s, indices, source, target, part, s.combine, worker)
+            scatter_matrix(s, indices, source, target, part, s.combine, worker)
 
 
 cdef void scatter_part(const ScatterItems* s, Int index, Worker* worker) noexcept nogil:
     if s.itemsize == 1:
-        scatter_slabs(s, <const uint8_t*>s.updates, <uint8_t*>s.out, index, worker)
+        scatter_matrices(s, <const uint8_t*>s.updates, <uint8_t*>s.out, index, worker)
     elif s.itemsize == 2:
-        scatter_slabs(s, <const uint16_t*>s.updates, <uint16_t*>s.out, index, worker)
+        scatter_matrices(s, <const uint16_t*>s.updates, <uint16_t*>s.out, index, worker)
     elif s.itemsize == 4 and s.floating:
-        scatter_slabs(s, <const float*>s.updates, <float*>s.out, index, worker)
+        scatter_matrices(s, <const float*>s.updates, <float*>s.out, index, worker)
     elif s.itemsize == 4:
-        scatter_slabs(s, <const int32_t*>s.updates, <int32_t*>s.out, index, worker)
+        scatter_matrices(s, <const int32_t*>s.updates, <int32_t*>s.out, index, worker)
     elif s.floating:
-        scatter_slabs(s, <const double*>s.updates, <double*>s.out, index, worker)
+        scatter_matrices(s, <const double*>s.updates, <double*>s.out, index, worker)
     else:
-        scatter_slabs(s, <const int64_t*>s.updates, <int64_t*>s.out, index, worker)
+        scatter_matrices(s, <const int64_t*>s.updates, <int64_t*>s.out, index, worker)
 
 
 cdef void prepare_scatter_items(ScatterItems* s, Launch* launch) noexcept nogil:
@@ -204,7 +204,7 @@ cdef void prepare_scatter_items(ScatterItems* s, Launch* launch) noexcept nogil:
     cdef Int tasks = task_count(launch, i.outer * i.count, 4 * ceil_div(i.inner, LANES if moves_rows(i) else 2))
     if tasks:
         s.outer_parts = min(tasks, i.outer)
-        # Every part reads all of its slab's indices or rows, which pays only where rows are long.
+        # Every part reads all of its matrix's indices or rows, which pays only where rows are long.
         s.parts = max(min(min(tasks, launch.threads) // s.outer_parts, i.inner * s.itemsize // CACHE_LINE), 1)
         launch.task, launch.tasks = <Task>scatter_part, s.outer_parts * s.parts
 

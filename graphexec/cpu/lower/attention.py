@@ -24,8 +24,8 @@ def heads(tensor: Tensor | None) -> structs.Heads:
 
 def _partials(planner: CpuPlanner, q: Tensor, v: Tensor) -> Tensor:
     """Room for flash decoding, which the kernel chooses when it meets few queries."""
-    parts = ceil_div(v.shape[2], int(Decoding.PART))
-    shape = (*q.shape[:2], int(Decoding.MOST_QUERIES), parts, int(Decoding.PARTIAL_HEADER) + v.shape[3])
+    splits = ceil_div(v.shape[2], int(Decoding.KEYS_PER_SPLIT))
+    shape = (*q.shape[:2], int(Decoding.MOST_QUERIES), splits, int(Decoding.PARTIAL_HEADER) + v.shape[3])
     return planner.scratch(TensorType(FLOAT32, shape))
 
 

@@ -57,4 +57,4 @@ def lower_nchw_norm_gradient(planner: CpuPlanner, op: NchwNormGradient, call: Ca
         of_gain=of_gain,
         of_offset=of_offset,
     )
-    planner.emit("planar norm gradient", arguments)
+    planner.emit("nchw norm gradient", arguments)

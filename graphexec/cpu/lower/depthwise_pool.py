@@ -30,7 +30,7 @@ def _emit_depthwise_pool(
         geometry = adapted_window(window, call, x.shape[-1])
         post, result = nchw_adapter.adapted_post_ops(planner, call)
         nested = structs.DepthwisePool(gathering=gathering, window=geometry, weights=weights, post=post)
-        nchw_adapter.emit_nchw_adapter(planner, name, x, result, structs.NchwAdapter(sliding=nested))
+        nchw_adapter.emit_nchw_adapter(planner, name, x, result, structs.NchwAdapter(depthwise=nested))
         return
     images = with_contiguous_channels(planner, window, x)
     arguments = structs.DepthwisePool(

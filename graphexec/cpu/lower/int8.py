@@ -41,8 +41,8 @@ def lower_int8_depthwise(planner: CpuPlanner, op: Rescaled | Requantised, call: 
     else:
         post, out = post_ops.encode(planner, call), structs.Requantise()
     taps = planner.dense((weights.astype(FLOAT32) - weights_zero.astype(FLOAT32)) * scale)
-    sliding = _sliding(planner, Gathering.WEIGHTED_BYTES, op.product.window, x_zero, call)
-    planner.emit("depthwise bytes", sliding.replace(weights=taps, post=post, bytes=out))
+    depthwise = _depthwise_pool(planner, Gathering.WEIGHTED_INT8, op.product.window, x_zero, call)
+    planner.emit("depthwise int8", depthwise.replace(weights=taps, post=post, requantise=out))
 
 
 def _is_depthwise(op: IntegerMatMul | IntegerConv, weights: Value) -> bool:
@@ -52,14 +52,16 @@ def _is_depthwise(op: IntegerMatMul | IntegerConv, weights: Value) -> bool:
 def lower_int8_pool(planner: CpuPlanner, op: Pool, call: Call) -> None:
     call.require(INT8, UINT8)
     if op.kind != "max":
-        raise Declined(f"no kernel for the {op.kind} of bytes")
+        raise Declined(f"no kernel for the {op.kind} of int8")
     (x,) = call.inputs
-    sliding = _sliding(planner, Gathering.LARGEST_BYTES, op.window, x.graph.constant(0, x.dtype), call)
-    out = _bytes_out(planner, Grid(x.dtype, 1, 0, *map(int, limits(x.dtype))), call)
-    planner.emit("max pool bytes", sliding.replace(bytes=out))
+    depthwise = _depthwise_pool(planner, Gathering.LARGEST_INT8, op.window, x.graph.constant(0, x.dtype), call)
+    out = _int8_out(planner, Grid(x.dtype, 1, 0, *map(int, limits(x.dtype))), call)
+    planner.emit("max pool int8", depthwise.replace(requantise=out))
 
 
-def _sliding(planner: CpuPlanner, gathering: int, window: Window, zero: Value, call: Call) -> structs.DepthwisePool:
+def _depthwise_pool(
+    planner: CpuPlanner, gathering: int, window: Window, zero: Value, call: Call
+) -> structs.DepthwisePool:
     x = call.inputs[0]
     images = with_contiguous_channels(planner, window, x)
     return structs.DepthwisePool(
@@ -92,7 +94,7 @@ def lower_int8_gemm(planner: CpuPlanner, op: Product, call: Call) -> None:
         b_has_zeros=int8_weights.has_zero_points(weights_zero),
         rescaling=rescaling(planner, op, call),
     )
-    planner.emit("convolution bytes" if gemm.window else "gemm bytes", gemm)
+    planner.emit("convolution int8" if gemm.window else "gemm int8", gemm)
 
 
 def _matrices(planner: CpuPlanner, x: Value, weights: Value, zeros: Value, call: Call) -> structs.Int8Gemm:
@@ -168,7 +170,7 @@ def rescaling(planner: CpuPlanner, op: Product, call: Call) -> structs.Rescaling
         if residual.is_dense and residual.offset == 0 and own is residual.buffer and own not in others:
             assert requantise.out
             requantise.out.may_replace(residual)
-    return scales.replace(post=post, bytes=requantise)
+    return scales.replace(post=post, requantise=requantise)
 
 
 def _bias(planner: CpuPlanner, bias: Value, call: Call) -> structs.PostOps:
@@ -177,10 +179,10 @@ def _bias(planner: CpuPlanner, bias: Value, call: Call) -> structs.PostOps:
 
 
 def _requantise(planner: CpuPlanner, op: Requantised, call: Call) -> structs.Requantise:
-    return _bytes_out(planner, op.grid, call).replace(ends=planner.dense(call.inputs[7]))
+    return _int8_out(planner, op.grid, call).replace(ends=planner.dense(call.inputs[7]))
 
 
-def _bytes_out(planner: CpuPlanner, grid: Grid, call: Call) -> structs.Requantise:
+def _int8_out(planner: CpuPlanner, grid: Grid, call: Call) -> structs.Requantise:
     """This allocates the node's result."""
     out, stride = planner.result_rows(call.outputs[0])
     return structs.Requantise(out=out, out_stride=stride, rounding=_rounding(grid))

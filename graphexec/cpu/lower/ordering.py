@@ -81,4 +81,4 @@ def lower_accumulate(planner: CpuPlanner, op: Accumulate, call: Call) -> None:
         floating=x.dtype.kind == "f",
         multiplies=op.kind == "prod",
     )
-    planner.emit(f"running {op.kind}", arguments)
+    planner.emit(f"cumulative {op.kind}", arguments)

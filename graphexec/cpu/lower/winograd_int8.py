@@ -37,7 +37,7 @@ def lower_winograd_int8(planner: CpuPlanner, op: Requantised, call: Call) -> Non
 
     if cost_model.cheapest((1, 4), cycles, call.outputs[0].shape) == 1:
         raise Declined("the direct algorithm costs less")
-    transformed = planner.resources.get((data, zeros, "byte winograd"), lambda: _transformed(data, zeros))
+    transformed = planner.resources.get((data, zeros, "int8 winograd"), lambda: _transformed(data, zeros))
     if transformed is None:
         raise Declined("the weights are so large that sums could overflow")
     images = with_contiguous_channels(planner, conv.window, x)
@@ -51,7 +51,7 @@ def lower_winograd_int8(planner: CpuPlanner, op: Requantised, call: Call) -> Non
         paired=tuning.CPU.int16_pairs > 1,
         rescaling=int8.rescaling(planner, op, call),
     )
-    planner.emit("winograd bytes", arguments)
+    planner.emit("winograd int8", arguments)
 
 
 def _transformed(filters: Data, zeros: Data) -> Array | None:

@@ -90,7 +90,7 @@ def _small_product(arguments: Struct) -> Gemm | Direct | None:
 
 
 def _window_2d(arguments: Struct, threads: int) -> DepthwisePool | None:
-    if not isinstance(arguments, DepthwisePool) or arguments.gathering >= Gathering.WEIGHTED_BYTES:
+    if not isinstance(arguments, DepthwisePool) or arguments.gathering >= Gathering.WEIGHTED_INT8:
         return None
     is_2d = arguments.images and len(arguments.images.shape) == 4
     return arguments if is_2d and sample(arguments.lines) >= _LEAST_LINES * threads else None

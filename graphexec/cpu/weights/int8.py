@@ -23,8 +23,8 @@ def gemm_by(planner: CpuPlanner, columns: Value, zeros: Value) -> structs.Int8Ge
     """
     *batch, count, depth = columns.shape
 
-    def plain_bytes(data: Tensor, strides: Shape, zero_points: Tensor) -> structs.PlainBytes:
-        return structs.PlainBytes(
+    def plain_int8(data: Tensor, strides: Shape, zero_points: Tensor) -> structs.PlainInt8:
+        return structs.PlainInt8(
             data=data,
             batch_rank=len(batch),
             batch_shape=batch,
@@ -44,19 +44,19 @@ def gemm_by(planner: CpuPlanner, columns: Value, zeros: Value) -> structs.Int8Ge
     data, zero_data = columns.data, zeros.data
     if not (data and zero_data):
         plain = planner.tensor(columns)
-        return gemm.replace(plain_b=plain_bytes(plain, plain.strides, planner.dense(zeros)))
+        return gemm.replace(plain_b=plain_int8(plain, plain.strides, planner.dense(zeros)))
     words = ceil_div(depth, 4)
     orders = ceil_div(1 + words, VECTOR_LANES) if HAS_ORDERS else 0
     shape = (product(batch), ceil_div(count, PANEL_COLUMNS), HEADER_WORDS + words + orders, PANEL_COLUMNS, 4)
 
     def pack() -> Array:
         array, memory = data.array(), weight_array(tuple(map(sample, shape)), INT8)
-        plain = plain_bytes(borrowed(array), array.strides, borrowed(zero_data.array().copy()))
+        plain = plain_int8(borrowed(array), array.strides, borrowed(zero_data.array().copy()))
         run_now(structs.PackInt8(plain=plain, packed=borrowed(memory)), planner.threads)
         data.keep_elsewhere(functools.partial(_unpack, memory, data.shape, data.dtype))
         return memory
 
-    panels = planner.resources.get((data, zero_data, "byte panels"), pack)
+    panels = planner.resources.get((data, zero_data, "int8 panels"), pack)
     return gemm.replace(b=planner.resource(panels, TensorType(INT8, shape)))
 
 

@@ -11,37 +11,37 @@ from graphexec._kernels.runtime.memory import Weights, return_freed_pages
 from graphexec.ir.dtypes import UINT8, Array, DType
 from graphexec.plan.memory import ALIGNMENT
 
-_SLAB_BYTES = 64 << 20  # what is never written takes no memory
-_WITHOUT_SLAB = 1 << 20  # so that a small model does not pay for a whole huge page
+_REGION_BYTES = 64 << 20  # what is never written takes no memory
+_WITHOUT_REGION = 1 << 20  # so that a small model does not pay for a whole huge page
 
 
-class _Slabs:
+class _Regions:
     def __init__(self) -> None:
         self._rest: Array = np.empty(0, UINT8)
         self.taken = 0
 
     def take(self, nbytes: int) -> Array | None:
         self.taken += nbytes
-        if self.taken < _WITHOUT_SLAB or nbytes > _SLAB_BYTES // 4:
+        if self.taken < _WITHOUT_REGION or nbytes > _REGION_BYTES // 4:
             return None
         if nbytes > len(self._rest):
-            self._rest = np.frombuffer(Weights(_SLAB_BYTES), UINT8)
+            self._rest = np.frombuffer(Weights(_REGION_BYTES), UINT8)
         part, self._rest = self._rest[:nbytes], self._rest[math.ceil(nbytes / ALIGNMENT) * ALIGNMENT :]
         return part
 
 
-_slabs: ContextVar[_Slabs] = ContextVar("slabs")
+_regions: ContextVar[_Regions] = ContextVar("regions")
 
 
 @contextmanager
 def side_by_side() -> Iterator[None]:
-    """Within this, `weight_array` shares slabs. A slab is freed with its last array."""
-    token = _slabs.set(slabs := _Slabs())
+    """Within this, `weight_array` shares regions. A region is freed with its last array."""
+    token = _regions.set(regions := _Regions())
     try:
         yield
     finally:
-        _slabs.reset(token)
-        if slabs.taken >= _WITHOUT_SLAB:  # packing has freed the originals, and its own temporaries
+        _regions.reset(token)
+        if regions.taken >= _WITHOUT_REGION:  # packing has freed the originals, and its own temporaries
             return_freed_pages()
 
 
@@ -52,6 +52,6 @@ def aligned_array(shape: tuple[int, ...], dtype: DType) -> Array:
 
 def weight_array(shape: tuple[int, ...], dtype: DType) -> Array:
     """As `aligned_array`, for what lasts as long as the model."""
-    slabs = _slabs.get(None)
-    part = slabs.take(math.prod(shape) * dtype.itemsize) if slabs else None
+    regions = _regions.get(None)
+    part = regions.take(math.prod(shape) * dtype.itemsize) if regions else None
     return aligned_array(shape, dtype) if part is None else np.ndarray(shape, dtype, part)

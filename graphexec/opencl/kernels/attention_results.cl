@@ -3,13 +3,13 @@
 // Four features of a row, over some of its keys. `sums` and `total` are of weights relative to the score `largest`.
 typedef struct { float4 sums; float largest, total; } Partial;
 
-INLINE Partial merged(const Partial* parts, int count) {
+INLINE Partial merged(const Partial* partials, int count) {
     Partial whole = {(float4)0, -INFINITY, 0};
-    UNROLLED for (int i = 0; i < count; i++) whole.largest = fmax(whole.largest, parts[i].largest);
+    UNROLLED for (int i = 0; i < count; i++) whole.largest = fmax(whole.largest, partials[i].largest);
     UNROLLED for (int i = 0; i < count; i++) {
-        const float weight = native_exp(parts[i].largest - SHIFT_FOR(whole.largest));
-        whole.sums += parts[i].sums * weight;
-        whole.total += parts[i].total * weight;
+        const float weight = native_exp(partials[i].largest - SHIFT_FOR(whole.largest));
+        whole.sums += partials[i].sums * weight;
+        whole.total += partials[i].total * weight;
     }
     return whole;
 }

@@ -1,4 +1,4 @@
-// Merges the parts of an attention whose keys were split. A group takes a row, and each thread four of its features.
+// Merges the partials of an attention whose keys were split. A group takes a row, and each thread four of its features.
 #include "attention.cl"
 #include "attention_results.cl"
 
@@ -7,12 +7,12 @@ KERNEL(merge_attention) {
     const int feature = 4 * get_local_id(0);
     if (feature >= FEATURES) return;
     const Row row = row_of(&my, get_group_id(0), 0);
-    Partial parts[PARTS];
-    UNROLLED for (int part = 0; part < PARTS; part++) {
-        global const float* own = my.partials + (row.number * PARTS + part) * (FEATURES + 4);
-        parts[part] = (Partial){*(global const float4*)(own + feature), own[FEATURES], own[FEATURES + 1]};
+    Partial partials[KEY_SPLITS];
+    UNROLLED for (int split = 0; split < KEY_SPLITS; split++) {
+        global const float* own = my.partials + (row.number * KEY_SPLITS + split) * (FEATURES + 4);
+        partials[split] = (Partial){*(global const float4*)(own + feature), own[FEATURES], own[FEATURES + 1]};
     }
-    Partial whole = merged(parts, PARTS);
+    Partial whole = merged(partials, KEY_SPLITS);
     if (is_spoiled(whole)) whole.sums = weighted_values(&my, &row, feature, whole.largest);
     store_result(&my, &row, feature, whole);
 }

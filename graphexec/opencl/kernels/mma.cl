@@ -2,14 +2,14 @@
 //
 // All threads fill the ring's panels, STAGES - 1 steps early. On Turing they wait for that, and later cards do not.
 
-typedef struct { uint4 panels[STAGES][SLABS][SLAB_BYTES / 16]; } __attribute__((aligned(128))) Ring;
+typedef struct { uint4 panels[STAGES][K_SLICES][K_SLICE_BYTES / 16]; } __attribute__((aligned(128))) Ring;
 
-INLINE void fill(local Ring* ring, const Slabs* b, uint step) {
-    UNROLLED for (int first = 0; first < SLABS * SLAB_BYTES / 16; first += THREADS) {
-        const uint at = first + get_local_id(0), slab = at / (SLAB_BYTES / 16), within = at % (SLAB_BYTES / 16);
-        if (slab < SLABS && step < b->steps) {
-            local uint4* target = &ring->panels[step % STAGES][slab][within];
-            global const uint4* source = (global const uint4*)slab_of(b, step, slab) + within;
+INLINE void fill(local Ring* ring, const KSlices* b, uint step) {
+    UNROLLED for (int first = 0; first < K_SLICES * K_SLICE_BYTES / 16; first += THREADS) {
+        const uint at = first + get_local_id(0), slice = at / (K_SLICE_BYTES / 16), within = at % (K_SLICE_BYTES / 16);
+        if (slice < K_SLICES && step < b->steps) {
+            local uint4* target = &ring->panels[step % STAGES][slice][within];
+            global const uint4* source = (global const uint4*)k_slice_of(b, step, slice) + within;
 #if TENSOR_CORES == TURING
             *target = *source;
 #else
@@ -22,11 +22,11 @@ INLINE void fill(local Ring* ring, const Slabs* b, uint step) {
 #endif
 }
 
-INLINE void open_ring(local Ring* ring, const Slabs* b) {
+INLINE void open_ring(local Ring* ring, const KSlices* b) {
     UNROLLED for (uint step = 0; step < STAGES - 1; step++) fill(ring, b, step);
 }
 
-// A thread's words of a slab's block, for two products.
+// A thread's words of a slice's block, for two products.
 INLINE uint4 load_block(local const uint4* block) {
     uint x, y, z, w;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -47,7 +47,7 @@ INLINE void multiply_add(float* sums, uint4 a, uint2 b) {
 #endif
 }
 
-INLINE void start_step(float* sums, uint4 a[][SIXTEENS], local Ring* ring, const Slabs* b, uint step) {
+INLINE void start_step(float* sums, uint4 a[][SIXTEENS], local Ring* ring, const KSlices* b, uint step) {
 #if TENSOR_CORES != TURING
     asm volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory");
 #endif
@@ -56,12 +56,12 @@ INLINE void start_step(float* sums, uint4 a[][SIXTEENS], local Ring* ring, const
     if (!FLOAT16) UNROLLED for (int i = 0; i < SUMS; i++) sums[i] = 0;
 }
 
-INLINE void end_step(float* sums, uint4 a[][SIXTEENS], local Ring* ring, const Slabs* b, uint step) {
+INLINE void end_step(float* sums, uint4 a[][SIXTEENS], local Ring* ring, const KSlices* b, uint step) {
     UNROLLED for (int block = 0; block < TILE_COLUMNS / 8; block++) {
-        uint4 words[PLANES][SLABS];
+        uint4 words[PLANES][K_SLICES];
         UNROLLED for (int plane = 0; plane < PLANES; plane++)
-            UNROLLED for (int slab = 0; slab < SLABS; slab++)
-                words[plane][slab] = load_block(&ring->panels[step % STAGES][slab][(block * PLANES + plane) * 32]);
+            UNROLLED for (int slice = 0; slice < K_SLICES; slice++)
+                words[plane][slice] = load_block(&ring->panels[step % STAGES][slice][(block * PLANES + plane) * 32]);
         EACH_PAIR_OF_PLANES(left, right)
             UNROLLED for (int i = 0; i < SIXTEENS; i++)
                 multiply_add(sums + 4 * block, a[left][i], i % 2 ? words[right][i / 2].zw : words[right][i / 2].xy);

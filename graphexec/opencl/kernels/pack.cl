@@ -1,6 +1,6 @@
-// Packs B for tensor_product.cl, as [matrix][slab of 32 rows][block of 8 columns][plane][chunk][column][4 words].
+// Packs B for tensor_product.cl, as [matrix][slice of 32 rows][block of 8 columns][plane][chunk][column][4 words].
 //
-// That is how tensor cores read local memory, so any tile's slab is one plain copy. Rows and columns are shuffled so
+// That is how tensor cores read local memory, so any tile's slice is one plain copy. Rows and columns are shuffled so
 // that the elements which they give one thread are neighbours, in A and in the result.
 #include "planes.cl"
 
@@ -22,11 +22,11 @@ KERNEL(pack) {
     const Index at = get_global_id(0), within = at % 8, chunk = at / 8 % 4;
     if (at >= my.count) return;
     Index matrix = at / 32;
-    const Index block = peel(&matrix, CEIL_DIV(my.columns, 16) * 2), slab = peel(&matrix, my.slabs);
+    const Index block = peel(&matrix, CEIL_DIV(my.columns, 16) * 2), slice = peel(&matrix, my.k_slices);
     const Index column = block / 2 * 16 + within / 2 * 4 + block % 2 * 2 + within % 2;
     float x[8];
     UNROLLED for (int i = 0; i < 8; i++) {
-        const Index k = 32 * slab + chunk / 2 * 16 + i / 2 * 4 + chunk % 2 * 2 + i % 2;
+        const Index k = 32 * slice + chunk / 2 * 16 + i / 2 * 4 + chunk % 2 * 2 + i % 2;
         x[i] = k < my.depth && column < my.columns ? ELEMENT(matrix, k, column) : 0;
     }
     UNROLLED for (int plane = 0; plane < PLANES; plane++) {

@@ -1,4 +1,4 @@
-// Attention with a running softmax, on any device. A group takes ROWS rows, and 32 keys at a time.
+// Attention with an online softmax, on any device. A group takes ROWS rows, and 32 keys at a time.
 //
 // Each 32 threads share four rows, which are the four members of a float4. They take a key each for the scores, and
 // then a feature each for the sums.

@@ -1,6 +1,6 @@
 // What the kernels for matrix products share: which tile a group makes, how it reads A, and how it stores.
 
-typedef struct { Index matrix, part, row, column, start, end; } Tile;  // it sums the depth from start to end
+typedef struct { Index matrix, split, row, column, start, end; } Tile;  // it sums the depth from start to end
 
 // Neighbouring groups share their rows of A, so that those cross the memory bus once.
 INLINE Tile tile_of_group(const Arguments* my, int team, int teams) {
@@ -8,10 +8,10 @@ INLINE Tile tile_of_group(const Arguments* my, int team, int teams) {
     Index rest = get_group_id(0);
     tile.column = peel(&rest, CEIL_DIV(my->columns, TILE_COLUMNS)) * TILE_COLUMNS;
     tile.row = peel(&rest, CEIL_DIV(my->rows, TILE_ROWS)) * TILE_ROWS;
-    tile.part = peel(&rest, my->parts);
+    tile.split = peel(&rest, my->splits);
     tile.matrix = BATCH_RANK ? rest : 0;
-    const Index span = CEIL_DIV(CEIL_DIV(my->depth, STEP), my->parts * teams) * STEP;
-    tile.start = min((tile.part * teams + team) * span, my->depth);
+    const Index span = CEIL_DIV(CEIL_DIV(my->depth, STEP), my->splits * teams) * STEP;
+    tile.start = min((tile.split * teams + team) * span, my->depth);
     tile.end = min(tile.start + span, my->depth);
     return tile;
 }
@@ -68,7 +68,7 @@ INLINE Finished finish_four(const Arguments* my, const Tile* tile, Index row, In
     row += tile->row;
     column += tile->column;
     four.existing = row >= my->rows ? 0 : WHOLE_COLUMNS ? 4 : my->columns - column;
-    four.row = min(row, my->rows - 1) + (SPATIAL ? tile->part : tile->part * my->matrices + tile->matrix) * my->rows;
+    four.row = min(row, my->rows - 1) + (SPATIAL ? tile->split : tile->split * my->matrices + tile->matrix) * my->rows;
 #if WIDTH == 4
     const Four heads[1] = {sums};
 #else

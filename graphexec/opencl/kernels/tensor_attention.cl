@@ -1,14 +1,14 @@
-// Attention with a running softmax on NVIDIA's tensor cores. A warp takes 16 rows, and 32 keys at a time.
+// Attention with an online softmax on NVIDIA's tensor cores. A warp takes 16 rows, and 32 keys at a time.
 //
 // Keys and values go straight from the cache to registers: a sum's order is free, so each thread reads neighbours.
 // (Staging them in local memory gained a quarter at batch 64, but lost as much at batch 1 and in decoding.)
 // Where rows are few, all four warps (the SHARERS) share them, take turns at the keys, and merge their sums.
-// Where they are fewer still, PARTS groups take turns too, and merge_attention.cl follows.
+// Where they are fewer still, KEY_SPLITS groups take turns too, and merge_attention.cl follows.
 // Tensor cores round towards zero, so their sums are kept short, and added up outside them.
 // A float4 of `mma` holds two columns of the thread's upper row, then the same two of its lower row.
 #include "attention.cl"
 #include "attention_results.cl"
-#include "split.cl"
+#include "tf32.cl"
 
 #define SLICES ((DEPTH + 15) / 16)
 #define BANDS ((FEATURES + 31) / 32)
@@ -65,7 +65,7 @@ KERNEL(tensor_attention) {
     const int warp = get_local_id(0) / 32, lane = get_local_id(0) % 32, down = lane / 4, across = lane % 4;
     const int first = warp / SHARERS * 16 + down, sharer = warp % SHARERS;
     Index tile = get_group_id(0);
-    const int part = peel(&tile, PARTS);
+    const int split = peel(&tile, KEY_SPLITS);
     const Row upper = row_of(&my, tile, first), lower = row_of(&my, tile, first + 8);
     Left queries[SLICES][2];
     UNROLLED for (int slice = 0; slice < SLICES; slice++) {
@@ -88,8 +88,8 @@ KERNEL(tensor_attention) {
     }
 #endif
 
-    first_key += (part * SHARERS + sharer) * 32;
-    _Pragma("unroll 1") for (Index start = first_key; start < end_key; start += PARTS * SHARERS * 32) {
+    first_key += (split * SHARERS + sharer) * 32;
+    _Pragma("unroll 1") for (Index start = first_key; start < end_key; start += KEY_SPLITS * SHARERS * 32) {
         const float2 before = largest;
         float4 scores[4];
         UNROLLED for (int eight = 0; eight < 4; eight++) {
@@ -162,12 +162,12 @@ KERNEL(tensor_attention) {
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     UNROLLED for (int band = 0; band < BANDS; band++) {
-        Partial parts[SHARERS];
+        Partial partials[SHARERS];
         UNROLLED for (int other = 0; other < SHARERS; other++) {
             const float2 scales = shared_scales[other][sharer][lane];
-            parts[other] = (Partial){shared_sums[other][sharer][band][lane], scales.x, scales.y};
+            partials[other] = (Partial){shared_sums[other][sharer][band][lane], scales.x, scales.y};
         }
-        own[0][band] = merged(parts, SHARERS);
+        own[0][band] = merged(partials, SHARERS);
     }
 #endif
 
@@ -178,8 +178,8 @@ KERNEL(tensor_attention) {
         UNROLLED for (int band = 0; band < BANDS; band++) {
             const int feature = feature_of(quarter, band);
             if (!row.exists || feature >= FEATURES) continue;
-#if PARTS > 1
-            global float* partial = my.partials + (row.number * PARTS + part) * (FEATURES + 4);
+#if KEY_SPLITS > 1
+            global float* partial = my.partials + (row.number * KEY_SPLITS + split) * (FEATURES + 4);
             *(global float4*)(partial + feature) = own[turn][band].sums;
             if (!feature) *(global float2*)(partial + FEATURES) = (float2)(own[turn][0].largest, own[turn][0].total);
 #else

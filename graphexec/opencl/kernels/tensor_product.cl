@@ -9,9 +9,9 @@
 #define MEMBERS (THREADS / TEAMS)
 #define MEMBER ((int)((uint)get_local_id(0) % MEMBERS))
 #define A_PLANES (FLOAT16 ? 1 : 3)
-#define PLANE_BYTES (8 * 32 * 2)  // of a block of a slab
-#define SLAB_BYTES (TILE_COLUMNS / 8 * PLANES * PLANE_BYTES)
-#define SLABS (STEP / 32)
+#define PLANE_BYTES (8 * 32 * 2)  // of a block of a slice
+#define K_SLICE_BYTES (TILE_COLUMNS / 8 * PLANES * PLANE_BYTES)
+#define K_SLICES (STEP / 32)
 #define SIXTEENS (STEP / 16)
 #define SUMS (TILE_COLUMNS / 2)  // each four are two columns of the thread's upper row, then the same of its lower row
 #define FOURS (SUMS / 4)  // a multiple of TEAMS
@@ -24,10 +24,10 @@
     UNROLLED for (int rank = A_PLANES - 1; rank >= 0; rank--)   \
         UNROLLED for (int right = 0, left = rank; right < PLANES; right++, left--) if (left >= 0)
 
-typedef struct { global const uint* first; Index stride; uint steps; } Slabs;  // a tile's part of packed B
+typedef struct { global const uint* first; Index stride; uint steps; } KSlices;  // a tile's part of packed B
 
-INLINE global const uint* slab_of(const Slabs* b, uint step, int slab) {
-    return b->first + ((Index)step * SLABS + slab) * b->stride;
+INLINE global const uint* k_slice_of(const KSlices* b, uint step, int slice) {
+    return b->first + ((Index)step * K_SLICES + slice) * b->stride;
 }
 
 #if TENSOR_CORES == HOPPER
@@ -80,7 +80,7 @@ KERNEL(tensor_product) {
     const int team = team_of_thread();
     const Tile tile = tile_of_group(&my, team, TEAMS);
     const Index first = start_of_b(&my, &tile) + tile.start / 32 * my.b_strides[0] + tile.column * 16 * PLANES;
-    const Slabs b = {my.b + first, my.b_strides[0], CEIL_DIV(tile.end - tile.start, STEP)};
+    const KSlices b = {my.b + first, my.b_strides[0], CEIL_DIV(tile.end - tile.start, STEP)};
     const Place rows[2] = {row_of_a(&my, &tile, row_of_four(0)), row_of_a(&my, &tile, row_of_four(1))};
     if (OPENS_EARLY) open_ring(rings + team, &b);
     await_inputs(&my);

@@ -3,7 +3,7 @@
 // The copy engine fills the ring's panels, whose barriers say when each is filled and free.
 
 typedef struct {
-    uint4 panels[STAGES][SLABS][SLAB_BYTES / 16];
+    uint4 panels[STAGES][K_SLICES][K_SLICE_BYTES / 16];
     ulong filled[STAGES], free[STAGES];
 } __attribute__((aligned(128))) Ring;
 
@@ -14,17 +14,17 @@ INLINE void await(local ulong* signals, uint step) {
     while (!done);
 }
 
-INLINE void fill(local Ring* ring, const Slabs* b, uint step) {
+INLINE void fill(local Ring* ring, const KSlices* b, uint step) {
     const uint filled = ADDRESS(&ring->filled[step % STAGES]);
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
-                 :: "r"(filled), "n"(SLABS * SLAB_BYTES) : "memory");
-    UNROLLED for (int slab = 0; slab < SLABS; slab++)
+                 :: "r"(filled), "n"(K_SLICES * K_SLICE_BYTES) : "memory");
+    UNROLLED for (int slice = 0; slice < K_SLICES; slice++)
         asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-                     :: "r"(ADDRESS(ring->panels[step % STAGES][slab])), "l"(slab_of(b, step, slab)),
-                     "n"(SLAB_BYTES), "r"(filled) : "memory");
+                     :: "r"(ADDRESS(ring->panels[step % STAGES][slice])), "l"(k_slice_of(b, step, slice)),
+                     "n"(K_SLICE_BYTES), "r"(filled) : "memory");
 }
 
-INLINE void open_ring(local Ring* ring, const Slabs* b) {
+INLINE void open_ring(local Ring* ring, const KSlices* b) {
     if (MEMBER == 0) {
         UNROLLED for (int stage = 0; stage < STAGES; stage++) {
             asm volatile("mbarrier.init.shared.b64 [%0], 1;" :: "r"(ADDRESS(&ring->filled[stage])) : "memory");
@@ -40,7 +40,7 @@ INLINE void open_ring(local Ring* ring, const Slabs* b) {
 
 // Sixteen rows of a panel: the bytes to the next block, those to the next chunk, and the address, all over 16.
 INLINE ulong describe(uint panel, int plane, int sixteen) {
-    const uint offset = sixteen / 2 * SLAB_BYTES + plane * PLANE_BYTES + sixteen % 2 * PLANE_BYTES / 2;
+    const uint offset = sixteen / 2 * K_SLICE_BYTES + plane * PLANE_BYTES + sixteen % 2 * PLANE_BYTES / 2;
     return (ulong)(PLANES * PLANE_BYTES / 16) << 32 | ((128 / 16 << 16) + panel % 0x40000 / 16 + offset / 16);
 }
 
@@ -55,7 +55,7 @@ INLINE uint4 pinned(uint4 a) {
     return (uint4)(x, y, z, w);
 }
 
-INLINE void start_step(float* sums, uint4 a[][SIXTEENS], local Ring* ring, const Slabs* b, uint step) {
+INLINE void start_step(float* sums, uint4 a[][SIXTEENS], local Ring* ring, const KSlices* b, uint step) {
     UNROLLED for (int plane = 0; plane < A_PLANES; plane++)
         UNROLLED for (int i = 0; i < SIXTEENS; i++) a[plane][i] = pinned(a[plane][i]);
     const uint panel = ADDRESS(ring->panels[step % STAGES]);
@@ -70,7 +70,7 @@ INLINE void start_step(float* sums, uint4 a[][SIXTEENS], local Ring* ring, const
     asm volatile(HIDDEN "wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-INLINE void end_step(float* sums, uint4 a[][SIXTEENS], local Ring* ring, const Slabs* b, uint step) {
+INLINE void end_step(float* sums, uint4 a[][SIXTEENS], local Ring* ring, const KSlices* b, uint step) {
     if (MEMBER == 0 && step > 0 && step - 1 + STAGES < b->steps) {
         await(ring->free, step - 1);
         fill(ring, b, step - 1 + STAGES);

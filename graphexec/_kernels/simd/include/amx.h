@@ -1,4 +1,4 @@
-/* Intel's matrix unit: eight registers of 16 rows of 64 bytes. Their numbers must be literals.
+/* Intel AMX: eight tile registers of 16 rows of 64 bytes. Their numbers must be literals.
    GCC 12's own intrinsics do not declare the memory that they read. */
 enum { HAS_AMX = 1 };
 

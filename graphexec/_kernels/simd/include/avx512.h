@@ -66,7 +66,7 @@ OP vi pack_shorts(vi a, vi b) {
 }
 
 #ifdef __AVX512VNNI__
-/* Through the intrinsic, GCC 12 copies the accumulators and the tile is 7% slower. */
+/* Through the intrinsic, GCC 12 copies the accumulators and the microkernel is 7% slower. */
 OP vf dot16(vf a, vf b, vf c) { __asm__("vpdpwssd %2,%1,%0" : "+v"(c) : "v"(a), "v"(b)); return c; }
 #else
 OP vf dot16(vf a, vf b, vf c) { return (vf)_mm512_add_epi32((__m512i)c, _mm512_madd_epi16((__m512i)a, (__m512i)b)); }

@@ -75,18 +75,18 @@ OP vi byte_pairs(vi a, vi b) { return (vi)(even_uint8(a) * even_int8(b) + odd_ui
 #endif
 OP vi add_shorts(vi x, vi c) { return add32(c, pair_products(x, splat_int(0x10001))); }
 #ifdef HAS_DOT8
-enum { BYTE_ROWS = PLAIN_ROWS, HAS_INT8_DOTS = 1 };
+enum { INT8_ROWS = PLAIN_ROWS, HAS_INT8_DOTS = 1 };
 OP vi small_dot8(vi a, vi b, vi c) { return dot8(a, b, c); }
 #elif defined(HAS_SIGNED_DOT8)
 /* Flipping a's top bits takes 128 from each byte. The rows of a tile share the sum that puts it back. */
-enum { BYTE_ROWS = 4, HAS_INT8_DOTS = 1 };
+enum { INT8_ROWS = 4, HAS_INT8_DOTS = 1 };
 OP vi dot8(vi a, vi b, vi c) {
     vi tops = splat_int(0x80808080);
     return subtract32(signed_dot8(a ^ tops, b, c), signed_dot8(tops, b, splat_int(0)));
 }
 OP vi small_dot8(vi a, vi b, vi c) { return signed_dot8(a, b, c); }
 #else
-enum { BYTE_ROWS = 8, HAS_INT8_DOTS = 0 };
+enum { INT8_ROWS = 8, HAS_INT8_DOTS = 0 };
 OP vi dot8(vi a, vi b, vi c) {
     vi even = pair_products((vi)even_uint8(a), (vi)even_int8(b));
     return add32(add32(c, even), pair_products((vi)odd_uint8(a), (vi)odd_int8(b)));

@@ -1,6 +1,6 @@
-// Running totals along the middle axis of (outer, length, inner): each thread walks one line.
+// Cumulative sums and products along the middle axis of (outer, length, inner): each thread walks one line.
 
-KERNEL(running) {
+KERNEL(cumsum) {
     const Arguments my = ARGUMENTS;
     if (get_global_id(0) >= my.outer * my.inner) return;
     Index outer = get_global_id(0);

@@ -1,7 +1,7 @@
 // Pooling and depthwise convolution: each thread makes WIDTH channels of one pixel.
 #include "window.cl"
 
-KERNEL(sliding) {
+KERNEL(depthwise_pool) {
     const Arguments my = ARGUMENTS;
     Index pixel = get_global_id(0);
     if (pixel >= my.pixels * (my.channels / WIDTH)) return;
