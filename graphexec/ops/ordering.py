@@ -1,4 +1,4 @@
-"""Ops that depend on the order of the elements along an axis: arg-reductions, sorting and running totals."""
+"""Ops that depend on the order of the elements along an axis: arg-reductions, sorting, cumsum and cumprod."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -16,7 +16,7 @@ from graphexec.ops.operands import axis_of
 from graphexec.ops.reductions import identity
 from graphexec.ops.views import flip, moveaxis, narrow, reshape, squeeze
 
-_LONGEST_IN_FLOAT32 = 256  # terms of a running total; more would drift
+_LONGEST_IN_FLOAT32 = 256  # terms of a cumulative sum; more would drift
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class TopK(Op):
 
 @dataclass(frozen=True)
 class Accumulate(Op):
-    """The running sum or product along `axis`."""
+    """The cumulative sum or product along `axis`."""
 
     kind: Literal["sum", "prod"]
     axis: int

@@ -34,7 +34,7 @@ from graphexec.ops.operands import Operand, as_value, axis_of, promote, require_
 from graphexec.ops.views import broadcast_to, expand_dims, narrow, reshape, squeeze
 from graphexec.ops.windows import Conv, Window
 
-_BYTE_STEPS = {UINT8: to_uint8_steps, INT8: to_int8_steps}
+_INT8_STEPS = {UINT8: to_uint8_steps, INT8: to_int8_steps}
 
 
 class Blocks(NamedTuple):
@@ -88,9 +88,9 @@ class Quantize(Op):
 
     def expand(self, x: Value, scale: Value, zero_point: Value) -> Value:
         dtype = zero_point.dtype
-        if x.dtype == FLOAT32 and dtype in _BYTE_STEPS:  # the usual case, which a chain does as one formula
+        if x.dtype == FLOAT32 and dtype in _INT8_STEPS:  # the usual case, which a chain does as one formula
             parameters = (_spread(parameter, x, self.blocks) for parameter in (scale, zero_point.astype(FLOAT32)))
-            return _BYTE_STEPS[dtype](x, *parameters).astype(dtype)
+            return _INT8_STEPS[dtype](x, *parameters).astype(dtype)
         exact = FLOAT64 if dtype.itemsize >= 4 or x.dtype == FLOAT64 else FLOAT32  # holds every value of dtype
         steps = (x / _spread(scale, x, self.blocks)).astype(exact)
         steps = rint(steps) if is_integer(dtype) else steps
@@ -138,7 +138,7 @@ def _require_bytes(name: str, x: Value, zero_point: Value) -> None:
 
 @dataclass(frozen=True)
 class IntegerMatMul(Op):
-    """(a - a_zero) @ (b - b_zero) of bytes, in int32. Zero points broadcast, for each row of a or column of b."""
+    """(a - a_zero) @ (b - b_zero) of int8, in int32. Zero points broadcast, for each row of a or column of b."""
 
     def infer(self, a: Value, b: Value, a_zero: Value, b_zero: Value) -> TensorType:
         _require_bytes("matmul", a, a_zero)
@@ -151,7 +151,7 @@ class IntegerMatMul(Op):
 
 @dataclass(frozen=True)
 class IntegerConv(Op):
-    """`Conv` of bytes less their zero points, in int32. The weights may have a zero point for each filter."""
+    """`Conv` of int8 or uint8 less their zero points, in int32. The weights may have a zero point for each filter."""
 
     window: Window
     groups: int = 1
@@ -293,7 +293,7 @@ def integer_matmul(a: Value, b: Value, a_zero: Operand = 0, b_zero: Operand = 0)
 def integer_conv(
     x: Value, weights: Value, window: Window, groups: int = 1, x_zero: Operand = 0, weights_zero: Operand = 0
 ) -> Value:
-    """Channels-last, as `Conv`."""
+    """NHWC, as `Conv`."""
     x_zero, weights_zero = as_value(x.graph, x_zero, x.dtype), as_value(x.graph, weights_zero, weights.dtype)
     return IntegerConv(window, groups)(x, weights, reshape(x_zero, ()), _along(weights_zero, weights, -1))
 

@@ -143,7 +143,7 @@ def blended_as(x: Value) -> DType:
     return FLOAT64 if x.dtype.itemsize == 8 else FLOAT32
 
 
-def _bytes_behind(x: Value) -> Value:
+def _int8_behind(x: Value) -> Value:
     """An image that is widened only to be resampled is better read as it was."""
     is_widened = x.graph.simplifies and formula_of(x) is cast and x.dtype == FLOAT32
     return x.node.inputs[0] if is_widened and x.node.inputs[0].dtype == UINT8 else x
@@ -155,7 +155,7 @@ def blend(x: Value, tables: dict[int, tuple[Value, Value]]) -> Value:
         return x
     dtype = blended_as(x)
     positions = [clamped(tables[axis][0], x.shape[axis]) for axis in axes]
-    result = Blend(axes)(_bytes_behind(x.astype(dtype)), *positions, *(tables[axis][1].astype(dtype) for axis in axes))
+    result = Blend(axes)(_int8_behind(x.astype(dtype)), *positions, *(tables[axis][1].astype(dtype) for axis in axes))
     if not is_float(x.dtype):
         lowest, highest = limits(x.dtype)
         result = minimum(maximum(rint(result), lowest), highest)

@@ -1,4 +1,4 @@
-"""An integer matmul or convolution together with what turns its sums back into real numbers, or into bytes."""
+"""An integer matmul or convolution together with what turns its sums back into real numbers, or into int8."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -68,7 +68,7 @@ class Recurrence(Op):
     activations: tuple[Activation, ...]  # the first direction's, then the second's
     clip: float | None = None  # bounds each gate before its activation
     coupled: bool = False  # an LSTM forgets as much as it takes in
-    quantised: bool = False  # each sequence's hidden state is rounded to bytes for its product with the weights
+    quantised: bool = False  # each sequence's hidden state is rounded to int8 for its product with the weights
 
     def infer(
         self, inputs: Value, weights: Value, lengths: Value, inner: Value, *states: Value

@@ -1,4 +1,4 @@
-"""Convolution and pooling. The ops are channels-last, (batch, *space, channels), which is how kernels want them."""
+"""Convolution and pooling. The ops are NHWC, (batch, *space, channels), which is how kernels want them."""
 
 import itertools
 import math

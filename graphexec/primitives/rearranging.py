@@ -36,7 +36,7 @@ def _on_planes(
     d.destination(dst, source)
     order, blocks = source.layout
     if order == tuple(range(len(order))) and [axis for axis, _ in blocks] == [1] and d.shares_layout(source):
-        # Each block of channels is a channels-last image.
+        # Each block of channels is an NHWC image.
         blocked = source.storage if selects else source.storage.astype(d.real)
         result = spatial.channels_last(function(spatial.channels_first(flatten(blocked, 0, 1))))
         shape = source.shape[:2] + result.shape[1:-1]

@@ -1,4 +1,4 @@
-"""Keep a quantised model's tensors as bytes from layer to layer.
+"""Keep a quantised model's tensors as int8 from layer to layer.
 
 Files spell integer arithmetic as floats between Dequantize and Quantize. A product of dequantised operands becomes
 `Rescaled`, and takes in the Quantize after it as `Requantised`. Ops that only pick elements work on the bytes.
@@ -50,7 +50,7 @@ def keep_integers(graph: Graph, simplify: Rules) -> Graph:
 class Coded(NamedTuple):
     """Real numbers as they are stored."""
 
-    bytes: Value
+    codes: Value  # int8 or uint8
     scale: Value
     zero: Value
 
@@ -63,13 +63,13 @@ def _coded(x: Value) -> Coded | None:
         return Coded(x.node.inputs[0], *map(_tidied, x.node.inputs[1:])) if is_plain else None
     if not isinstance(op, View | Reshape) or (inner := _coded(x.node.inputs[0])) is None:
         return None
-    shape = inner.bytes.shape
+    shape = inner.codes.shape
     parameters = inner[1:]
     if isinstance(op, Reshape):
-        return Coded(reshape(inner.bytes, x.shape), *(reshape_operand(p, shape, x.shape) for p in parameters))
+        return Coded(reshape(inner.codes, x.shape), *(reshape_operand(p, shape, x.shape) for p in parameters))
     if order := op.permutation(shape):
-        return Coded(op(inner.bytes), *(transpose(with_rank(p, x.ndim), order) if p.ndim else p for p in parameters))
-    return None if any(p.ndim for p in parameters) else inner._replace(bytes=op(inner.bytes))
+        return Coded(op(inner.codes), *(transpose(with_rank(p, x.ndim), order) if p.ndim else p for p in parameters))
+    return None if any(p.ndim for p in parameters) else inner._replace(codes=op(inner.codes))
 
 
 def _tidied(parameter: Value) -> Value:
@@ -97,18 +97,18 @@ def _grid(scale: Value, zero: Value) -> Grid | None:
 
 def _on_grid(x: Value) -> tuple[Value, Grid] | None:
     coded = _coded(x)
-    return (coded.bytes, grid) if coded and (grid := _grid(coded.scale, coded.zero)) else None
+    return (coded.codes, grid) if coded and (grid := _grid(coded.scale, coded.zero)) else None
 
 
 def _rescaled(product: IntegerMatMul | IntegerConv, x: Coded, weights: Coded) -> Value | None:
     scale, zero = _per_column(weights.scale), _per_column(weights.zero)
     if x.scale.ndim or x.zero.ndim or scale is None or zero is None:
         return None
-    return Rescaled(product)(x.bytes, weights.bytes, x.zero, zero, x.scale, scale)
+    return Rescaled(product)(x.codes, weights.codes, x.zero, zero, x.scale, scale)
 
 
 @rules.on(MatMul, Conv)
-def multiply_bytes(op: MatMul | Conv, result: Value, x: Value, weights: Value) -> Value | None:
+def multiply_int8(op: MatMul | Conv, result: Value, x: Value, weights: Value) -> Value | None:
     if (left := _coded(x)) is None or (right := _coded(weights)) is None:
         return None
     if size.less(_DEEPEST, size.product(weights.shape[:-1]) if isinstance(op, Conv) else x.shape[-1]):
@@ -134,7 +134,7 @@ def recognise_rescaling(op: Elementwise, result: Value, *operands: Value) -> Val
 
 
 @rules.on(Pool, Take)
-def pick_among_bytes(op: Op, result: Value, x: Value, *others: Value) -> Value | None:
+def pick_among_int8(op: Op, result: Value, x: Value, *others: Value) -> Value | None:
     if (isinstance(op, Pool) and op.kind != "max") or (found := _on_grid(x)) is None:
         return None
     return found[1].decode(op(found[0], *others))

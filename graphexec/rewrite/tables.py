@@ -1,4 +1,4 @@
-"""Elementwise maths from one tensor of bytes to another, such as a quantised SiLU, becomes a table of 256 entries."""
+"""Elementwise maths from one int8 tensor to another, such as a quantised SiLU, becomes a table of 256 entries."""
 
 import numpy as np
 

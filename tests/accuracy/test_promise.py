@@ -189,7 +189,7 @@ def test_a_long_sum_of_equal_terms(rows, columns, transposed):
 
 
 @pytest.mark.parametrize("shape", [(200_000,), (50_000, 3)])
-def test_a_long_running_sum_of_equal_terms(shape):
+def test_a_long_cumsum_of_equal_terms(shape):
     x = np.full(shape, 0.1, "f")
     np.testing.assert_allclose(run(lambda x: gx.cumsum(x, 0), x), x.astype(float).cumsum(0), rtol=BOUND)
 

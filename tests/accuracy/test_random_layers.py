@@ -16,7 +16,7 @@ LONGEST = {1: 400, 2: 40, 3: 12}  # by rank
 
 
 def random_layer(rng):
-    """The function's name, its options, and the shapes of a channels-last input and of the weights."""
+    """The function's name, its options, and the shapes of an NHWC input and of the weights."""
     rank, transposed = int(rng.choice([1, 2, 2, 2, 3])), rng.random() < 0.2
     channels, filters = map(int, rng.choice([1, 3, 8, 24, 64, 100], 2))
     groups = int(rng.choice([1, 1, 1, 2, 20]))

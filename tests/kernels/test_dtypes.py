@@ -65,7 +65,7 @@ def test_float64_keeps_its_digits_and_its_nans():
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((5, 100_000), 1), ((100_000, 3), 0)])
-def test_a_long_running_sum_does_not_drift(shape, axis):
+def test_a_long_cumsum_does_not_drift(shape, axis):
     x = np.full(shape, 0.1, "f")
     np.testing.assert_allclose(run(lambda x: ordering.cumsum(x, axis), x), np.cumsum(x, axis, float), rtol=5e-6)
 

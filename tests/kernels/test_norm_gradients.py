@@ -41,7 +41,7 @@ def test_the_gradient_of_the_gain(shape, norm):
 @pytest.mark.parametrize("groups", [None, 3, 12])
 @pytest.mark.parametrize("shape", [(3, 12, 5, 7), (4, 12, 16), (3, 12, 9, 40, 3)])
 @pytest.mark.parametrize("mean", [0, 300])
-def test_a_planar_norm_against_the_gradient_of_its_definition(shape, groups, mean):
+def test_an_nchw_norm_against_the_gradient_of_its_definition(shape, groups, mean):
     norm, vector = NchwNorm(groups, 1e-5), (12, *[1] * (len(shape) - 2))
     x = np.round(normal(0, *shape) * 64) / 64 + np.round(normal(4, *vector)) + np.float32(mean)
     operands = x, normal(1, *vector), normal(2, *vector), normal(3, *shape)

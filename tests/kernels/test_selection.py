@@ -1,4 +1,4 @@
-"""Arg-reductions, sorting, running totals, gathers and scatters."""
+"""Arg-reductions, sorting, cumsum, gathers and scatters."""
 
 import numpy as np
 import pytest
@@ -38,7 +38,7 @@ def test_top_k_of_bytes_along_a_first_axis():
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64"])
 @pytest.mark.parametrize("shape", [(2, 0, 3), (1, 1, 1), (7, 30, 1), (2, 5, 3), (3, 9, 1100)])
-def test_running_totals(shape, dtype):
+def test_cumulative_sums_and_products(shape, dtype):
     x = (normal(0, *shape) * 3).astype(dtype)
     check(lambda x: (ordering.cumsum(x, 1), ordering.cumprod(x, 1), ordering.cumsum(x, 1, True, True)), x)
 

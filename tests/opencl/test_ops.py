@@ -4,7 +4,7 @@
 import pytest
 
 from tests.kernels.test_attention import *
-from tests.kernels.test_bytes import (
+from tests.kernels.test_int8 import (
     test_extreme_products_do_not_saturate,
     test_integer_convolution,
     test_integer_matmul,
@@ -19,7 +19,7 @@ from tests.kernels.test_gemm import (
 )
 from tests.kernels.test_resampling import test_group_norm, test_pad, test_resize
 from tests.kernels.test_rows import *
-from tests.kernels.test_selection import test_arg_reductions, test_running_totals
+from tests.kernels.test_selection import test_arg_reductions, test_cumulative_sums_and_products
 from tests.kernels.test_signals_and_regions import test_short_frames_of_float32
 from tests.kernels.test_windows import (
     test_convolution_of_whole_numbers,

@@ -101,7 +101,7 @@ LONG_SUMS = {
     "product": lambda x: gx.reshape(x, (2, -1)) @ np.full((x.size // 2, 3), 0.7, "f"),
     "depthwise": lambda x: gx.conv2d(x, np.full((8, 1, 160, 160), 0.7, "f"), groups=8),
     "pool": lambda x: gx.avg_pool2d(x, 159, 1),
-    "running": lambda x: gx.cumsum(gx.reshape(x, (-1,)), 0),
+    "cumsum": lambda x: gx.cumsum(gx.reshape(x, (-1,)), 0),
 }
 
 
@@ -109,7 +109,7 @@ LONG_SUMS = {
 def test_long_sums_of_equal_terms_do_not_drift(monkeypatch, name):
     monkeypatch.setattr(engine_named("opencl"), "units", 1)  # so that nothing is split for the sake of speed
     x = np.full((1, 8, 160, 160), 1.1, "f")
-    terms = {"product": 0.7 * x.size / 2, "depthwise": 0.7 * 160**2, "pool": 1, "running": np.arange(1, x.size + 1)}
+    terms = {"product": 0.7 * x.size / 2, "depthwise": 0.7 * 160**2, "pool": 1, "cumsum": np.arange(1, x.size + 1)}
     np.testing.assert_allclose(run(LONG_SUMS[name], x) / terms[name], 1.1, rtol=BOUND)
 
 

@@ -222,13 +222,13 @@ def test_a_workspace_stands_in_for_the_source(batch, layout):
 
 
 @pytest.mark.parametrize("shape", [(0, 16, 8, 8), (1, 4, 8, 8), (2, 16, 3, 3)])
-def test_the_gradients_of_a_planar_norm_that_has_no_kernel_of_its_own(shape):
+def test_the_gradients_of_an_nchw_norm_that_has_no_kernel_of_its_own(shape):
     src, upstream = np.random.default_rng(0).standard_normal((2, *shape), "float32")
     scale = np.arange(shape[1], dtype="float32")
-    planar, interleaved = (
+    nchw, nhwc = (
         px.group_norm(Desc(shape, "float32", layout), scale.shape, scale.shape, groups=2).backward("src", "scale")
         for layout in ("nchw", "nhwc")
     )
     given = {"src": src, "scale": scale, "diff_dst": upstream}
-    for found, expected in zip(planar(**given), interleaved(**given), strict=True):
+    for found, expected in zip(nchw(**given), nhwc(**given), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-4)

@@ -33,8 +33,8 @@ LAYERS = {  # a body, the shape of x, and those of the weights
     "norms": ("n = InstanceNormalization(x, w, w)  y = Softmax(n)", IMAGE, {"w": (96,)}),
     "sum": ("y = ReduceSum(x)", (300_001,), {}),
     "column sums": ("y = ReduceMean(x, zero)", (3001, 50), {}),
-    "running sum": ("y = CumSum(x, zero)", (3001, 50), {}),
-    "bytes": ("q, s, z = DynamicQuantizeLinear(x)  y = DequantizeLinear(q, s, z)", (300_001,), {}),
+    "cumsum": ("y = CumSum(x, zero)", (3001, 50), {}),
+    "int8": ("q, s, z = DynamicQuantizeLinear(x)  y = DequantizeLinear(q, s, z)", (300_001,), {}),
 }
 
 

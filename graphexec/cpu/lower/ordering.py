@@ -1,4 +1,4 @@
-"""Arg-reductions, sorting and running totals."""
+"""Arg-reductions, sorting, cumsum and cumprod."""
 
 from graphexec._kernels.gemm.pack_b import VECTOR_LANES
 from graphexec._kernels.tensor.topk import MOST_POSITION_BITS

@@ -114,7 +114,7 @@ def _reflected(coordinate: Value, length: Dim, align_corners: int) -> Value:
 
 
 def _sample(x: Value, taps: Sequence[Sequence[tuple[Value, Value | float]]]) -> Value:
-    """Weighted sums of the pixels of a channels-last `x`, with taps for each axis. Pixels outside it are zero."""
+    """Weighted sums of the pixels of an NHWC `x`, with taps for each axis. Pixels outside it are zero."""
     rank = taps[0][0][0].ndim
     corners: list[tuple[Value, Value | float]] = [(along(iota(x.graph, x.shape[0]), 0, rank), 1.0)]
     for length, pairs in zip(x.shape[1:-1], taps, strict=True):

@@ -1,4 +1,4 @@
-"""Convolution run backwards: its transpose, and the gradient of its weights. Images are channels-last."""
+"""Convolution run backwards: its transpose, and the gradient of its weights. Images are NHWC."""
 
 import itertools
 import math

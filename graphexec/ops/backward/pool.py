@@ -1,4 +1,4 @@
-"""Pooling run backwards: its gradients, and the winners of max pooling. Images are channels-last."""
+"""Pooling run backwards: its gradients, and the winners of max pooling. Images are NHWC."""
 
 import math
 from dataclasses import dataclass

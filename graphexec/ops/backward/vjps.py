@@ -249,7 +249,7 @@ def _moments(op: GroupMoments, g_mean: Value, g_variance: Value, mean: Value, va
 
 
 @_rule(NchwNorm)
-def _planar_norm(op: NchwNorm, g: Value, y: Value, x: Value, gain: Value, offset: Value) -> Gradients:
+def _nchw_norm(op: NchwNorm, g: Value, y: Value, x: Value, gain: Value, offset: Value) -> Gradients:
     return x.graph.apply(NchwNormGradient(op), [g, x, gain])
 
 
