@@ -23,7 +23,8 @@ class _Resident(WorkerPlugin):
     """The model on one worker. The scheduler keeps a plugin, and sends it to each worker that joins or restarts."""
 
     def __init__(self, model: Model, slots: Mapping[str, int]) -> None:
-        self._pickled, self._slots = pickle.dumps(model), slots
+        self._pickled = pickle.dumps(model)
+        self._slots = slots
 
     def setup(self, worker: Worker) -> None:
         model = pickle.loads(self._pickled)
@@ -39,7 +40,9 @@ class ClusterModel:
     """
 
     def __init__(self, client: Client, model: Model) -> None:
-        self._client, self._model, self.name = client, model, f"graphexec-{uuid.uuid4().hex}"
+        self._client = client
+        self._model = model
+        self.name = f"graphexec-{uuid.uuid4().hex}"
         slots: Counter[str] = Counter()
         for address, count in client.nthreads().items():
             slots[get_address_host(address)] += count

@@ -64,7 +64,8 @@ class Model:
                 'skip_padding needs a model that runs as one graph, with the integer matrices "input_ids" and '
                 '"attention_mask" among its inputs'
             )
-        self.source, self.device = source, _device(device, precision, threads)
+        self.source = source
+        self.device = _device(device, precision, threads)
         self.device.shelf = getattr(source, "shelf", None)
         self.options: dict[str, Any] = {"device": device, "precision": precision, "threads": threads}
         self.options |= {"skip_padding": True} if skip_padding else {}
@@ -125,7 +126,8 @@ class Model:
     def on(self, device: Any) -> Self:
         """The same model, to be planned afresh by a device object. This is how diagnostics watch it."""
         twin = self.replace()
-        twin.device, twin._runners = device, {}
+        twin.device = device
+        twin._runners = {}
         twin._usual = twin.runner()
         return twin
 

@@ -76,7 +76,8 @@ def _padded(count: int, multiple: int = VECTOR_LANES) -> int:
 
 def gemm(rows: int, weights: int, format_: Format) -> float:
     """It waits either for the multiply-adds or for the weights."""
-    cpu, is_int16 = tuning.CPU, format_.storage == Storage.INT16
+    cpu = tuning.CPU
+    is_int16 = format_.storage == Storage.INT16
     words = weights / 2 if is_int16 else weights
     gain = (cpu.int16_pairs if is_int16 else cpu.float_pairs) if format_.paired else 1
     return max(rows * _vectors(words) / 2 / gain, 4 * words / cpu.memory_bytes)
@@ -98,7 +99,8 @@ def winograd(layer: Layer, size: int, format_: Format, transforms_weights: bool 
     """With tiles of `size` squared outputs, where 1 stands for im2col."""
     if size == 1:
         return im2col(layer, format_)
-    tiles, positions = layer.tiles((size, size)), (size + 2) ** 2
+    tiles = layer.tiles((size, size))
+    positions = (size + 2) ** 2
     weights = positions * layer.channels * layer.filters
     moved = tiles * positions * _vectors(_padded(layer.channels) + _padded(layer.filters))
     preparing = _vectors(weights) * tuning.CPU.weight_transform if transforms_weights else 0
@@ -119,7 +121,8 @@ def dilated_winograd(layer: Layer, dilations: Sequence[int], size: int, format_:
 
 def tap_by_tap(layer: Layer, window: Window, format_: Format) -> float:
     """Each tap gathers the pixels that it meets, and its product is padded and added to the others."""
-    cpu, (batch, *space, filters) = tuning.CPU, layer.output
+    cpu = tuning.CPU
+    batch, *space, filters = layer.output
     axes = [
         [count for tap in range(slide.taps) if (count := length - abs(tap * slide.dilation - sample(slide.before))) > 0]
         for slide, length in zip(window, space, strict=True)
@@ -135,7 +138,8 @@ def int8_winograd(layer: Layer, size: int) -> float:
     cpu = tuning.CPU
     if size == 1:
         return float(layer.pixels * layer.depth * layer.filters / PRODUCTS_PER_CYCLE)
-    tiles, positions = layer.tiles((size, size)), (size + 2) ** 2
+    tiles = layer.tiles((size, size))
+    positions = (size + 2) ** 2
     moved = tiles * positions * _vectors(layer.channels / 2 + layer.filters)
     multiplying = gemm(tiles, positions * layer.channels * layer.filters, Format(Storage.INT16, cpu.int16_pairs > 1))
     return (multiplying + moved * cpu.int8_tile_transform) / cpu.int8_winograd_estimate
@@ -145,7 +149,8 @@ def toom_cook(layer: Layer, dilation: int, scheme: Scheme, format_: Format) -> f
     """Along the last axis, an image at a time."""
     batch, *others, length, _ = layer.output
     tiles = math.prod(others) * math.ceil(length / (scheme.size * dilation)) * dilation
-    lines, filters = math.prod(layer.taps[:-1]), _padded(layer.filters)
+    lines = math.prod(layer.taps[:-1])
+    filters = _padded(layer.filters)
     weights = scheme.points * scheme.pieces * lines * layer.channels * filters
     evaluated = lines * (_padded(layer.channels) + 2 * VECTOR_LANES)  # starting a line costs two vectors
     terms = tiles * scheme.points * _vectors((scheme.points + 2 * scheme.pieces) * evaluated + scheme.size * filters)
@@ -160,7 +165,8 @@ def direct_gradient(layer: Layer, groups: int) -> float:
 
 def toom_cook_gradient(layer: Layer, groups: int, schemes: Sequence[Scheme], samples: int) -> float:
     """With its check, on so many sampled windows."""
-    cpu, sums = tuning.CPU, _vectors(layer.channels * layer.filters / groups)
+    cpu = tuning.CPU
+    sums = _vectors(layer.channels * layer.filters / groups)
     values = _vectors(layer.channels + layer.filters) * cpu.gradient_value
     per_point = layer.tiles([scheme.size for scheme in schemes]) * (sums / 2 + values) + sums * cpu.gradient_sum
     points = math.prod(scheme.points * PRICE_OF_ROUNDING[scheme.points] for scheme in schemes)

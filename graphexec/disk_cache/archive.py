@@ -35,7 +35,8 @@ class Arrays:
 
     def add(self, array: Array) -> int:
         """Returns its offset."""
-        offset, padding = self.nbytes, -array.nbytes % _ALIGNMENT
+        offset = self.nbytes
+        padding = -array.nbytes % _ALIGNMENT
         self.parts += [bytes_of(array), np.zeros(padding, UINT8)]
         self.nbytes += array.nbytes + padding
         return offset
@@ -85,7 +86,8 @@ def release(memory: Array) -> None:
 
 def _huge_pages(parts: Iterable[Array]) -> Iterator[memoryview]:
     """Linux keeps a file in huge pages, and later maps it in them, only if it is written a whole one at a time."""
-    page, filled = np.empty(_HUGE_PAGE, UINT8), 0
+    page = np.empty(_HUGE_PAGE, UINT8)
+    filled = 0
     for part in parts:
         while count := min(len(part), _HUGE_PAGE - filled):
             page[filled : filled + count], part = part[:count], part[count:]

@@ -30,7 +30,8 @@ def stamp(status: os.stat_result) -> tuple[int, ...]:
 def file_digest(folder: Folder, path: Path) -> tuple[str, tuple[int, ...]]:
     """The digest of a file's contents, which is noted so that they are read only once; and the stamp that it had."""
     with path.open("rb") as file:
-        now, status = time.time_ns(), os.fstat(file.fileno())
+        now = time.time_ns()
+        status = os.fstat(file.fileno())
         name = f"{key_of(stamp(status))}.digest"
         if noted := folder.noted(name):
             return noted[0], stamp(status)

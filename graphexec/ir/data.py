@@ -34,8 +34,12 @@ class Data:
         self._array: Array | None = array
 
     def _identify(self, key: Hashable, dtype: DType, shape: tuple[int, ...]) -> None:
-        self._key, self._hash, self.dtype, self.shape = key, hash(key), dtype, shape
-        self._array, self._depth = None, 0
+        self._key = key
+        self._hash = hash(key)
+        self.dtype = dtype
+        self.shape = shape
+        self._array = None
+        self._depth = 0
         self._read: Callable[[], Array] | None = None
         self._recipe: tuple[Op, tuple[Data, ...]] | None = None
 
@@ -44,7 +48,8 @@ class Data:
         """The result of a single-output op."""
         data = cls.__new__(cls)
         data._identify((op, operands), result.dtype, tuple(map(sample, result.shape)))
-        data._recipe, data._depth = (op, operands), 1 + max((operand._depth for operand in operands), default=0)
+        data._recipe = (op, operands)
+        data._depth = 1 + max((operand._depth for operand in operands), default=0)
         return cls(data.array()) if data.size <= SMALL or data._depth > _DEEPEST_RECIPE else data
 
     @property

@@ -71,8 +71,10 @@ def _rows(dag: nx.DiGraph) -> dict[object, int]:
 
 
 def _lay_out(dag: nx.DiGraph) -> dict[object, Place]:
-    rows, columns = _rows(dag), dict[object, int]()
-    by_row, released = defaultdict[int, list[object]](list), defaultdict[int, list[int]](list)
+    rows = _rows(dag)
+    columns = dict[object, int]()
+    by_row = defaultdict[int, list[object]](list)
+    released = defaultdict[int, list[int]](list)
     for key in dag:
         by_row[rows[key]].append(key)
     free = list(range(len(dag)))  # a heap

@@ -143,7 +143,8 @@ class Graph:
         for node in self.live_nodes(roots):
             if type(node.op) is not Input:
                 target.origin = node.origin or outer
-                op, operands = mapped(node.op), [renamed[value] for value in node.inputs]
+                op = mapped(node.op)
+                operands = [renamed[value] for value in node.inputs]
                 results = emit(node, op, operands) if emit else target.apply(op, operands)
                 renamed.update(zip(node.outputs, results, strict=True))
         target.origin = outer

@@ -96,8 +96,12 @@ class Atom:
     __slots__ = ("kind", "name", "operands", "sample", "scope", "serial")
 
     def __init__(self, scope: Scope, serial: int, kind: str, name: str, operands: Shape, sample: int) -> None:
-        self.scope, self.serial, self.kind = scope, serial, kind
-        self.name, self.operands, self.sample = name, operands, sample
+        self.scope = scope
+        self.serial = serial
+        self.kind = kind
+        self.name = name
+        self.operands = operands
+        self.sample = sample
 
     def __reduce__(self) -> tuple[object, ...]:
         return Scope.atom, (self.scope, self.kind, self.name, self.operands, self.sample)  # gives a Size

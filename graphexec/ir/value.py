@@ -28,7 +28,9 @@ class Node:
     __slots__ = ("graph", "inputs", "op", "origin", "outputs")
 
     def __init__(self, graph: Graph, op: Op, inputs: tuple[Value, ...], types: tuple[TensorType, ...]) -> None:
-        self.graph, self.op, self.inputs = graph, op, inputs
+        self.graph = graph
+        self.op = op
+        self.inputs = inputs
         self.origin = graph.origin
         self.outputs = tuple(Value(self, index, type_) for index, type_ in enumerate(types))
 
@@ -55,7 +57,10 @@ class Value:
     __slots__ = ("dtype", "graph", "index", "node", "shape", "type")
 
     def __init__(self, node: Node, index: int, type_: TensorType) -> None:
-        self.node, self.index, self.type, self.graph = node, index, type_, node.graph
+        self.node = node
+        self.index = index
+        self.type = type_
+        self.graph = node.graph
         self.dtype, self.shape = type_
 
     @property

@@ -26,7 +26,8 @@ class PreparedModel(base.BackendRep):
             if len(values) != len(self.model.inputs):
                 raise ArgumentError(f"expected {len(self.model.inputs)} inputs, got {len(values)}")
             inputs = {info.name: value for info, value in zip(self.model.inputs, values, strict=True)}
-        results, names = self.model.run(inputs), [info.name for info in self.model.outputs]
+        results = self.model.run(inputs)
+        names = [info.name for info in self.model.outputs]
         return base.namedtupledict("Outputs", names)(*(results[name] for name in names))
 
 

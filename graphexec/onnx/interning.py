@@ -87,7 +87,8 @@ class _Interner:
             elif _holds_text(node, "keys") or _holds_text(node, "values"):
                 tables = {n: self._coded(node.attributes[n]) for n in ("keys", "values") if _holds_text(node, n)}
                 is_known = "values" in tables
-                read, written = node.inputs[: "keys" in tables], node.outputs[:is_known]
+                read = node.inputs[: "keys" in tables]
+                written = node.outputs[:is_known]
                 result += self._twin(replace(node, attributes=node.attributes | tables), twins, read, written)
             elif is_known or (moved and not matched.isdisjoint(node.outputs)):
                 result += self._twin(node, twins, moved, node.outputs) + [node] * (not is_known)

@@ -125,7 +125,8 @@ _OPCODES = {
 
 def _calculated(x: Value, operands: list[Array]) -> Array | None:
     """Before rounding to the dtype. For these operations, rounding a double gives what float32 itself would."""
-    op, formula = x.op, formula_of(x)
+    op = x.op
+    formula = formula_of(x)
     if formula and formula.name in _OPCODES:
         return _each(partial(size.calculate, _OPCODES[formula.name]), *operands)
     if formula and formula.name == "cast":

@@ -183,9 +183,11 @@ class InferenceSession:
     ) -> None:
         def work() -> None:
             try:
-                results, problem = self.run(output_names, input_feed, run_options), ""
+                results = self.run(output_names, input_feed, run_options)
+                problem = ""
             except Error as error:
-                results, problem = [], str(error)
+                results = []
+                problem = str(error)
             callback(results, user_data, problem)
 
         _async_pool(os.getpid()).submit(work).add_done_callback(Future.result)  # which logs what `callback` raised

@@ -37,7 +37,8 @@ class Trace:
         if self._last:
             from graphexec.diagnostics import profile  # only profiling needs it
 
-            start, timings = time.perf_counter_ns(), profile(*self._last, seconds=0)
+            start = time.perf_counter_ns()
+            timings = profile(*self._last, seconds=0)
             for step, cost in zip(timings.steps, timings.by_step, strict=True):
                 name = "+".join(node.name for node in step.nodes) or step.ops
                 details = {"op_name": "+".join(node.op for node in step.nodes) or step.ops, "kernel": step.kernel}

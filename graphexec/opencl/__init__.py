@@ -50,7 +50,8 @@ class OpenCl(Device):
 
     def imported(self, saved: Any) -> Plan:
         plan: Plan = saved[0]
-        engine, holdings = self.engine, Holdings(self.resources)
+        engine = self.engine
+        holdings = Holdings(self.resources)
 
         def uploaded(array: Array) -> Any:
             """The resource keeps the array, so that no other takes its address."""

@@ -27,7 +27,8 @@ class Launch(Struct):
 
 class OpenClAssembly(Assembly):
     def write(self, arguments: Launch) -> None:
-        start, items = len(self.words), [arguments.threads, arguments.groups, len(arguments.words), *arguments.words]
+        start = len(self.words)
+        items = [arguments.threads, arguments.groups, len(arguments.words), *arguments.words]
         self.words += [0] * (1 + len(items))
         self.patch(start, self.code(arguments.source))
         for word, item in enumerate(items, start + 1):

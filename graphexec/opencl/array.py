@@ -18,7 +18,9 @@ class DeviceArray(Resident):
         """New memory, in a held engine."""
         if dtype.hasobject or dtype.kind in "SUT":
             raise DTypeError(f"an OpenCL device holds only numbers, got {dtype}")
-        self.engine, self.shape, self.dtype = engine, shape, dtype
+        self.engine = engine
+        self.shape = shape
+        self.dtype = dtype
         self.nbytes = math.prod(shape) * dtype.itemsize
         self.memory = engine.allocate(self.nbytes, recycled=True)
 

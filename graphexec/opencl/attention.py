@@ -37,13 +37,15 @@ def lower_attention(planner: OpenClPlanner, op: Attention, call: Call) -> None:
     if planner.threads < _WARP:
         raise Declined("the device's work-groups are too small")
     q, k, v = (planner.with_rows(value, value.shape[-1]) for value in call.inputs[:3])
-    (batch, key_heads, keys, depth), (_, heads, queries, _) = k.shape, q.shape
+    batch, key_heads, keys, depth = k.shape
+    _, heads, queries, _ = q.shape
     tensors = {"q": q, "k": k, "v": v}
     for name, value in op.masking(call.inputs[3:]).given.items():
         tensors[name] = planner.tensor(value).broadcast_to((*q.shape[:3], keys if name == "mask" else 1))
     tensors["out"] = planner.result(call.outputs[0], order=(0, 2, 1, 3))  # the heads are about to be joined
     fields: dict[str, Any] = {**tensors, **{f"{name}_strides": list(x.strides) for name, x in tensors.items()}}
-    group, features = group_size(heads, key_heads), (specialise(depth), specialise(v.shape[3]))
+    group = group_size(heads, key_heads)
+    features = (specialise(depth), specialise(v.shape[3]))
     fields |= {"key_heads": key_heads, "group": group, "queries": queries, "keys": keys, "scale": float(op.scale)}
     fields["softcap"] = float(op.softcap)
     constants = {
@@ -67,7 +69,8 @@ def lower_attention(planner: OpenClPlanner, op: Attention, call: Call) -> None:
 def _on_tensor_cores(planner: OpenClPlanner, constants: Constants, fields: dict[str, Any]) -> None:
     batch, _, _, features = fields["out"].shape
     matrices, rows = batch * fields["key_heads"], fields["group"] * fields["queries"]
-    warps, units = magnitude(matrices) * math.ceil(magnitude(rows) / 16), planner.engine.units
+    warps = magnitude(matrices) * math.ceil(magnitude(rows) / 16)
+    units = planner.engine.units
     sharers = 4 if warps < 4 * units else 1
     splits = 1
     if 2 * warps <= units and not less(fields["keys"], _FEWEST_KEYS_TO_SPLIT):

@@ -20,7 +20,8 @@ def lower_block_gemv(planner: OpenClPlanner, op: BlockMatMul, call: Call) -> Non
     x, packed, scales, zero_points = call.inputs
     if less(_MOST_ROWS, product(x.shape[:-1])):
         raise Declined("the rows are many")
-    depth, columns = specialise(x.shape[-1]), packed.shape[0]
+    depth = specialise(x.shape[-1])
+    columns = packed.shape[0]
     if (x.dtype, zero_points.dtype) != (FLOAT32, UINT8) or not packed.data:
         raise Declined(f"no kernel for {x.dtype} with zero points of {zero_points.dtype}, or for weights that vary")
     if op.block * op.bits % _WORD_BITS or depth * op.bits % _WORD_BITS or not depth:
@@ -58,7 +59,8 @@ def lower_block_gemm(planner: OpenClPlanner, op: BlockMatMul, call: Call) -> Non
 
 
 def lower_block_weights(planner: OpenClPlanner, op: BlockWeights, call: Call) -> None:
-    (output,), weights = call.outputs, reading(planner, op.product, *call.inputs)
+    (output,) = call.outputs
+    weights = reading(planner, op.product, *call.inputs)
     planner.launch(
         "dequantise",
         "dequantise",

@@ -38,7 +38,8 @@ def built_elsewhere(device: str, device_bytes: int, sources: Sequence[Source]) -
 def _built(device: str, sources: Sequence[Source]) -> dict[Source, bytes]:
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     with contextlib.suppress(OSError, subprocess.CalledProcessError, pickle.UnpicklingError):
-        command, request = [sys.executable, "-P", "-c", _PROGRAM], pickle.dumps((device, sources))
+        command = [sys.executable, "-P", "-c", _PROGRAM]
+        request = pickle.dumps((device, sources))
         reply = subprocess.run(command, input=request, capture_output=True, check=True, env=environment).stdout
         return dict(zip(sources, pickle.loads(reply), strict=True))
     return {}

@@ -32,16 +32,19 @@ def _launch(planner: OpenClPlanner, kernel: str, call: Call, total: Dim, constan
 
 def lower_take(planner: OpenClPlanner, op: Take, call: Call) -> None:
     require_plain_elements(call)
-    x, count = planner.dense(call.inputs[0]), call.inputs[1].size
+    x = planner.dense(call.inputs[0])
+    count = call.inputs[1].size
     outer, length, inner = around(x.shape, op.axis).values()
     width = 4 if inner % 4 == 0 and x.offset % 4 == 0 else 1
-    pieces, constants = inner // width, {"Piece": c_type(x.dtype, width)}
+    pieces = inner // width
+    constants = {"Piece": c_type(x.dtype, width)}
     _launch(planner, "take", call, outer * count * pieces, constants, x=x, length=length, count=count, pieces=pieces)
 
 
 def lower_take_along(planner: OpenClPlanner, op: TakeAlong, call: Call) -> None:
     require_plain_elements(call)
-    x, indices = planner.tensor(call.inputs[0]), call.inputs[1]
+    x = planner.tensor(call.inputs[0])
+    indices = call.inputs[1]
     strides = [0 if axis == op.axis else stride for axis, stride in enumerate(x.strides)]
     walk = {"shape": list(indices.shape), "strides": strides, "stride": x.strides[op.axis]}
     _launch(planner, "take_along", call, indices.size, {"RANK": indices.ndim}, x=x, length=x.shape[op.axis], **walk)

@@ -56,12 +56,15 @@ class OpenClPlanner(Planner):
         tensors = [x.broadcast_to(target.shape).transpose(in_memory) for x in (*operands, target) if type(x) is Tensor]
         shape, strides = merge_axes(tensors[-1].shape, [tensor.strides for tensor in tensors])
         if not shape:
-            shape, strides = (1,), [(1,)] * len(tensors)
+            shape = (1,)
+            strides = [(1,)] * len(tensors)
         merged = (tensor._replace(shape=shape, strides=own) for tensor, own in zip(tensors, strides, strict=True))
-        operands, target = [next(merged) if type(x) is Tensor else x for x in operands], next(merged)
+        operands = [next(merged) if type(x) is Tensor else x for x in operands]
+        target = next(merged)
         width = max(16 // max(tensor.dtype.itemsize for tensor in tensors), 1)
         width = width if are_multiples(shape[-1:], width, product(shape)) else 1
-        rows, pieces = product(shape[:-1]), shape[-1] // width
+        rows = product(shape[:-1])
+        pieces = shape[-1] // width
         finish = store(chain, None, operands, target, width, self.engine.has_doubles)
         groups = ceil_div(rows * pieces, self.threads)
         self.launch("map", name, groups, {"ONE_ROW": len(shape) == 1}, finish, rows=rows, pieces=pieces)
@@ -109,7 +112,8 @@ class OpenClPlanner(Planner):
 
         A GPU divides slowly, so it has fixed sizes compiled in, unless the kernel is for `any_size`.
         """
-        constants, fields = {"THREADS": self.threads, **constants}, fields | (finish.fields if finish else {})
+        constants = {"THREADS": self.threads, **constants}
+        fields = fields | (finish.fields if finish else {})
         declarations, words = signature(fields, self.engine.is_gpu and not any_size)
         if len(words) > self.engine.most_arguments:
             raise Declined("the kernel would have too many arguments")

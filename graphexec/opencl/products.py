@@ -47,17 +47,21 @@ def lower_matmul(planner: OpenClPlanner, op: MatMul, call: Call) -> None:
 def multiply(planner: OpenClPlanner, name: str, call: Call, left: Left, right: Value, walk: Walk) -> None:
     if planner.threads < THREADS_ACROSS:
         raise Declined("the device's work-groups are too small")
-    (output,), dtype, (depth, columns) = call.outputs, right.dtype, right.shape[-2:]
+    (output,) = call.outputs
+    dtype = right.dtype
+    depth, columns = right.shape[-2:]
     b, format_, fields = tensor_cores.packed(planner, right) or (planner.tensor(right), None, {})
     (*batch, rows), a_strides, b_strides = walk(b)
     problem = Problem._make([*map(magnitude, (product(batch), rows, depth, columns)), planner.engine.units])
     generation = planner.engine.tensor_cores if format_ else TensorCores.NONE
     if format_:
-        kernel, tiling = "tensor_product", tensor_tiling(problem, generation, format_)
+        kernel = "tensor_product"
+        tiling = tensor_tiling(problem, generation, format_)
         constants = {**tensor_cores.constants(generation, tiling, format_), "CONSTANT_B": bool(right.data)}
         name += f" {format_.name}"
     else:
-        kernel, constants = "portable_product", {}
+        kernel = "portable_product"
+        constants = {}
         tiling = portable_tiling(problem, planner.threads, planner.engine.local_bytes // dtype.itemsize)
     count = tiling.splits if less(depth, tiling.splits * _DEEPEST_SPLIT) else depth // _DEEPEST_SPLIT + 1
     width = 4 if are_multiples([columns], 4, output.size) else 1

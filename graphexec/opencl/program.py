@@ -49,7 +49,8 @@ class OpenClProgram:
         """None if inputs of these shapes fail a guard."""
         if (values := self._tape.evaluate(shapes)) is None:
             return None
-        words, registers = self.plan.words.copy(), values.tolist()
+        words = self.plan.words.copy()
+        registers = values.tolist()
         words[self._size_patches[0]] = values[self._size_patches[1]]
         outputs = [(tuple(registers[n] for n in output.shape), output.dtype) for output in self.plan.outputs]
         return Frame(self, registers, words, registers[self.plan.arena], outputs, registers[self.plan.misfit] <= 0)

@@ -38,13 +38,16 @@ def lower_norm(planner: OpenClPlanner, op: Softmax | LayerNorm | RMSNorm, call: 
     call.require(FLOAT32)
     planner.check_post_ops(call)
     if isinstance(op, Softmax):
-        kind, epsilon = "LOG_SOFTMAX" if op.log else "SOFTMAX", 0.0
+        kind = "LOG_SOFTMAX" if op.log else "SOFTMAX"
+        epsilon = 0.0
     else:
-        kind, epsilon = "LAYER" if isinstance(op, LayerNorm) else "RMS", op.epsilon
+        kind = "LAYER" if isinstance(op, LayerNorm) else "RMS"
+        epsilon = op.epsilon
     x = planner.rows(call.inputs[0])
     rows, columns = x.shape
     width = 4 if is_whole_vectors(x, 4) else 1
-    pieces, is_crowded = magnitude(columns // width), magnitude(rows) > 8 * planner.engine.units
+    pieces = magnitude(columns // width)
+    is_crowded = magnitude(rows) > 8 * planner.engine.units
     lanes = lanes_for(pieces, _PIECES_FOR_A_LANE if is_crowded else 1, planner.threads)
     kept = next((count for count in _KEPT if not less(count * lanes, columns // width)), 0)
     team = {"LANES": lanes, "SPACING": 1, "KEPT": kept}
@@ -100,7 +103,8 @@ def _in_pieces(planner: OpenClPlanner, outer: Dim, length: Dim, inner: Dim) -> I
     while spacing > max(2, per_unit, planner.threads // wanted):
         spacing //= 2
     lanes = min(wanted, planner.threads // spacing)
-    piece, divisor = lanes * _LONGEST_FOR_A_LANE, length
+    piece = lanes * _LONGEST_FOR_A_LANE
+    divisor = length
     for _ in range(2):
         if magnitude(length) > piece:
             yield _Pass(outer, length, inner, piece, ceil_div(length, piece), 1, lanes, spacing)
@@ -124,7 +128,8 @@ def _emit(planner: OpenClPlanner, op: Reduce, x: Tensor, pass_: _Pass, finish: S
 
 def lower_arg_reduce(planner: OpenClPlanner, op: ArgReduce, call: Call) -> None:
     """As two reductions: the extreme, then the first position that holds it."""
-    (x,), length = call.inputs, call.inputs[0].shape[op.axis]
+    (x,) = call.inputs
+    length = call.inputs[0].shape[op.axis]
     if x.dtype.itemsize < 4:
         x = x.astype(FLOAT32)
     call._replace(inputs=(x,)).require(*planner.numbers)

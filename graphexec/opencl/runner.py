@@ -18,7 +18,10 @@ class Runner:
 
     def __init__(self, engine: Engine, inputs: Mapping[str, DType], outputs: tuple[str, ...], front: Any) -> None:
         self._plans = PlanCache(front)
-        self._engine, self._inputs, self._outputs, self._front = engine, inputs, outputs, front
+        self._engine = engine
+        self._inputs = inputs
+        self._outputs = outputs
+        self._front = front
         self._latest: tuple[Shapes, Frame] | None = None
         self._arena: Any = None
 
@@ -37,7 +40,8 @@ class Runner:
         times: Array | None = None,
     ) -> list[Any]:
         """As on the CPU, but any of `into` may be None or an input, and only a `scratchpad` on the device serves."""
-        engine, given = self._engine, self._checked(inputs)
+        engine = self._engine
+        given = self._checked(inputs)
         frame = self._frame(given)
         with engine.held():
             targets = [None] * len(frame.outputs) if into is None else self._checked_outputs(list(into), frame)

@@ -56,7 +56,8 @@ def store(
         step = tensor.strides[-1]
         if (*own, step) not in walks:
             walks[*own, step] = _walk(f"walk{len(walks)}", (*own, step), fields, offsets)
-        walk, vector = walks[*own, step], c_type(tensor.dtype, width)
+        walk = walks[*own, step]
+        vector = c_type(tensor.dtype, width)
         stride = step if step in (0, 1) else f"my->{walk}_{len(own)}"
         places = [f"my->{name}[{walk} + {lane} * {stride}]" for lane in range(width)]
         is_vector = width > 1 and is_aligned(tensor, width)

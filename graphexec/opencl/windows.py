@@ -49,10 +49,12 @@ def _taps_at_once(planner: OpenClPlanner, taps: Dim) -> int:
 
 
 def _depthwise_pool(planner: OpenClPlanner, name: str, kind: str, window: Window, call: Call, **weights: Any) -> None:
-    images, (*pixels, channels) = planner.tensor(call.inputs[0]), call.outputs[0].shape
+    images = planner.tensor(call.inputs[0])
+    *pixels, channels = call.outputs[0].shape
     width = 4 if all(is_whole_vectors(x, 4) for x in (images, *weights.values())) else 1
     padding = np.array(identity("max" if kind == "POOL_MAX" else "sum", images.dtype), images.dtype)
-    count, taps = product(pixels) * (channels // width), product(slide.taps for slide in window)
+    count = product(pixels) * (channels // width)
+    taps = product(slide.taps for slide in window)
     threads = planner.threads_for(count)
     constants = {"THREADS": threads, "SPATIAL": len(window), kind: 1, "TAPS_AT_ONCE": _taps_at_once(planner, taps)}
     planner.launch(
@@ -96,8 +98,10 @@ def lower_pointwise(planner: OpenClPlanner, op: Conv, call: Call) -> None:
 @takes_post_ops
 def lower_convolution(planner: OpenClPlanner, op: Conv, call: Call) -> None:
     require_numbers(planner, call)
-    images, filters = planner.tensor(call.inputs[0]), call.inputs[1]
-    channels, rows = filters.shape[-2], product(call.outputs[0].shape[:-1])
+    images = planner.tensor(call.inputs[0])
+    filters = call.inputs[1]
+    channels = filters.shape[-2]
+    rows = product(call.outputs[0].shape[:-1])
     fields = {**_window_fields(op.window, images), "channels": channels}
     left = Left(fields, len(op.window), channels % 4 == 0 and is_aligned(images, 4))
 

@@ -101,7 +101,8 @@ def local_response_norm(
     """
     if size < 1:
         raise ArgumentError(f"local_response_norm: size must be positive, got {size}")
-    chosen, total = axes_of(axes, x.ndim), x
+    chosen = axes_of(axes, x.ndim)
+    total = x
     for axis in chosen:
         length = x.shape[axis]
         back, on = (min(reach, length) if isinstance(length, int) else reach for reach in ((size - 1) // 2, size // 2))

@@ -58,7 +58,8 @@ class Formula:
         if len(operands) != self.arity:
             raise DTypeError(f"{self.name} takes {self.arity} arguments, got {len(operands)}")
         if self.signature == "select":
-            condition, choices = as_value(graph_of(*operands), operands[0], BOOL), list(operands[1:])
+            condition = as_value(graph_of(*operands), operands[0], BOOL)
+            choices = list(operands[1:])
             if not any(isinstance(choice, Value) for choice in choices):
                 dtype = np.result_type(*choices)
                 weak = is_float(dtype) and all(type(choice) in (int, float) for choice in choices)

@@ -41,7 +41,8 @@ class UpdateCache(Op):
         return (TensorType(dtype, (*added.shape[:2], self.length, added.shape[3])),)
 
     def reference(self, past: Array, added: Array, starts: Array) -> Array:
-        length, tokens = size.sample(self.length), added.shape[2]
+        length = size.sample(self.length)
+        tokens = added.shape[2]
         require_in_range(starts + tokens - 1, length)
         cache = np.pad(past, [(0, 0), (0, 0), (0, length - past.shape[2]), (0, 0)])
         for sequence, start in enumerate(np.broadcast_to(starts, len(past))):

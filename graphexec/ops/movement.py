@@ -37,7 +37,8 @@ class Concat(Op):
     moves_elements = True
 
     def infer(self, *parts: Value) -> TensorType:
-        axis, first = self.axis, parts[0].shape
+        axis = self.axis
+        first = parts[0].shape
         for part in parts[1:]:
             others = part.shape[:axis] + part.shape[axis + 1 :]
             if part.ndim != len(first) or not size.same_shape(others, first[:axis] + first[axis + 1 :]):
@@ -67,7 +68,8 @@ class Interleave(Op):
         return TensorType(parts[0].dtype, tuple(shape))
 
     def expand(self, *parts: Value) -> Value:
-        largest, axes = parts[0].shape, range(len(self.steps))
+        largest = parts[0].shape
+        axes = range(len(self.steps))
         padded = [pad_constant(part, [(0, largest[axis] - part.shape[axis]) for axis in axes]) for part in parts]
         stacked = reshape(concatenate([expand_dims(part, 0) for part in padded]), (*self.steps, *largest))
         woven = transpose(stacked, [each for axis in axes for each in (len(axes) + axis, axis)])
@@ -163,7 +165,8 @@ def take(x: Operand, indices: Operand, axis: int | None = None) -> Value:
     x, indices = as_value(graph, x), as_value(graph, indices)
     x, axis = (reshape(x, -1), 0) if axis is None else (x, axis_of(axis, x.ndim))
     if indices.ndim == 0 and (elements := indices.elements) is not None and indices.dtype.kind != "b":
-        position, length = elements.item(), x.shape[axis]
+        position = elements.item()
+        length = x.shape[axis]
         if size.less(position, -length) or not size.less(position, length):
             raise out_of_range(size.sample(position), size.sample(length))
         return select(x, axis, position + length if size.less(position, 0) else position)

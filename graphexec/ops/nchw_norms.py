@@ -46,7 +46,8 @@ class NchwNormGradient(Op):
         return x.type, by_plane, by_plane
 
     def expand(self, upstream: Value, x: Value, gain: Value) -> tuple[Value, ...]:
-        (mean, factor), space = self.forward.statistics(x), range(2, x.ndim)
+        mean, factor = self.forward.statistics(x)
+        space = range(2, x.ndim)
         of_gain = reductions.sum(upstream * (x - mean), space, keepdims=True) * factor
         of_offset = reductions.sum(upstream, space, keepdims=True)
         slope, level = (self._shared(sums * gain) / product(x.shape[2:]) for sums in (of_gain, of_offset))

@@ -58,7 +58,9 @@ def _spread(parameter: Value, x: Value, blocks: Blocks | None) -> Value:
     """A scale or zero point in a shape that broadcasts to that of `x`."""
     if blocks is None or parameter.ndim == 0:
         return parameter
-    axis, (*outer, count), inner = blocks.axis, parameter.shape[: blocks.axis + 1], parameter.shape[blocks.axis + 1 :]
+    axis = blocks.axis
+    *outer, count = parameter.shape[: blocks.axis + 1]
+    inner = parameter.shape[blocks.axis + 1 :]
     repeated = broadcast_to(expand_dims(parameter, axis + 1), (*outer, count, blocks.length, *inner))
     return narrow(reshape(repeated, (*outer, count * blocks.length, *inner)), axis, 0, x.shape[axis])
 
@@ -175,7 +177,8 @@ class DynamicQuantize(Op):
         return TensorType(UINT8, x.shape), TensorType(x.dtype, ()), TensorType(UINT8, ())
 
     def expand(self, x: Value) -> tuple[Value, ...]:
-        lowest, highest = minimum(reductions.min(x), 0), maximum(reductions.max(x), 0)
+        lowest = minimum(reductions.min(x), 0)
+        highest = maximum(reductions.max(x), 0)
         scale = where(highest == lowest, 1, (highest - lowest) / 255)
         zero_point = quantize(-lowest, scale)
         return Quantize()(x, scale, zero_point), scale, zero_point

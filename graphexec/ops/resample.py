@@ -107,7 +107,8 @@ def _transposed(positions: Value, weights: Value, length: Dim) -> tuple[Value, V
     if not (positions.data and weights.data and isinstance(length, int) and length and positions.size):
         return None
     outputs, taps = np.nonzero(weights.data.array())
-    sources, firsts = positions.data.array()[outputs, taps], np.full(length, positions.data.shape[0])
+    sources = positions.data.array()[outputs, taps]
+    firsts = np.full(length, positions.data.shape[0])
     np.minimum.at(firsts, sources, outputs)
     offsets = outputs - firsts[sources]
     width = offsets.max(initial=0) + 1

@@ -118,7 +118,9 @@ def resize(
     if (sizes is None and scales is None) or any(v is not None and len(v) != len(axes) for v in (sizes, scales, crops)):
         raise ArgumentError(f"resize: expected a size or a scale for each of {len(axes)} axes")
     axes_of(axes, x.ndim)  # refuses an axis that is named twice
-    picks, blends, outside = {}, {}, []
+    picks = {}
+    blends = {}
+    outside = []
     for index, axis in enumerate(axis_of(axis, x.ndim) for axis in axes):
         length = x.shape[axis]
         target, scale = _target(length, sizes[index] if sizes else None, scales[index] if scales else None)

@@ -85,7 +85,8 @@ class Recurrence(Op):
         histories, finals = [], []
         for direction, backwards in enumerate(self.backwards):
             parameters = select(weights, 0, direction), select(inner, 0, direction) if inner.ndim else None
-            current, history = [select(state, 0, direction) for state in states], {}
+            current = [select(state, 0, direction) for state in states]
+            history = {}
             for step in reversed(steps) if backwards else steps:
                 gates = select(select(inputs, 2, direction), 0, step)
                 following = self.step(direction, gates, *parameters, current)
@@ -118,7 +119,8 @@ class Recurrence(Op):
     def _gru(
         self, gates: Value, weights: Value, bias: Value | None, hidden: Value, gate: Activation, activate: Activation
     ) -> list[Value]:
-        (*switches, candidate), (*switch_weights, candidate_weights) = _parts(gates, 3), _parts(weights, 3)
+        *switches, candidate = _parts(gates, 3)
+        *switch_weights, candidate_weights = _parts(weights, 3)
         pairs = zip(switches, switch_weights, strict=True)
         update, reset = (gate(self._clipped(x + self._product(hidden, w))) for x, w in pairs)
         if bias is None:
@@ -136,7 +138,8 @@ class Recurrence(Op):
         cell: Value,
         *activations: Activation,
     ) -> list[Value]:
-        (gate, activate, emit), sums = activations, _parts(gates + self._product(hidden, weights), 4)
+        gate, activate, emit = activations
+        sums = _parts(gates + self._product(hidden, weights), 4)
 
         def opening(index: int, cell: Value) -> Value:
             total = sums[index] if peepholes is None else sums[index] + _parts(peepholes, 3)[index] * cell
@@ -172,9 +175,13 @@ def recurrent(
         raise ArgumentError(f"{cell}: direction must be one of {', '.join(_DIRECTIONS)}, got {direction!r}")
     if x.ndim != 3 or hidden_weights.ndim != 3:
         raise ShapeError(f"{cell}: expected an input and weights of 3 axes, got {x.shape} and {hidden_weights.shape}")
-    kind, backwards = CELLS[cell], _DIRECTIONS[direction]
-    (steps, batch, features), count, units = x.shape, len(backwards), hidden_weights.shape[2]
-    width, nothing = kind.gates * units, x.graph.constant(0, x.dtype)
+    kind = CELLS[cell]
+    backwards = _DIRECTIONS[direction]
+    steps, batch, features = x.shape
+    count = len(backwards)
+    units = hidden_weights.shape[2]
+    width = kind.gates * units
+    nothing = x.graph.constant(0, x.dtype)
     activations = tuple(activations or kind.activations * count)
     if len(activations) != len(kind.activations) * count:
         raise ArgumentError(f"{cell}: expected {len(kind.activations) * count} activations, got {len(activations)}")
@@ -199,7 +206,8 @@ def recurrent(
         input_bias, hidden_bias = _parts(bias, 2)
         if linear_before_reset:
             *switches, candidate = _parts(hidden_bias, 3)
-            hidden_bias, inner = concatenate([*switches, inner], 1), candidate
+            hidden_bias = concatenate([*switches, inner], 1)
+            inner = candidate
         inputs = inputs + reshape(input_bias + hidden_bias, count * width)
     lengths = x.graph.constant(0, INT64) if lengths is None else lengths.astype(INT64)
     operands = [reshape(inputs, (steps, batch, count, width)), swapaxes(hidden_weights, 1, 2), lengths, inner, *initial]

@@ -62,7 +62,8 @@ class Scatter(Op):
         return TensorType(require_one_dtype("scatter", x, updates), x.shape)
 
     def reference(self, x: Array, indices: Array, updates: Array) -> Array:
-        result, positions = x.copy(), _positions(indices, self.axis, x.shape[self.axis])
+        result = x.copy()
+        positions = _positions(indices, self.axis, x.shape[self.axis])
         if self.combine == "none":
             result[tuple(axis.ravel() for axis in np.broadcast_arrays(*positions))] = updates.ravel()
         else:

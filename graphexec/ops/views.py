@@ -91,7 +91,8 @@ def view(x: Value, walks: Sequence[Walk], starts: Shape | None = None) -> Value:
     """Apply a view, merged with one that made `x`."""
     op = View((0,) * x.ndim if starts is None else starts, tuple(walks))
     if x.graph.simplifies and isinstance(x.op, View):
-        op, x = op.after(x.op), x.node.inputs[0]
+        op = op.after(x.op)
+        x = x.node.inputs[0]
     return x if op.permutation(x.shape) == tuple(range(x.ndim)) else op(x)
 
 
@@ -124,13 +125,16 @@ def moveaxis(x: Value, source: int | Sequence[int], destination: int | Sequence[
 
 
 def swapaxes(x: Value, axis1: int, axis2: int) -> Value:
-    order, a, b = list(range(x.ndim)), axis_of(axis1, x.ndim), axis_of(axis2, x.ndim)
+    order = list(range(x.ndim))
+    a = axis_of(axis1, x.ndim)
+    b = axis_of(axis2, x.ndim)
     order[a], order[b] = b, a
     return transpose(x, order)
 
 
 def broadcast_to(x: Value, shape: Dim | Sequence[Dim]) -> Value:
-    shape, walks = sizes_of(shape), []
+    shape = sizes_of(shape)
+    walks = []
     for axis, length in enumerate(shape, x.ndim - len(shape)):
         if axis >= 0 and (x.shape[axis] == length or (x.shape[axis] != 1 and size.equal(x.shape[axis], length))):
             walks.append(Walk(axis, x.shape[axis]))

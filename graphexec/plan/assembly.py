@@ -45,7 +45,8 @@ class Assembly(ABC):
         """Append one step's arguments to the words."""
 
     def finish(self, outputs: Sequence[TensorType]) -> Lowered:
-        starts, host_steps = [], {}
+        starts = []
+        host_steps = {}
         for index, step in enumerate(self._steps):
             starts.append(len(self.words))
             if isinstance(step.arguments, HostCall):

@@ -65,7 +65,8 @@ def converted(info: TensorInfo, value: Any) -> Array:
 def _as_array(value: Any, dtype: DType) -> Array:
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
         return from_dlpack(value)
-    array, is_integer = np.asarray(value), dtype.kind not in "fVc"
+    array = np.asarray(value)
+    is_integer = dtype.kind not in "fVc"
     is_untyped = isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic)
     if not is_untyped or (array.size and array.dtype.kind not in ("biu" if is_integer else "biuf")):
         return array

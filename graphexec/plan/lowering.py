@@ -118,11 +118,14 @@ class Planner(ABC):
                 self._needs = set()
                 self.tensor(node.outputs[0])
         for index, value in enumerate(self.graph.outputs.values()):
-            self._node, self._declined, self._needs = value.node, [], set()
+            self._node = value.node
+            self._declined = []
+            self._needs = set()
             tensor = self.tensor(value)
             buffer = tensor.buffer
             if buffer.home == "arena" and tensor.is_dense and tensor.offset == 0 and buffer.nbytes == value.type.nbytes:
-                buffer.home, buffer.index = "output", index
+                buffer.home = "output"
+                buffer.index = index
             else:
                 self.copy(tensor, Tensor.dense(Buffer(value.type.nbytes, "output", index), value.type))
 
@@ -225,13 +228,17 @@ class Planner(ABC):
 
     def _lower(self, node: Node) -> None:
         outer = getattr(self, "_node", node), self._declined, self._needs, self.graph.origin
-        self._node, self._declined, self._needs, self.graph.origin = node, [], set(), node.origin
+        self._node = node
+        self._declined = []
+        self._needs = set()
+        self.graph.origin = node.origin
         outer_results, self._results = self._results, []
         for value in node.outputs:
             if math.prod([sample(length) or 1 for length in value.shape]) > MOST_ELEMENTS:
                 actual = tuple(map(sample, value.shape))
                 raise OutOfMemoryError(f"{node.label}: a tensor of shape {actual} does not fit in memory")
-        op, call = node.op, Call(node.inputs, node.outputs)
+        op = node.op
+        call = Call(node.inputs, node.outputs)
         if isinstance(op, Elementwise):
             op = Fused(None, 0, (Link(op, tuple(range(len(node.inputs)))),))
         if isinstance(op, Fused):

@@ -25,8 +25,10 @@ def lower_bit_cast(planner: Planner, op: BitCast, call: Call) -> None:
 
 def lower_concat(planner: Planner, op: Concat, call: Call) -> None:
     require_plain_elements(call)
-    (output,), parts = call.outputs, list(map(planner.tensor, call.inputs))
-    lengths, joined = [part.shape[op.axis] for part in parts], parts[0]._replace(shape=output.shape)
+    (output,) = call.outputs
+    parts = list(map(planner.tensor, call.inputs))
+    lengths = [part.shape[op.axis] for part in parts]
+    joined = parts[0]._replace(shape=output.shape)
     if joined.split(op.axis, lengths) == parts:
         planner.alias(output, joined)
         return
@@ -36,7 +38,8 @@ def lower_concat(planner: Planner, op: Concat, call: Call) -> None:
 
 def lower_interleave(planner: Planner, op: Interleave, call: Call) -> None:
     require_plain_elements(call)
-    target, copies = planner.placed_result(call.outputs[0]), []
+    target = planner.placed_result(call.outputs[0])
+    copies = []
     for part, phase in zip(call.inputs, itertools.product(*map(range, op.steps)), strict=True):
         walks = (Walk(axis, length, step) for axis, (length, step) in enumerate(zip(part.shape, op.steps, strict=True)))
         copies.append((part, target.view(View(phase, tuple(walks)))))
@@ -46,7 +49,8 @@ def lower_interleave(planner: Planner, op: Interleave, call: Call) -> None:
 def lower_pad(planner: Planner, op: Pad, call: Call) -> None:
     require_plain_elements(call)
     x, fill = call.inputs
-    inside, borders = planner.result(call.outputs[0]), []
+    inside = planner.result(call.outputs[0])
+    borders = []
     for axis, (before, after) in enumerate(op.widths):
         for start, width in ((0, before), (before + x.shape[axis], after)):
             if width != 0:

@@ -16,7 +16,8 @@ def places_in_concats(graph: Graph) -> dict[Value, Tensor]:
     places: dict[Value, Tensor] = {}
     for node in reversed(graph.live_nodes()):
         if isinstance(node.op, Concat):
-            (result,), axis = node.outputs, node.op.axis
+            (result,) = node.outputs
+            axis = node.op.axis
             whole = places.setdefault(result, Tensor.dense(Buffer(result.type.nbytes), result.type))
             for part, place in zip(node.inputs, whole.split(axis, [x.shape[axis] for x in node.inputs]), strict=True):
                 if sample(product(part.shape[axis:])) * part.dtype.itemsize >= _SHORTEST_RUN:

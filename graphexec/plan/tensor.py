@@ -110,7 +110,8 @@ def merge_axes(shape: Shape, operands: Sequence[Shape]) -> tuple[Shape, list[Sha
         if length == 1:
             continue
         if merged and all(outer == inner * length for outer, inner in zip(merged[-1], strides, strict=True)):
-            lengths[-1], merged[-1] = lengths[-1] * length, strides
+            lengths[-1] = lengths[-1] * length
+            merged[-1] = strides
         else:
             lengths.append(length)
             merged.append(strides)

@@ -43,7 +43,8 @@ class TellingRunner:
 
     def execute(self, inputs: list[Any], into: Any = None, scratchpad: Any = None, times: Any = None) -> Any:
         steps = self.runner.prepare(inputs)[0].plan.steps
-        times, start = np.zeros(len(steps), np.int64) if times is None else times, time.perf_counter()
+        times = np.zeros(len(steps), np.int64) if times is None else times
+        start = time.perf_counter()
         outputs = self.runner.execute(inputs, into, scratchpad, times)
         say("exec", self.title, time.perf_counter() - start, shapes_text(map(np.shape, inputs)))
         for step, nanoseconds in zip(steps, times, strict=False):

@@ -19,7 +19,8 @@ def backward_of(forward: Definition, names: Sequence[str]) -> Definition:
         if name not in forward.inputs:
             raise ArgumentError(f'{forward.kind} has no argument "{name}"; a gradient needs it given as a Desc')
     d = Definition(f"{forward.kind}_backward", cast(Options, forward.placement))
-    scope, dst = d.graph.scope, forward.graph.outputs["dst"]
+    scope = d.graph.scope
+    dst = forward.graph.outputs["dst"]
     inputs = {
         name: d.tensor("previous_dst" if name == PREVIOUS else name, desc).storage
         for name, desc in forward.inputs.items()

@@ -69,7 +69,9 @@ class Definition:
                 raise ArgumentError(f"{kind} has no option {name!r}")
             if not isinstance(option, expected := _CONTAINERS.get(name, object)):
                 raise DTypeError(f"{kind}: {name} is a {expected.__name__.lower()}, got {type(option).__name__}")
-        self.kind, self.options, self.graph = kind, options, Graph()
+        self.kind = kind
+        self.options = options
+        self.graph = Graph()
         self.inputs: dict[str, Desc] = {}
         self.outputs: dict[str, Desc] = {}
         self.placement: dict[str, Any] = {key: value for key, value in options.items() if key in _PLACEMENT}
@@ -104,7 +106,8 @@ class Definition:
 
         A pointwise primitive computes in that layout, so that a source which shares it is read as it lies.
         """
-        self._name, first = name, sources[0]
+        self._name = name
+        first = sources[0]
         dst = Desc(dst) if isinstance(dst, tuple) else dst
         dst = dst.settled(first.layout) if isinstance(dst, Desc) else dst
         self._declared = dst if isinstance(dst, Desc) else None
@@ -170,7 +173,8 @@ class Definition:
         given = self._unread[kind].pop(owner.name, None)
         if given is None:
             return None
-        name, rank = f"{owner.name}_{kind}", len(owner.shape)
+        name = f"{owner.name}_{kind}"
+        rank = len(owner.shape)
         value = self.tensor(name, given, self.real if kind == "scale" else owner.dtype).logical()
         if value.size == 1:
             return reshape(value, ())
@@ -233,7 +237,8 @@ class Definition:
     def shaped_input(self, name: str, desc: Desc, shape: Shape) -> Tensor:
         """An input whose sizes follow from those of the others. Each is a name of its own, held equal."""
         tensor = self.tensor(name, desc)
-        storage, self._derived[name] = tensor.storage, desc.layout.stored_shape(shape)
+        storage = tensor.storage
+        self._derived[name] = desc.layout.stored_shape(shape)
         for axis, length in enumerate(self._derived[name]):
             if isinstance(gap := storage.shape[axis] - length, size.Size):
                 self.graph.scope.assume(gap, "==")

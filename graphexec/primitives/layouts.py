@@ -30,7 +30,8 @@ class Layout(NamedTuple):
         if tag is None:
             return cls(tuple(range(rank)))
         tag = str(tag)
-        outer, blocks = "".join(itertools.takewhile(str.isalpha, tag)), re.findall(r"([1-9]\d*)([a-z])", tag)
+        outer = "".join(itertools.takewhile(str.isalpha, tag))
+        blocks = re.findall(r"([1-9]\d*)([a-z])", tag)
         letters = [axis for axis in (_ALPHABET[:rank] if "a" in tag.lower() else _NAMED_AXES) if axis in outer.lower()]
         is_whole = len(letters) == len(outer) == rank and tag == outer + "".join(map("".join, blocks))
         if not is_whole or set(filter(str.isupper, outer)) != {letter.upper() for _, letter in blocks}:
@@ -69,7 +70,8 @@ class Layout(NamedTuple):
         if not self.blocks:
             return x.transpose(self.order)
         widths = [(0, padded - length) for padded, length in zip(self._padded(x.shape), x.shape, strict=True)]
-        stored, by_axis = self.stored_shape(x.shape), self._by_axis()
+        stored = self.stored_shape(x.shape)
+        by_axis = self._by_axis()
         split = (pad(x, widths) if isinstance(x, Value) else np.pad(x, widths)).reshape([stored[a] for a in by_axis])
         return split.transpose(np.argsort(by_axis).tolist())
 

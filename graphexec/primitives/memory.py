@@ -85,12 +85,14 @@ class Desc:
 
     def around(self, storage: Array | Resident) -> Memory:
         """The memory that has this storage, which tells any sizes that vary."""
-        desc, memory = self, Memory.__new__(Memory)
+        desc = self
+        memory = Memory.__new__(Memory)
         if str in map(type, self.shape):
             stored = dict(zip(self.layout.order, storage.shape, strict=False))
             shape = [stored[axis] if isinstance(length, str) else length for axis, length in enumerate(self.shape)]
             desc = Desc(shape, self.dtype, self.layout)
-        memory.desc, memory._storage = desc, storage
+        memory.desc = desc
+        memory._storage = storage
         return memory
 
     def __str__(self) -> str:

@@ -26,7 +26,8 @@ def _begin(kind: str, src: Given, dst: Destination, options: Options) -> tuple[D
 
 def _along(d: Definition, name: str, given: Given, x: Value, axes: list[int]) -> Value | None:
     """A tensor with an element for each position of some `axes` of `x`, shaped to broadcast."""
-    value, expected = d.optional(name, given), tuple(x.shape[axis] for axis in axes)
+    value = d.optional(name, given)
+    expected = tuple(x.shape[axis] for axis in axes)
     if value is None:
         return None
     if not size.same_shape(value.shape, expected):
@@ -50,7 +51,8 @@ def _normalised(
     """The statistics have few elements, so the gain meets them first."""
     if gain is not None and offset is not None and x.ndim > 2 and d.order_of(x.ndim) == tuple(range(x.ndim)):
         return norm(x, gain, offset)
-    (mean, variance), eps = moments, norm.epsilon
+    mean, variance = moments
+    eps = norm.epsilon
     factor = _scaled(rsqrt(variance + eps), gain, None)
     # In this shape, the offset's gradient shares a sum over the pixels with the mean's.
     return _scaled(x - mean, factor, None if offset is None else broadcast_to(offset, factor.shape))
@@ -102,11 +104,14 @@ def batch_norm(
     **options: Unpack[Options],
 ) -> Primitive:
     """Without `mean` and `variance`, the batch's own are used, and are outputs of those names."""
-    d, is_training = Definition("batch_norm", options), mean is None and variance is None
+    d = Definition("batch_norm", options)
+    is_training = mean is None and variance is None
     source = d.tensor("src", src)
     d.destination(dst, source, pointwise=not is_training)
     d.in_place.add("src")
-    x, logical, channels = d.read(source), source.logical(), axis_of(1, len(source.shape))
+    x = d.read(source)
+    logical = source.logical()
+    channels = axis_of(1, len(source.shape))
     gain, offset = _affine(d, logical, scale, shift, channels)
     if is_training:
         centre, spread = _batch_moments(d, x)

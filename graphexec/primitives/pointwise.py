@@ -132,7 +132,8 @@ def eltwise_backward(
     if not is_float(known.dtype):
         raise DTypeError(f"eltwise_backward: expected floats, got {known.dtype}")
     d.destination(diff, known, pointwise=True, name="diff_src")
-    x, upstream = d.read(known), d.like_destination("diff_dst").astype(d.real)
+    x = d.read(known)
+    upstream = d.like_destination("diff_dst").astype(d.real)
     if from_dst and (use_dst or algorithm in ("relu", "clip_v2")):  # for these two, src serves as well as dst
         d.store(from_dst(upstream, x, alpha, beta))
     else:

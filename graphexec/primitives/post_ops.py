@@ -85,7 +85,8 @@ class Formula:
     """A user's own post-op: an elementwise function of the value, and of operands that it takes by name."""
 
     def __init__(self, function: Callable[..., Value], /, **operands: Any) -> None:
-        self.function, self.operands = function, operands
+        self.function = function
+        self.operands = operands
 
     def apply(self, value: Value, host: Host, name: str) -> Value:
         operands = {name: host.operand(name, given) for name, given in self.operands.items()}

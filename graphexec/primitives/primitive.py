@@ -29,7 +29,9 @@ class Primitive(Call):
     """
 
     def __init__(self, definition: Definition, logs: bool = False) -> None:
-        self.kind, self.outputs, self._definition = definition.kind, dict(definition.outputs), definition
+        self.kind = definition.kind
+        self.outputs = dict(definition.outputs)
+        self._definition = definition
         self.inputs = {name: desc for name, desc in definition.inputs.items() if name != PREVIOUS}
         self._runner = Model(GraphSource(definition.graph), **definition.placement).runner()
         self._on_cpu = definition.placement.get("device", "cpu") == "cpu"
@@ -154,7 +156,9 @@ _cached = functools.lru_cache(1024)(Primitive)
 
 def create(definition: Definition) -> Primitive:
     """One that holds large constants is not cached: it would keep them alive, and never be asked for again."""
-    logs, start, hits = verbose.is_on(), time.perf_counter(), cache_info().hits
+    logs = verbose.is_on()
+    start = time.perf_counter()
+    hits = cache_info().hits
     primitive = (Primitive if definition.holds_large_constants else _cached)(definition, logs)
     if logs:
         outcome = "cache hit" if cache_info().hits > hits else "cache miss"

@@ -38,7 +38,8 @@ def inner_product(
     order = [0, *(axis for axis in source.layout.order if axis)]  # so that the source is read as it lies
 
     def multiply(x: Value, w: Value, *zero_points: Value) -> Value:
-        rows, columns = flatten(transpose(x, order), 1), flatten(transpose(w, order), 1).T
+        rows = flatten(transpose(x, order), 1)
+        columns = flatten(transpose(w, order), 1).T
         return IntegerMatMul()(rows, columns, *zero_points) if zero_points else rows @ columns
 
     return _product(d, source, kernel, bias, dst, multiply, filters=0, channels=1, group_size=group_size)
@@ -144,11 +145,13 @@ def _product(
 
 def _by_groups(d: Definition, kernel: Tensor, filters: int, length: int) -> Value:
     """Weights as floats, where each `length` of them along the summed axis share a scale and a zero point."""
-    axis, length = len(kernel.shape) - 2 if filters else 1, integer(length)
+    axis = len(kernel.shape) - 2 if filters else 1
+    length = integer(length)
     if len(kernel.shape) < 2 or length < 0 or not size.equal(kernel.shape[axis] % length, 0):
         raise ShapeError(f"{d.kind}: group_size {length} does not divide the depth of weights of shape {kernel.shape}")
     grid = kernel._replace(shape=tuple(n // length if a == axis else n for a, n in enumerate(kernel.shape)))
-    scale, zero = d.parameter(grid, "scale", filters), _zero_point(kernel, d.parameter(grid, "zero_point", filters))
+    scale = d.parameter(grid, "scale", filters)
+    zero = _zero_point(kernel, d.parameter(grid, "zero_point", filters))
     scale = d.graph.constant(1, d.real) if scale is None else scale.astype(d.real)
     zero = broadcast_to(zero, grid.shape) if zero.ndim else zero
     return Dequantize(Blocks(axis, length))(kernel.logical(), broadcast_to(scale, grid.shape), zero)

@@ -111,7 +111,8 @@ def reduction(
 
     `p` and `eps` are for the norms.
     """
-    reduce, d = look_up(REDUCTIONS, algorithm), Definition("reduction", options)
+    reduce = look_up(REDUCTIONS, algorithm)
+    d = Definition("reduction", options)
     source = d.tensor("src", src)
     d.destination(dst, source)
     if axes is None and (shape := _declared_shape(dst)) and len(shape) == len(source.shape):
@@ -144,9 +145,11 @@ def shuffle(
     d = Definition("shuffle", options)
     source = d.tensor("src", src)
     d.destination(dst, source)
-    x, order = d.exact_or_real(source), d.order_of(len(source.shape))
+    x = d.exact_or_real(source)
+    order = d.order_of(len(source.shape))
     x, axis = transpose(x, order), order.index(axis_of(axis, x.ndim))
-    dealt, length = upsampling.channel_shuffle(x, groups, axis), x.shape[axis]
+    dealt = upsampling.channel_shuffle(x, groups, axis)
+    length = x.shape[axis]
     if axis == x.ndim - 1 and isinstance(length, int) and length < _FEWEST_TO_TRANSPOSE:
         dealt = pick(x, {axis: upsampling.channel_shuffle(counting(x.graph, length), groups, 0)})
     d.store(transpose(dealt, np.argsort(order).tolist()))

@@ -121,7 +121,9 @@ def _scores(x: Value, dtype: DType, steps: int) -> Scores | None:
 
 def _continued(scores: Scores, x: Value, index: int) -> Scores | None:
     """`x` as scores, given that its operand `index` is `scores`."""
-    formula, operands, mask = formula_of(x), x.node.inputs, scores.mask
+    formula = formula_of(x)
+    operands = x.node.inputs
+    mask = scores.mask
     if keeps_matrices(x):
         return scores if mask is None else scores._replace(mask=reshape_operand(mask, operands[0].shape, x.shape))
     if formula is cast:

@@ -48,7 +48,8 @@ def recognise_causal_mask(op: Attention, result: Value, q: Value, k: Value, v: V
 
 
 def _causal(mask: Value, keys: Dim) -> _Causal | None:
-    formula, operands = formula_of(mask), mask.node.inputs
+    formula = formula_of(mask)
+    operands = mask.node.inputs
     if isinstance(mask.op, Reshape) and mask.shape == (1,) * (mask.ndim - operands[0].ndim) + operands[0].shape:
         return _causal(operands[0], keys)
     if formula is formulas.add:

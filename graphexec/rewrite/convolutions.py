@@ -23,7 +23,8 @@ _FINEST_FRACTION = 2.0**-8
 def fold_padding(op: Conv, result: Value, x: Value, weights: Value) -> Value | None:
     order: tuple[int, ...] | None = tuple(range(x.ndim))
     if isinstance(x.op, View):
-        order, x = x.op.permutation(x.node.inputs[0].shape), x.node.inputs[0]
+        order = x.op.permutation(x.node.inputs[0].shape)
+        x = x.node.inputs[0]
     if order is None or not isinstance(x.op, Pad) or x.node.inputs[1].scalar != 0:
         return None
     batch, *space, channels = (x.op.widths[axis] for axis in order)

@@ -140,7 +140,8 @@ class _Packer:
         masking = op.masking(node.inputs[3:])
         if held != {0: 2, 1: 2, 2: 2} or masking.mask is None:
             return False
-        result, mask = node.outputs[0], with_rank(masking.mask, 4)
+        result = node.outputs[0]
+        mask = with_rank(masking.mask, 4)
         if len(masking.given) == 1 and mask.shape[2:] == (1, self._tokens):
             spans = (expand_dims(bound, 1) for bound in (self._packing.starts, self._packing.ends))
             given = Masking(self._real_tokens(masking.mask, 3, 4), *spans).given
@@ -160,7 +161,9 @@ class _Packer:
 
     def _step(self, node: Node, axis: int) -> _Step | None:
         """For a result with its tokens along `axis`. None unless the op treats them apart."""
-        op, operands, result = node.op, node.inputs, node.outputs[0]
+        op = node.op
+        operands = node.inputs
+        result = node.outputs[0]
         if not (operands and self._has_tokens(result.shape, axis)):
             return None
         is_last = axis == result.ndim - 1

@@ -162,7 +162,8 @@ def requantise(op: Quantize, result: Value, x: Value, scale: Value, zero: Value)
     if op.blocks or (grid := _grid(scale, zero)) is None:
         return None
     while formula_of(x) in _CLAMPS and (narrower := _clamped(grid, x)):
-        grid, x = narrower, x.node.inputs[0]
+        grid = narrower
+        x = x.node.inputs[0]
     if (found := _on_grid(x)) and found[1].coding == grid.coding:
         return _within(found[0], grid)
     if is_shared(x):

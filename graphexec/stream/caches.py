@@ -49,7 +49,8 @@ def find_caches(graph: Graph, pairs: Mapping[str, str], may_narrow: bool) -> tup
 
 
 def _growing_axis(past: Value, present: Value) -> int | None:
-    op, operands = present.op, present.node.inputs
+    op = present.op
+    operands = present.node.inputs
     if not (operands and operands[0] is past and is_float(past.dtype)):
         return None
     if isinstance(op, UpdateCache):
@@ -130,7 +131,8 @@ class InPlaceSource:
 
 
 def _fits_in_place(cache: Cache, graph: Graph, readers: Mapping[Value, list[Node | None]], buffer: Value) -> bool:
-    past, present = graph.inputs[cache.input], graph.outputs[cache.output]
+    past = graph.inputs[cache.input]
+    present = graph.outputs[cache.output]
     if _growing_axis(past, present) != cache.axis or size.less(buffer.shape[cache.axis], present.shape[cache.axis]):
         return False
     if isinstance(present.op, Concat):
@@ -144,9 +146,11 @@ def _grown(buffer: Value, axis: int, op: Op, operands: list[Value]) -> tuple[Val
     """The result of `op` as a view of the buffer, and its length marker."""
     past, added = operands[:2]
     if isinstance(op, UpdateCache):
-        length, starts = op.length, operands[2]
+        length = op.length
+        starts = operands[2]
     else:
-        length, starts = past.shape[axis] + added.shape[axis], buffer.graph.sizes([past.shape[axis]])
+        length = past.shape[axis] + added.shape[axis]
+        starts = buffer.graph.sizes([past.shape[axis]])
     as_heads = [_as_heads(buffer, axis), _as_heads(added.astype(buffer.dtype), axis)]
     whole, marker = buffer.graph.apply(UpdateCache(length, in_place=True), [*as_heads, starts])
     return narrow(reshape(whole, buffer.shape), axis, 0, length).astype(past.dtype), marker

@@ -160,7 +160,8 @@ class Stream:
     def _carried(self, results: dict[str, Any]) -> dict[str, Any]:
         held = {}
         for output, name in self.carry.items():
-            result, cache = results[output], self._caches.get(output)
+            result = results[output]
+            cache = self._caches.get(output)
             if cache is None:
                 # Once an encoder's cache is filled, merged decoders give an empty tensor in its place.
                 if not (".encoder." in output and 0 in result.shape and self._held):

@@ -92,7 +92,8 @@ class Assembler:
                 if first not in joined or reads[first] != 1:
                     continue
                 if (both := f"{joined[first].operation}_then_{operation}") in OPERATIONS:
-                    operation, operands = both, (*joined.pop(first).operands, *others)
+                    operation = both
+                    operands = (*joined.pop(first).operands, *others)
                     break
             joined[result] = Instruction(operation, result, operands)
         self.code = list(joined.values())
@@ -120,7 +121,8 @@ class Assembler:
         last_use = {x: index for index, (_, _, operands) in enumerate(self.code) for x in operands}
         registers: dict[Variable, int] = {}
         free: list[int] = []
-        instructions, temporaries = [], 0
+        instructions = []
+        temporaries = 0
 
         def operand(x: Variable) -> structs.Operand:
             place = registers[x] if x.home == "temporary" else 0 if x.home == "head" else 1 + x.number

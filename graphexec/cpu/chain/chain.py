@@ -20,7 +20,8 @@ _CHEAP = frozenset({"add", "subtract", "multiply", "minimum", "maximum", "gather
 
 def check(chain: Chain, sources: Sequence[DType]) -> None:
     """Decline unless every formula of `chain` has a kernel for its dtypes."""
-    assembler, variables = Assembler(), [Variable("head", 0, dtype) for dtype in sources]
+    assembler = Assembler()
+    variables = [Variable("head", 0, dtype) for dtype in sources]
     for link in chain:
         variables.append(assembler.apply(link.op, [variables[source] for source in link.sources]))
 
@@ -34,9 +35,11 @@ def encode(chain: Chain, head: DType | None, operands: Sequence[Tensor], target:
     *outer, columns = streams[0].shape
     shape, strides = merge_axes(tuple(outer), [stream.strides[:-1] for stream in streams])
     if not shape:
-        shape, strides = (1,), [(0,) for _ in streams]
+        shape = (1,)
+        strides = [(0,) for _ in streams]
     packs_rows = bool(head is None and chain and isinstance(columns, int) and 1 < columns < _SHORT_ROW)
-    variables, strided = [], set()
+    variables = []
+    strided = set()
     for index, (stream, (*_, row_stride)) in enumerate(zip(streams, strides, strict=True)):
         lies_in_order = stream.has_contiguous_rows and (row_stride == columns or not packs_rows)
         repeats = not lies_in_order and stream.strides[-1] == 0 and (row_stride == 0 or not packs_rows)
@@ -72,7 +75,8 @@ def encode(chain: Chain, head: DType | None, operands: Sequence[Tensor], target:
 
 def _assemble(chain: Chain, sources: list[Variable], destination: Variable, strided: set[Variable]) -> Assembler:
     """Only a copy can read or write the `strided` streams."""
-    assembler, variables = Assembler(), list(sources)
+    assembler = Assembler()
+    variables = list(sources)
 
     def read(source: int) -> Variable:
         if (x := variables[source]) in strided:

@@ -38,7 +38,9 @@ def encode(
     target, stride = (turned, 0) if turned else planner.result_rows(output)
     operands = [planner.tensor(operand).broadcast_to(output.shape) for operand in call.operands]
     post = structs.PostOps(out=target, out_stride=stride, low=-math.inf, high=math.inf)
-    running, taken, stages = 0, 0, _EPILOGUE
+    running = 0
+    taken = 0
+    stages = _EPILOGUE
     for link in call.chain:
         others = [source for source in link.sources if source != running]
         is_only_reader = all(running not in later.sources for later in call.chain[taken + 1 :])
@@ -49,7 +51,9 @@ def encode(
         if stage is None:
             break
         post = post.replace(**vars(offers[stage]))
-        running, taken, stages = 1 + len(operands) + taken, taken + 1, stages[stages.index(stage) + 1 :]
+        running = 1 + len(operands) + taken
+        taken = taken + 1
+        stages = stages[stages.index(stage) + 1 :]
     rest, used = _remainder(call.chain, taken, running, len(operands))
     if rest or turned:
         chain = chains.encode(rest, FLOAT32, [operands[index] for index in used], target)
@@ -91,7 +95,8 @@ def _transposed_place(planner: CpuPlanner, output: Value) -> Tensor | None:
 
 def _epilogues(link: Link, operand: Tensor, scalar: float | None) -> dict[str, structs.PostOps]:
     """The stages of the epilogue that could do this link, each with just its own fields."""
-    formula, matrix = link.op.formula, operand.as_matrix()
+    formula = link.op.formula
+    matrix = operand.as_matrix()
     if scalar is not None and not math.isnan(scalar):
         if formula is formulas.maximum:
             return {"low": structs.PostOps(low=scalar, clamps=True)}

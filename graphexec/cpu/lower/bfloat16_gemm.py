@@ -19,7 +19,8 @@ IS_FASTER = tuning.CPU.bfloat16_words > 1 and "avx512bf16" in FEATURES and VECTO
 def lower_bfloat16_matmul(planner: CpuPlanner, op: BFloat16MatMul, call: Call) -> None:
     """Two neighbours along the depth make a word, and words are packed and moved as floats are."""
     post_ops.check(call, in_place=False)
-    left, data = call.inputs[0], call.inputs[1].data
+    left = call.inputs[0]
+    data = call.inputs[1].data
     assert data
 
     def pack() -> float_weights.Packed:

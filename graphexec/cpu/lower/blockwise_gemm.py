@@ -42,7 +42,8 @@ def blockwise_product(planner: CpuPlanner, op: BlockMatMul, inputs: Sequence[Val
     def panels(data: Data, pack: Callable[[Data], Array]) -> Array:
         return planner.resources.get((data, pack), lambda: pack(data))
 
-    a, scale_panels = planner.rows(x), panels(scales, _pack_scales)
+    a = planner.rows(x)
+    scale_panels = panels(scales, _pack_scales)
     return structs.BlockwiseGemm(
         rows=a.shape[0],
         depth=a.shape[1],
@@ -69,7 +70,8 @@ def _pack_words(weights: Data) -> Array:
 
 def _pack_scales(scales: Data) -> Array:
     """As bfloat16 if that loses nothing, which is so for most models that were trained in it."""
-    floats, columns = np.ascontiguousarray(scales.array()), scales.shape[0]
+    floats = np.ascontiguousarray(scales.array())
+    columns = scales.shape[0]
     if floats.view(np.uint16)[:, ::2].any():
         panels = to_panels(floats)
         scales.keep_elsewhere(lambda: from_panels(panels, columns))

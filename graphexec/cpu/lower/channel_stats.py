@@ -18,11 +18,19 @@ _NCHW_STRETCH = 2048  # which is read twice, from L1
 def lower_group_moments(planner: CpuPlanner, op: GroupMoments, call: Call) -> None:
     call.require(FLOAT32)
     x = planner.tensor(call.inputs[0])
-    images, pixels, channels, groups = x.shape[0], product(x.shape[1:-1]), x.shape[-1], op.groups
-    size, stretch = channels // groups, _STRETCH
+    images = x.shape[0]
+    pixels = product(x.shape[1:-1])
+    channels = x.shape[-1]
+    groups = op.groups
+    size = channels // groups
+    stretch = _STRETCH
     if pixels != 1 and x.transpose([0, -1, *range(1, len(x.shape) - 1)]).is_dense:
         # Each group lies in one piece, so it is an image of one channel.
-        images, pixels, channels, groups, stretch = images * groups, pixels * size, 1, 1, _NCHW_STRETCH
+        images = images * groups
+        pixels = pixels * size
+        channels = 1
+        groups = 1
+        stretch = _NCHW_STRETCH
     else:
         x = planner.dense(call.inputs[0])
     partial = planner.scratch(TensorType(FLOAT32, (images, ceil_div(pixels, stretch), 2, channels)))
@@ -35,7 +43,8 @@ def lower_group_moments(planner: CpuPlanner, op: GroupMoments, call: Call) -> No
 
 def lower_nchw_norm_gradient(planner: CpuPlanner, op: NchwNormGradient, call: Call) -> None:
     call.require(FLOAT32)
-    (images, channels, *space), groups = call.inputs[1].shape, op.forward.groups
+    images, channels, *space = call.inputs[1].shape
+    groups = op.forward.groups
     if groups is None:
         sets = structs.BatchNormGradient(sets=channels, members=images, set_step=1, member_step=channels)
     else:

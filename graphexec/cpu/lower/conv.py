@@ -36,7 +36,9 @@ _DEPTH_TO_REPAY_REORDERING = 512
 
 
 def kernel_groups(groups: int, weights_shape: Shape) -> structs.Groups:
-    channels, filters, bundled = weights_shape[-2], weights_shape[-1] // groups, 1
+    channels = weights_shape[-2]
+    filters = weights_shape[-1] // groups
+    bundled = 1
     if groups > 1:
         bundled = max(min(VECTOR_LANES // max(specialise(channels), specialise(filters), 1), groups), 1)
     return structs.Groups(count=groups, channels=channels, filters=filters, bundled=bundled)
@@ -73,7 +75,8 @@ def lower_pointwise(planner: CpuPlanner, op: Conv, call: Call) -> None:
 
 def _stores_blocks(planner: CpuPlanner, call: Call) -> bool:
     """Only the direct kernel can. For shallow sums, that outweighs the faster formats of the others."""
-    wanted, depth = nchw_adapter.as_wanted(planner, call.outputs[0]), sample(product(call.inputs[1].shape[:-1]))
+    wanted = nchw_adapter.as_wanted(planner, call.outputs[0])
+    depth = sample(product(call.inputs[1].shape[:-1]))
     return wanted is not None and wanted.is_blocked and depth < _DEPTH_TO_REPAY_REORDERING
 
 
@@ -84,7 +87,8 @@ def lower_taps_as_columns(planner: CpuPlanner, op: Conv, call: Call) -> None:
     That needs weights with their channels outermost in memory, as those of a transposed convolution are.
     """
     call.require(FLOAT32)
-    (x, filters), rank = call.inputs, len(op.window)
+    x, filters = call.inputs
+    rank = len(op.window)
     if filters.data or op.groups != 1 or any(slide.stride != 1 for slide in op.window):
         raise Declined("not weights that arrive at run time, with stride 1 and one group")
     if sample(filters.size) < _MANY_WEIGHTS or 2 * sample(product(x.shape[:-1])) > sample(x.shape[-1]):
@@ -124,7 +128,8 @@ def _im2col_pays(planner: CpuPlanner, filters: Value, groups: structs.Groups, ro
 
 def _by_bundle(filters: Value, groups: structs.Groups, together: int) -> Value:
     """A matrix for each bundle of groups. In each of its rows, so many channels take turns."""
-    bundles, columns = ceil_div(groups.count, groups.bundled), groups.bundled * groups.filters
+    bundles = ceil_div(groups.count, groups.bundled)
+    columns = groups.bundled * groups.filters
     padded = pad_axis(filters, filters.ndim - 1, 0, bundles * columns - filters.shape[-1])
     split = reshape(padded, (*filters.shape[:-2], -1, together, bundles, columns))
     return reshape(moveaxis(swapaxes(split, -3, -1), -2, 0), (bundles, -1, columns * together))
@@ -169,16 +174,20 @@ def lower_direct(planner: CpuPlanner, op: Conv, call: Call) -> None:
 
 @takes_post_ops
 def lower_im2col(planner: CpuPlanner, op: Conv, call: Call) -> None:
-    images, filters = images_of(planner, op.window, call, in_place=False), call.inputs[1]
+    images = images_of(planner, op.window, call, in_place=False)
+    filters = call.inputs[1]
     stack = filter_stack(filters, op.groups)
-    channels, (_, depth, columns) = filters.shape[-2], stack.shape
+    channels = filters.shape[-2]
+    _, depth, columns = stack.shape
     if stack.data and stack.data.size:
         packed = float_weights.packed(planner, stack)
-        panels, name = packed.panels, f"convolution {packed.format}"
+        panels = packed.panels
+        name = f"convolution {packed.format}"
         unpacked = structs.Strided(batch_strides=[1])
     else:
         b = planner.tensor(stack)
-        panels, name = structs.Panels(depth=depth, columns=columns), "convolution"
+        panels = structs.Panels(depth=depth, columns=columns)
+        name = "convolution"
         unpacked = structs.Strided(
             data=b, batch_strides=b.strides[:1], row_stride=b.strides[1], column_stride=b.strides[2]
         )

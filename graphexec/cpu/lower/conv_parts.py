@@ -32,7 +32,8 @@ class _Reach(NamedTuple):
 @takes_post_ops
 def lower_long_depthwise(planner: CpuPlanner, op: Conv, call: Call) -> None:
     call.require(FLOAT32)
-    (x, filters), taps = call.inputs, [slide.taps for slide in op.window]
+    x, filters = call.inputs
+    taps = [slide.taps for slide in op.window]
     if filters.shape[-2:] != (1, op.groups) or math.prod(taps) <= LONGEST_SUM:
         raise Declined("not one long filter for each channel")
     axis = taps.index(max(taps))

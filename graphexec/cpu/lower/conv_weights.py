@@ -115,7 +115,8 @@ def lower_winograd_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: C
         of_gradient.append(Slide(scheme.size, scheme.size, 1, 0, overhang))
         matrices.append(_matrices(scheme))
     for_x, for_gradient, for_sums = zip(*matrices, strict=True)
-    lines, interpolation = x.shape[0] * of_gradient[0].positions(gradient.shape[1]), np.kron(*for_sums)
+    lines = x.shape[0] * of_gradient[0].positions(gradient.shape[1])
+    interpolation = np.kron(*for_sums)
     # With segments, a thread multiplies the values that it made. That is worth four times the usual partial sums.
     affordable = _segments(call, interpolation.shape[1] * product(output.shape[2:]) // 4)
     segments = math.gcd(lines, affordable, 8) if isinstance(lines, int) else 1
@@ -131,7 +132,8 @@ def lower_winograd_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: C
 
 
 def _cheapest_schemes(op: ConvWeightGradient, call: Call) -> tuple[Scheme, ...]:
-    (x, gradient), taps = call.inputs, tuple(slide.taps for slide in op.window)
+    x, gradient = call.inputs
+    taps = tuple(slide.taps for slide in op.window)
     layer = cost_model.Layer(tuple(map(sample, gradient.shape)), taps, sample(x.shape[-1]))
     samples = sample_count(op.window, x)
 
@@ -171,7 +173,8 @@ def lower_weight_gradient(planner: CpuPlanner, op: ConvWeightGradient, call: Cal
 
 
 def lower_segment_gradients(planner: CpuPlanner, op: SegmentGradients, call: Call) -> None:
-    (x, gradient), out = call.inputs, planner.result(call.outputs[0])
+    x, gradient = call.inputs
+    out = planner.result(call.outputs[0])
     if _suits_nchw_adapter(planner, op, call):
         groups = kernel_groups(op.whole.groups, out.shape)
         window = adapted_window(op.whole.window, call, groups.channels)
@@ -196,7 +199,8 @@ def _suits_nchw_adapter(planner: CpuPlanner, op: SegmentGradients, call: Call) -
 def _emit_sums(
     planner: CpuPlanner, name: str, op: ConvWeightGradient, call: Call, out: Tensor, segments: int, mends: bool = False
 ) -> None:
-    images, gradient = images_of(planner, op.window, call, in_place=False), call.inputs[1]
+    images = images_of(planner, op.window, call, in_place=False)
+    gradient = call.inputs[1]
     groups = kernel_groups(op.groups, call.outputs[0].shape)
     arguments = structs.WeightGradient(
         window=kernel_window(op.window, images, groups.channels),

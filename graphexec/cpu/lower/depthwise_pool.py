@@ -54,7 +54,8 @@ def lower_nchw_pool(planner: CpuPlanner, op: Pool, call: Call) -> None:
     """From planes to planes, neither needs transposing."""
     require_window(op.window, call)
     (images,), (output,) = call.inputs, call.outputs
-    given, wanted = nchw_adapter.as_given(planner, images), nchw_adapter.as_wanted(planner, output)
+    given = nchw_adapter.as_given(planner, images)
+    wanted = nchw_adapter.as_wanted(planner, output)
     nchw = [0, images.ndim - 1, *range(1, images.ndim - 1)]
     if not (given and wanted and given.pixel_step == wanted.pixel_step == 1 and sample(images.shape[-2]) >= _LONG_LINE):
         raise Declined("not from planes with long lines to planes")
@@ -71,20 +72,25 @@ def lower_nchw_pool(planner: CpuPlanner, op: Pool, call: Call) -> None:
 
 def lower_max_pool_winners(planner: CpuPlanner, op: MaxPoolGradient | MaxPoolIndices, call: Call) -> None:
     require_window(op.window, call)
-    images, (output,) = call.inputs[0], call.outputs
+    images = call.inputs[0]
+    (output,) = call.outputs
     *shape, channels = images.shape
     if not less(product(shape[1:]), 2**31):
         raise Declined("the pixels' numbers do not fit 32 bits")
-    nchw, order = [0, images.ndim - 1, *range(1, images.ndim - 1)], list(range(images.ndim))
+    nchw = [0, images.ndim - 1, *range(1, images.ndim - 1)]
+    order = list(range(images.ndim))
     planes: Dim = 0
     if planner.tensor(images).transpose(nchw).is_dense:
         together = min(_MOST_TRANSPOSED // max(sample(product(shape[1:])), 1) // 16 * 16, _MOST_PLANES)
         if isinstance(op, MaxPoolGradient) and min(together, sample(channels)) >= 16:
             order, planes, channels = nchw, channels, together
         elif sample(channels) < 16 or sample(shape[-1]) >= _LONG_LINE:  # short lines are cheaper to transpose
-            order, shape[0], channels = nchw, shape[0] * channels, 1
+            order = nchw
+            shape[0] = shape[0] * channels
+            channels = 1
     x, *gradient = (planner.dense(transpose(value, order)) for value in call.inputs)
-    out, window = planner.result(output, order), kernel_window(op.window, planner.tensor(images), channels)
+    out = planner.result(output, order)
+    window = kernel_window(op.window, planner.tensor(images), channels)
     arguments = structs.MaxGradient(window=window, images=shape[0], planes=planes, x=x)
     if gradient:
         planner.emit("max pool gradient", arguments.replace(gradient=gradient[0], out=out))
@@ -104,7 +110,8 @@ def lower_depthwise(planner: CpuPlanner, op: Conv, call: Call) -> None:
 
 def lower_depthwise_transpose(planner: CpuPlanner, op: DepthwiseTranspose, call: Call) -> None:
     require_window(op.window, call)
-    (x, filters, bias), out = map(planner.dense, call.inputs), planner.result(call.outputs[0])
+    x, filters, bias = map(planner.dense, call.inputs)
+    out = planner.result(call.outputs[0])
     window = kernel_window(op.window, out, x.shape[-1])
     for name, length in zip("xyz", reversed(x.shape[1:-1]), strict=False):
         window = window.replace(**{name: getattr(window, name).replace(positions=length)})

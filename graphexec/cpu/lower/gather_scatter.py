@@ -64,7 +64,8 @@ def lower_scatter(planner: CpuPlanner, op: Scatter, call: Call) -> None:
         floating=x.dtype in (FLOAT32, FLOAT64),
         combine=_COMBINES[op.combine],
     )
-    corner, out = _reach(x, indices, op.axis), planner.result(call.outputs[0])
+    corner = _reach(x, indices, op.axis)
+    out = planner.result(call.outputs[0])
     planner.copy(planner.tensor(x), out)
     target = out if same_shape(corner.shape, x.shape) else planner.scratch(corner.type)
     if target is not out:

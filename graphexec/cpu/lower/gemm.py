@@ -23,7 +23,8 @@ def lower_few_columns(planner: CpuPlanner, op: MatMul, call: Call) -> None:
     """They would leave a vector mostly empty. As the rows of the transposed product, they have kernels of their own."""
     call.require(FLOAT32)
     left, right = call.inputs
-    rows, (depth, columns) = flatten(left, 0, -2) if right.ndim == 2 else left, map(sample, right.shape[-2:])
+    rows = flatten(left, 0, -2) if right.ndim == 2 else left
+    depth, columns = map(sample, right.shape[-2:])
     if columns > _FEW_COLUMNS or depth < _LEAST_DOT * columns or sample(rows.shape[-2]) <= 4 * _FEW_COLUMNS:
         raise Declined("not long dot products with a few columns")
     post_ops.apply_apart(planner, call, reshape((right.mT @ rows.mT).mT, op.infer(left, right).shape))
@@ -39,11 +40,14 @@ def lower_matmul(planner: CpuPlanner, op: MatMul, call: Call) -> None:
         # Such a product takes about as long as quantising its rows would.
         is_slight = planner.precision == "fast" and right.data.size < 8192 and likely_less(product(left.shape[:-1]), 8)
         packed = float_weights.packed(planner, right, float_weights.Format() if is_slight else None)
-        panels, name = packed.panels, f"gemm {packed.format}"
-        b, unpacked = matrix_counter(right), structs.Strided()
+        panels = packed.panels
+        name = f"gemm {packed.format}"
+        b = matrix_counter(right)
+        unpacked = structs.Strided()
     else:
         b = planner.tensor(right)
-        panels, name = structs.Panels(depth=depth, columns=columns), "gemm"
+        panels = structs.Panels(depth=depth, columns=columns)
+        name = "gemm"
         unpacked = structs.Strided(data=b, row_stride=b.strides[-2], column_stride=b.strides[-1])
     a = planner.tensor(left)
     (*batch, rows), a_strides, b_strides = merge_rows(a, b, call.outputs[0].shape)

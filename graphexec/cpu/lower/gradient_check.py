@@ -59,7 +59,8 @@ def _sampled(window: Window, x: Value, gradient: Value) -> tuple[Value, Value]:
     for axis, (slide, count) in enumerate(zip(window, counts, strict=True), 1):
         x = narrow(x, axis, 0, count * gap)
         gradient = narrow(gradient, axis, slide.before, count, gap)
-    (batch, *_, channels), (down, across) = x.shape, window
+    batch, *_, channels = x.shape
+    down, across = window
     cells = reshape(x, (batch, counts[0], gap, counts[1], gap, channels))
     windows = abs(narrow(narrow(cells, 2, 0, down.taps), 4, 0, across.taps))
     return reshape(windows, (batch, counts[0] * down.taps, counts[1] * across.taps, channels)), abs(gradient)

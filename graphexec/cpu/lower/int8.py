@@ -37,9 +37,11 @@ def lower_int8_depthwise(planner: CpuPlanner, op: Rescaled | Requantised, call: 
     scale = x_scale * weights_scale
     if isinstance(op, Requantised):
         scale, bias = scale / op.grid.scale, call.inputs[6] / op.grid.scale
-        post, out = _bias(planner, bias, call), _requantise(planner, op, call)
+        post = _bias(planner, bias, call)
+        out = _requantise(planner, op, call)
     else:
-        post, out = post_ops.encode(planner, call), structs.Requantise()
+        post = post_ops.encode(planner, call)
+        out = structs.Requantise()
     taps = planner.dense((weights.astype(FLOAT32) - weights_zero.astype(FLOAT32)) * scale)
     depthwise = _depthwise_pool(planner, Gathering.WEIGHTED_INT8, op.product.window, x_zero, call)
     planner.emit("depthwise int8", depthwise.replace(weights=taps, post=post, requantise=out))
@@ -117,7 +119,9 @@ def _im2col(
 ) -> structs.Int8Gemm:
     images = with_contiguous_channels(planner, op.window, x)
     weights, groups = _wider_groups(weights, zeros, op.groups)
-    channels, depth, columns = weights.shape[-2], product(weights.shape[:-1]), weights.shape[-1] // groups
+    channels = weights.shape[-2]
+    depth = product(weights.shape[:-1])
+    columns = weights.shape[-1] // groups
     return int8_weights.gemm_by(planner, reshape(moveaxis(weights, -1, 0), (groups, columns, depth)), zeros).replace(
         rows=product(call.outputs[0].shape[:-1]),
         a=images,
@@ -155,9 +159,11 @@ def rescaling(planner: CpuPlanner, op: Product, call: Call) -> structs.Rescaling
     )
     if isinstance(op, Rescaled):
         return scales.replace(post=post_ops.encode(planner, call, overwrites_residual=True))
-    post, requantise = _bias(planner, call.inputs[6], call), _requantise(planner, op, call)
+    post = _bias(planner, call.inputs[6], call)
+    requantise = _requantise(planner, op, call)
     if op.sum:
-        value, grid = call.inputs[8], op.sum.residual
+        value = call.inputs[8]
+        grid = op.sum.residual
         residual = planner.rows(broadcast_to(value, call.outputs[0].shape))
         requantise = requantise.replace(
             residual=residual,

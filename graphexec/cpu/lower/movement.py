@@ -31,7 +31,8 @@ def lower_elementwise(planner: CpuPlanner, op: Fused, call: Call) -> None:
 
 def lower_join(planner: CpuPlanner, op: Concat, call: Call) -> None:
     """One step for all the parts, if they are inputs or constants. Others may have been made in their places."""
-    (output,), parts = call.outputs, list(map(planner.tensor, call.inputs))
+    (output,) = call.outputs
+    parts = list(map(planner.tensor, call.inputs))
     rows = product(output.shape[: op.axis])
     matrices = [part.reshape((rows, product(part.shape[op.axis :]))) for part in parts]
     joined = [

@@ -38,7 +38,9 @@ class Blocks(NamedTuple):
 
 def _blocks(tensor: Tensor, shape: Shape) -> Blocks | None:
     """`tensor` holds the elements of NHWC images of `shape`, in any shape of its own."""
-    images, pixels, channels = shape[0], product(shape[1:-1]), shape[-1]
+    images = shape[0]
+    pixels = product(shape[1:-1])
+    channels = shape[-1]
     if plain := tensor.reshape((images, pixels, channels)):
         image_step, pixel_step, channel_step = plain.strides
         return Blocks(tensor, image_step, pixel_step, VECTOR_LANES * channel_step, channel_step)
@@ -76,7 +78,8 @@ def emit_nchw_adapter(
 
 def adapted_post_ops(planner: CpuPlanner, call: Call) -> tuple[structs.PostOps, Blocks | None]:
     """The post-ops of a nested kernel, and where its results go."""
-    (output,), post = call.outputs, post_ops.encode(planner, call)
+    (output,) = call.outputs
+    post = post_ops.encode(planner, call)
     if wanted := as_wanted(planner, output):
         planner.alias(output, wanted.data)
     assert post.out

@@ -74,7 +74,8 @@ def lower_reduced_chain(planner: CpuPlanner, op: ReducedChain, call: Call) -> No
 
 
 def _sums_squares_of_rows(op: ReducedChain, call: Call, order: Sequence[int]) -> bool:
-    (x, *others), links = call.inputs, [link.op.formula for link in op.chain]
+    x, *others = call.inputs
+    links = [link.op.formula for link in op.chain]
     if others or links != [multiply] or _COMBINATIONS[op.reduce.kind] != Combination.SUM:
         return False
     _, length, inner = next(iter(passes(op.reduce, x.shape, order)))

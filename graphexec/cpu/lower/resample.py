@@ -32,7 +32,8 @@ def _table(
 
 def _with_rows(planner: CpuPlanner, operand: Value, shape: Shape, axis: int) -> Tensor:
     """`operand` broadcast to `shape`, with the axes from `axis` on as one."""
-    leading, columns = ((1,) * (len(shape) - operand.ndim) + operand.shape)[:axis], product(shape[axis:])
+    leading = ((1,) * (len(shape) - operand.ndim) + operand.shape)[:axis]
+    columns = product(shape[axis:])
     rows = reshape(broadcast_to(operand, (*leading, *shape[axis:])), (*leading, columns))
     return planner.tensor(rows).broadcast_to((*shape[:axis], columns))
 
@@ -44,7 +45,9 @@ def lower_long_filter(planner: CpuPlanner, op: Blend, call: Call) -> None:
     So the other axes shrink first, and the rest is transposed to make each tap a long run.
     """
     call.require(FLOAT32, INT64, UINT8)
-    (x, *flat), (output,), count = call.inputs, call.outputs, len(op.axes)
+    x, *flat = call.inputs
+    (output,) = call.outputs
+    count = len(op.axes)
     *earlier, last = op.axes
     *positions, last_positions = flat[:count]
     *weights, last_weights = flat[count:]
@@ -59,12 +62,15 @@ def lower_long_filter(planner: CpuPlanner, op: Blend, call: Call) -> None:
 
 @takes_post_ops
 def lower_resample(planner: CpuPlanner, op: Pick | Blend, call: Call) -> None:
-    (x, *flat), (output,), count = call.inputs, call.outputs, len(op.axes)
+    x, *flat = call.inputs
+    (output,) = call.outputs
+    count = len(op.axes)
     dtype = op.infer(*call.inputs).dtype
     if dtype != FLOAT32 and (isinstance(op, Blend) or call.chain or dtype.hasobject):
         raise Declined(f"no kernel for {x.dtype}")
     post_ops.check(call, in_place=False)
-    tables, last = {axis: flat[index::count] for index, axis in enumerate(op.axes)}, op.axes[-1]
+    tables = {axis: flat[index::count] for index, axis in enumerate(op.axes)}
+    last = op.axes[-1]
     together = op.axes[-2:] if last - 1 in tables else op.axes[-1:]
     if earlier := op.axes[: -len(together)]:
         kinds = zip(*(tables[axis] for axis in earlier), strict=True)  # the positions, then any weights

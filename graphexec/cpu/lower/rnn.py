@@ -38,7 +38,8 @@ def _forward(planner: CpuPlanner, op: Recurrence, operands: Sequence[Value]) -> 
     inputs, stack, lengths, inner, hidden, *memory = operands
     if inputs.dtype != FLOAT32:
         raise Declined(f"no kernel for {inputs.dtype}")
-    (directions, units, _), gates = stack.shape, CELLS[op.cell].gates
+    directions, units, _ = stack.shape
+    gates = CELLS[op.cell].gates
     by_gate = swapaxes(reshape(stack, (directions, units, gates, units)), 1, 2)
     return structs.Rnn(
         cell=_cell_of(op, inputs),

@@ -31,7 +31,8 @@ class _Needs(NamedTuple):
 
 def require_dense(planner: CpuPlanner, filters: Value, tile_pixels: int, rounding: float = 1) -> None:
     """Decline if on rectified noise most outputs would be computed directly anyway."""
-    channels, terms = sample(filters.shape[-2]), math.prod(map(sample, filters.shape[:-1]))
+    channels = sample(filters.shape[-2])
+    terms = math.prod(map(sample, filters.shape[:-1]))
     usual = terms / math.sqrt(math.pi * tile_pixels * channels)
     if usual < rounding * (_needs(planner, filters.data).spread if filters.data else LEAST_TILE_SPREAD):
         raise Declined("the weights are too few, or sparse, peaked or whole")
@@ -68,7 +69,8 @@ def _needs(planner: CpuPlanner, filters: Data) -> _Needs:
         most = np.where(least, least, np.maximum(sizes.largest, _LEAST_SIZE))
         by_row = np.broadcast_to(least, weights.shape[:2])
         if weights.strides[0] < weights.strides[1]:  # the rows' order does not matter, so take one that needs no copy
-            weights, by_row = weights.swapaxes(0, 1), by_row.T
+            weights = weights.swapaxes(0, 1)
+            by_row = by_row.T
         spread = float(panel_spreads(weights.reshape(by_row.size, -1), by_row.flatten(), Shortcut.TRANSFORMING).max())
         return _Needs(max(spread, LEAST_TILE_SPREAD), None if is_even else (least, most))
 

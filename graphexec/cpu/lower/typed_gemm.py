@@ -73,7 +73,9 @@ def _emit_in_pieces(planner: CpuPlanner, op: MatMul, call: Call, is_symmetric: b
     if call.chain:
         post_ops.apply_apart(planner, call, op(*call.inputs))
         return
-    (output,), arguments, pieces = call.outputs, _arguments(planner, call), _pieces(call)
+    (output,) = call.outputs
+    arguments = _arguments(planner, call)
+    pieces = _pieces(call)
     out = planner.scratch(TensorType(output.dtype, (arguments.matrices, pieces, arguments.rows * arguments.columns)))
     planner.emit("gemm", arguments.replace(out=out, pieces=pieces, is_symmetric=is_symmetric))
     sums = emit_passes(planner, Reduce("sum", (1,)), structs.Reduce(x=out), out.type, range(3))
@@ -83,7 +85,8 @@ def _emit_in_pieces(planner: CpuPlanner, op: MatMul, call: Call, is_symmetric: b
 def _arguments(planner: CpuPlanner, call: Call) -> structs.TypedGemm:
     (left, right), (output,) = call.inputs, call.outputs
     is_packed = bool(right.data and right.data.size and right.ndim == 2)
-    a, b = planner.tensor(left), _packed(planner, right) if is_packed else planner.tensor(right)
+    a = planner.tensor(left)
+    b = _packed(planner, right) if is_packed else planner.tensor(right)
     (*batch, rows), a_strides, b_strides = merge_rows(a, b, output.shape)
     depth, columns = right.shape[-2:]
     return structs.TypedGemm(
@@ -110,7 +113,8 @@ def _packed(planner: CpuPlanner, b: Value) -> Tensor:
 
 
 def _pieces(call: Call) -> int:
-    depth, (output,) = sample(call.inputs[0].shape[-1]), call.outputs
+    depth = sample(call.inputs[0].shape[-1])
+    (output,) = call.outputs
     longer_side = max(sample(product(output.shape[:-1])), sample(output.shape[-1]))
     return max(min(depth // max(_TERMS_FOR_A_ROW * longer_side, _LEAST_PIECE), _MOST_PIECES), 1)
 

@@ -24,14 +24,16 @@ _LARGEST_DILATION = 32  # a task takes a multiple of it in tiles
 
 @takes_post_ops
 def lower_winograd_1d(planner: CpuPlanner, op: Conv, call: Call) -> None:
-    filters, (*others, slide) = call.inputs[1], op.window
+    filters = call.inputs[1]
+    *others, slide = op.window
     if op.groups != 1 or slide.stride != 1 or slide.taps == 1 or not filters.data:
         raise Declined("not constant weights, with several taps and stride 1 along the last axis, and one group")
     if slide.dilation > _LARGEST_DILATION or not filters.data.size:
         raise Declined("the dilation is large, or the weights are empty")
     if [each.taps for each in op.window] == [3, 3]:
         raise Declined("Winograd's algorithm on both axes costs less")
-    data, (*_, taps, channels, columns) = filters.data, filters.data.shape
+    data = filters.data
+    *_, taps, channels, columns = filters.data.shape
     lines = math.prod(other.taps for other in others)
 
     def format_of(pieces: int) -> float_weights.Format:
@@ -79,7 +81,8 @@ def _evaluated(filters: Array, scheme: Scheme, threads: int) -> Array:
     """(*lines, taps, channels, columns) to (points, pieces or lines * channels, columns)."""
     taps, columns = filters.shape[-3], filters.shape[-1]
     filters = np.moveaxis(filters, -3, 0).reshape(taps, -1, columns)
-    terms, matrix = powers(scheme, scheme.taps), np.zeros((scheme.points, scheme.pieces, taps), FLOAT32)
+    terms = powers(scheme, scheme.taps)
+    matrix = np.zeros((scheme.points, scheme.pieces, taps), FLOAT32)
     for tap in range(taps):
         piece = min(tap // scheme.size, scheme.pieces - 1)
         matrix[:, piece, tap] = terms[:, tap - piece * scheme.size]

@@ -26,11 +26,13 @@ _THREADS_FOR_STAGES = 4
 
 @takes_post_ops
 def lower_winograd(planner: CpuPlanner, op: Conv, call: Call) -> None:
-    filters, output = call.inputs[1], call.outputs[0].shape
+    filters = call.inputs[1]
+    output = call.outputs[0].shape
     if op.groups != 1 or [slide.spacing for slide in op.window] != [(3, 1, 1)] * 2:
         raise Declined("not 3x3 weights, with stride 1 and one group")
     call.require(FLOAT32)
-    data, (channels, columns) = filters.data, map(sample, filters.shape[2:])
+    data = filters.data
+    channels, columns = map(sample, filters.shape[2:])
     format_ = float_weights.fastest_format(planner.precision, channels, columns) if data else float_weights.Format()
 
     def cycles(size: int, shape: tuple[int, ...]) -> float:
@@ -107,11 +109,14 @@ def _emit_stages(planner: CpuPlanner, name: str, whole: structs.Winograd, post: 
 @takes_post_ops
 def lower_dilated(planner: CpuPlanner, op: Conv, call: Call) -> None:
     """Pixels a dilation apart make a small image, on which the convolution is not dilated."""
-    (x, filters), (output,), gaps = call.inputs, call.outputs, [slide.dilation for slide in op.window]
+    x, filters = call.inputs
+    (output,) = call.outputs
+    gaps = [slide.dilation for slide in op.window]
     if op.groups != 1 or [(s.taps, s.stride) for s in op.window] != [(3, 1)] * 2 or gaps == [1, 1] or not filters.data:
         raise Declined("not dilated, constant 3x3 weights, with stride 1 and one group")
     call.require(FLOAT32)
-    (batch, *space, columns), channels = output.shape, filters.data.shape[2]
+    batch, *space, columns = output.shape
+    channels = filters.data.shape[2]
     height, width = (ceil_div(length, gap) for length, gap in zip(space, gaps, strict=True))
     format_ = float_weights.fastest_format(planner.precision, channels, sample(columns))
 

@@ -25,7 +25,9 @@ _LARGEST_FILTER = (2**25 - 1) // 255  # the sum of its weights' sizes
 
 def lower_winograd_int8(planner: CpuPlanner, op: Requantised, call: Call) -> None:
     x, filters, x_zero, filters_zero = call.inputs[:4]
-    conv, data, zeros = op.product, filters.data, filters_zero.data
+    conv = op.product
+    data = filters.data
+    zeros = filters_zero.data
     if not (isinstance(conv, IntegerConv) and conv.groups == 1 and [s.spacing for s in conv.window] == [(3, 1, 1)] * 2):
         raise Declined("not 3x3, with stride 1 and one group")
     if not (data and zeros and data.size) or data.shape[2] % (4 * VECTOR_LANES) or data.shape[3] % VECTOR_LANES:
@@ -60,7 +62,8 @@ def _transformed(filters: Data, zeros: Data) -> Array | None:
     sizes = np.abs(taps)
     if sizes.max() > _LARGEST_WEIGHT or sizes.sum(axis=(0, 1, 2)).max() > _LARGEST_FILTER:
         return None
-    words, panels = taps.shape[2] // 2, math.ceil(taps.shape[3] / PANEL_COLUMNS)
+    words = taps.shape[2] // 2
+    panels = math.ceil(taps.shape[3] / PANEL_COLUMNS)
     result = weight_array((panels, 36, 1 + words, PANEL_COLUMNS), np.dtype(np.int32))
     transform_weights(taps, result)
     return result

@@ -47,7 +47,8 @@ def _fused(first: Step, second: Step, uses: Counter[Buffer], threads: int) -> St
     block = _block(first.arguments, second.arguments, threads)
     if block is None:
         return None
-    passed, buffers = _result(first.arguments).buffer, buffers_in(block)
+    passed = _result(first.arguments).buffer
+    buffers = buffers_in(block)
     is_private = passed.home == "arena" and uses[passed] == 2 and passed not in buffers
     if not is_private or sample(passed.nbytes) < (0 if first.nested else _SMALLEST_PASSED):
         return None

@@ -44,7 +44,8 @@ def gather(steps: list[Step], threads: int) -> list[Step]:
 
 def _join(step: Step, phases: list[_Phase], latest: int, room: int) -> int:
     """Add the step to the phase nearest to `latest` that has room for it, or to a new one. Returns its index."""
-    chosen, candidates = len(phases), range(max(latest, len(phases) - _FURTHEST_DELAY), len(phases))
+    chosen = len(phases)
+    candidates = range(max(latest, len(phases) - _FURTHEST_DELAY), len(phases))
     if candidates and step.kernel != "numpy":
         nbytes = sum(sample(buffer.nbytes) for buffer in step.buffers if buffer.home == "arena")
         for index in reversed(candidates):

@@ -88,7 +88,8 @@ def packed_each_run(
 
     If asked, that step leaves in `spreads` what each panel needs of the data for Winograd's algorithm.
     """
-    (matrices, depth, columns), plain = map(specialise, stack.shape), planner.tensor(stack)
+    matrices, depth, columns = map(specialise, stack.shape)
+    plain = planner.tensor(stack)
     memory = planner.scratch(TensorType(UINT8, (matrices * packed_bytes(Storage.FLOAT32, False, depth, columns),)))
     panels = Format().panels(depth, columns, memory)
     packing = _packing(panels, matrices, plain, plain.strides).replace(interleaved=interleaved)

@@ -50,7 +50,8 @@ def gemm_by(planner: CpuPlanner, columns: Value, zeros: Value) -> structs.Int8Ge
     shape = (product(batch), ceil_div(count, PANEL_COLUMNS), HEADER_WORDS + words + orders, PANEL_COLUMNS, 4)
 
     def pack() -> Array:
-        array, memory = data.array(), weight_array(tuple(map(sample, shape)), INT8)
+        array = data.array()
+        memory = weight_array(tuple(map(sample, shape)), INT8)
         plain = plain_int8(borrowed(array), array.strides, borrowed(zero_data.array().copy()))
         run_now(structs.PackInt8(plain=plain, packed=borrowed(memory)), planner.threads)
         data.keep_elsewhere(functools.partial(_unpack, memory, data.shape, data.dtype))

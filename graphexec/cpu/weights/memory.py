@@ -26,7 +26,8 @@ class _Regions:
             return None
         if nbytes > len(self._rest):
             self._rest = np.frombuffer(Weights(_REGION_BYTES), UINT8)
-        part, self._rest = self._rest[:nbytes], self._rest[math.ceil(nbytes / ALIGNMENT) * ALIGNMENT :]
+        part = self._rest[:nbytes]
+        self._rest = self._rest[math.ceil(nbytes / ALIGNMENT) * ALIGNMENT :]
         return part
 
 

@@ -30,7 +30,8 @@ class Flow:
         self.data.update(body.inputs)
         whole = True
         for node in body.nodes:
-            operator, reads_text = OPERATORS[node.operator], not self._texts.isdisjoint(node.reads)
+            operator = OPERATORS[node.operator]
+            reads_text = not self._texts.isdisjoint(node.reads)
             on_host = operator.on_host or reads_text
             sources = node.inputs
             for subgraph in node.subgraphs.values():

@@ -47,7 +47,8 @@ class HostStep:
         }
         self._subgraphs: dict[str, Callable[..., Any]] = {name: each.call for name, each in self.interpreters.items()}
         captures = [name for interpreter in self.interpreters.values() for name in interpreter.captures]
-        self.inputs, self.outputs = [*filter(None, node.inputs), *captures], node.outputs
+        self.inputs = [*filter(None, node.inputs), *captures]
+        self.outputs = node.outputs
         self._takes_arrays = self._operator.on_host or bool(node.subgraphs) or node.operator == "Identity"
         self.fresh: Collection[str] = node.outputs if self._operator.fresh else ()
 
@@ -98,7 +99,8 @@ class Branch(HostStep):
         lengths = {name: len(body.outputs) for name, body in node.subgraphs.items()}
         if len(node.inputs) != 1 or lengths != dict.fromkeys(("then_branch", "else_branch"), len(node.outputs)):
             raise ModelError(f"{node.origin}: expected a condition, and two branches that give each output")
-        self._then, self._else = self.interpreters["then_branch"], self.interpreters["else_branch"]
+        self._then = self.interpreters["then_branch"]
+        self._else = self.interpreters["else_branch"]
         self.fresh = {*itertools.compress(node.outputs, map(min, self._then.is_fresh, self._else.is_fresh))}
 
     def __call__(self, values: dict[str, Any]) -> Sequence[Any]:
@@ -163,14 +165,18 @@ class _Partition:
         declared: Mapping[str, TensorInfo],
         constants: dict[str, Any],
     ) -> None:
-        self._body, self._flow, self._make_runner = body, flow, make_runner
-        self._declared, self._constants = declared, constants
+        self._body = body
+        self._flow = flow
+        self._make_runner = make_runner
+        self._declared = declared
+        self._constants = constants
         self._stage: dict[str, int] = defaultdict(int)
         self._traced: set[str] = set()  # data that the segments of this body compute
         self._wanted: dict[int, dict[str, None]] = defaultdict(dict)  # the outputs of each stage's segment
 
     def steps(self, outputs: Sequence[str]) -> list[Step]:
-        flow, on_host = self._flow, defaultdict[int, list[Step]](list)
+        flow = self._flow
+        on_host = defaultdict[int, list[Step]](list)
         own = self._body.producers
         for node in needed_nodes(flow.producers, outputs, lambda name: name in flow.data and name not in own):
             stage = max([self._stage[name] for name in node.reads], default=0)

@@ -115,10 +115,13 @@ class Segment:
         make_runner: MakeRunner,
     ) -> None:
         """The dtypes of `tensors` are taken from the first run."""
-        self.inputs, self.outputs = [*(info.name for info in tensors), *awaited], outputs
+        self.inputs = [*(info.name for info in tensors), *awaited]
+        self.outputs = outputs
         self.fresh: Collection[str] = outputs
         self.tensors = tensors
-        self._producers, self._awaited, self._make_runner = producers, awaited, make_runner
+        self._producers = producers
+        self._awaited = awaited
+        self._make_runner = make_runner
         self.runners: dict[tuple[_Awaited, ...], Executable] = {}
 
     def function(self) -> Callable[[dict[str, Any]], Sequence[Any]]:

@@ -50,7 +50,8 @@ class Switches:
 
     def decided(self, outcomes: tuple[bool, ...]) -> OnnxSource:
         """The model with each condition as an attribute of its Ifs."""
-        document, outcome = self.source.document, dict(zip(self.conditions, outcomes, strict=True))
+        document = self.source.document
+        outcome = dict(zip(self.conditions, outcomes, strict=True))
         ifs = {
             node: replace(node, inputs=[], attributes={**node.attributes, "condition": outcome[node.inputs[0]]})
             for node in self.ifs
@@ -66,7 +67,9 @@ class SwitchedRunner:
     """Stands in for the native runner, and hands each call to the one for its switches."""
 
     def __init__(self, switches: Switches, outputs: tuple[str, ...], device: Device) -> None:
-        self._switches, self._outputs, self._device = switches, outputs, device
+        self._switches = switches
+        self._outputs = outputs
+        self._device = device
         self._names = [info.name for info in switches.inputs]
         self._decide = native_runner(device, switches.source, switches.conditions)
         self._by_outcomes: dict[tuple[bool, ...], Runner] = {}

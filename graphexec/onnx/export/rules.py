@@ -140,7 +140,8 @@ def _widely_run(x: Value) -> Value:
 
 @_rule(Elementwise)
 def _elementwise(op: Elementwise, y: Value, *operands: Value) -> Value:
-    formula, dtype = op.formula, operands[-1].dtype
+    formula = op.formula
+    dtype = operands[-1].dtype
     if formula is cast:
         return onnx_op("Cast", y, *operands, to=helper.np_dtype_to_tensor_dtype(op.dtype))
     if formula.name in _LOGIC:
@@ -162,7 +163,8 @@ def _reshape(op: Reshape, y: Value, x: Value) -> Value:
 
 @_rule(View)
 def _view(op: View, y: Value, x: Value) -> Value:
-    sizes, followed = x.graph.sizes, {walk.source: walk for walk in op.walks if walk.source is not None}
+    sizes = x.graph.sizes
+    followed = {walk.source: walk for walk in op.walks if walk.source is not None}
     counts = tuple(followed[axis].length if axis in followed else 1 for axis in range(x.ndim))
     steps = [followed[axis].step if axis in followed else 1 for axis in range(x.ndim)]
     if counts != x.shape:
@@ -301,8 +303,10 @@ def _max_pool_indices(op: MaxPoolIndices, y: Value, x: Value) -> Value:
 def _recurrence(op: Recurrence, history: Value, *rest: Value) -> tuple[Value, ...]:
     """The input's share of the gates is already known, so the node's input weights are the identity."""
     count = CELLS[op.cell].states
-    finals, (gates, weights, lengths, inner, *states) = rest[:count], rest[count:]
-    (steps, batch, directions, width), units = gates.shape, weights.shape[1]
+    finals = rest[:count]
+    gates, weights, lengths, inner, *states = rest[count:]
+    steps, batch, directions, width = gates.shape
+    units = weights.shape[1]
     if directions != 1 or lengths.ndim or (inner.ndim and op.cell != "gru") or op.clip is not None or op.coupled:
         return op.expand(gates, weights, lengths, inner, *states)
     unit = gates.graph.constant(np.eye(size.specialise(width))[None], gates.dtype)

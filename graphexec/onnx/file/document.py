@@ -58,7 +58,9 @@ class Body:
     """A graph or a subgraph. Its nodes come after those that they read."""
 
     def __init__(self, inputs: list[str], outputs: list[str], nodes: list[Node], declared: list[Declared]) -> None:
-        self.inputs, self.outputs, self.declared_outputs = inputs, outputs, declared
+        self.inputs = inputs
+        self.outputs = outputs
+        self.declared_outputs = declared
         self.producers = {name: node for node in nodes for name in node.outputs if name}
         self.nodes = needed_nodes(self.producers, self.producers, lambda name: False)
         reads = [*(name for node in self.nodes for name in node.reads), *outputs]

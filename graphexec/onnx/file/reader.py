@@ -118,7 +118,9 @@ def _document(model: Message, tensors: TensorReader) -> Document:
 
 
 def read_declaration(info: Message) -> Declared:
-    name, type_, spelling = info.get("name", ""), info.get("type", {}), "{}"
+    name = info.get("name", "")
+    type_ = info.get("type", {})
+    spelling = "{}"
     while container := next((kind for kind in ("seq", "optional", "map") if kind in type_), None):
         key = f"{_element_name(type_['map'].get('key', 0))}," if container == "map" else ""
         spelling = spelling.format(container + "(" + key + "{})")
@@ -199,7 +201,8 @@ class _Reader:
             while fresh in self._uses:
                 self._uses[name] += 1
                 fresh = f"{name}#{self._uses[name]}"
-            renamed[name], self._uses[fresh] = fresh, 0
+            renamed[name] = fresh
+            self._uses[fresh] = 0
         return renamed
 
     def body(self, graph: Message, outer: _Scope) -> Body:
@@ -238,7 +241,9 @@ class _Reader:
     def _add_nodes(self, owner: Message, scope: _Scope, nodes: list[Node]) -> None:
         _require_depth(scope.depth)
         for message in owner.get("nodes", []):
-            name, domain, op_type = message.get("name", ""), _domain(message), message.get("op_type", "")
+            name = message.get("name", "")
+            domain = _domain(message)
+            op_type = message.get("op_type", "")
             inputs = _look_up(message.get("inputs", []), scope, f"node {name!r} ({op_type})")
             outputs = [scope.names[output] for output in message.get("outputs", [])]
             attributes = self._attributes(message.get("attributes", []), scope)

@@ -43,9 +43,12 @@ class TensorReader:
         self.external_files: dict[Path, os.stat_result] = {}  # as they were when first read
 
     def dense(self, tensor: Message) -> Array:
-        label, code = f"tensor {tensor.get('name', '')!r}", tensor.get("data_type", 0)
-        dtype, shape = dtype_of(code), _shape(label, tensor)
-        count, bits = math.prod(shape), ELEMENT_TYPES[code].packed_bits
+        label = f"tensor {tensor.get('name', '')!r}"
+        code = tensor.get("data_type", 0)
+        dtype = dtype_of(code)
+        shape = _shape(label, tensor)
+        count = math.prod(shape)
+        bits = ELEMENT_TYPES[code].packed_bits
         nbytes = -(-count * bits // 8) if bits else count * dtype.itemsize
 
         if (given := self._supplied.tensors.get(tensor.get("name", ""))) is not None:
@@ -115,7 +118,9 @@ def _read(read_at: ReadAt, spans: list[Span]) -> Array:
         while length:  # one read gives at most 2 GB
             if not (count := read_at(rest[:length], start)):
                 raise FileError("the file was cut short while it was being read")
-            rest, start, length = rest[count:], start + count, length - count
+            rest = rest[count:]
+            start = start + count
+            length = length - count
     return stored
 
 

@@ -128,7 +128,9 @@ def flex_attention(
 def rotate(x: Value, cos: Value, sin: Value, interleaved: int) -> Value:
     """`x` is split into heads, and the tables are (batch, tokens, pairs). Features beyond the pairs stay."""
     width = 2 * cos.shape[-1]
-    turned, cos, sin = x[..., :width], expand_dims(cos, 1), expand_dims(sin, 1)
+    turned = x[..., :width]
+    cos = expand_dims(cos, 1)
+    sin = expand_dims(sin, 1)
     if interleaved:
         even, odd = turned[..., ::2], turned[..., 1::2]
         turned = reshape(stack([even * cos - odd * sin, even * sin + odd * cos], -1), turned.shape)

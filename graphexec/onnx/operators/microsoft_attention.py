@@ -33,7 +33,8 @@ _ROTARY_OR_SHARED_BUFFER = uses("do_rotary", "past_present_share_buffer")
 def _unpadded(mask: Value, batch: Dim, keys: Dim) -> Value:
     """Which keys are not padding, from a mask of them, or from each sequence's end and perhaps its start."""
     if mask.ndim == 1:
-        bounds, positions = reshape(mask, (-1, batch, 1, 1, 1)), iota(mask.graph, keys)
+        bounds = reshape(mask, (-1, batch, 1, 1, 1))
+        positions = iota(mask.graph, keys)
         if size.equal(bounds.shape[0], 1):
             return positions < bounds[0]
         if size.equal(bounds.shape[0], 2):

@@ -141,7 +141,8 @@ def gather_block_quantized(
     quantize_axis: int = 1,
 ) -> Value:
     gather_axis, quantize_axis = axis_of(gather_axis, table.ndim), axis_of(quantize_axis, table.ndim)
-    is_packed, zeros = table.dtype == UINT8, or_zero(zero_points)
+    is_packed = table.dtype == UINT8
+    zeros = or_zero(zero_points)
     if gather_axis == quantize_axis:
         if is_packed:
             raise ShapeError("a packed table is gathered along one axis and quantised along another")

@@ -139,7 +139,8 @@ def grid_sample(
         is_reflected = {"border": False, "reflection": True}[padding_mode]
         return clip(_reflected(coordinate, length, align_corners) if is_reflected else coordinate, 0, length - 1)
 
-    taps, mode = [], mode.removeprefix("bi")
+    taps = []
+    mode = mode.removeprefix("bi")
     for axis, length in enumerate(space_of(x)):
         share = (widen_float(grid)[..., -1 - axis] + 1) / 2
         coordinate = share * (length - 1) if align_corners else share * length - 0.5
@@ -163,8 +164,11 @@ def deform_conv(
     offset_group: int = 1,
     **geometry: Any,
 ) -> Value:
-    window, (batch, channels, *space) = conv_window(x, weights, geometry), x.shape
-    places, count, rank = offsets.shape[2:], math.prod(slide.taps for slide in window), len(window)
+    window = conv_window(x, weights, geometry)
+    batch, channels, *space = x.shape
+    places = offsets.shape[2:]
+    count = math.prod(slide.taps for slide in window)
+    rank = len(window)
     shifts = reshape(offsets, (batch * offset_group, count, rank, *places))
     corners = np.indices([slide.taps for slide in window]).reshape(rank, count, *[1] * rank)
     taps = []

@@ -23,7 +23,8 @@ def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
 @operator("Unique", on_host=True, fresh=True)
 def unique(x: Array, *, axis: int | None = None, sorted: int = 1) -> tuple[Array, ...]:
     if axis is None:
-        x, axis = x.ravel(), 0
+        x = x.ravel()
+        axis = 0
         _, firsts, inverse, counts = np.unique(x, True, True, True)
     else:
         ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)  # of any dtype, as integers

@@ -73,7 +73,8 @@ def conv_transpose(
     output_shape: Ints = (),
     **geometry: Any,
 ) -> Value:
-    space, window = space_of(x), []
+    space = space_of(x)
+    window = []
     extras = output_padding or [0] * len(space)
     for axis, (slide, length) in enumerate(zip(conv_window(x, weights, geometry), space, strict=True)):
         if output_shape or auto_pad.startswith("SAME"):
@@ -89,9 +90,11 @@ def conv_transpose(
 
 @operator("Col2Im")
 def col2im(columns: Value, image_shape: list[Dim], block_shape: list[int], **geometry: Any) -> Value:
-    space, taps = tuple(image_shape), math.prod(block_shape)
+    space = tuple(image_shape)
+    taps = math.prod(block_shape)
     window = window_over(space, tuple(block_shape), **geometry)
-    batch, channels = columns.shape[0], columns.shape[1] // taps
+    batch = columns.shape[0]
+    channels = columns.shape[1] // taps
     positions = [slide.positions(length) for slide, length in zip(window, space, strict=True)]
     planes = Col2Im(window, space)(reshape(columns, (batch * channels, taps, *positions)))
     return reshape(planes, (batch, channels, *space))
@@ -99,11 +102,13 @@ def col2im(columns: Value, image_shape: list[Dim], block_shape: list[int], **geo
 
 @operator("MaxPool")
 def max_pool(x: Value, *, storage_order: int = 0, outputs: int = 1, **geometry: Any) -> tuple[Value, ...]:
-    window, space = _pool_window(x, **geometry), space_of(x)
+    window = _pool_window(x, **geometry)
+    space = space_of(x)
     y = channels_first(Pool("max", window)(channels_last(x)))
     if outputs == 1:
         return (y,)
-    pixels, area = channels_first(pool_backward.MaxPoolIndices(window)(channels_last(x))), size.product(space)
+    pixels = channels_first(pool_backward.MaxPoolIndices(window)(channels_last(x)))
+    area = size.product(space)
     if storage_order:
         pixels = take(reshape(iota(x.graph, area), space[::-1]).T, pixels)
     planes = reshape(iota(x.graph, x.shape[0] * x.shape[1]), (*x.shape[:2], *[1] * len(space)))
@@ -121,7 +126,8 @@ def max_unpool(x: Value, indices: Value, output_shape: list[Dim] | None = None, 
 @operator("AveragePool")
 def average_pool(x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **geometry: Any) -> Value:
     taps, strides, dilations, before, after = zip(*window_over(space_of(x), **geometry), strict=True)
-    padding, rounds_up = list(zip(before, after, strict=True)), _rounds_up(ceil_mode, geometry)
+    padding = list(zip(before, after, strict=True))
+    rounds_up = _rounds_up(ceil_mode, geometry)
     return spatial.avg_pool(x, taps, strides, padding, rounds_up, bool(count_include_pad), dilation=dilations)
 
 

@@ -43,15 +43,18 @@ def _by_phase(weights: Value, window: Window, groups: int) -> Value:
     counts = [math.ceil(slide.taps / slide.stride) for slide in window]
     widths = [(0, count * slide.stride - slide.taps) for count, slide in zip(counts, window, strict=True)]
     split = [n for count, slide in zip(counts, window, strict=True) for n in (count, slide.stride)]
-    (filters, channels), end = weights.shape[-2:], 2 * len(window)
+    filters, channels = weights.shape[-2:]
+    end = 2 * len(window)
     weights = reshape(pad_constant(weights, [*widths, (0, 0), (0, 0)]), (*split, filters, groups, channels // groups))
     return transpose(flip(weights, range(0, end, 2)), [*range(0, end, 2), end + 2, end + 1, *range(1, end, 2), end])
 
 
 def _convolve(x: Value, weights: Value, bias: Value | None, window: Window) -> Value:
     """The phases that `weights` has, as (batch, position, phase, position, phase, ..., groups, filters / groups)."""
-    rank, columns = len(window), weights.shape[len(window) + 1 :]
-    groups, width = size.specialise(columns[0]), size.product(columns)
+    rank = len(window)
+    columns = weights.shape[len(window) + 1 :]
+    groups = size.specialise(columns[0])
+    width = size.product(columns)
     result = Conv(window, groups)(x, reshape(weights, (*weights.shape[: rank + 1], width)))
     if bias is not None:  # added here, it is a post-op of the convolution
         result = result + reshape(broadcast_to(reshape(bias, (groups, *[1] * rank, columns[-1])), columns), width)
@@ -125,7 +128,8 @@ def _by_phases(x: Value, weights: Value, window: Window, groups: int, bias: Valu
         if slide.stride > 1 and slide.dilation > 1:
             weights = _undilated(weights, axis, slide)
             window = (*window[:axis], slide._replace(taps=slide.extent, dilation=1), *window[axis + 1 :])
-    filters, steps = weights.shape[-2] * groups, [slide.stride for slide in window]
+    filters = weights.shape[-2] * groups
+    steps = [slide.stride for slide in window]
     # Together, phases would multiply by taps of zero, or compute a border that is then cropped.
     is_wasteful = any(s.taps % s.stride or (len(window) > 1 and s.taps > s.stride > 1) for s in window)
     if is_wasteful and size.sample(filters) >= _FEWEST_FILTERS_APART and math.prod(steps) <= _MOST_PHASES_APART:
@@ -135,7 +139,8 @@ def _by_phases(x: Value, weights: Value, window: Window, groups: int, bias: Valu
 
 
 def _phases_together(x: Value, weights: Value, window: Window, groups: int, bias: Value | None, space: Shape) -> Value:
-    rank, filters = len(window), weights.shape[-2] * groups
+    rank = len(window)
+    filters = weights.shape[-2] * groups
     slides, starts = [], []
     for slide, length, wanted in zip(window, x.shape[1:], space, strict=False):
         phase = Slide(math.ceil(slide.taps / slide.stride), 1, slide.dilation)
@@ -181,7 +186,9 @@ class ConvWeightGradient(Op):
 
     def expand(self, x: Value, gradient: Value) -> Value:
         *window, depth, filters = shape = self.infer(x, gradient).shape
-        pixels, count, groups = size.product(gradient.shape[:-1]), size.product(window), self.groups
+        pixels = size.product(gradient.shape[:-1])
+        count = size.product(window)
+        groups = self.groups
         rows = transpose(reshape(patches(x, self.window), (pixels, count, groups, depth)), (2, 1, 3, 0))
         columns = moveaxis(reshape(gradient, (pixels, groups, filters // groups)), 1, 0)
         return reshape(moveaxis(matmul(reshape(rows, (groups, count * depth, pixels)), columns), 0, 1), shape)

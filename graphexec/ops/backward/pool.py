@@ -41,7 +41,8 @@ class MaxPoolIndices(Op):
     def reference(self, x: Array) -> Array:
         x = widen_float(x)
         numbers = np.arange(math.prod(x.shape[1:-1])).reshape(1, *x.shape[1:-1], 1)
-        best, winner = np.zeros((), x.dtype), np.array(-1)
+        best = np.zeros((), x.dtype)
+        winner = np.array(-1)
         for (_, pixels), (_, number) in zip(taps(self.window, x, 0), taps(self.window, numbers, -1), strict=True):
             wins = (number >= 0) & ((winner < 0) | (~(pixels <= best) & (best == best)))
             best, winner = np.where(wins, pixels, best), np.where(wins, number, winner)

@@ -42,18 +42,22 @@ class RecurrenceGradient(Op):
         return history.type, inputs.type, inputs.type, *(final.type for final in finals)
 
     def expand(self, inputs: Value, weights: Value, lengths: Value, inner: Value, *others: Value) -> tuple[Value, ...]:
-        count, steps = CELLS[self.forward.cell].states, range(size.specialise(inputs.shape[0]))
+        count = CELLS[self.forward.cell].states
+        steps = range(size.specialise(inputs.shape[0]))
         states, upstream, finals = others[:count], others[count], others[count + 1 :]
         if not steps:
             return upstream, inputs, inputs, *finals
         directions = []
         for direction, backwards in enumerate(self.forward.backwards):
-            matrix, bias = select(weights, 0, direction), select(inner, 0, direction) if inner.ndim else None
+            matrix = select(weights, 0, direction)
+            bias = select(inner, 0, direction) if inner.ndim else None
             gates = [select(select(inputs, 2, direction), 0, step) for step in steps]
-            current, before = [select(state, 0, direction) for state in states], {}
+            current = [select(state, 0, direction) for state in states]
+            before = {}
             for step in reversed(steps) if backwards else steps:
                 before[step], current = current, self.forward.step(direction, gates[step], matrix, bias, current)
-            carried, found = [select(final, 0, direction) for final in finals], {}
+            carried = [select(final, 0, direction) for final in finals]
+            found = {}
             for step in reversed(before):
                 carried[0] += select(select(upstream, 2, direction), 0, step)
                 of_inputs, of_sums, *carried = getattr(self, f"_{self.forward.cell}")(
@@ -72,7 +76,8 @@ class RecurrenceGradient(Op):
         return [g, g, zeros_like(hidden)]
 
     def _gru(self, gates: Value, sums: Value, bias: Value, hidden: Value, g: Value) -> list[Value]:
-        (update, reset, _), memory = split(sigmoid(gates + sums), 3, -1), split(sums, 3, -1)[2] + bias
+        update, reset, _ = split(sigmoid(gates + sums), 3, -1)
+        memory = split(sums, 3, -1)[2] + bias
         candidate = tanh(split(gates, 3, -1)[2] + reset * memory)
         of_candidate = g * (1 - update) * (1 - candidate * candidate)
         switches = [g * (hidden - candidate) * update * (1 - update), of_candidate * memory * reset * (1 - reset)]
@@ -82,7 +87,8 @@ class RecurrenceGradient(Op):
         self, gates: Value, sums: Value, _: None, hidden: Value, cell: Value, g: Value, of_cell: Value
     ) -> list[Value]:
         *openings, candidate = split(gates + sums, 4, -1)
-        (admit, emit, keep), candidate = map(sigmoid, openings), tanh(candidate)
+        admit, emit, keep = map(sigmoid, openings)
+        candidate = tanh(candidate)
         y = tanh(keep * cell + admit * candidate)
         of_cell = of_cell + g * emit * (1 - y * y)
         pairs = (of_cell * candidate, admit), (g * y, emit), (of_cell * cell, keep)

@@ -103,11 +103,14 @@ def _view(op: View, g: Value, y: Value, x: Value) -> Gradients:
         count = g.shape[axis]
         step = 1 if count == 1 else walks[axis].step
         if step < 0:
-            g, start, step = flip(g, axis), start + (count - 1) * step, -step
+            g = flip(g, axis)
+            start = start + (count - 1) * step
+            step = -step
         if step > 1:  # each element brings the gap that follows it, and the last gap may overhang
             spaced = flatten(pad_axis(expand_dims(g, axis + 1), axis + 1, 0, step - 1), axis, axis + 1)
             padded = pad_axis(spaced, axis, start, x.shape[axis] + step - start - count * step)
-            g, start = narrow(padded, axis, 0, x.shape[axis]), 0
+            g = narrow(padded, axis, 0, x.shape[axis])
+            start = 0
         widths.append((start, x.shape[axis] - start - g.shape[axis]))
     return pad_constant(g, widths)
 

@@ -18,7 +18,8 @@ from graphexec.ops.views import broadcast_to, expand_dims, narrow, reshape, sele
 
 def flatten(x: Value, start_dim: int = 0, end_dim: int = -1) -> Value:
     """Merge the axes from `start_dim` to `end_dim`, both included."""
-    first, last = axis_of(start_dim, x.ndim or 1), axis_of(end_dim, x.ndim or 1) + 1
+    first = axis_of(start_dim, x.ndim or 1)
+    last = axis_of(end_dim, x.ndim or 1) + 1
     if first >= last:
         raise ArgumentError(f"flatten: axis {start_dim} comes after axis {end_dim}")
     return reshape(x, (*x.shape[:first], size.product(x.shape[first:last]), *x.shape[last:]))

@@ -27,7 +27,8 @@ def index(x: Value, key: Any) -> Value:
     items = [part for item in given for part in (item if isinstance(item, list) else [item])]
     picks = [place for place, item in enumerate(items) if isinstance(item, Value | _Masked)]
     adjacent = not picks or picks[-1] - picks[0] < len(picks)
-    items, whole = _without_ellipsis(items, x), x.shape
+    items = _without_ellipsis(items, x)
+    whole = x.shape
     for axis, item in enumerate(items):
         if item is None:
             x = expand_dims(x, axis)
@@ -81,7 +82,8 @@ def _pick(x: Value, picks: dict[int, Value], adjacent: bool) -> Value:
     if not adjacent:
         x = transpose(x, [*picks, *(axis for axis in range(x.ndim) if axis not in picks)])
         picks = dict(enumerate(picks.values()))
-    first, arrays = min(picks, default=0), []
+    first = min(picks, default=0)
+    arrays = []
     for indices in picks.values():
         if indices.ndim:
             arrays.append(indices)

@@ -98,7 +98,8 @@ def scaled_dot_product_attention(
     if scale is None and isinstance(q.shape[-1], int):
         scale = max(q.shape[-1], 1) ** -0.5
     elif scale is None:
-        q, scale = q * rsqrt(as_value(q.graph, q.shape[-1], q.dtype)), 1.0
+        q = q * rsqrt(as_value(q.graph, q.shape[-1], q.dtype))
+        scale = 1.0
     batch = size.broadcast_shapes(q.shape[:-3], k.shape[:-3], v.shape[:-3])
     if mask is not None and mask.ndim > 3 and len(batch) > 1:
         mask = _with_one_batch_axis(mask, batch)
@@ -115,7 +116,8 @@ def _with_one_batch_axis(x: Value, batch: size.Shape) -> Value:
 def cross_entropy(logits: Value, target: Operand, *, ignore_index: int = -100, reduction: str = "mean") -> Value:
     """Classes lie along axis 1, or the only axis. `target` holds class indices, or probabilities like `logits`."""
     axis = min(1, logits.ndim - 1)
-    scores, target = moveaxis(log_softmax(logits, axis), axis, -1), as_value(logits.graph, target)
+    scores = moveaxis(log_softmax(logits, axis), axis, -1)
+    target = as_value(logits.graph, target)
     hard = target.dtype.kind in "iu"
     if not size.same_shape(target.shape, scores.shape[:-1] if hard else logits.shape):
         raise ShapeError(f"cross_entropy: targets of shape {target.shape} do not fit logits of shape {logits.shape}")

@@ -144,7 +144,8 @@ def avg_pool(
     dilation: PerAxis = 1,
 ) -> Value:
     asked = window_of(space_of(x), kernel_size, kernel_size if stride is None else stride, padding, dilation)
-    window, pixels = rounded_up(asked) if ceil_mode else asked, channels_last(promote(x, floating=True)[0])
+    window = rounded_up(asked) if ceil_mode else asked
+    pixels = channels_last(promote(x, floating=True)[0])
     if not count_include_pad or all(slide.before == slide.after == 0 for slide in asked):
         return channels_first(Pool("mean", window)(pixels))
     if window == asked:

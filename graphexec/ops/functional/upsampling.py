@@ -70,7 +70,9 @@ def interpolate(
     sizes = None if size is None else per_axis("size", size, rank)
     scales = None if scale_factor is None else per_axis("scale_factor", scale_factor, rank)
     if align_corners:  # the corners that align are those of the result's whole pixels
-        coordinates, sizes, scales = "align_corners", [*resize(x, range(2, x.ndim), sizes, scales).shape[2:]], None
+        coordinates = "align_corners"
+        sizes = [*resize(x, range(2, x.ndim), sizes, scales).shape[2:]]
+        scales = None
     pixels = resize(
         channels_last(x), range(1, rank + 1), sizes, scales, mode=kind, coordinates=coordinates, rounding=rounding
     )

@@ -38,7 +38,8 @@ def _softmax_of_nonzero(scores: Value) -> Value:
 
 def _probit(p: Value) -> Value:
     """By Winitzki's approximation of the inverse of erf, to 2e-3, which both ONNX's reference and ONNX Runtime use."""
-    centred, a = 2 * p - 1, 0.147
+    centred = 2 * p - 1
+    a = 0.147
     logarithm = f.log((1 - centred) * (1 + centred))
     middle = 2 / (math.pi * a) + logarithm / 2
     return f.sign(centred) * f.sqrt(2 * (f.sqrt(middle * middle - logarithm / a) - middle))
