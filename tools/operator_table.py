@@ -21,8 +21,8 @@ def page() -> str:
         domain, _, op_type = name.rpartition(".")
         groups[domain or "ai.onnx", _how(operator)].append(op_type)
     rows = [f"| {domain} | {how} | {', '.join(names)} |\n" for (domain, how), names in sorted(groups.items())]
-    return PAGE.read_text().partition(HEADING)[0] + HEADING + "".join(rows)
+    return PAGE.read_text("utf-8").partition(HEADING)[0] + HEADING + "".join(rows)
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    PAGE.write_text(page(), "utf-8")

@@ -91,4 +91,4 @@ def test_every_operator_is_there_and_in_the_manual():
     schemas = [s for s in defs.get_all_schemas() if s.domain in ("", "ai.onnx.ml") and s.since_version <= 29]
     names = {f"{schema.domain}.{schema.name}".lstrip(".") for schema in schemas}
     assert names <= OPERATORS.keys()
-    assert operator_table.PAGE.read_text() == operator_table.page()
+    assert operator_table.PAGE.read_text("utf-8") == operator_table.page()
