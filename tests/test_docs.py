@@ -13,10 +13,20 @@ from graphexec.cli.parser import build_parser
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXTRAS = {"import torch": "torch", 'device="opencl")': "pyopencl", "import dask": "distributed"}  # by a sign of its use
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def python(folder, *arguments):
@@ -24,6 +34,15 @@ def python(folder, *arguments):
     result = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def require_hub(model):
+    pytest.importorskip("tokenizers")
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        hub.model_info(model, timeout=10)
+    except Exception as error:  # each release has its own HTTP library
+        pytest.skip(f"cannot reach {model}: {error}")
 
 
 @pytest.fixture(scope="module")
@@ -40,17 +59,26 @@ def test_the_example_model_is_right(example):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_python_examples(page, example, tmp_path):
-    if "import torch" in page.read_text():
-        pytest.importorskip("torch")
+    code = "\n".join(blocks(page, "python"))
+    for sign, package in EXTRAS.items():
+        if sign in code:
+            pytest.importorskip(package)
+    if "hf_hub_download" in code:
+        require_hub(re.search(r'name = "(.*)"', code)[1])
     shutil.copy(example[0], tmp_path)
-    (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")))
+    (tmp_path / "page.py").write_text(code, "utf-8")
     python(tmp_path, "page.py")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_parse_and_links_lead_somewhere(page):
+def test_commands_parse(page):
     for line in re.findall(r"^graphexec (.*)", "".join(blocks(page, "sh")), re.MULTILINE):
         build_parser().parse_args(shlex.split(line, comments=True))
-    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)
-    links = re.findall(r"\]\(([\w./-]+)[#)]", prose)
-    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", re.sub(r"`.*?`", "", prose(page))):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
