@@ -14,7 +14,7 @@ from graphexec.diagnostics import worker
 from graphexec.errors import ArgumentError, Error
 
 SETTINGS = {
-    "graphexec": ("device", "precision", "threads", "isa"),
+    "graphexec": ("device", "precision", "threads", "cache", "isa"),
     "onnxruntime": ("threads",),
     "openvino": ("precision", "threads"),
 }

@@ -67,6 +67,12 @@ def test_bench_races_a_peer(command):
     assert "the speed of onnxruntime; their results differ by" in outcome.out
 
 
+def test_bench_gives_each_engine_the_cache(command):
+    arguments = ("bench", "layer.onnx", "--cache", "cache", "--seconds", "0.01")
+    assert command(*arguments, "--against", "precision=fast").status == 0
+    assert len(list(Path("cache").glob("*.plan"))) == 2
+
+
 def test_a_missing_peer_is_named(command, monkeypatch):
     find = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "openvino" else find(name))
