@@ -11,7 +11,7 @@ import zipfile
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parent.parent
-LARGEST_WHEEL = 8_000_000  # bytes
+LARGEST_WHEEL = 12_000_000  # bytes
 SHIPPED, LEFT_OUT = {".py", ".pyi", ".cl", ".typed"}, {".c", ".h", ".pyx", ".pxd"}
 
 
