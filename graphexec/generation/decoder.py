@@ -32,6 +32,7 @@ class Decoder:
         except ArgumentError:
             raise UnsupportedError("the model has no KV cache; export it for text-generation-with-past") from None
         self.length = 0
+        self._cached = 0  # tokens; those beyond `length` are guesses, which go before the next run
         names = [info.name for info in self.stream.inputs]
         if "input_ids" not in names or not _INPUTS.keys() >= set(names):
             raise UnsupportedError(f"the model takes {', '.join(names)}; a decoder takes only {', '.join(_INPUTS)}")
@@ -50,7 +51,7 @@ class Decoder:
 
     def truncate(self, length: int) -> None:
         self.stream.truncate(length)
-        self.length = length
+        self.length = self._cached = length
 
     def tokens(
         self, prompt: Sequence[int], choose: Callable[[Array], int], count: int, lookup: bool = True
@@ -71,17 +72,19 @@ class Decoder:
                 self.truncate(start)
                 continue
             for accepted, row in enumerate(rows):
+                self.length = start + accepted + 1
                 history.append(token := choose(row))
                 yield token
                 if accepted < len(draft) and token != draft[accepted]:
-                    self.truncate(start + accepted + 1)
                     break
 
     def _run(self, tokens: Sequence[int], outputs: Sequence[str]) -> dict[str, Array]:
+        if self._cached > self.length:
+            self.truncate(self.length)
         positions = range(self.length, self.length + len(tokens))
         feeds = {info.name: _as_declared(_INPUTS[info.name](tokens, positions), info) for info in self.stream.inputs}
         results = self.stream.run(feeds, outputs)
-        self.length = positions.stop
+        self.length = self._cached = positions.stop
         return results
 
 

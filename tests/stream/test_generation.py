@@ -77,6 +77,17 @@ def test_lookup_saves_steps_and_changes_no_logit(last_only):
     assert len(steps[True]) == len(answer) if last_only else len(steps[True]) < len(steps[False]) - 10
 
 
+def test_a_decoder_that_is_stopped_within_a_draft_keeps_none_of_the_rest():
+    model = gx.load(decoder("Attention"))
+
+    def logits_after_stopping(lookup):
+        loop, answer = generation.Decoder(model), iter(range(5, 25))
+        assert 12 in loop.tokens(list(range(30)), lambda logits: next(answer), 20, lookup)
+        return loop.step([12])
+
+    np.testing.assert_allclose(logits_after_stopping(True), logits_after_stopping(False), atol=2e-4)
+
+
 def test_drafts_grow_with_the_match():
     history = History([*range(20), 50, 4, 5])
     drafts = []
