@@ -66,7 +66,7 @@ class Stream:
     @property
     def can_truncate(self) -> bool:
         """Whether all that it holds is caches that grow in place. A recurrent state cannot be taken back."""
-        return not self._held or len(self._caches) == len(self.carry)
+        return not self._held or all(map(self._grows, self.carry))
 
     def reset(self) -> None:
         self._held = {}
@@ -74,7 +74,7 @@ class Stream:
     def truncate(self, length: int) -> None:
         """Keep only the first `length` tokens."""
         if not self.can_truncate:
-            name = next(name for output, name in self.carry.items() if output not in self._caches)
+            name = next(name for output, name in self.carry.items() if not self._grows(output))
             raise UnsupportedError(f'"{name}" is not a cache that grows in place, so the stream cannot be cut back')
         if not (isinstance(length, int | np.integer) and 0 <= length <= self.length):
             raise ArgumentError(f"length is {length!r}; expected a whole number from 0 to {self.length}")
@@ -128,6 +128,13 @@ class Stream:
                 held[name] = self._runners.device.hold(state) if self._runners.is_one_graph else state
         return held
 
+    def _grows(self, output: str) -> bool:
+        """Whether it is a cache whose length the model leaves open."""
+        if (cache := self._caches.get(output)) is None:
+            return False
+        declared = self._states[cache.input].shape
+        return not (declared and isinstance(declared[cache.axis], int))
+
     def _longest(self, held: dict[str, Any]) -> int:
         return max((held[marker_name(cache)].shape[0] for cache in self._caches.values()), default=0)
 
@@ -149,8 +156,7 @@ class Stream:
         """A new buffer that holds `tokens` and has room for `needed`, and its length marker."""
         shape = list(tokens.shape)
         length = shape[cache.axis]
-        declared = self._states[cache.input].shape
-        if not (declared and isinstance(declared[cache.axis], int)):
+        if self._grows(cache.output):
             needed = max(needed, length)
             shape[cache.axis] = needed + max(needed // 8, _LEAST_ROOM)
         buffer = _untouched_zeros(shape, cache.dtype)

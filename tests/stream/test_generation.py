@@ -88,6 +88,18 @@ def test_a_decoder_that_is_stopped_within_a_draft_keeps_none_of_the_rest():
     np.testing.assert_allclose(logits_after_stopping(True), logits_after_stopping(False), atol=2e-4)
 
 
+def test_caches_of_a_fixed_length_are_not_cut_back():
+    growing, fixed = decoder("GroupQueryAttention"), decoder("GroupQueryAttention")
+    for cache in [*fixed.graph.input[3:], *fixed.graph.output[1:]]:
+        _, _, tokens, features = cache.type.tensor_type.shape.dim
+        tokens.dim_value, features.dim_value = 64, 16
+    prompt = [*range(20), 5, 6, 7]
+    loops = [generation.Decoder(gx.load(model)) for model in (growing, fixed)]
+    expected, found = (list(loop.tokens(prompt, generation.Sampler(), 6)) for loop in loops)
+    assert found == expected
+    assert [loop.stream.can_truncate for loop in loops] == [True, False]
+
+
 def test_drafts_grow_with_the_match():
     history = History([*range(20), 50, 4, 5])
     drafts = []
