@@ -23,7 +23,12 @@ def run_in_place(
     arrays = {info.name: feeding.converted(info, value) for info, value in ordered}
     shapes = {name: array.shape for name, array in arrays.items()}
     feeding.check_shapes(inputs, list(shapes.values()))
-    pairs = {output: name for output, name in pairs.items() if arrays[name] is feeds[name] and _is_own(name, arrays)}
+    declared = {info.name for info in runners.source.outputs}
+    pairs = {
+        output: name
+        for output, name in pairs.items()
+        if output in declared and arrays[name] is feeds[name] and _is_own(name, arrays)
+    }
     caches = tuple(cache._replace(overwrites=True) for cache in runners.layout(pairs, shapes, may_narrow=False).caches)
     if not caches:
         return None

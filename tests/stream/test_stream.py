@@ -151,3 +151,12 @@ def test_a_buffer_that_is_bound_as_past_and_present_is_updated_in_place(monkeypa
         assert_allclose(binding.get_outputs()[-1].numpy(), whole()["logits"][:, start:end], atol=2e-4)
     assert_allclose(buffers["past_1_key"][:, :, :12], whole()["present_1_key"][:, :, :12], atol=2e-5)
     assert np.isnan(buffers["past_1_key"][:, :, 12:]).all()
+
+
+def test_an_unknown_output_that_is_bound_to_an_input_is_named():
+    session = rt.InferenceSession(parse("(float[n] x) => (float[n] y) { y = Neg(x) }").SerializeToString())
+    binding, x = session.io_binding(), np.ones(3, "f")
+    binding.bind_cpu_input("x", x)
+    binding.bind_output("z", "cpu", 0, np.float32, x.shape, x.ctypes.data)
+    with pytest.raises(gx.Error, match="no value called 'z'"):
+        session.run_with_iobinding(binding)
