@@ -16,6 +16,7 @@ from graphexec.plan import feeds as feeding
 from graphexec.plan import verbose
 from graphexec.plan.device import Device, Precision
 from graphexec.plan.front import Front
+from graphexec.support.recent import with_newest
 
 if TYPE_CHECKING:  # these import the rewrites, which is slow
     from graphexec.stream.runners import CacheRunners
@@ -67,8 +68,12 @@ class Model:
         self.source = source
         self.device = _device(device, precision, threads)
         self.device.shelf = getattr(source, "shelf", None)
-        self.options: dict[str, Any] = {"device": device, "precision": precision, "threads": threads}
-        self.options |= {"skip_padding": True} if skip_padding else {}
+        self.options: dict[str, Any] = {
+            "device": device,
+            "precision": precision,
+            "threads": threads,
+            "skip_padding": skip_padding,
+        }
         self._runners: dict[tuple[str, ...], Runner] = {}
         self._usual = self.runner()
 
@@ -109,14 +114,13 @@ class Model:
         runner = self._runners.get(names)
         if runner is None:
             runner = self._new_runner(self.source, names)
-            self._runners = dict([(names, runner), *self._runners.items()][:_MOST_RUNNERS])
+            self._runners = with_newest(self._runners, names, runner, _MOST_RUNNERS)
         return runner
 
     def _new_runner(self, source: Source, outputs: tuple[str, ...]) -> Runner:
-        if "skip_padding" in self.options:
-            return cast(
-                Runner, PackingRunner(native_runner(self.device, PackedSource(source), outputs), source, outputs)
-            )
+        if self.options["skip_padding"]:
+            packed = native_runner(self.device, PackedSource(source), outputs)
+            return cast(Runner, PackingRunner(packed, source, outputs))
         return native_runner(self.device, source, outputs)
 
     def replace(self, **options: Any) -> Self:

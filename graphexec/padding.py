@@ -80,10 +80,8 @@ class PackingRunner:
         return self._runner.execute([*arrays, *_packing(self._is_real(arrays))], *options, **named)
 
     def prepare(self, inputs: Iterable[Any]) -> Any:
-        """An example that only gives shapes has a mask of zeros, which stands for a full one."""
         arrays = list(inputs)
-        is_real = self._is_real(arrays)
-        return self._runner.prepare([*arrays, *_packing(is_real if is_real.any() else ~is_real)])
+        return self._runner.prepare([*arrays, *_packing(self._is_real(arrays))])
 
     def _is_real(self, arrays: list[Any]) -> Any:
         info, given = self._inputs[self._mask], arrays[self._mask]

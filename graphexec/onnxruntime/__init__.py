@@ -27,7 +27,7 @@ def install(
     The options hold for each later session, and `threads` overrides what a library asks for. `skip_padding` holds
     for those models that can skip it.
     """
-    folder = chosen_folder(cache) if cache else None
-    defaults.update(precision=precision, device=device, threads=threads, cache=str(folder.path) if folder else cache)
-    defaults["skip_padding"] = skip_padding
+    if cache and (folder := chosen_folder(cache)):
+        cache = str(folder.path)  # absolute, since the program may change its directory
+    defaults.update(precision=precision, device=device, threads=threads, cache=cache, skip_padding=skip_padding)
     stand_in(sys.modules[__name__], defaults)

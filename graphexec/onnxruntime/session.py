@@ -29,7 +29,14 @@ from graphexec.onnxruntime.values import OrtValue
 from graphexec.padding import has_padding_mask
 from graphexec.quotas import allowed_cores
 
-defaults: dict[str, Any] = {"device": "cpu", "precision": "float32", "threads": None, "cache": None}  # from `install`
+# What `install` chose
+defaults: dict[str, Any] = {
+    "device": "cpu",
+    "precision": "float32",
+    "threads": None,
+    "cache": None,
+    "skip_padding": False,
+}
 _seeds: list[int] = []  # what `set_seed` was given
 
 

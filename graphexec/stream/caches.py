@@ -8,8 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from graphexec.ir import size
-from graphexec.ir.dtypes import FLOAT16, FLOAT32, UINT8, DType, TensorType, is_float
+from graphexec.ir.dtypes import FLOAT16, FLOAT32, UINT8, Array, DType, TensorType, is_float
 from graphexec.ir.graph import Graph, Node, Value
 from graphexec.ir.op import Op
 from graphexec.ir.source import Source, TensorInfo
@@ -66,6 +68,11 @@ def _reads_as_cache(node: Node, x: Value, readers: Mapping[Value, list[Node | No
     if isinstance(node.op, View | Reshape):
         return all(reader and _reads_as_cache(reader, node.outputs[0], readers) for reader in readers[node.outputs[0]])
     return isinstance(node.op, Attention) and any(x is cache for cache in node.inputs[1:3])
+
+
+def marker(length: int) -> Array:
+    """An empty array, whose shape tells a plan how many tokens a cache holds."""
+    return np.empty((length, 0), UINT8)
 
 
 def marker_name(cache: Cache) -> str:
@@ -152,8 +159,8 @@ def _grown(buffer: Value, axis: int, op: Op, operands: list[Value]) -> tuple[Val
         length = past.shape[axis] + added.shape[axis]
         starts = buffer.graph.sizes([past.shape[axis]])
     as_heads = [_as_heads(buffer, axis), _as_heads(added.astype(buffer.dtype), axis)]
-    whole, marker = buffer.graph.apply(UpdateCache(length, in_place=True), [*as_heads, starts])
-    return narrow(reshape(whole, buffer.shape), axis, 0, length).astype(past.dtype), marker
+    whole, new_marker = buffer.graph.apply(UpdateCache(length, in_place=True), [*as_heads, starts])
+    return narrow(reshape(whole, buffer.shape), axis, 0, length).astype(past.dtype), new_marker
 
 
 def _as_heads(x: Value, axis: int) -> Value:

@@ -8,6 +8,7 @@ from graphexec.ir.size import sample
 from graphexec.ir.source import Source, trace
 from graphexec.plan.device import Device
 from graphexec.stream.caches import Cache, InPlaceSource, find_caches
+from graphexec.support.recent import with_newest
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -45,7 +46,7 @@ class CacheRunners:
         runner = self._runners.get((caches, outputs))
         if runner is None:
             runner = self._new_runner(InPlaceSource(self.source, caches), outputs)
-            self._runners = dict([((caches, outputs), runner), *self._runners.items()][:_MOST_RUNNERS])
+            self._runners = with_newest(self._runners, (caches, outputs), runner, _MOST_RUNNERS)
         return runner
 
     def _recall_or_find(self, pairs: Mapping[str, str], shapes: Shapes, may_narrow: bool) -> Layout:

@@ -11,7 +11,7 @@ from graphexec.errors import ArgumentError, OutOfMemoryError, UnsupportedError
 from graphexec.ir.dtypes import UINT8, Array, DType
 from graphexec.plan import feeds as feeding
 from graphexec.plan.resident import Resident
-from graphexec.stream.caches import Cache, marker_name
+from graphexec.stream.caches import Cache, marker, marker_name
 from graphexec.stream.pairs import carried_pairs, first_shape
 from graphexec.stream.runners import CacheRunners
 
@@ -78,9 +78,8 @@ class Stream:
             raise UnsupportedError(f'"{name}" is not a cache that grows in place, so the stream cannot be cut back')
         if not (isinstance(length, int | np.integer) and 0 <= length <= self.length):
             raise ArgumentError(f"length is {length!r}; expected a whole number from 0 to {self.length}")
-        marker = _marker(length)
         names = map(marker_name, self._caches.values()) if self._held else ()
-        self._held = self._held | {name: marker for name in names if self._held[name].shape[0] > length}
+        self._held = self._held | {name: marker(length) for name in names if self._held[name].shape[0] > length}
 
     def copy(self) -> Self:
         """A stream that goes on from the same place, by itself."""
@@ -161,7 +160,7 @@ class Stream:
             shape[cache.axis] = needed + max(needed // 8, _LEAST_ROOM)
         buffer = _untouched_zeros(shape, cache.dtype)
         _first_tokens(buffer, cache, length)[...] = tokens
-        return {cache.input: self._runners.device.hold(buffer), marker_name(cache): _marker(length)}
+        return {cache.input: self._runners.device.hold(buffer), marker_name(cache): marker(length)}
 
     def _carried(self, results: dict[str, Any]) -> dict[str, Any]:
         held = {}
@@ -182,10 +181,6 @@ class Stream:
         name = self.carry[output]
         value = _filled(self._caches[output], self._held) if output in self._caches else self._held[name]
         return np.array(value, self._states[name].dtype, order="C")
-
-
-def _marker(length: int) -> Array:
-    return np.empty((length, 0), UINT8)
 
 
 def _first_tokens(buffer: Array, cache: Cache, length: int) -> Array:

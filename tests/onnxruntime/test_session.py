@@ -122,7 +122,8 @@ def test_install(path):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 4
         class Session(onnxruntime.InferenceSession): pass
-        assert Session(sys.argv[1], options)._model.options == {"device": "cpu", "precision": "fast", "threads": 1}"""
+        expected = {"device": "cpu", "precision": "fast", "threads": 1, "skip_padding": False}
+        assert Session(sys.argv[1], options)._model.options == expected"""
     subprocess.run([sys.executable, "-c", script, path], check=True)
 
 

@@ -4,11 +4,6 @@
 import pytest
 
 from tests.kernels.test_attention import *
-from tests.kernels.test_int8 import (
-    test_extreme_products_do_not_saturate,
-    test_integer_convolution,
-    test_integer_matmul,
-)
 from tests.kernels.test_chain import *
 from tests.kernels.test_gemm import (
     TestAccuracy,
@@ -16,6 +11,11 @@ from tests.kernels.test_gemm import (
     test_post_ops_are_fused,
     test_shallow_products_keep_every_bit,
     test_whole_numbers_are_exact,
+)
+from tests.kernels.test_int8 import (
+    test_extreme_products_do_not_saturate,
+    test_integer_convolution,
+    test_integer_matmul,
 )
 from tests.kernels.test_resampling import test_group_norm, test_pad, test_resize
 from tests.kernels.test_rows import *

@@ -89,7 +89,10 @@ def test_picking_and_padding_move_bytes():
 
 
 def test_a_negative_scale_keeps_max_pooling_in_floats():
-    optimised(lambda x: spatial.max_pool(dequantize(quantize(x, 0.125, 99), -0.125, 99), 2), ("n", 2, 4, 4))
+    def layer(x):
+        return spatial.max_pool(dequantize(quantize(x, 0.125, 99), -0.125, 99), 2)
+
+    assert steps(optimised(layer, ("n", 2, 4, 4), keeps=keeps_all)) == ["Quantize", "Dequantize", "Pool"]
 
 
 def test_projections_of_one_dynamically_quantised_input_merge():

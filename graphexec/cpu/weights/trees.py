@@ -152,7 +152,7 @@ def _unfolded(forest: Forest, branches: Array, widths: Array, first_leaves: Arra
 def _columns(forest: Forest, ranges: Ranges, splits: Array) -> tuple[Array, Array, Array, Array]:
     """The columns and their search trees; then each split's column, and the rank of its span there."""
     key = ranges.lows.dtype
-    lows, highs, flips = (field[splits] for field in ranges[:3])
+    lows, highs, flips = ranges.lows[splits], ranges.highs[splits], ranges.reaches_infinity[splits]
     fields = forest.splits.features[splits].astype(key), -flips.astype(key), np.where(flips, ~highs, lows), highs - lows
     order = np.lexsort(fields[::-1])
     tests = np.stack(fields, 1)[order]

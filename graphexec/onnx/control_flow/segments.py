@@ -18,6 +18,7 @@ from graphexec.ir.value import MOST_SYMBOLIC_ELEMENTS
 from graphexec.onnx.file.document import Node
 from graphexec.onnx.tracer import trace_outputs
 from graphexec.ops.views import BEYOND_ANY_SIZE
+from graphexec.support.recent import with_newest
 
 _MOST_VARIANTS = 16
 _DENOMINATOR = 2**32  # makes any float32 from 1/512 up a whole number
@@ -150,7 +151,7 @@ class Segment:
         if runner is None:
             variant = self._variant(arrays, dict(zip(self._awaited, key, strict=True)))
             runner = self._make_runner(variant, tuple(self.outputs))
-            self.runners = dict([(key, runner), *self.runners.items()][:_MOST_VARIANTS])
+            self.runners = with_newest(self.runners, key, runner, _MOST_VARIANTS)
         return runner
 
     def _variant(self, arrays: list[Any], awaited: dict[str, _Awaited]) -> _Variant:

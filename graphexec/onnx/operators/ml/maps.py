@@ -73,13 +73,9 @@ def cast_map(x: TypedMap, *, cast_to: str = "TO_FLOAT", map_form: str = "DENSE",
 
 
 def _cast(value: Any, source: DType, target: DType) -> Any:
+    if source == target == TEXT:
+        return value
     if source == TEXT:
-        return (
-            value
-            if target == TEXT
-            else int(value)
-            if target == INT64 and value.strip("+- ").isdecimal()
-            else float(value)
-        )
+        return int(value) if target == INT64 and value.strip("+- ").isdecimal() else float(value)
     number = np.array(value, source).astype(FLOAT64).item()
     return f"{number:f}" if target == TEXT else number
