@@ -57,7 +57,7 @@ def buffers_in(arguments: Struct) -> list[Buffer]:
     return list(dict.fromkeys(tensor.buffer for tensor in tensors_in(arguments)))
 
 
-def tensors_in(item: Struct | list[Any]) -> list[Tensor]:
+def tensors_in(item: Struct | Sequence[Any]) -> list[Tensor]:
     found: list[Tensor] = []
     for part in item if isinstance(item, list | tuple) else vars(item).values():
         if type(part) is Tensor:

@@ -129,6 +129,10 @@ _STEPS = {"If": Branch, "Loop": Repeat, "Scan": Repeat}
 class Interpreter:
     """The steps that compute `outputs`. What constants and sizes decide is traced in each segment that needs it."""
 
+    call: Schedule
+    captures: list[str]  # the values that it reads from the scopes around it
+    is_fresh: list[bool]  # whether each output is sure to be a new array
+
     def __init__(
         self,
         body: Body,
@@ -137,19 +141,18 @@ class Interpreter:
         make_runner: MakeRunner,
         declared: Mapping[str, TensorInfo] | None = None,
     ) -> None:
-        constants: dict[str, Any] = {}
-        self.steps = _Partition(body, flow, make_runner, declared or {}, constants).steps(outputs)
-        self.constants = constants
+        self.constants: dict[str, Any] = {}
+        self.steps = _Partition(body, flow, make_runner, declared or {}, self.constants).steps(outputs)
         nodes = [step.node for step in self.steps if isinstance(step, HostStep)]
         self.renamed = {n.outputs[0]: n.reads[0] for n in nodes if n.operator == "Identity" and n.reads}
-        made = {*body.inputs, *constants, *(name for step in self.steps for name in step.outputs)}
+        made = {*body.inputs, *self.constants, *(name for step in self.steps for name in step.outputs)}
         last_reader = {name: step for step in self.steps for name in step.inputs}
         self.captures = [name for name in dict.fromkeys([*last_reader, *outputs]) if name not in made]
         dead: dict[Step, list[str]] = {step: [] for step in self.steps}
         for name in last_reader.keys() - set(outputs):
             dead[last_reader[name]].append(name)
         steps = [(step.function(), step.outputs, names) for step, names in dead.items()]
-        self.call = Schedule(constants, body.inputs, self.captures, steps, outputs)
+        self.call = Schedule(self.constants, body.inputs, self.captures, steps, outputs)
         fresh = {name for step in self.steps for name in step.fresh}
         self.is_fresh = [name in fresh and outputs.index(name) == position for position, name in enumerate(outputs)]
 
