@@ -1,7 +1,7 @@
 """Keep a quantised model's tensors as int8 from layer to layer.
 
 Files spell integer arithmetic as floats between Dequantize and Quantize. A product of dequantised operands becomes
-`Rescaled`, and takes in the Quantize after it as `Requantised`. Ops that only pick elements work on the bytes.
+`Rescaled`, and takes in the Quantize after it as `Requantised`. Ops that only pick elements work on the codes.
 """
 
 import dataclasses
@@ -56,7 +56,7 @@ class Coded(NamedTuple):
 
 
 def _coded(x: Value) -> Coded | None:
-    """`x` as bytes, if it is a view of dequantised ones."""
+    """`x` as int8 codes, if it is a view of dequantised ones."""
     op = x.op
     if isinstance(op, Dequantize):
         is_plain = op.blocks is None and x.dtype == FLOAT32 and x.node.inputs[0].dtype in (INT8, UINT8)
@@ -173,7 +173,7 @@ def requantise(op: Quantize, result: Value, x: Value, scale: Value, zero: Value)
 
 
 def _clamped(grid: Grid, clamp: Value) -> Grid | None:
-    """Rounding keeps order, so a bound on the real numbers is a bound on the bytes."""
+    """Rounding keeps order, so a bound on the real numbers is a bound on the codes."""
     bound = 0 if formula_of(clamp) is formulas.relu else clamp.node.inputs[1].scalar
     if bound is None or np.isnan(bound) or clamp.node.inputs[0].shape != clamp.shape:
         return None

@@ -115,7 +115,7 @@ CONVOLUTIONS = {  # channels, filters, taps, stride, groups
 
 @pytest.mark.parametrize(("x_type", "w_type"), PAIRS[:3])
 @pytest.mark.parametrize("name", CONVOLUTIONS)
-def test_convolution_to_bytes_and_to_floats(x_type, w_type, name):
+def test_convolution_to_int8_and_to_floats(x_type, w_type, name):
     channels, filters, taps, stride, groups = CONVOLUTIONS[name]
 
     def real(x):
@@ -134,7 +134,7 @@ def test_convolution_to_bytes_and_to_floats(x_type, w_type, name):
 
 @pytest.mark.parametrize("dtype", [U8, I8])
 @pytest.mark.parametrize("channels", [64, 21])
-def test_a_residual_block_stays_bytes(dtype, channels):
+def test_a_residual_block_stays_int8(dtype, channels):
     def block(x):
         x = rounded(spatial.max_pool(dequantize(x, 0.5, zero_of(dtype)), 3, 2, 1), dtype, 0.5)
         y = rounded(formulas.relu(spatial.conv(x, weights_of(x, I8, 8, channels, 3, 3), padding=1)), dtype, 4.0)
@@ -172,7 +172,7 @@ def test_an_activation_is_a_table(dtype):
     assert implementations(silu, x) == ["table"]
 
 
-def test_concatenation_moves_bytes():
+def test_concatenation_moves_int8():
     def join(a, b):
         return quantize(concatenate([dequantize(a, 0.5, 3), dequantize(b, 0.25, 9)], 1), 0.5, 3)
 

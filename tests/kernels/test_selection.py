@@ -32,7 +32,7 @@ def test_top_k(length, k):
     check(lambda x: (*ordering.topk(x, k), *ordering.topk(x, k, largest=False)), x)
 
 
-def test_top_k_of_bytes_along_a_first_axis():
+def test_top_k_of_int8_along_a_first_axis():
     check(lambda x: ordering.topk(x, 3, 0), whole_numbers(0, 40, 3).astype("int8"))
 
 

@@ -37,7 +37,7 @@ def test_inner_product_in_the_order_of_the_specification(src, dst):
     np.testing.assert_array_equal(actual.astype(float), stored(exact, dst).astype(float))
 
 
-def test_bytes_accumulate_exactly_in_32_bits():
+def test_int8_accumulates_exactly_in_32_bits():
     x, w = np.full((2, 1001), 255, "uint8"), np.full((3, 1001), -127, "int8")
     bias = np.array([0, 2, -(2**31)], "int32")
     assert px.inner_product(Desc.of(x), Desc.of(w), bias, "int32")(x, w)[0].tolist() == [-32417385, -32417383, -(2**31)]
@@ -46,7 +46,7 @@ def test_bytes_accumulate_exactly_in_32_bits():
 @pytest.mark.parametrize(("dst", "zero"), [("uint8", 7), ("uint8", 128), ("int8", -3)])
 @pytest.mark.parametrize("scale", [4.0, ()])
 @pytest.mark.parametrize("groups", [1, 12])
-def test_a_byte_result_rounds_after_its_zero_point_is_added(dst, zero, scale, groups):
+def test_an_int8_result_rounds_after_its_zero_point_is_added(dst, zero, scale, groups):
     x, w, bias = whole(2, 12, 5, 5, dtype="int8"), whole(12, 12 // groups, 1, 1, dtype="int8"), whole(12)
     options = {"scales": {"src": 2.0, "dst": scale}, "zero_points": {"dst": zero}}
     p = px.convolution(Desc.of(x), w, bias, dst, groups=groups, post_ops=[px.Eltwise("clip", -10, 34)], **options)

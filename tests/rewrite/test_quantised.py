@@ -80,7 +80,7 @@ def test_a_table_can_be_expanded():
     assert "Take" in steps(optimised(lambda x: quantize(abs(rounded(x, zero=np.int8(3))), 0.125, 9), ("n", 4)))
 
 
-def test_picking_and_padding_move_bytes():
+def test_picking_and_padding_move_int8():
     def layer(x):
         picked = take(spatial.max_pool(rounded(x), 2), np.array([0, 0, 1]), 2)
         return quantize(pad_constant(picked, [(0, 0), (0, 0), (1, 1), (0, 2)]), 2**-4, 100)
