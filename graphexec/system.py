@@ -26,6 +26,13 @@ def advise(mapping: mmap.mmap, advice: str) -> None:
         mapping.madvise(getattr(mmap, advice))
 
 
+def private_file_mappings() -> list[range]:
+    """The addresses at which files are mapped copy-on-write. Only Linux tells."""
+    rows = map(bytes.split, Path("/proc/self/maps").read_bytes().splitlines()) if sys.platform == "linux" else ()
+    spans = (span for span, access, _, _, inode, *_ in rows if access.endswith(b"p") and inode != b"0")
+    return [range(*(int(end, 16) for end in span.split(b"-"))) for span in spans]
+
+
 if sys.platform == "win32":
     _kernel32 = ctypes.WinDLL("kernel32")
     _THIS_PROCESS = ctypes.c_void_p(-1)

@@ -20,6 +20,7 @@ from torch.testing import assert_close  # noqa: E402
 
 from graphexec.pytorch import FallbackWarning, compile_graph, models  # noqa: E402
 from graphexec.pytorch.tensors import borrowed  # noqa: E402
+from graphexec.pytorch.weights import copy_of  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("error::graphexec.pytorch.FallbackWarning")
 
@@ -114,6 +115,40 @@ def test_each_way_of_changing_a_parameter_is_seen(plans):
         weight.mul_(2)
         assert_close(fast(x), module(x), atol=1e-3, rtol=1e-4)
     assert len(plans) == count
+
+
+def mapped_from_a_file(module, tmp_path):
+    torch.save(module.state_dict(), tmp_path / "weights.pt")
+    module.load_state_dict(torch.load(tmp_path / "weights.pt", mmap=True), assign=True)
+    return module[0].weight.data
+
+
+def viewed_once(module, tmp_path):
+    module[0].weight.detach().numpy()
+
+
+SHARINGS = {
+    "a file": (mapped_from_a_file, True),
+    "a view that is gone": (viewed_once, True),
+    "a NumPy view": (lambda module, _: module[0].weight.detach().numpy(), False),
+    "other processes": (lambda module, _: module.share_memory()[0].weight.data, False),
+}
+
+
+@pytest.mark.parametrize("sharing", SHARINGS)
+def test_a_write_to_one_element_of_shared_memory_is_seen(sharing, tmp_path, monkeypatch):
+    share, can_be_packed = SHARINGS[sharing]
+    copied = []
+    monkeypatch.setattr("graphexec.pytorch.models.copy_of", lambda t: copied.append(id(t)) or copy_of(t))
+    module = network()
+    view = share(module, tmp_path)
+    fast = compiled(module)
+    x = torch.randn(6, 48)
+    for _ in range(2):
+        for _ in range(3):
+            assert_close(fast(x), module(x))
+        (module[0].weight.data if view is None else view)[5, 17] += 3
+    assert (id(module[0].weight) in copied) == can_be_packed or sys.platform != "linux"
 
 
 def test_modules_that_share_a_graph_keep_their_own_weights(plans):

@@ -23,7 +23,7 @@ from graphexec.plan.device import Device, Precision
 from graphexec.pytorch.capture import Captured
 from graphexec.pytorch.results import example
 from graphexec.pytorch.tensors import borrowed
-from graphexec.pytorch.weights import Copy, Watch, copy_of
+from graphexec.pytorch.weights import Copy, Watch, copy_of, move_out_of_files
 
 _EMPTY = OnnxSource(Document(Body([], [], [], []), [], [], [], {}))
 _devices = weakref.WeakValueDictionary[tuple[object, ...], Device]()
@@ -38,12 +38,16 @@ def shared_device(device: str, precision: Precision, threads: int) -> Device:
 
 @dataclass
 class _Binding:
-    """A set of parameters. `runner` holds `copies`, and may be used if `is_current`."""
+    """A set of parameters. `runner` holds `copies` and takes `inputs`, by their places. It is right if `is_current`."""
 
     watch: Watch
-    copies: list[Copy] = field(default_factory=list)
+    copies: dict[int, Copy] = field(default_factory=dict)
+    inputs: list[int] = field(default_factory=list)
     runner: Any = None
     is_current: bool = False
+
+    def holds(self, tensors: Mapping[int, torch.Tensor]) -> bool:
+        return tensors.keys() == self.copies.keys() and all(map(Copy.matches, self.copies.values(), tensors.values()))
 
 
 class Models:
@@ -57,7 +61,6 @@ class Models:
         self._options = options
         placeholders = graph.find_nodes(op="placeholder")
         self._weights = [place for place in captured.tensors if _is_weight(placeholders[place], arguments[place])]
-        self._others = [place for place in captured.tensors if place not in self._weights]
         self._bindings: dict[tuple[int, ...], _Binding] = {}  # by the parameters' addresses
         self._has_packed = False
         self._unpacked = self._runner({})
@@ -66,27 +69,30 @@ class Models:
         """This is every call's path, so it maps where a comprehension would cost a frame."""
         at = arguments.__getitem__
         weights = tuple(map(at, self._weights))
-        key = tuple(map(_address, weights))
-        binding = self._bindings.get(key)
+        binding = self._bindings.get(tuple(map(_address, weights)))
         if binding is None or not (binding.is_current and binding.watch.is_undisturbed(weights)):
             with _binding:
-                binding = self._bind(key, weights)
-        arrays = list(map(borrowed, map(at, self._others if binding.is_current else self._captured.tensors)))
+                binding = self._bind(weights)
+        arrays = list(map(borrowed, map(at, binding.inputs if binding.is_current else self._captured.tensors)))
         for place in self._captured.sizes:
             arrays.append(np.empty((arguments[place], 0), FLOAT32))
         results: list[Array] = (binding.runner if binding.is_current else self._unpacked).execute(arrays)
         return results
 
-    def _bind(self, key: tuple[int, ...], weights: Sequence[torch.Tensor]) -> _Binding:
+    def _bind(self, weights: Sequence[torch.Tensor]) -> _Binding:
+        move_out_of_files(weights)
+        key = tuple(map(_address, weights))
         bindings = self._bindings
         binding = bindings.get(key)
         has_settled = binding is not None and binding.watch.is_undisturbed(weights)
         watch = Watch(weights, on_free=lambda storage: bindings.pop(key, None))
-        if binding and binding.is_current and all(map(Copy.matches, binding.copies, weights)):
+        covered = {self._weights[index]: weights[index] for index in watch.covered}
+        if binding and binding.is_current and binding.holds(covered):
             binding = replace(binding, watch=watch)  # write access was asked for, and not used
         elif has_settled or not self._has_packed:
-            copies = list(map(copy_of, weights))
-            binding = _Binding(watch, copies, self._runner(dict(zip(self._weights, copies, strict=True))), True)
+            copies = {place: copy_of(tensor) for place, tensor in covered.items()}
+            inputs = [place for place in self._captured.tensors if place not in copies]
+            binding = _Binding(watch, copies, inputs, self._runner(copies), True)
             self._has_packed = True
         else:  # the old copies stay, for those of the parameters that have not changed
             binding = replace(binding, watch=watch, is_current=False) if binding else _Binding(watch)

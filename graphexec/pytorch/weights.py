@@ -1,8 +1,8 @@
 """Copies of a module's parameters, and the watch that tells when they are out of date.
 
 A tensor's version counter misses writes through `.data`. So its storage is marked copy-on-write, with no other owner:
-PyTorch takes the mark off, and moves nothing, before it gives any write access. Memory that PyTorch shares with a file
-or with NumPy may take no mark, or be written behind its back. There the version counter and a sample stand in.
+PyTorch takes the mark off, and moves nothing, before it gives any write access. Memory that PyTorch shares with NumPy or
+another process can be written behind its back, so it is never copied.
 """
 
 import contextlib
@@ -14,13 +14,14 @@ import numpy as np
 import torch
 
 from graphexec.ir.data import Data
-from graphexec.ir.dtypes import Array
 from graphexec.pytorch.tensors import borrowed
+from graphexec.system import private_file_mappings
 
-_SAMPLED_ELEMENTS = 16  # of a matrix; each is a cache miss on every call
+_OWN_USERS = 2  # of a storage: its tensor, and its Python object
 _is_marked = torch._C._is_cow_tensor
 
 _watches = weakref.WeakKeyDictionary[torch.UntypedStorage, weakref.WeakSet["Watch"]]()
+_vacated = weakref.WeakKeyDictionary[torch.UntypedStorage, torch.UntypedStorage]()  # another thread may be reading
 _copies = weakref.WeakValueDictionary[Hashable, "Copy"]()
 
 
@@ -44,7 +45,10 @@ def copy_of(tensor: torch.Tensor) -> Copy:
 
 
 class Watch:
-    """Tells whether some tensors may have been written to. It does not keep them alive."""
+    """Tells whether some tensors may have been written to. It does not keep them alive.
+
+    It cannot answer for those whose memory is shared, which `covered` leaves out.
+    """
 
     def __init__(self, tensors: Sequence[torch.Tensor], on_free: Callable[[object], object]) -> None:
         storages = [tensor.untyped_storage() for tensor in tensors]
@@ -55,21 +59,27 @@ class Watch:
             _watches[storage].add(self)
         self.has_missed_a_write = False
         self._marks = list(map(_is_marked, tensors))
-        self._shared = [
-            place for place, storage in enumerate(storages) if not (self._marks[place] and storage.resizable())
-        ]
-        self._counted = [place for place in self._shared if not tensors[place].is_inference()]
-        self._samples = [_sample(borrowed(tensors[place])) for place in self._shared]
-        self._state = self._state_of(tensors)
+        self.covered = [n for n, storage in enumerate(storages) if self._marks[n] and not _may_have_array(storage)]
 
     def is_undisturbed(self, tensors: Sequence[torch.Tensor]) -> bool:
         """`tensors` lie where the watched ones did."""
-        if self.has_missed_a_write or list(map(_is_marked, tensors)) != self._marks:
-            return False
-        return not self._shared or self._state_of(tensors) == self._state
+        return not self.has_missed_a_write and list(map(_is_marked, tensors)) == self._marks
 
-    def _state_of(self, tensors: Sequence[torch.Tensor]) -> tuple[list[int], list[bytes]]:
-        return [tensors[place]._version for place in self._counted], [sample.tobytes() for sample in self._samples]
+
+def move_out_of_files(tensors: Sequence[torch.Tensor]) -> None:
+    """A private mapping, as safetensors makes, takes no mark. No other process sees it, so its contents may move."""
+    foreign = [tensor for tensor in tensors if not tensor.untyped_storage().resizable()]
+    mappings = private_file_mappings() if foreign else []
+    for tensor in foreign:
+        if any(tensor.const_data_ptr() in mapping for mapping in mappings):
+            storage = tensor.untyped_storage()
+            _vacated[storage] = storage.clone()
+            storage._swap_data_ptr_(_vacated[storage])
+
+
+def _may_have_array(storage: torch.UntypedStorage) -> bool:
+    """`numpy()` forbids resizing, and its array is one more user."""
+    return not storage.resizable() and torch._C._storage_Use_Count(storage._cdata) > _OWN_USERS
 
 
 def _mark(tensor: torch.Tensor, watches: weakref.WeakSet[Watch]) -> None:
@@ -79,14 +89,3 @@ def _mark(tensor: torch.Tensor, watches: weakref.WeakSet[Watch]) -> None:
             torch._lazy_clone(tensor.detach())
             for watch in watches:
                 watch.has_missed_a_write = True
-
-
-def _sample(array: Array) -> Array:
-    """All of a vector, and otherwise elements along a diagonal."""
-    if array.ndim < 2 or array.size <= _SAMPLED_ELEMENTS:
-        return array
-    step = sum(
-        (length - 1) // (_SAMPLED_ELEMENTS - 1) * stride
-        for length, stride in zip(array.shape, array.strides, strict=True)
-    )
-    return np.lib.stride_tricks.as_strided(array, [_SAMPLED_ELEMENTS], [step]) if step else array
