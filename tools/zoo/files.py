@@ -7,7 +7,7 @@ from collections.abc import Callable
 from importlib.metadata import distribution
 from pathlib import Path
 
-from tools.zoo.inputs import Feeds, images
+from tools.zoo.inputs import DEPLOYED, DEPLOYED_LATER, Feeds, images
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -47,6 +47,10 @@ def _build(name: str, seeded: bool, target: Path) -> None:
     elif name in QUANTISED:
         original, quantise = QUANTISED[name]
         quantise(path(original, seeded), target)
+    elif feeds := (DEPLOYED | DEPLOYED_LATER).get(name):
+        from tools.zoo.deployed import export
+
+        export(name, feeds(), target)
     else:
         from tools.zoo.networks import network
 
@@ -56,7 +60,7 @@ def _build(name: str, seeded: bool, target: Path) -> None:
 def _static_int8(original: Path, target: Path) -> None:
     from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
-    batches = iter([images(4)])
+    batches = iter([DEPLOYED[original.stem]() if original.stem in DEPLOYED else images(4)])
 
     class Calibration(CalibrationDataReader):
         def get_next(self) -> Feeds | None:
@@ -84,8 +88,17 @@ def _blocked_int4(original: Path, target: Path) -> None:
     onnx.save(quantiser.model.model, target)
 
 
+def _float16(original: Path, target: Path) -> None:
+    import onnx
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    onnx.save(convert_float_to_float16(onnx.load(original), keep_io_types=True), target)
+
+
 QUANTISED: dict[str, tuple[str, Callable[[Path, Path], None]]] = {
     "resnet50_int8": ("resnet50", _static_int8),
     "minilm_int8": ("minilm", _dynamic_int8),
     "smollm_int4": ("smollm", _blocked_int4),
+    "yolo_int8": ("yolo", _static_int8),
+    "vae_decoder_float16": ("vae_decoder", _float16),
 }

@@ -1,6 +1,7 @@
 """Seeded inputs for the zoo's models."""
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -67,6 +68,48 @@ def piper_sentence(length: int) -> Feeds:
 
 def kokoro_sentence(length: int) -> Feeds:
     return {"input_ids": phonemes(length), "style": noise(1, 256) / 10, "speed": np.ones(1, np.float32)}
+
+
+def ids(count: int, *shape: int) -> Array:
+    return np.random.default_rng(0).integers(0, count, shape)
+
+
+def _graph(nodes: int, edges: int) -> Feeds:
+    return {"features": noise(nodes, 128), "edges": ids(nodes, 2, edges)}
+
+
+DEPLOYED: dict[str, Callable[[], Feeds]] = {
+    "yolo": lambda: images(1, 384, 640),
+    "yolos": lambda: images(1, 320, 416),
+    "deeplab": lambda: images(2, 257, 257),
+    "upernet": lambda: images(2, 192, 192),
+    "sam_encoder": lambda: images(1, 512, 512),
+    "depth_anything": lambda: images(1, 196, 266),
+    "diffusion_unet": lambda: {"latents": noise(2, 4, 32, 32), "step": ids(1000, 2), "text": noise(2, 77, 256)},
+    "vae_decoder": lambda: {"latents": noise(1, 4, 32, 32)},
+    "conformer": lambda: {"sound": noise(1, 64000)},
+    "hifigan": lambda: {"spectrogram": noise(1, 90, 80)},
+    "encodec_encoder": lambda: {"sound": noise(1, 1, 48000)},
+    "timesformer": lambda: {"video": noise(1, 8, 3, 160, 160)},
+    "factored_video": lambda: {"video": noise(1, 3, 8, 112, 112)},
+    "dlrm": lambda: {"numbers": noise(200, 13), "ids": ids(5000, 200, 26)},
+    "deepfm": lambda: {"ids": ids(100_000, 100, 39)},
+    "graph_convolutions": lambda: _graph(5000, 40000),
+    "upscaler": lambda: images(1, 72, 96),
+    "text_reader": lambda: images(3, 32, 200),
+}
+DEPLOYED_LATER: dict[str, Callable[[], Feeds]] = {
+    "mobilevit": lambda: images(1, 256, 256),
+    "glpn": lambda: images(1, 224, 288),
+    "diffusion_transformer": lambda: {"latents": noise(2, 4, 32, 32), "step": ids(1000, 2), "label": ids(1000, 2)},
+    "speaker_embedder": lambda: {"sound": noise(1, 48000)},
+    "videomae": lambda: {"video": noise(1, 16, 3, 160, 160)},
+    "interest_network": lambda: {"ids": ids(50_000, 128, 51)},
+    "graph_attention": lambda: _graph(3000, 20000),
+    "style_transfer": lambda: images(1, 224, 224),
+    "pointnet": lambda: {"points": noise(4, 3, 1024)},
+    "deberta": lambda: tokens(2, 90),
+}
 
 
 def voice_chunk() -> Feeds:

@@ -137,7 +137,7 @@ def settled(net: nn.Module, pictures: Feeds | None = None) -> nn.Module:
             layer.weight.fill_(0.5)  # off the chaotic regime, where rounding errors explode
             layer.bias.fill_(0.5)
         if norms:
-            net.train()(torch.from_numpy((pictures or images(8))["pixel_values"]))
+            net.train()(*map(torch.from_numpy, (pictures or images(8)).values()))
         else:
             for vector in (parameter for parameter in net.parameters() if parameter.ndim == 1):
                 vector += 0.02 * torch.randn_like(vector)

@@ -1,6 +1,6 @@
 """A workload is one of the zoo's models with one input. The models of `unseen` are never tuned to."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +27,12 @@ def _token_after_512(smollm: Path) -> Feeds:
 
     _, *cache = onnxruntime.InferenceSession(smollm).run(None, decoder_step(512, noise_cache(1, 0)))
     return decoder_step(1, cache)
+
+
+def _traced(table: Mapping[str, Callable[[], Feeds]]) -> dict[str, Workload]:
+    """Each model of the table, and any quantised form of it."""
+    models = {name: name for name in table} | {name: made[0] for name, made in files.QUANTISED.items()}
+    return {name: Workload(name, lambda file: table[file.stem]()) for name in models if models[name] in table}
 
 
 GROUPS = {
@@ -76,9 +82,11 @@ GROUPS = {
         "detr_480x640": Workload("detr", lambda _: images(1, 480, 640)),
         "detector_416": Workload("detector", lambda _: images(1, 416, 416)),
     },
+    "deployed": _traced(inputs.DEPLOYED),
+    "deployed_later": _traced(inputs.DEPLOYED_LATER),
 }
 WORKLOADS = {name: workload for group in GROUPS.values() for name, workload in group.items()}
-HELP = f"workloads, or the groups main (the default), further, unseen and varied: {', '.join(WORKLOADS)}"
+HELP = f"workloads, or the groups {', '.join(GROUPS)} (default: main): {', '.join(WORKLOADS)}"
 
 
 def choice(name: str) -> str:
