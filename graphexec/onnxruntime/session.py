@@ -27,6 +27,7 @@ from graphexec.onnxruntime.providers import PROVIDER, check_providers
 from graphexec.onnxruntime.trace import Trace
 from graphexec.onnxruntime.values import OrtValue
 from graphexec.padding import has_padding_mask
+from graphexec.pickling import stamped
 from graphexec.quotas import allowed_cores
 
 # What `install` chose
@@ -130,6 +131,9 @@ class InferenceSession:
         self._start_time_ns = time.time_ns()
         if options.optimized_model_filepath:
             model_proto.save_copy(self._source.document, path_or_bytes, options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return *stamped(object.__new__, type(self)), vars(self)
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None

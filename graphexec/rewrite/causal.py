@@ -11,6 +11,7 @@ from graphexec.ir.size import Dim
 from graphexec.ops import formulas
 from graphexec.ops.attention import HIDING, Attention
 from graphexec.ops.elementwise import Elementwise, formula_of
+from graphexec.ops.functional.counting import Triangle
 from graphexec.ops.movement import Iota
 from graphexec.ops.views import Reshape
 from graphexec.rewrite.engine import Rules, base_of
@@ -76,6 +77,8 @@ def _hides(fill: Value) -> bool:
 
 def _ends(condition: Value, keys: Dim, hidden: bool) -> Value | None:
     """If `condition` compares each key's position with a bound, and is true of the keys that are `hidden`, or seen."""
+    if isinstance(condition.op, Triangle) and not hidden and condition.shape[1] == keys:
+        return _ends(condition.op.expand(*condition.node.inputs), keys, hidden)
     formula = formula_of(condition)
     if formula not in (formulas.less, formulas.less_equal):
         return None

@@ -54,7 +54,9 @@ MODULES: dict[str, Callable[[], nn.Module]] = {
     "deeplab": _hub("MobileNetV2ForSemanticSegmentation", output_stride=8, num_labels=21, initializer_range=0.1),
     "upernet": _hub(
         "UperNetForSemanticSegmentation",
-        backbone_config=transformers.ConvNextConfig(depths=[1, 1, 3, 1], out_features=_STAGES),
+        backbone_config=transformers.ConvNextConfig(
+            depths=[1, 1, 3, 1], hidden_sizes=[96, 192, 384, 768], out_features=_STAGES
+        ),
         hidden_size=128,
         num_labels=150,
         use_auxiliary_head=False,

@@ -120,7 +120,8 @@ class Repeat(HostStep):
         if node.operator == "Loop":
             self.fresh = node.outputs[len(node.inputs[2:]) :]
         elif node.opset > 8 and node.attributes.keys() == {"body", "num_scan_inputs"}:
-            self.fresh = node.outputs[len(node.inputs[: -node.attributes["num_scan_inputs"]]) :]
+            if isinstance(scanned := node.attributes["num_scan_inputs"], int):  # else the converter refuses it
+                self.fresh = node.outputs[len(node.inputs[:-scanned]) :]
 
 
 _STEPS = {"If": Branch, "Loop": Repeat, "Scan": Repeat}

@@ -42,7 +42,8 @@ def _radial(x: Value, vectors: Array, gamma: float) -> Value:
         return f.exp(-gamma * distances(x, x.graph.constant(vectors)))
     x = x - centre
     own = gamma * reductions.sum(x * x, 1, keepdims=True)
-    return f.exp(x @ (2 * gamma * centred.T).astype(FLOAT32) - exponents - own)
+    near = f.exp(x @ (2 * gamma * centred.T).astype(FLOAT32) - exponents - own)
+    return f.where(own == np.inf, 0, near)  # the product would make NaN of an infinite feature
 
 
 def _similarities(x: Value, support_vectors: Array, count: int, kind: str, parameters: Sequence[float]) -> Value:
