@@ -8,7 +8,7 @@ from graphexec.errors import Error as Error
 from graphexec.model import Model as Model
 from graphexec.onnx import load as load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from graphexec.builder.public import *  # noqa: F403

@@ -18,6 +18,7 @@ from graphexec.ops.windows import Conv, Slide
 from graphexec.plan.lowering import Call, Declined, takes_post_ops
 
 LONGEST_SUM = 2048  # in one accumulator; beyond it, the rounding errors of equal terms could add up to too much
+_TOOM_COOK_GAIN = 1.5  # over im2col, typically
 
 
 class _Reach(NamedTuple):
@@ -63,8 +64,9 @@ def lower_tap_by_tap(planner: CpuPlanner, op: Conv, call: Call) -> None:
         layer = cost_model.Layer(shape, tuple(taps), channels)
         if by_tap:
             return cost_model.tap_by_tap(layer, op.window, format_)
-        sizes = (1, 2, 4) if taps == [3, 3] else (1,)
-        return min(cost_model.dilated_winograd(layer, dilations, size, format_) for size in sizes)
+        if taps != [3, 3]:
+            return cost_model.im2col(layer, format_) / _TOOM_COOK_GAIN
+        return min(cost_model.dilated_winograd(layer, dilations, size, format_) for size in (1, 2, 4))
 
     if not cost_model.cheapest((False, True), cycles, output.shape):
         raise Declined("too few of its taps meet padding")
