@@ -1,11 +1,12 @@
 """The loops around the microkernel, shared by matmul, convolution, Winograd and attention."""
+from libc.stdint cimport int32_t
 from libc.string cimport memset
 
 from ..runtime.kernel cimport CACHE_LINE, Unrolled, ceil_div
 from ..simd.simd cimport LANES, fill_floats, lane_sums, load, load_upto, madd, store, store_upto, vf, zeros
 from .amx_split cimport has_amx, multiply_in_slices
 from .microkernel cimport (
-    BFLOATS, FLOATS, HALVES, PAIRED_FLOATS, PAIRED_SHORTS, SHORTS, Arithmetic, Tile, run_microkernel,
+    BFLOATS, FLOATS, HALVES, PAIRED_FLOATS, PAIRED_SHORTS, SHORTS, VECTORS, Arithmetic, Tile, run_microkernel,
 )
 from .pack_b cimport (
     BFLOAT16, FLOAT32, HEADER_BYTES, SPREAD_AT, Storage, block_depth, read_block, row_spread, widen_scaled_block,
@@ -21,6 +22,10 @@ cdef bint can_slice(const Panels* b) noexcept nogil:
     return has_amx and b.storage in (BFLOAT16, Storage.FLOAT16, INT16) and not b.paired
 
 
+cdef inline const char* next_block(const Product* p, Int block) noexcept nogil:
+    return p.panel + ((block + 1) * p.b.block_bytes if block + 1 < p.b.blocks else p.b.panel_bytes)
+
+
 cdef inline Arithmetic aim_at_block(Tile* t, const Product* p, Int block, float* widened) noexcept nogil:
     """Point the microkernel at a block of B, in the form that suits A."""
     cdef const Panels* b = p.b
@@ -28,7 +33,7 @@ cdef inline Arithmetic aim_at_block(Tile* t, const Product* p, Int block, float*
     t.b, t.b_stride = packed + (HEADER_BYTES if b.scaled else 0), p.panel_stride or 4 * PANEL
     t.b_scales = <const float*>packed if b.scaled else NULL
     t.words = words_in(b, block_depth(b, block))
-    t.ahead = packed + (b.block_bytes if block + 1 < b.blocks else b.panel_bytes - block * b.block_bytes)
+    t.ahead = next_block(p, block)
     if b.storage == INT16:
         # The sums are the same either way. A few rows wait for memory, which comes faster when read in order.
         return PAIRED_SHORTS if b.paired and p.a.count > PLAIN_ROWS else SHORTS
@@ -48,17 +53,24 @@ cdef inline Arithmetic aim_at_block(Tile* t, const Product* p, Int block, float*
     return FLOATS
 
 
-cdef void add_aside_rows(const Product* p, Int block, float* widened) noexcept nogil:
-    """Add the block's plain products to the sums in `spare`, which block 0 starts."""
+cdef inline void add_row(float* sums, const float* products) noexcept nogil:
+    cdef Unrolled j
+    for j in range(VECTORS):
+        store(sums + j * LANES, load(sums + j * LANES) + load(products + j * LANES))
+
+
+cdef Int add_aside_rows(const Product* p, Int block, float* widened, Int ahead_stride) noexcept nogil:
+    """Add the block's plain products to the sums in `spare`, which block 0 starts. Returns the bytes fetched ahead."""
     cdef const Rows* a = p.a
     cdef const char* packed = p.panel + block * p.b.block_bytes
     cdef float products[PLAIN_ROWS * PANEL]
-    cdef float* sums
-    cdef Int first, rows, row, j, count = a.aside.counts[block]
+    cdef Int first, rows, row, count = a.aside.counts[block]
     cdef Arithmetic arithmetic = FLOATS
     cdef Tile t
     memset(&t, 0, sizeof(t))
-    t.b = t.ahead = packed + (HEADER_BYTES if p.b.scaled else 0)
+    t.b = packed + (HEADER_BYTES if p.b.scaled else 0)
+    t.ahead = next_block(p, block) if ahead_stride else t.b
+    t.ahead_stride = ahead_stride
     t.a_stride = a.stride
     t.b_stride = 4 * PANEL
     t.words = block_depth(p.b, block)
@@ -79,9 +91,26 @@ cdef void add_aside_rows(const Product* p, Int block, float* widened) noexcept n
         rows = min(count - first, <Int>PLAIN_ROWS)
         run_microkernel(&t, arithmetic, 0, rows)
         for row in range(rows):
-            sums = p.spare + a.aside.indices[block * a.capacity + first + row] * PANEL
-            for j from 0 <= j < PANEL by LANES:
-                store(sums + j, load(sums + j) + load(products + row * PANEL + j))
+            add_row(p.spare + a.aside.indices[block * a.capacity + first + row] * PANEL, products + row * PANEL)
+        t.ahead += t.words * ahead_stride
+    return ceil_div(count, PLAIN_ROWS) * t.words * ahead_stride
+
+
+cdef void add_kept_rows(const Product* p, Int block, Tile t, Arithmetic arithmetic) noexcept nogil:
+    """Likewise for the rest, which have closed ranks."""
+    cdef const int32_t* aside = p.a.aside.indices + block * p.a.capacity
+    cdef float products[SCALED_ROWS * PANEL]
+    cdef Int first, end, place, skipped = 0, count = p.a.aside.counts[block]
+    t.sums = NULL
+    t.columns = PANEL
+    for first from 0 <= first < p.a.count - count by SCALED_ROWS:
+        end = min(first + SCALED_ROWS, p.a.count - count)
+        t.out = products - first * PANEL
+        run_microkernel(&t, arithmetic, first, end)
+        for place in range(first, end):
+            while skipped < count and aside[skipped] == place + skipped:
+                skipped += 1
+            add_row(p.spare + (place + skipped) * PANEL, t.out + place * PANEL)
 
 
 cdef void multiply_on_amx(const Product* p, float* widened) noexcept nogil:
@@ -89,13 +118,13 @@ cdef void multiply_on_amx(const Product* p, float* widened) noexcept nogil:
     for block in range(p.b.blocks):
         aside += p.a.aside.counts[block]
     for block in range(p.b.blocks if aside else 0):
-        add_aside_rows(p, block, widened)
+        add_aside_rows(p, block, widened, 0)
     multiply_in_slices(p, aside > 0)
 
 
 cdef void multiply(const Product* p) noexcept nogil:
     cdef const Rows* a = p.a
-    cdef Int block, aside, tiles = ceil_div(a.count, tile_height(a.scales != NULL))
+    cdef Int block, aside, tiles, fetched
     cdef float* widened = p.spare + round_up(a.count, LANES) * PANEL
     cdef Arithmetic arithmetic
     cdef Tile t
@@ -107,29 +136,35 @@ cdef void multiply(const Product* p) noexcept nogil:
     t.columns = p.columns
     t.in_order = p.b.in_order
     t.out_stride = PANEL
-    if p.cold:
-        t.ahead_stride = min(ceil_div(word_bytes(p.b), tiles), <Int>CACHE_LINE)
     for block in range(p.b.blocks):
         aside = a.aside.counts[block] if a.scales else 0
-        if aside:
-            add_aside_rows(p, block, widened)
+        if p.cold:
+            tiles = ceil_div(a.count - aside, tile_height(a.scales != NULL)) + ceil_div(aside, PLAIN_ROWS)
+            t.ahead_stride = min(ceil_div(word_bytes(p.b), tiles), <Int>CACHE_LINE)
+        fetched = add_aside_rows(p, block, widened, t.ahead_stride) if aside else 0
         arithmetic = aim_at_block(&t, p, block, widened)
+        t.ahead += fetched
         t.a = a.data + block * a.block_stride
         t.sums = p.spare if block or aside else NULL
         t.out = p.spare
-        if aside == a.count:  # only the epilogue is left
-            t.words = 0
         if not p.cold:
             t.ahead = t.b
-        if block == p.b.blocks - 1:
-            t.out, t.out_stride = p.out, p.out_stride
-            if p.post:
-                attach_epilogue(&t, p)
         if a.scales:
             t.a_scales = a.scales + block * a.capacity
             t.a_terms = a.terms + block * a.capacity
             if arithmetic == PAIRED_FLOATS and t.b_scales[SPREAD_AT] > row_spread(p.b):
                 t.a_terms = NULL
+        if aside:
+            add_kept_rows(p, block, t, arithmetic)
+            if block < p.b.blocks - 1:
+                continue
+            arithmetic = FLOATS  # only the epilogue is left
+            t.words = 0
+            t.b_scales = NULL
+        if block == p.b.blocks - 1:
+            t.out, t.out_stride = p.out, p.out_stride
+            if p.post:
+                attach_epilogue(&t, p)
         run_microkernel(&t, arithmetic, 0, a.count)
 
 

@@ -17,7 +17,7 @@ cdef struct Rows:  # of A, as the microkernel reads them
     Int count
     Int stride
     Int block_stride
-    float* scales  # by block, then row; NULL if all rows are plain. 0 for a row of zeros, and for one set aside.
+    float* scales  # by block, then row; NULL if all rows are plain, and 0 for a row of zeros
     float* terms
     Int capacity
     AsideRows aside

@@ -1,8 +1,8 @@
 """Brings each block of each row of A to the norm of B's columns, for the paired and the int16 microkernels, or cuts it
 into slices for AMX.
 
-A row that holds Inf or NaN, or has too little spread for the pair trick, is set aside to be multiplied plainly, and
-zeros take its place. So what becomes of a row never depends on its neighbours.
+A row that holds Inf or NaN, or has too little spread for the pair trick, is set aside to be multiplied plainly. So
+what becomes of a row never depends on its neighbours. The others close ranks, but for AMX zeros take its place.
 """
 from ..runtime.kernel cimport ceil_div
 from ..simd.simd cimport (
@@ -22,8 +22,9 @@ cdef struct Group:  # up to LANES rows of one block
     Int source_stride
     const float* sizes
     const float* balance
-    float* target
+    float* target  # the block's
     Int stride
+    Int place  # of its first row, among those of the block that are not set aside
     Int count
     Int depth
 
@@ -108,14 +109,14 @@ cdef inline vf scaled_words(
     return from_bits(pack_shorts(round_to_int(low), round_to_int(high)))
 
 
-cdef inline float* first_chunk(const Group* g, Int row) noexcept nogil:
-    return g.target + (row - row % SCALED_ROWS) * g.stride + row % SCALED_ROWS * CHUNK
+cdef inline float* first_chunk(const Group* g, Int place) noexcept nogil:
+    return g.target + (place - place % SCALED_ROWS) * g.stride + place % SCALED_ROWS * CHUNK
 
 
-cdef inline vf write_row(const Group* g, Int row, vf factor, bint shorts, bint balanced) noexcept nogil:
+cdef inline vf write_row(const Group* g, Int row, Int place, vf factor, bint shorts, bint balanced) noexcept nogil:
     """Returns the products of its pairs."""
     cdef const float* source = g.source + row * g.source_stride
-    cdef float* target = first_chunk(g, row)
+    cdef float* target = first_chunk(g, place)
     cdef Int i, k = 0, span = 2 * LANES if shorts else LANES
     cdef vf words[3]
     cdef vf products = zeros()
@@ -136,56 +137,65 @@ cdef inline vf write_row(const Group* g, Int row, vf factor, bint shorts, bint b
     return products
 
 
-cdef void clear_row(const Group* g, Int row) noexcept nogil:
+cdef void clear_row(const Group* g, Int place) noexcept nogil:
     cdef Int chunk
     for chunk in range(g.stride // CHUNK):
-        fill_floats(first_chunk(g, row) + chunk * SCALED_ROWS * CHUNK, zeros(), CHUNK)
+        fill_floats(first_chunk(g, place) + chunk * SCALED_ROWS * CHUNK, zeros(), CHUNK)
 
 
-cdef inline void scale_group(
+cdef inline vf scale_group(
     Group group, vf scale, float* scales, float* terms, bint shorts, bint balanced
 ) noexcept nogil:
+    """Returns `scale`."""
     cdef const Group* g = &group
+    cdef float divisors[LANES]
     cdef float factors[LANES]
     cdef vf products[LANES]
-    cdef Int row
-    store(scales, scale)
+    cdef Int row, kept = 0
+    store(divisors, scale)
     store(factors, choose(is_less(zeros(), scale), splat(1) / scale, zeros()))
     for row in range(LANES):
         products[row] = zeros()
     for row in range(g.count):
+        if divisors[row] < 0:
+            continue
         if factors[row]:
-            products[row] = write_row(g, row, splat(factors[row]), shorts, balanced)
+            products[kept] = write_row(g, row, g.place + kept, splat(factors[row]), shorts, balanced)
         else:
-            clear_row(g, row)
+            clear_row(g, g.place + kept)
+        scales[kept] = divisors[row]
+        kept += 1
     store(
         terms, from_bits(subtract32(splat_int(0), lane_totals(products))) if shorts else zeros() - lane_sums(products)
     )
+    return scale
 
 
-cdef void set_aside(const Rows* rows, const Group* g, Int block, Int first) noexcept nogil:
+cdef void set_aside(const Rows* rows, const Group* g, Int block, Int first, vf scale) noexcept nogil:
     """The group's rows whose scales are negative."""
-    cdef float* scales = rows.scales + block * rows.capacity + first
+    cdef float scales[LANES]
     cdef Int row, place
+    store(scales, scale)
     for row in range(g.count):
         if scales[row] < 0:
-            scales[row] = 0
             place = block * rows.capacity + rows.aside.counts[block]
             rows.aside.counts[block] += 1
             rows.aside.indices[place] = first + row
             copy_floats(rows.aside.data + place * rows.stride, g.source + row * g.source_stride, g.depth)
 
 
-cdef void slice_floats(Group group, float* scales) noexcept nogil:
+cdef vf slice_floats(Group group) noexcept nogil:
     """Only the sign of a row's scale counts here. Inf has no lower slices, and a tiny value's would be flushed."""
     cdef const Group* g = &group
     cdef const float* source
     cdef float* target
+    cdef float* slices = g.target + g.place * g.stride
+    cdef float scales[LANES]
     cdef vf sizes[LANES]
     cdef vf first, second, size
     cdef Int row, k
     for row in range(g.count):
-        source, target, size, k = g.source + row * g.source_stride, g.target + row * LANES, zeros(), 0
+        source, target, size, k = g.source + row * g.source_stride, slices + row * LANES, zeros(), 0
         while k < g.depth:
             first = load_upto(source + k, g.depth - k)
             second = load_upto(source + k + LANES, g.depth - k - LANES) if g.depth - k > LANES else zeros()
@@ -200,59 +210,63 @@ cdef void slice_floats(Group group, float* scales) noexcept nogil:
     store(scales, size)
     for row in range(g.count):
         for k in range(FLOAT_SLICES * ceil_div(g.depth, 2 * LANES) if scales[row] < 0 else 0):
-            store(g.target + (k * LANES + row) * LANES, zeros())
+            store(slices + (k * LANES + row) * LANES, zeros())
+    return size
 
 
-cdef void slice_shorts(Group group, float* scales, bint balanced) noexcept nogil:
+cdef vf slice_shorts(Group group, bint balanced) noexcept nogil:
     cdef const Group* g = &group
     cdef const float* source
     cdef float* target
     cdef float factors[LANES]
     cdef vf first, second, factor, scale = short_scales(g, balanced)
+    cdef float* slices = g.target + g.place * g.stride
     cdef Int row, k
-    store(scales, scale)
     store(factors, choose(is_less(zeros(), scale), splat(1) / scale, zeros()))
     for row in range(g.count):
-        source, target, factor, k = g.source + row * g.source_stride, g.target + row * LANES, splat(factors[row]), 0
+        source, target, factor, k = g.source + row * g.source_stride, slices + row * LANES, splat(factors[row]), 0
         while k < g.depth:
             first, second, k = scaled_words(g, source, k, g.depth - k, factor, True, balanced), zeros(), k + 2 * LANES
             if k < g.depth:
                 second = scaled_words(g, source, k, g.depth - k, factor, True, balanced)
             store_short_slices(target, LANES * LANES, first, second)
             target, k = target + 2 * LANES * LANES, k + 2 * LANES
+    return scale
 
 
 cdef void scale_rows(
     const Rows* rows, const Panels* b, Int first, Int count, const float* source, Int stride
 ) noexcept nogil:
     """Fill `count` rows from `first`, a multiple of LANES. Calls go in the order of the rows, from 0."""
-    cdef Int group, block, row, entry
+    cdef Int group, block, row, place
     cdef float* scales
+    cdef float* terms
+    cdef vf scale
     cdef Group g
     for block in range(b.blocks if first == 0 else 0):
         rows.aside.counts[block] = 0
     for group in range(ceil_div(count, LANES)):
         for block in range(b.blocks):
             row = group * LANES
-            entry = block * rows.capacity + first + row
+            place = first + row - (0 if b.sliced else rows.aside.counts[block])
             g = Group(
-                source + row * stride + block * b.block, stride, NULL, NULL,
-                rows.data + entry * rows.stride, rows.stride, min(count - row, <Int>LANES), block_depth(b, block),
+                source + row * stride + block * b.block, stride, NULL, NULL, rows.data + block * rows.block_stride,
+                rows.stride, place, min(count - row, <Int>LANES), block_depth(b, block),
             )
             if b.sizes:
                 g.sizes = b.sizes + block * b.block
             if b.balance:
                 g.balance = b.balance + block * b.block
-            scales = rows.scales + entry
-            if b.sliced and b.storage == INT16:
-                slice_shorts(g, scales, b.balance != NULL)
-            elif b.sliced:
-                slice_floats(g, scales)
+            scales = rows.scales + block * rows.capacity + place
+            terms = rows.terms + block * rows.capacity + place
+            if b.sliced:
+                scale = slice_shorts(g, b.balance != NULL) if b.storage == INT16 else slice_floats(g)
+                store(scales, larger(scale, zeros()))
             elif b.storage != INT16:
-                scale_group(g, paired_scales(&g, row_spread(b)), scales, rows.terms + entry, False, False)
+                scale = scale_group(g, paired_scales(&g, row_spread(b)), scales, terms, False, False)
             elif b.balance:
-                scale_group(g, short_scales(&g, True), scales, rows.terms + entry, True, True)
+                scale = scale_group(g, short_scales(&g, True), scales, terms, True, True)
             else:
-                scale_group(g, short_scales(&g, False), scales, rows.terms + entry, True, False)
-            if any_lane(is_less(load(scales), zeros())):
-                set_aside(rows, &g, block, first + row)
+                scale = scale_group(g, short_scales(&g, False), scales, terms, True, False)
+            if any_lane(is_less(scale, zeros())):
+                set_aside(rows, &g, block, first + row, scale)

@@ -47,7 +47,8 @@ def lower_attention(planner: CpuPlanner, op: Attention, call: Call) -> None:
     if wide.storage == Storage.FLOAT32 and VECTOR_LANES < 16:  # on AVX2, pairs do not repay the scaling
         wide = float_weights.Format()
     key_format = wide if sample(depth) >= 48 else float_weights.Format()
-    value_format = wide if sample(v.shape[3]) >= 48 else float_weights.Format()
+    # A softmax's rows are too peaked for the pair trick in floats.
+    value_format = wide if sample(v.shape[3]) >= 48 and wide.storage == Storage.INT16 else float_weights.Format()
     if "starts" in masking:  # plain floats can be read from any key on
         value_format = float_weights.Format()
     if masking:  # without pair terms, a product can stop at the last key that the mask lets through
