@@ -80,9 +80,9 @@ LOWERINGS: Lowerings = {
     # Convolution and pooling
     Conv: [
         conv_parts.lower_tap_by_tap,
-        winograd_1d.lower_winograd_1d,
         winograd_2d.lower_dilated,
         winograd_2d.lower_winograd,
+        winograd_1d.lower_winograd_1d,
         conv_parts.lower_long_depthwise,
         depthwise_pool.lower_depthwise,
         conv.lower_blocks_as_taps,
@@ -113,8 +113,8 @@ LOWERINGS: Lowerings = {
     RMSNorm: [row_norms.lower_norm],
     GroupMoments: [channel_stats.lower_group_moments],
     Recurrence: [rnn.lower_recurrence],
-    Pick: [resample.lower_resample],
-    Blend: [resample.lower_long_filter, resample.lower_resample],
+    Pick: [resample.lower_enlargement_to_nchw, resample.lower_resample],
+    Blend: [resample.lower_enlargement_to_nchw, resample.lower_long_filter, resample.lower_resample],
     # Elementwise maths and movement
     Fused: [movement.lower_elementwise],
     Concat: [movement.lower_join],

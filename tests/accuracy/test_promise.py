@@ -65,6 +65,7 @@ LAYERS = {
     "winograd, small tiles": Layer("winograd 2x2", (SAME, SAME), (2, 6), 128, 128),
     "winograd in stages": Layer("winograd input", (SAME, SAME), (4, 8), 64, 96, threads=4),
     "winograd, weights that vary": Layer("winograd 4x4", (SAME, SAME), (19, 23), 32, 40, constant=False),
+    "winograd on a volume": Layer("winograd 4x4", (Slide(3, 2, 1, 1, 1), SAME, SAME), (4, 12, 11), 32, 40),
     "winograd, dilated": Layer("winograd", (Slide(3, 1, 2, 2, 2),) * 2, (15, 16), 64, 64),
     "toom-cook": Layer("toom", (Slide(3, 1, 1, 1, 1),), (150,), 104, 96),
     "toom-cook in pieces": Layer("toom", (Slide(11, 1, 3, 15, 15),), (317,), 48, 48),

@@ -126,3 +126,13 @@ def test_an_infinite_gradient_reaches_only_the_pixels_that_it_came_from(channels
 def test_moments_of_planes(shape, groups):
     x = normal(0, *shape) + 100
     check(lambda x: (*group_moments(x, groups), *batch_moments(x)), x, tolerance=1e-5)
+
+
+@pytest.mark.parametrize("options", FILTERS, ids=str)
+def test_an_enlarged_output_is_transposed_while_it_is_small(options):
+    def function(x):
+        return moveaxis(resize(x * 2, [1, 2], [27, 50], **options), -1, 1)
+
+    x = normal(0, 2, 7, 11, 21)
+    assert implementations(function, x)[-1] in ("pick", "blend")
+    check(function, x, tolerance=1e-5)

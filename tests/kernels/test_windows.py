@@ -100,6 +100,25 @@ def test_winograd(monkeypatch, size, shape, filters, padding, precision, toleran
     check(function, x, tolerance=tolerance, precision=precision)
 
 
+@pytest.mark.parametrize(
+    ("depth", "channels"), [(Slide(1, 2), 21), (Slide(3, 1, 1, 1, 1), 16), (Slide(2, 2, 3, 4, 0), 32)]
+)
+@pytest.mark.parametrize("size", [2, 4])
+@pytest.mark.parametrize("in_stages", [False, True])
+def test_winograd_on_volumes(monkeypatch, depth, channels, size, in_stages):
+    monkeypatch.setattr(cost_model, "winograd", lambda layer, candidate, *_: candidate != size)
+    monkeypatch.setattr(winograd_2d, "_needs_stages", lambda *_: in_stages)
+    x, w = normal(0, 2, 5, 9, 14, channels), normal(1, depth.taps, 3, 3, channels, 37)
+
+    def function(x):
+        return abs(Conv((depth, Slide(3, 1, 1, 1, 1), Slide(3)))(x, x.graph.constant(w, x.dtype)) + 1)
+
+    assert any(f"winograd {size}x{size}" in name for name in implementations(function, x))
+    check(function, x, tolerance=1e-5)
+    x[0, 2, 0, 1, 3], x[1, -1, -1, -1, 0] = np.inf, np.nan
+    check(function, x, tolerance=1e-5)
+
+
 @pytest.mark.parametrize("stride", [1, 2, 4])
 @pytest.mark.parametrize("shape", [(1, 8, 61, 59), (3, 8, 37, 5), (1, 8, 33, 150)])
 def test_nested_blocks_equal_their_separate_steps(monkeypatch, shape, stride):

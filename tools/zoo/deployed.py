@@ -115,5 +115,8 @@ MODULES: dict[str, Callable[[], nn.Module]] = {
 def export(name: str, feeds: Feeds, target: Path) -> None:
     torch.manual_seed(0)
     module = settled(MODULES[name](), feeds)
+    for layer in module.modules():
+        if isinstance(layer, nn.BatchNorm2d):  # a pooled feature hardly varies on noise, and rounding would swamp it
+            layer.running_var.clamp_(min=0.05)
     inputs = tuple(map(torch.from_numpy, feeds.values()))
     torch.onnx.export(module, inputs, target, input_names=list(feeds), dynamo=False)  # which is many times quicker

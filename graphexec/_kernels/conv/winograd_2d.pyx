@@ -2,6 +2,7 @@
 
 A chunk of tiles goes through all three stages in L2, unless each is a step of its own. F(4,3) samples at 0, ±P, ±Q and
 infinity. With P and Q reciprocal, it costs no more than with 1 and 2, and rounds about half as much.
+A volume is a stack of images, whose channels are those of each plane under the window in turn.
 Outputs that the transforms would not compute well enough are screened out first (screen.pyx).
 """
 from libc.stdint cimport uint8_t
@@ -13,6 +14,7 @@ from ..gemm.microkernel cimport PANEL
 from ..gemm.pack_a cimport Rows, plain_rows, scale_rows, scaled_floats, scaled_rows
 from ..gemm.pack_b cimport Panels, lay_out_weights, words_in
 from ..gemm.partition cimport Piece, Split, piece_of, split_product
+from ..gemm.window cimport Span, Window, inside
 from ..runtime.cpu_info cimport l2_bytes
 from ..runtime.kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, round_up
 from ..simd.simd cimport LANES, load_upto, madd, splat, store, store_upto, vf, zeros
@@ -33,6 +35,7 @@ cdef struct Winograd:
     Int positions
     Int across  # tiles
     Int down
+    Int tiles
     Split split
     Int scaled
     Int stride  # from tile to tile of the transformed input
@@ -115,12 +118,14 @@ cdef inline void backward(int size, vf* m) noexcept nogil:
     m[3] = madd(splat(P * P * P), near_gap, madd(splat(Q * Q * Q), far_gap, m[5]))
 
 
-cdef inline void transform_input(const Winograd* w, int size, Int tile, float* target) noexcept nogil:
-    cdef Corner at = corner_of(w, tile)
+cdef inline void transform_input(
+    const Winograd* w, int size, Corner at, const float* plane, float* target
+) noexcept nogil:
+    """`plane` is NULL in the padding."""
     cdef Int top = at.y - w.conv.window.y.before, left = at.x - w.conv.window.x.before
     cdef Int channel = 0, channels = w.conv.window.channels
     cdef Int line_step = w.conv.window.y.step, pixel_step = w.conv.window.x.step, position_stride = w.staged_floats
-    cdef const float* source = w.conv.images + at.image * w.conv.window.image_step + top * line_step + left * pixel_step
+    cdef const float* source = plane + top * line_step + left * pixel_step
     cdef const float* pixel
     cdef float* position
     cdef unsigned lines = 0, columns = 0
@@ -128,7 +133,7 @@ cdef inline void transform_input(const Winograd* w, int size, Int tile, float* t
     cdef vf d[6]
     cdef Unrolled i, j
     for i in range(size + 2):
-        lines |= (0 <= top + i < w.conv.window.y.length) << i
+        lines |= (plane != NULL and 0 <= top + i < w.conv.window.y.length) << i
         columns |= (0 <= left + i < w.conv.window.x.length) << i
     while channel < channels:
         for i in range(size + 2):
@@ -190,10 +195,18 @@ cdef inline Rows rows_at(const Winograd* w, float* scratch, Int position, Int co
 
 
 cdef void transform_tile(const Winograd* w, Int tile, float* target) noexcept nogil:
-    if w.size == 4:
-        transform_input(w, 4, tile, target)
-    else:
-        transform_input(w, 2, tile, target)
+    cdef const Window* window = &w.conv.window
+    cdef Corner at = corner_of(w, tile)
+    cdef Span z = inside(&window.z, at.image % window.z.positions)
+    cdef const float* volume = w.conv.images + at.image // window.z.positions * window.image_step
+    cdef const float* plane
+    cdef Int tap
+    for tap in range(window.z.taps):
+        plane = volume + (z.origin + tap * window.z.dilation) * window.z.step if z.first <= tap < z.end else NULL
+        if w.size == 4:
+            transform_input(w, 4, at, plane, target + tap * window.channels)
+        else:
+            transform_input(w, 2, at, plane, target + tap * window.channels)
 
 
 cdef inline bint is_live(const Winograd* w, const Strip* strip, const Chunk* chunk, Int tile, Int x) noexcept nogil:
@@ -280,7 +293,7 @@ cdef void finish_piece(const Winograd* w, const Piece* piece, const Chunk* chunk
 
 
 cdef void winograd_piece(const Winograd* w, Int index, Worker* worker) noexcept nogil:
-    cdef Piece piece = piece_of(&w.split, index, w.conv.batch * w.down * w.across, w.b.panels)
+    cdef Piece piece = piece_of(&w.split, index, w.tiles, w.b.panels)
     cdef float* scratch = <float*>worker.scratch
     cdef float* products = scratch + w.positions * (w.staged_floats + w.scaled_floats)
     cdef float* spare = products + w.positions * w.product_floats
@@ -314,10 +327,10 @@ cdef void winograd_piece(const Winograd* w, Int index, Worker* worker) noexcept 
 
 cdef void stage_piece(const WinogradStage* s, Int index, Worker* worker) noexcept nogil:
     cdef const Winograd* w = &s.whole
-    cdef Int panel, only = 0, tiles = w.conv.batch * w.down * w.across
-    cdef Piece piece = piece_of(&w.split, index, tiles, w.b.panels)
+    cdef Int panel, only = 0
+    cdef Piece piece = piece_of(&w.split, index, w.tiles, w.b.panels)
     cdef float* values = s.values + piece.row * s.tile_stride
-    cdef Chunk chunk = Chunk(s.verdicts + piece.row * w.size, tiles * w.size, True, &only, 1)
+    cdef Chunk chunk = Chunk(s.verdicts + piece.row * w.size, w.tiles * w.size, True, &only, 1)
     if not s.is_last:
         screen_chunk(w, &piece, &chunk, <float*>worker.scratch)
         transform_tile(w, piece.row, values)
@@ -332,7 +345,8 @@ cdef Int count_tiles(Winograd* w) noexcept nogil:
     lay_out_weights(&w.conv.direct)
     w.positions = (w.size + 2) * (w.size + 2)
     w.across, w.down = ceil_div(w.conv.window.x.positions, w.size), ceil_div(w.conv.window.y.positions, w.size)
-    return w.conv.batch * w.down * w.across
+    w.tiles = w.conv.batch * w.conv.window.z.positions * w.down * w.across
+    return w.tiles
 
 
 cdef void prepare_stage(WinogradStage* s, Launch* launch) noexcept nogil:

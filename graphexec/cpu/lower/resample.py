@@ -9,11 +9,12 @@ from graphexec.ir.dtypes import FLOAT32, INT64, UINT8, TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, Shape, product, sample
 from graphexec.ops.resample import Blend, Pick
-from graphexec.ops.views import broadcast_to, moveaxis, reshape
+from graphexec.ops.views import broadcast_to, moveaxis, reshape, transpose
 from graphexec.plan.lowering import Call, Declined, takes_post_ops
 from graphexec.plan.tensor import Tensor
 
 _FEW_TAPS = 4
+_GROWTH_TO_TRANSPOSE_FIRST = 8
 
 
 def _table(
@@ -58,6 +59,22 @@ def lower_long_filter(planner: CpuPlanner, op: Blend, call: Call) -> None:
     x = Blend(tuple(earlier))(x, *positions, *weights) if earlier else x
     blended = Blend((0,))(moveaxis(x, last, 0), last_positions, last_weights)
     post_ops.apply_apart(planner, call, moveaxis(blended, 0, last))
+
+
+@takes_post_ops
+def lower_enlargement_to_nchw(planner: CpuPlanner, op: Pick | Blend, call: Call) -> None:
+    """A segmenter's scores are transposed into its output while they are still small."""
+    x, *tables = call.inputs
+    (output,) = call.outputs
+    nchw = (0, x.ndim - 1, *range(1, x.ndim - 1))
+    place = planner.output_places.get(output)
+    if not (place and x.ndim > 2 and place.shape == output.shape and place.transpose(nchw).is_dense):
+        raise Declined("the result is not an NCHW output")
+    is_spatial = set(op.axes) <= set(range(1, x.ndim - 1))
+    if call.chain or not is_spatial or sample(output.size) < _GROWTH_TO_TRANSPOSE_FIRST * sample(x.size):
+        raise Declined("not an enlargement by itself")
+    planes = type(op)(tuple(axis + 1 for axis in op.axes))(transpose(x, nchw), *tables)
+    post_ops.apply_apart(planner, call, moveaxis(planes, 1, -1))
 
 
 @takes_post_ops

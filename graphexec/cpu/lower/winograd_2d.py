@@ -14,7 +14,7 @@ from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.weights import floats as float_weights
 from graphexec.cpu.weights.memory import aligned_array
 from graphexec.ir.dtypes import FLOAT32, UINT8, Array, TensorType
-from graphexec.ir.size import Dim, Shape, ceil_div, sample, specialise
+from graphexec.ir.size import Dim, Shape, ceil_div, product, sample, specialise
 from graphexec.ops.matmul import matmul
 from graphexec.ops.movement import pad_constant
 from graphexec.ops.views import narrow, reshape, transpose
@@ -28,25 +28,31 @@ _THREADS_FOR_STAGES = 4
 def lower_winograd(planner: CpuPlanner, op: Conv, call: Call) -> None:
     filters = call.inputs[1]
     output = call.outputs[0].shape
-    if op.groups != 1 or [slide.spacing for slide in op.window] != [(3, 1, 1)] * 2:
+    if op.groups != 1 or [slide.spacing for slide in op.window[-2:]] != [(3, 1, 1)] * 2:
         raise Declined("not 3x3 weights, with stride 1 and one group")
     call.require(FLOAT32)
     data = filters.data
-    channels, columns = map(sample, filters.shape[2:])
+    planes = math.prod(slide.taps for slide in op.window[:-2])
+    channels, columns = map(sample, filters.shape[-2:])
+    if len(op.window) > 2 and (not data or (planes > 1 and channels % VECTOR_LANES)):
+        raise Declined("a volume needs constant weights, and whole vectors of channels")
+    channels *= planes
     format_ = float_weights.fastest_format(planner.precision, channels, columns) if data else float_weights.Format()
 
     def cycles(size: int, shape: tuple[int, ...]) -> float:
-        return cost_model.winograd(cost_model.Layer(shape, (3, 3), channels), size, format_, not data)
+        images = (math.prod(shape[:-3]), *shape[-3:])
+        return cost_model.winograd(cost_model.Layer(images, (3, 3), channels), size, format_, not data)
 
     size = cost_model.cheapest((1, 2, 4), cycles, output)
     if size == 1:
         raise Declined("the direct algorithm costs less")
-    require_dense(planner, filters, (size + 2) ** 2)
+    require_dense(planner, filters, planes * (size + 2) ** 2)
     in_stages = _needs_stages(_tiles(output, size), channels, columns, planner.threads)
     if data:
 
         def make() -> float_weights.Packed:
-            positions = mix_taps(_transform(size), data.array(), planner.threads)
+            by_tap = np.moveaxis(data.array().reshape(planes, 3, 3, -1, columns), 0, 2).reshape(3, 3, channels, columns)
+            positions = mix_taps(_transform(size), by_tap, planner.threads)
             return float_weights.pack(positions, format_, planner.threads, interleaved=not in_stages)
 
         transformed = planner.resources.get((data, "winograd", size, format_, in_stages), make)
@@ -139,8 +145,8 @@ def lower_dilated(planner: CpuPlanner, op: Conv, call: Call) -> None:
 
 
 def _tiles(output: Shape, size: int) -> Dim:
-    batch, height, width, _ = output
-    return batch * ceil_div(height, size) * ceil_div(width, size)
+    *images, height, width, _ = output
+    return product(images) * ceil_div(height, size) * ceil_div(width, size)
 
 
 def _transform(size: int) -> Array:
