@@ -20,6 +20,8 @@ from graphexec.ops.windows import Window
 Option = TypeVar("Option")
 
 MANY_FILTERS = 64  # of a group; for fewer, pixels are read where they lie rather than through im2col
+FEW_FILTERS = 4
+_STEP_CYCLES = 4000  # to start one more step, on all threads
 _GROWTH = 4
 _FEW_PIXELS = 16
 _VAST = 1024  # along an axis
@@ -131,6 +133,16 @@ def tap_by_tap(layer: Layer, window: Window, format_: Format) -> float:
     multiplying = sum(gemm(count, layer.channels * filters, format_) for count in rows)
     adding = len(rows) * layer.pixels * filters * cpu.regrouping
     return multiplying + sum(rows) * _vectors(layer.channels) * cpu.im2col + adding
+
+
+def taps_as_columns(layer: Layer, axes: int) -> float:
+    """With columns for each tap of the first `axes`. With none, it is the direct kernel."""
+    spread = math.prod(layer.taps[:axes])
+    columns = spread * layer.filters
+    grain = VECTOR_LANES if layer.channels % 2 else VECTOR_LANES // 2  # the direct kernel takes channels in pairs
+    multiplying = _vectors(layer.depth / spread * _padded(columns, grain)) / 2
+    adding = columns * layer.pixels * tuning.CPU.shifted_sum + spread * _STEP_CYCLES if axes else 0
+    return layer.pixels * multiplying + adding
 
 
 def int8_winograd(layer: Layer, size: int) -> float:

@@ -80,6 +80,7 @@ LOWERINGS: Lowerings = {
     # Convolution and pooling
     Conv: [
         conv_parts.lower_tap_by_tap,
+        conv_parts.lower_few_filters,
         winograd_2d.lower_dilated,
         winograd_2d.lower_winograd,
         winograd_1d.lower_winograd_1d,

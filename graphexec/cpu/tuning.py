@@ -28,6 +28,7 @@ class Tuning:
     gradient_sum: float = 24  # storing one of its sums, and interpolating from it
     gradient_check: float = 50  # deciding whether a result is accurate
     regrouping: float = 0.6  # cycles for one element of a dilated convolution, which is copied twice through L3
+    shifted_sum: float = 1.5  # cycles for one element that is transposed into a plane and added to another
     int8_winograd_estimate: float = 0.7  # its estimate, over the time that the kernel takes
 
 

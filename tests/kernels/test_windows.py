@@ -156,6 +156,34 @@ def test_winograd_with_weights_that_arrive_at_run_time(monkeypatch, in_stages):
     check(function, x, w, tolerance=1e-5)
 
 
+@pytest.mark.parametrize("gap", [2, 3, 8])
+@pytest.mark.parametrize(("taps", "before", "width"), [(3, 0, 70), (3, 9, 5), (5, 13, 131), (2, 1, 20)])
+def test_dilated_depthwise_windows(gap, taps, before, width):
+    window = (Slide(3, 1, 2, 2, 2), Slide(taps, 1, gap, before, 12))
+    x, w = whole_numbers(0, 2, 6, width, 35), whole_numbers(1, 3, taps, 1, 35)
+    residual = whole_numbers(2, 2, 6, window[1].positions(width), 35)
+    check(lambda x, w, residual: abs(Conv(window, 35)(x, w) + residual), x, w, residual)
+
+
+@pytest.mark.parametrize("axes", [1, 2])
+@pytest.mark.parametrize("filters", [2, 3])
+@pytest.mark.parametrize(
+    "window", [(Slide(3, 1, 1, 1, 1),) * 2, (Slide(4, 1, 2, 0, 7), Slide(2), Slide(3, 1, 3, 4, 1))]
+)
+def test_taps_of_a_few_filters_as_columns(monkeypatch, window, filters, axes):
+    monkeypatch.setattr(cost_model, "taps_as_columns", lambda layer, n: n != axes * (layer.filters == filters))
+    x = whole_numbers(0, 2, *[9, 11, 13][: len(window)], 20)
+    w = whole_numbers(1, *(slide.taps for slide in window), 20, filters)
+
+    def function(x):
+        return gx.relu(Conv(window)(x, x.graph.constant(w, x.dtype)) + 1)
+
+    assert len(implementations(function, x)) > 2
+    check(function, x)
+    x.flat[[0, 777]] = np.inf, np.nan
+    check(function, x)
+
+
 @pytest.mark.parametrize("taps", [5, 6, 13, 31])
 def test_long_depthwise_windows(taps):
     x, w = whole_numbers(0, 2, 3, 75, 35), whole_numbers(1, 2, taps, 1, 35)

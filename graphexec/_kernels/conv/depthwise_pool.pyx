@@ -17,6 +17,7 @@ cdef enum:
     PIXELS = 7  # along a line, at once: enough sums to hide latency, and a divisor of the usual map sizes
     ACROSS = 4  # vectors of channels, at once
     LONGEST_WALK = 56  # pixels; the lines of more would leave L1 before the next vector of channels came to them
+    WIDEST_GAP = 8  # a dilation that still leaves each phase of a walk a few pixels
 
 
 cdef inline void sweep_line(
@@ -273,7 +274,33 @@ cdef inline Int walk_weighted(
     return sweep_channels(gathering, s, at, channel, end, 1) if taps >= 3 and stride == 1 else channel
 
 
+cdef void depthwise_phases(const DepthwisePool* s, const Stretch* at, Int channel, Int end) noexcept nogil:
+    """Pixels a dilation apart make a shorter line, on which the window has no gaps. Its stride is 1."""
+    cdef DepthwisePool gapless = s[0]
+    cdef Stretch part = at[0]
+    cdef Int phase, origin, first, gap = s.window.x.dilation
+    gapless.window.x.dilation = 1
+    gapless.window.x.step *= gap
+    gapless.post.out_stride *= gap
+    gapless.post.residual_stride *= gap
+    part.column = part.row = 0
+    for phase in range(min(gap, at.pixels)):
+        origin = at.column + phase - s.window.x.before
+        first = (origin % gap + gap) % gap
+        gapless.window.x.before = (first - origin) // gap
+        gapless.window.x.length = ceil_div(max(s.window.x.length - first, 0), gap)
+        gapless.post.out = s.post.out + (at.row + phase) * s.post.out_stride
+        if s.post.residual:
+            gapless.post.residual = s.post.residual + (at.row + phase) * s.post.residual_stride
+        part.image = at.image + first * s.window.x.step * pixel_bytes(WEIGHTED)
+        part.pixels = ceil_div(at.pixels - phase, gap)
+        depthwise_stretch(&gapless, &part, channel, end)
+
+
 cdef void depthwise_stretch(const DepthwisePool* s, const Stretch* at, Int channel, Int end) noexcept nogil:
+    if s.gathering == WEIGHTED and s.window.x.stride == 1 and 1 < s.window.x.dilation <= WIDEST_GAP:
+        depthwise_phases(s, at, channel, end)
+        return
     if s.window.x.dilation == 1 and s.gathering == WEIGHTED:
         channel = walk_weighted(WEIGHTED, s, at, channel, end)
     elif s.window.x.dilation == 1 and s.gathering == WEIGHTED_INT8:

@@ -13,7 +13,7 @@ from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, less
 from graphexec.ops.functional.arranging import flatten
 from graphexec.ops.movement import pad_axis, pad_constant
-from graphexec.ops.views import narrow, reshape
+from graphexec.ops.views import moveaxis, narrow, reshape
 from graphexec.ops.windows import Conv, Slide
 from graphexec.plan.lowering import Call, Declined, takes_post_ops
 
@@ -75,6 +75,39 @@ def lower_tap_by_tap(planner: CpuPlanner, op: Conv, call: Call) -> None:
     if not terms:
         raise Declined("no tap meets the image")
     post_ops.apply_apart(planner, call, sum(terms[1:], terms[0]))
+
+
+@takes_post_ops
+def lower_few_filters(planner: CpuPlanner, op: Conv, call: Call) -> None:
+    """A few filters leave a vector mostly empty. So each tap of the first axes gets columns of its own.
+
+    Their products are transposed into planes, and added with the taps' shifts.
+    """
+    call.require(FLOAT32)
+    (x, filters), (output,) = call.inputs, call.outputs
+    if op.groups != 1 or not filters.data or any(slide.stride != 1 for slide in op.window):
+        raise Declined("not constant weights, with stride 1 and one group")
+    *taps, channels, columns = filters.data.shape
+
+    def cycles(axes: int, shape: tuple[int, ...]) -> float:
+        return cost_model.taps_as_columns(cost_model.Layer(shape, tuple(taps), channels), axes)
+
+    if columns > cost_model.FEW_FILTERS or not (
+        axes := cost_model.cheapest(range(len(taps) + 1), cycles, output.shape)
+    ):
+        raise Declined("the direct algorithm costs less")
+    spread = reshape(moveaxis(flatten(filters, 0, axes - 1), 0, -2), (*[1] * axes, *taps[axes:], channels, -1))
+    planes = moveaxis(Conv((*[Slide(1)] * axes, *op.window[axes:]))(x, spread), -1, 1)
+    widths = [(slide.before, slide.after) if axis < axes else (0, 0) for axis, slide in enumerate(op.window)]
+    planes = pad_constant(planes, [(0, 0), (0, 0), *widths])
+    terms = []
+    for number, tap in enumerate(itertools.product(*map(range, taps[:axes]))):
+        term = narrow(planes, 1, number * columns, columns)
+        for axis, index in enumerate(tap):
+            term = narrow(term, 2 + axis, index * op.window[axis].dilation, output.shape[1 + axis])
+        terms.append(term)
+    total = sum(terms[1:], terms[0])
+    post_ops.apply_apart(planner, call, moveaxis(total, 1, -1))
 
 
 def _reaches(slide: Slide, length: Dim, positions: Dim) -> list[_Reach]:
