@@ -1,8 +1,8 @@
 """Copies of a module's parameters, and the watch that tells when they are out of date.
 
 A tensor's version counter misses writes through `.data`. So its storage is marked copy-on-write, with no other owner:
-PyTorch takes the mark off, and moves nothing, before it gives any write access. Memory that PyTorch shares with NumPy or
-another process can be written behind its back, so it is never copied.
+PyTorch takes the mark off, and moves nothing, before it gives any write access. Memory that PyTorch shares with NumPy
+or another process can be written behind its back, so it is never copied.
 """
 
 import contextlib

@@ -119,9 +119,8 @@ class Repeat(HostStep):
             self._subgraphs["body"] = Trips(node.subgraphs["body"], self.interpreters["body"], node.operator == "Loop")
         if node.operator == "Loop":
             self.fresh = node.outputs[len(node.inputs[2:]) :]
-        elif node.opset > 8 and node.attributes.keys() == {"body", "num_scan_inputs"}:
-            if isinstance(scanned := node.attributes["num_scan_inputs"], int):  # else the converter refuses it
-                self.fresh = node.outputs[len(node.inputs[:-scanned]) :]
+        elif node.opset > 8 and len(node.attributes) == 2 and type(node.attributes.get("num_scan_inputs")) is int:
+            self.fresh = node.outputs[len(node.inputs[: -node.attributes["num_scan_inputs"]]) :]
 
 
 _STEPS = {"If": Branch, "Loop": Repeat, "Scan": Repeat}
