@@ -1,6 +1,7 @@
-"""These tests run on the best OpenCL device, and fail without one."""
+"""These tests run on the best OpenCL device. Where pyopencl is installed, they fail without one."""
 
 import dataclasses
+import importlib.util
 import itertools
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import pytest
 
 from graphexec.ops.elementwise import FORMULAS
 from tests.kernels import harness
+
+collect_ignore_glob = [] if importlib.util.find_spec("pyopencl") else ["*"]
 
 OPENCL_ULPS = {
     "arcsin": 4,
