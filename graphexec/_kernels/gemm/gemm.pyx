@@ -4,7 +4,7 @@ from ..elementwise.copy cimport Matrix, copy_matrix
 from ..runtime.cpu_info cimport l2_bytes
 from ..runtime.kernel cimport Task, Worker, ceil_div, offset_of, round_up
 from ..simd.simd cimport LANES, load_upto, store_upto
-from .gemv cimport prepare_gemv
+from .gemv cimport are_tiny, prepare_gemv, prepare_tiny_products
 from .im2col cimport OVERRUN, im2col
 from .macrokernel cimport Product, multiply, multiply_by_transpose, product_floats, scales_rows, tile_height
 from .microkernel cimport PANEL
@@ -132,6 +132,9 @@ cdef Int most_chunk_rows(const Gemm* g) noexcept nogil:
 cdef void prepare_gemm(Gemm* g, Launch* launch) noexcept nogil:
     if g.rows <= FEW_ROWS and g.unpacked_b.column_stride == 1 and g.b.columns >= 3 * PANEL and not g.window:
         prepare_gemv(g, launch)
+        return
+    if are_tiny(g):
+        prepare_tiny_products(g, launch)
         return
     lay_out_weights(&g.b)
     g.scaled = scales_rows(&g.b, g.rows)
