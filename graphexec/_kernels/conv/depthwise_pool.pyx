@@ -90,7 +90,7 @@ cdef void depthwise_any_window(const DepthwisePool* s, const Stretch* at, Int ch
 
 cdef inline void sweep_taps(
     Gathering gathering, vf* totals, int pixels, int taps, int stride, const Window* w, Reader reader, const char* line,
-    const float* weights, Int origin,
+    const float* weights, Int origin, Int count,
 ) noexcept nogil:
     """Some taps of a window with no gaps. Their weights stay in registers, and each pixel is loaded once."""
     cdef vf kernel[7]
@@ -99,11 +99,11 @@ cdef inline void sweep_taps(
     cdef uint64_t length = w.x.length
     cdef Unrolled i, tap
     for tap in range(taps):
-        kernel[tap] = in_register(load(weights + tap * w.channels))
+        kernel[tap] = in_register(load_upto(weights + tap * w.channels, count))
     line += origin * step
     for i in range((pixels - 1) * stride + taps):
         if <uint64_t>(origin + i) < length:
-            pixel = in_register(load_pixel(gathering, reader, line, LANES))
+            pixel = in_register(load_pixel(gathering, reader, line, count))
             for tap in range(taps):
                 if 0 <= i - tap < pixels * stride and (i - tap) % stride == 0:
                     totals[(i - tap) // stride] = accumulate(pixel, kernel[tap], totals[(i - tap) // stride])
@@ -111,7 +111,8 @@ cdef inline void sweep_taps(
 
 
 cdef inline void sweep(
-    Gathering gathering, const DepthwisePool* s, const Stretch* at, Int first, int pixels, int stride, Int channel
+    Gathering gathering, const DepthwisePool* s, const Stretch* at, Int first, int pixels, int stride, Int channel,
+    Int count,
 ) noexcept nogil:
     """With a stride, the window has three taps to a line."""
     cdef const Window* w = &s.window
@@ -126,37 +127,40 @@ cdef inline void sweep(
         for y in range(at.y.first, at.y.end):
             line, weights = line_under(gathering, s, at, z, y, channel), weights_of(s, z, y, channel)
             if stride > 1 or taps == 3:
-                sweep_taps(gathering, totals, pixels, 3, stride, w, at.reader, line, weights, origin)
+                sweep_taps(gathering, totals, pixels, 3, stride, w, at.reader, line, weights, origin, count)
                 continue
             tap = 0
             while tap + 7 <= taps:
-                sweep_taps(gathering, totals, pixels, 7, 1, w, at.reader, line, weights + tap * channels, origin + tap)
+                sweep_taps(gathering, totals, pixels, 7, 1, w, at.reader, line, weights, origin + tap, count)
                 tap += 7
+                weights += 7 * channels
             if tap + 5 <= taps:
-                sweep_taps(gathering, totals, pixels, 5, 1, w, at.reader, line, weights + tap * channels, origin + tap)
+                sweep_taps(gathering, totals, pixels, 5, 1, w, at.reader, line, weights, origin + tap, count)
                 tap += 5
+                weights += 5 * channels
             for tap in range(tap, taps):
-                sweep_taps(gathering, totals, pixels, 1, 1, w, at.reader, line, weights + tap * channels, origin + tap)
-    cdef Ending ending = ending_of(gathering, s, at.row + first, channel, LANES)
+                sweep_taps(gathering, totals, pixels, 1, 1, w, at.reader, line, weights, origin + tap, count)
+                weights += channels
+    cdef Ending ending = ending_of(gathering, s, at.row + first, channel, count)
     for i in range(pixels):
         if first + i < at.pixels:
-            finish(&ending, i, totals[i], LANES)
+            finish(&ending, i, totals[i], count)
 
 
 cdef inline Int sweep_channels(
-    Gathering gathering, const DepthwisePool* s, const Stretch* at, Int channel, Int end, int stride
+    Gathering gathering, const DepthwisePool* s, const Stretch* at, Int channel, Int end, int stride, Int count
 ) noexcept nogil:
-    """Returns the first channel that is left over."""
+    """`count` channels at a time. Returns the first that is left over."""
     cdef Int first
-    while channel + LANES <= end:
+    while channel + count <= end:
         first = 0
         while REGISTERS > 16 and stride == 1 and first + PIXELS < at.pixels:
-            sweep(gathering, s, at, first, 2 * PIXELS, stride, channel)
+            sweep(gathering, s, at, first, 2 * PIXELS, stride, channel, count)
             first += 2 * PIXELS
         while first < at.pixels:
-            sweep(gathering, s, at, first, PIXELS, stride, channel)
+            sweep(gathering, s, at, first, PIXELS, stride, channel, count)
             first += PIXELS
-        channel += LANES
+        channel += count
     return channel
 
 
@@ -190,7 +194,8 @@ cdef inline Int pool_pixels(
 
 
 cdef inline void walk(
-    Gathering gathering, const DepthwisePool* s, const Stretch* at, Int channel, int taps, int stride, int held
+    Gathering gathering, const DepthwisePool* s, const Stretch* at, Int channel, int taps, int stride, int held,
+    Int count,
 ) noexcept nogil:
     """Along the line with constant `taps` and `stride`, loading each pixel once for all the outputs that it feeds.
 
@@ -204,7 +209,7 @@ cdef inline void walk(
     cdef Int x = at.column * w.x.stride - w.x.before, lines = at.y.end - at.y.first, channels = w.channels
     cdef Int length = w.x.length, pixels = at.pixels, output, any_line
     cdef int lag = (taps - 1) // stride
-    cdef Ending ending = ending_of(gathering, s, at.row, channel, LANES)
+    cdef Ending ending = ending_of(gathering, s, at.row, channel, count)
     cdef Reader reader = at.reader
     cdef vf kernel[3][3]
     cdef vf totals[3]
@@ -213,14 +218,16 @@ cdef inline void walk(
     cdef Unrolled line, phase, n
     for line in range(held):
         for n in range(taps):
-            kernel[line][n] = load(weights + (line * taps + n) * channels) if is_weighted(gathering) else weight
+            if is_weighted(gathering):
+                weight = load_upto(weights + (line * taps + n) * channels, count)
+            kernel[line][n] = weight
     for n in range(lag + 1):
         totals[n] = nothing(gathering)
     for output in range(-lag, pixels):
         for phase in range(stride):
             if <uint64_t>x < <uint64_t>length:
                 for line in range(held):
-                    column[line] = in_register(load_pixel(gathering, reader, top + x * step + line * down, LANES))
+                    column[line] = in_register(load_pixel(gathering, reader, top + x * step + line * down, count))
                 for n in range(ceil_div(taps - phase, stride) if held else 0):
                     # The column is summed apart, which keeps the chain of dependent operations short.
                     part = column[0] * kernel[0][n * stride + phase] if is_weighted(gathering) else column[0]
@@ -230,48 +237,53 @@ cdef inline void walk(
                         totals[n] + part if is_weighted(gathering) else take_in(gathering, totals[n], part, part)
                     )
                 for any_line in range(0 if held else lines):
-                    pixel = in_register(load_pixel(gathering, reader, top + x * step + any_line * down, LANES))
+                    pixel = in_register(load_pixel(gathering, reader, top + x * step + any_line * down, count))
                     for n in range(ceil_div(taps - phase, stride)):
                         if is_weighted(gathering):
-                            weight = load(weights + (any_line * taps + n * stride + phase) * channels)
+                            weight = load_upto(weights + (any_line * taps + n * stride + phase) * channels, count)
                         totals[n] = take_in(gathering, totals[n], pixel, weight)
             x += 1
         if output >= 0:
-            finish(&ending, output, totals[lag], LANES)
+            finish(&ending, output, totals[lag], count)
         for n in range(lag):
             totals[lag - n] = totals[lag - n - 1]
         totals[0] = nothing(gathering)
 
 
 cdef inline Int walk_channels(
-    Gathering gathering, const DepthwisePool* s, const Stretch* at, Int channel, Int end, int taps, int stride
+    Gathering gathering, const DepthwisePool* s, const Stretch* at, Int channel, Int end, int taps, int stride,
+    Int count,
 ) noexcept nogil:
-    """Returns the first channel that is left over."""
-    while channel + LANES <= end:
+    """`count` channels at a time. Returns the first that is left over."""
+    while channel + count <= end:
         if taps == 3 and at.y.end - at.y.first == 3:
-            walk(gathering, s, at, channel, taps, stride, 3)
+            walk(gathering, s, at, channel, taps, stride, 3, count)
         elif taps == 3 and at.y.end - at.y.first == 2:
-            walk(gathering, s, at, channel, taps, stride, 2)
+            walk(gathering, s, at, channel, taps, stride, 2, count)
         else:
-            walk(gathering, s, at, channel, taps, stride, 0)
-        channel += LANES
+            walk(gathering, s, at, channel, taps, stride, 0, count)
+        channel += count
     return channel
 
 
 cdef inline Int walk_weighted(
-    Gathering gathering, const DepthwisePool* s, const Stretch* at, Int channel, Int end
+    Gathering gathering, const DepthwisePool* s, const Stretch* at, Int channel, Int end, Int count
 ) noexcept nogil:
     cdef Int taps = s.window.x.taps, stride = s.window.x.stride
     if at.z.end - at.z.first == 1:
         if taps == 3 and stride == 1:
-            return walk_channels(gathering, s, at, channel, end, 3, 1)
+            return walk_channels(gathering, s, at, channel, end, 3, 1, count)
         if taps == 3 and stride == 2:
-            return walk_channels(gathering, s, at, channel, end, 3, 2)
+            return walk_channels(gathering, s, at, channel, end, 3, 2, count)
         if taps == 5 and stride == 2:
-            return walk_channels(gathering, s, at, channel, end, 5, 2)
+            return walk_channels(gathering, s, at, channel, end, 5, 2, count)
     if taps == 3 and stride == 2:
-        return sweep_channels(gathering, s, at, channel, end, 2)
-    return sweep_channels(gathering, s, at, channel, end, 1) if taps >= 3 and stride == 1 else channel
+        return sweep_channels(gathering, s, at, channel, end, 2, count)
+    return sweep_channels(gathering, s, at, channel, end, 1, count) if taps >= 3 and stride == 1 else channel
+
+
+cdef Int walk_part_of_vector(const DepthwisePool* s, const Stretch* at, Int channel, Int end) noexcept nogil:
+    return walk_weighted(WEIGHTED, s, at, channel, end, end - channel) if 0 < end - channel < LANES else channel
 
 
 cdef void depthwise_phases(const DepthwisePool* s, const Stretch* at, Int channel, Int end) noexcept nogil:
@@ -302,16 +314,18 @@ cdef void depthwise_stretch(const DepthwisePool* s, const Stretch* at, Int chann
         depthwise_phases(s, at, channel, end)
         return
     if s.window.x.dilation == 1 and s.gathering == WEIGHTED:
-        channel = walk_weighted(WEIGHTED, s, at, channel, end)
+        channel = walk_weighted(WEIGHTED, s, at, channel, end, LANES)
+        if channel < end:
+            channel = walk_part_of_vector(s, at, channel, end)
     elif s.window.x.dilation == 1 and s.gathering == WEIGHTED_INT8:
-        channel = walk_weighted(WEIGHTED_INT8, s, at, channel, end)
+        channel = walk_weighted(WEIGHTED_INT8, s, at, channel, end, LANES)
     elif s.window.x.dilation == 1 and at.z.end - at.z.first == 1:
         if s.gathering == LARGEST and s.window.x.taps == 3 and s.window.x.stride == 2:
-            channel = walk_channels(LARGEST, s, at, channel, end, 3, 2)
+            channel = walk_channels(LARGEST, s, at, channel, end, 3, 2, LANES)
         elif s.gathering == TOTAL and s.window.x.taps == 3 and s.window.x.stride == 1:
-            channel = walk_channels(TOTAL, s, at, channel, end, 3, 1)
+            channel = walk_channels(TOTAL, s, at, channel, end, 3, 1, LANES)
         elif s.gathering == LARGEST_INT8 and s.window.x.taps == 3 and s.window.x.stride == 2:
-            channel = walk_channels(LARGEST_INT8, s, at, channel, end, 3, 2)
+            channel = walk_channels(LARGEST_INT8, s, at, channel, end, 3, 2, LANES)
     if s.gathering == LARGEST:
         channel = pool_pixels(LARGEST, s, at, channel, end)
     elif s.gathering == TOTAL or s.gathering == MEAN:
@@ -334,7 +348,7 @@ cdef void depthwise_stretches(const DepthwisePool* s, Int start, Int stop, Int c
         while at.column < last:
             at.pixels, at.row = min(last - at.column, longest), line * w.x.positions + at.column
             depthwise_stretch(s, &at, channel, whole)
-            if whole < end:  # the last vector overlaps the one before, since only whole ones have the fast loops
+            if whole < end:  # the last vector overlaps the one before, since whole ones have the fastest loops
                 depthwise_stretch(s, &at, max(end - LANES, channel), end)
             run_chain_in_place(&s.post, at.row, at.pixels, channel, end - channel)
             at.column += at.pixels
