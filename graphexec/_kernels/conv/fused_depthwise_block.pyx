@@ -1,10 +1,12 @@
 """A depthwise convolution or a pooling, nested with the products before and after it, a few lines at a time.
 
-The tensors between them never exist whole: each worker keeps a band of their rows in its own L2. Rows are cut
-where the kernels alone would cut them, so the results are the same to the bit.
+Elementwise maths, such as a cast, can stand for the first product. The tensors between them never exist whole: each
+worker keeps a band of their rows in its own L2. Rows are cut where the kernels alone would cut them, so the results
+are the same to the bit.
 """
 from libc.string cimport memmove
 
+from ..elementwise.chain cimport Chain, run_chain
 from ..gemm.gemm cimport Gemm, multiply_rows, prepare_gemm
 from ..gemm.macrokernel cimport tile_height
 from ..gemm.window cimport Axis
@@ -20,9 +22,16 @@ cdef enum:
     LEAST_LINES = 7  # of a task; whoever steals one must first fill the band
 
 
+cdef struct PixelMap:  # elementwise maths, whose result goes where a head would be
+    const Chain* chain
+    Int pixels
+    Int is_one_row  # or else each pixel is a row
+
+
 cdef struct FusedDepthwiseBlock:
     Gemm before  # either product may be left out
     Direct stem  # in place of `before`
+    PixelMap mapped  # likewise
     DepthwisePool middle
     Gemm after
     # Derived:
@@ -44,7 +53,7 @@ cdef inline float* make_room(Band* band, Int first, Int end, Int multiple) noexc
     """Keep what there is from `first` on, with room up to `end`. Returns where row 0 would be."""
     if not band.first <= first <= band.end:
         band.first = band.end = first - first % multiple
-    elif end - band.first > band.capacity:
+    elif end - band.first > band.capacity or first == band.end:  # with nothing to keep, the start is in L1
         memmove(band.data, band.data + (first - band.first) * band.stride, 4 * (band.end - first) * band.stride)
         band.first = first
     return band.data - band.first * band.stride
@@ -62,7 +71,14 @@ cdef inline Int extent(const Axis* axis) noexcept nogil:
 
 
 cdef inline Int rows_before(const FusedDepthwiseBlock* b) noexcept nogil:
-    return b.stem.rows or b.before.rows
+    return b.stem.rows or b.before.rows or b.mapped.pixels
+
+
+cdef inline void map_pixels(const PixelMap* m, float* out, Int first, Int end, Int channels) noexcept nogil:
+    if m.is_one_row:
+        run_chain(m.chain, out + first * channels, 0, 0, 1, first * channels, (end - first) * channels)
+    else:
+        run_chain(m.chain, out + first * channels, channels, first, end - first, 0, channels)
 
 
 cdef void run_middle(FusedDepthwiseBlock* b, Band* band, Int line, Int end_line, char* scratch) noexcept nogil:
@@ -73,8 +89,10 @@ cdef void run_middle(FusedDepthwiseBlock* b, Band* band, Int line, Int end_line,
         b.middle.images = <char*>b.before.post.out
         if b.stem.rows:
             convolve_rows(&b.stem, band.end, end, 0, bundle_count(&b.stem.groups), scratch)
-        else:
+        elif b.before.rows:
             multiply_rows(&b.before, band.end, end, scratch)
+        elif band.end < end:
+            map_pixels(&b.mapped, b.before.post.out, band.end, end, band.stride)
         band.end = max(band.end, end)
     depthwise_lines(&b.middle, line, end_line, 0, b.middle.window.channels)
 
@@ -127,7 +145,7 @@ cdef void prepare_fused_depthwise_block(FusedDepthwiseBlock* b, Launch* launch) 
     cdef Int width = b.middle.window.x.positions, channels = b.middle.window.channels
     if width == 0 or b.middle.lines == 0:
         return
-    b.lines_at_once = ceil_div(ROWS_AT_ONCE, width)
+    b.lines_at_once = ceil_div(ROWS_AT_ONCE, width) if b.stem.rows or b.before.rows or b.after.rows else 1
     # Rounding to tiles and lines adds to what is needed at once. Any more room makes the moves rarer.
     cdef Int lines = b.lines_at_once + ceil_div(LANES + 8, width) + 2, roomy = l2_bytes // (16 * channels)
     cdef Int input_lines = lines * max(y.stride, ceil_div(y.length, y.positions)) + extent(y)

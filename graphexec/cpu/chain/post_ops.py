@@ -72,12 +72,15 @@ def encode(
 
 def left_in_place(post: structs.PostOps) -> structs.PostOps:
     """Post-ops whose result stays where the kernel put it, rather than going to a tensor."""
-    if chain := post.chain:
-        *operands, target = chain.streams
-        *instructions, last = chain.instructions
-        instructions.append(last.replace(result=last.result.replace(place=0)))
-        chain = chain.replace(streams=[*operands, target.replace(data=None)], instructions=instructions)
-    return post.replace(out=None, in_place=True, chain=chain)
+    return post.replace(out=None, in_place=True, chain=post.chain and into_head(post.chain))
+
+
+def into_head(chain: structs.Chain) -> structs.Chain:
+    """The chain with its result going where its head is."""
+    *operands, target = chain.streams
+    *instructions, last = chain.instructions
+    instructions.append(last.replace(result=last.result.replace(place=0)))
+    return chain.replace(streams=[*operands, target.replace(data=None)], instructions=instructions)
 
 
 def apply_apart(planner: CpuPlanner, call: Call, head: Value) -> None:

@@ -1,4 +1,4 @@
-"""Fuses a depthwise convolution or a pooling with the products around it, where what they pass would outgrow L2."""
+"""Fuses a depthwise convolution or a pooling with the steps around it, where what they pass would outgrow L2."""
 
 from collections import Counter
 from dataclasses import replace
@@ -9,8 +9,8 @@ from graphexec._kernels.conv.depthwise_pool import Gathering
 from graphexec._kernels.runtime.cpu_info import L2_BYTES
 from graphexec.cpu.chain import post_ops
 from graphexec.cpu.cost_model import limit_growth
-from graphexec.cpu.structs import DepthwisePool, Direct, FusedDepthwiseBlock, Gemm
-from graphexec.ir.size import sample
+from graphexec.cpu.structs import DepthwisePool, Direct, FusedDepthwiseBlock, Gemm, Map, PixelMap
+from graphexec.ir.size import product, sample
 from graphexec.plan.arguments import Struct, buffers_in
 from graphexec.plan.lowering import Step
 from graphexec.plan.tensor import Buffer, Tensor
@@ -66,6 +66,9 @@ def _fused(first: Step, second: Step, uses: Counter[Buffer], threads: int) -> St
 
 def _block(first: Struct, second: Struct, threads: int) -> FusedDepthwiseBlock | None:
     """Both kernels as one, if the second reads just what the first makes."""
+    if isinstance(first, Map) and (middle := _window_2d(second, threads)):
+        mapped = _pixel_map(first, middle.images)
+        return FusedDepthwiseBlock(mapped=mapped, middle=middle.replace(images=None)) if mapped else None
     if (before := _small_product(first)) and (middle := _window_2d(second, threads)):
         if middle.images != _result(before):
             return None
@@ -83,6 +86,23 @@ def _block(first: Struct, second: Struct, threads: int) -> FusedDepthwiseBlock |
     return first.replace(middle=_left_in_place(first.middle), after=after.replace(a=after.a.replace(data=None)))
 
 
+def _pixel_map(step: Map, images: Tensor | None) -> PixelMap | None:
+    """Elementwise maths that makes just these images, in order."""
+    chain = step.chain
+    target = chain.streams[-1].data
+    if not (images and target and images.is_dense and target.is_dense) or step.copied_bytes:
+        return None
+    lies_alike = (images.buffer, images.offset, images.type.nbytes) == (
+        target.buffer,
+        target.offset,
+        target.type.nbytes,
+    )
+    if not lies_alike or not (step.rows == 1 or step.columns == images.shape[-1]):
+        return None
+    pixels = product(images.shape[:-1])
+    return PixelMap(chain=post_ops.into_head(chain), pixels=pixels, is_one_row=step.rows == 1)
+
+
 def _small_product(arguments: Struct) -> Gemm | Direct | None:
     if not isinstance(arguments, Gemm | Direct) or arguments.matrices != 1 or arguments.post.out is None:
         return None
@@ -98,6 +118,10 @@ def _window_2d(arguments: Struct, threads: int) -> DepthwisePool | None:
 
 
 def _result(arguments: Struct) -> Tensor:
+    if isinstance(arguments, Map):
+        target = arguments.chain.streams[-1].data
+        assert target
+        return target
     stage = arguments.middle if isinstance(arguments, FusedDepthwiseBlock) else arguments
     assert isinstance(stage, Gemm | Direct | DepthwisePool)
     assert stage.post.out
