@@ -9,7 +9,7 @@ from graphexec.ir.dtypes import FLOAT64, Array
 from graphexec.ir.graph import Graph
 from graphexec.plan.device import Precision
 from graphexec.plan.lowering import Lowerings, Planner
-from graphexec.plan.places import places_in_outputs
+from graphexec.plan.places import padded_for_outputs, places_in_outputs
 from graphexec.plan.resources import Resources
 from graphexec.plan.tensor import Tensor
 
@@ -21,6 +21,7 @@ class CpuPlanner(Planner):
         super().__init__(graph, lowerings, resources, precision)
         self.threads = threads  # for packing weights
         self.output_places = places_in_outputs(graph)
+        self.padded_outputs = padded_for_outputs(graph, self.output_places)
 
     def copy(self, source: Tensor, target: Tensor) -> None:
         if source.dtype == np.complex128:  # no kernel moves elements so wide

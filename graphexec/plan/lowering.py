@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -138,7 +138,7 @@ class Planner(ABC):
                 pending.pop()
             elif data := pending[-1].data:
                 self._tensors[pending[-1]] = self.constant(data)
-            elif missing := [v for v in map(before_reshape, node.inputs) if v not in self._tensors and not v.data]:
+            elif missing := [v for v in _read_by(node) if v not in self._tensors and not v.data]:
                 pending += reversed(missing)
             else:
                 self._lower(node)
@@ -289,6 +289,13 @@ class Planner(ABC):
             self.alias(value, self.tensor(result)._replace(shape=tuple(map(resolve, value.shape))))
 
 
+def _read_by(node: Node) -> Iterator[Value]:
+    """What must exist before a node is lowered. A reshape may copy, so it waits until a lowering asks for it."""
+    for value in node.inputs:
+        while type(value.op) in (View, Reshape) and type(node.op) not in (View, Reshape):
+            value = value.node.inputs[0]
+        yield value
+
+
 def before_reshape(value: Value) -> Value:
-    """A reshape may copy, so it waits until a lowering asks for it."""
     return value.node.inputs[0] if isinstance(value.op, Reshape) else value

@@ -49,11 +49,12 @@ def lower_interleave(planner: Planner, op: Interleave, call: Call) -> None:
 def lower_pad(planner: Planner, op: Pad, call: Call) -> None:
     require_plain_elements(call)
     x, fill = call.inputs
-    inside = planner.result(call.outputs[0])
+    given = planner.tensor(x)
+    inside = planner.placed_result(call.outputs[0])
     borders = []
     for axis, (before, after) in enumerate(op.widths):
         for start, width in ((0, before), (before + x.shape[axis], after)):
             if width != 0:
                 borders.append((fill, inside.narrow(axis, start, width)))
         inside = inside.narrow(axis, before, x.shape[axis])
-    planner.copy_all([*borders, (x, inside)])
+    planner.copy_all(borders if given == inside else [*borders, (x, inside)])

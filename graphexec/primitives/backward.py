@@ -38,7 +38,8 @@ def backward_of(forward: Definition, names: Sequence[str]) -> Definition:
     result = forward.graph.replay(d.graph, inputs, [dst], scope.adopt, emit)[dst]
     upstream = d.shaped_input("diff_dst", forward.outputs["dst"], adopted(forward.shape)).storage
     for name, gradient in zip(names, grad(result, [inputs[name] for name in names], upstream), strict=True):
-        d.output(f"diff_{name}", forward.inputs[name], gradient)
+        # Only a primitive that computes in its layout reads the padding, and so could give that a gradient.
+        d.output(f"diff_{name}", forward.inputs[name], gradient, is_padded=not forward.is_pointwise)
     if forward.is_pointwise:
         d.in_place.add("diff_dst")
     _drop_unread_inputs(d)

@@ -245,8 +245,9 @@ class Definition:
                 storage = narrow(storage, axis, 0, length)
         return Tensor(name, storage, desc.layout, shape)
 
-    def output(self, name: str, desc: Desc, storage: Value) -> None:
-        occupied = desc.layout.occupied(desc.shape)
+    def output(self, name: str, desc: Desc, storage: Value, is_padded: bool = False) -> None:
+        """Unless `storage` `is_padded` with zeros already, that is done here."""
+        occupied = None if is_padded else desc.layout.occupied(desc.shape)
         self.outputs[name] = desc
         self.graph.output(name, storage if occupied is None else where(occupied, storage, 0))
 

@@ -19,6 +19,19 @@ SHAPES = {
     "ragged": (2, 21, 9, 8, 21, 5, 2, 21),
     "groups": (2, 48, 6, 7, 48, 3, 1, 12),
 }
+# Whose channels or filters do not fill their blocks, on any tier.
+RAGGED = {
+    "pointwise": (2, 22, 9, 17, 22, 1, 1, 1),
+    "odd": (3, 35, 5, 7, 17, 1, 2, 1),
+    "widening": (2, 18, 6, 5, 102, 1, 1, 1),
+    "one block": (2, 34, 6, 5, 3, 1, 1, 1),
+    "deep": (1, 530, 4, 5, 70, 1, 1, 1),
+    "window": (2, 21, 9, 8, 38, 3, 2, 1),
+    "depthwise": (2, 37, 20, 61, 37, 3, 1, 37),
+    "wide depthwise": (2, 18, 9, 20, 18, 7, 1, 18),
+    "few depthwise": (2, 3, 9, 20, 3, 3, 2, 3),
+    "groups": (2, 22, 6, 7, 22, 3, 1, 11),
+}
 
 
 def laid_out(array, layout):
@@ -48,6 +61,58 @@ def test_convolution_with_post_ops(name, src, dst):
         descs = Desc(x.shape, "float32", src), Desc(total.shape, "float32", dst)
         p = px.convolution(descs[0], w, bias, descs[1], post_ops=post_ops, **geometry)
         np.testing.assert_allclose(np.asarray(p(src=laid_out(x, src), dst=laid_out(old + 0, dst))), exact, atol=1e-3)
+
+
+def with_nan_for_padding(array):
+    memory = laid_out(array, BLOCKED)
+    memory.storage[:, -1, ..., array.shape[1] % VECTOR_LANES :] = np.nan
+    return memory
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("name", RAGGED)
+def test_padding_is_never_read_and_ends_as_zero(name, threads):
+    *shape, filters, taps, stride, groups = RAGGED[name]
+    x, w, bias = whole(*shape), whole(filters, shape[1] // groups, taps, taps), whole(filters)
+    x[0, -1, 2, 2] = np.nan
+    total = convolved(x, w, stride, groups) + bias[:, None, None]
+    old = whole(*total.shape)
+    geometry = {"stride": stride, "padding": taps // 2, "groups": groups, "threads": threads}
+    for post_ops, exact in [
+        ([], total),
+        ([px.Eltwise("abs"), px.Eltwise("linear", 2, 1)], 2 * abs(total) + 1),
+        ([px.Eltwise("abs"), px.Sum(2)], abs(total) + 2 * old),
+    ]:
+        p = px.convolution(Desc(x.shape, "float32", BLOCKED), w, bias, post_ops=post_ops, **geometry)
+        result = p(src=with_nan_for_padding(x), dst=with_nan_for_padding(old))
+        np.testing.assert_array_equal(result.storage, laid_out(exact.astype(np.float32), BLOCKED).storage)
+
+
+@pytest.mark.parametrize("name", RAGGED)
+def test_gradients_ignore_padding(name):
+    *shape, filters, taps, stride, groups = RAGGED[name]
+    x, w = whole(*shape), whole(filters, shape[1] // groups, taps, taps)
+    plain, blocked = (
+        px.convolution(Desc(x.shape, "float32", layout), w.shape, stride=stride, padding=taps // 2, groups=groups)
+        for layout in ("nhwc", BLOCKED)
+    )
+    upstream = whole(*plain.outputs["dst"].shape)
+    exact = plain.backward("src", "weights")(x, w, upstream)
+    diff_src, diff_weights = blocked.backward("src", "weights")(
+        with_nan_for_padding(x), w, with_nan_for_padding(upstream), with_nan_for_padding(x)
+    )
+    np.testing.assert_array_equal(diff_src.storage, laid_out(np.asarray(exact[0]), BLOCKED).storage)
+    np.testing.assert_array_equal(diff_weights, exact[1])
+
+
+@pytest.mark.parametrize("name", ["pointwise", "odd", "depthwise", "groups"])
+def test_ragged_blocks_need_no_copy(name):
+    _, channels, _, _, filters, taps, stride, groups = RAGGED[name]
+    w, src = whole(filters, channels // groups, taps, taps), Desc(("n", channels, "h", "w"), "float32", BLOCKED)
+    p = px.convolution(src, w, stride=stride, padding=taps // 2, groups=groups, post_ops=[px.Eltwise("abs")])
+    assert "copy" not in p.implementation(n=2, h=9, w=5)
+    for x in (whole(2, channels, 9, 5), whole(3, channels, 2, 70), whole(1, channels, 1, 1)):
+        np.testing.assert_array_equal(np.asarray(p(with_nan_for_padding(x))), abs(convolved(x, w, stride, groups)))
 
 
 @pytest.mark.parametrize("layout", ["nchw", BLOCKED])

@@ -13,10 +13,10 @@ cdef struct Direct:
     Int rows  # pixels of the result, or of each of its matrices
     Int matrices  # 1, or with `blocked` the images
     Groups groups
-    Panels b  # plain float32, with a matrix for each bundle of groups
+    Panels b  # plain float32, with a matrix for each bundle of groups; it may end before the last run does
     Int in_pairs  # whether each of its rows holds two channels, by turns
     PostOps post
-    Blocks blocked  # if it has data, the result goes there, and has no chain
+    Blocks blocked  # if it has data, the result goes there, and any chain runs in place
     # Derived:
     Split split
     Int spare_at  # bytes into scratch, for results that a chain will store

@@ -8,7 +8,7 @@ from ..runtime.kernel cimport Task, Unrolled, Worker, round_up
 from ..simd.simd cimport (
     LANES, accumulate, in_register, load, opaque, prefetch, prefetch_near, store_upto, vf, vi, zeros,
 )
-from .blocked_layout cimport block_at
+from .blocked_layout cimport block_at, zero_padding
 from .indirection cimport (
     BROADCAST, IN_PAIRS, PERMUTED, Reading, Runs, bundle_count, first_channels, first_of_pairs, groups_in, list_runs,
     one_of_pairs, read_channel, runs_bytes, runs_in,
@@ -27,6 +27,7 @@ cdef struct Strip:  # one panel of filters on the pixels of one task
     Int first_channel
     Int channels  # of the bundle
     const float* weights
+    Int depth
     Int row
     Int rows
     Int column
@@ -65,13 +66,15 @@ cdef inline void convolve_tile(
     cdef const float* pixels[ROWS]
     cdef const float** starts = s.runs.starts + first
     cdef const float* weights = s.weights
-    cdef Int _, k, length = s.runs.length // 2 if reading == IN_PAIRS else s.runs.length
+    cdef Int k, left = s.depth, length = s.runs.length // 2 if reading == IN_PAIRS else s.runs.length
     cdef Unrolled i, j
     for i in range(ROWS):
         for j in range(vectors):
             sums[i][j] = zeros()
             prefetch_near(s.out + (first + i) * s.out_stride + j * s.vector_step)
-    for _ in range(s.runs.count):
+    while left > 0:
+        length = min(length, left)
+        left -= length
         for i in range(ROWS):
             pixels[i] = starts[i] + s.first_channel
             if reading != BROADCAST:
@@ -137,6 +140,18 @@ cdef inline Int spare_stride(const Direct* d) noexcept nogil:
     return round_up(d.groups.count * d.groups.filters, LANES) | LANES
 
 
+cdef void finish_blocks(const Direct* d, const Strip* s) noexcept nogil:
+    cdef Int at, columns
+    cdef float* block = s.out
+    for at from 0 <= at < s.columns by LANES:
+        columns = min(s.columns - at, <Int>LANES)
+        if d.post.chain:
+            run_chain(d.post.chain, block, s.out_stride, s.row, s.rows, s.column + at, columns)
+        if columns < LANES:
+            zero_padding(&d.blocked, block, s.rows)
+        block += s.vector_step
+
+
 cdef void convolve_piece(const Direct* d, const Piece* piece, char* scratch, bint is_listed) noexcept nogil:
     cdef const Groups* groups = &d.groups
     cdef Runs runs = runs_in(&d.window, groups, d.split.chunk_rows, scratch)
@@ -150,6 +165,7 @@ cdef void convolve_piece(const Direct* d, const Piece* piece, char* scratch, bin
             for run in range(runs.count):
                 runs.starts[run * runs.stride + row] = runs.padding
     s.firsts = first_of_pairs() if d.in_pairs else first_channels(groups)
+    s.depth = d.b.depth
     s.out_stride, s.vector_step = d.post.out_stride, LANES
     if d.blocked.data:
         s.out_stride, s.vector_step = d.blocked.pixel_step, d.blocked.block_step
@@ -164,7 +180,9 @@ cdef void convolve_piece(const Direct* d, const Piece* piece, char* scratch, bin
         s.out = block_at(&d.blocked, piece.matrix, piece.row, s.column) if d.blocked.data else out + s.column - first
         s.columns = min(groups_in(groups, bundle) * groups.filters - column, panel_filters(d))
         convolve_strip(d, &s)
-    if d.post.chain:
+        if d.blocked.data:
+            finish_blocks(d, &s)
+    if d.post.chain and not d.blocked.data:
         run_chain(d.post.chain, out, s.out_stride, s.row, s.rows, first, s.column + s.columns - first)
 
 

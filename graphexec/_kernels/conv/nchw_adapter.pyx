@@ -10,7 +10,7 @@ from ..elementwise.copy cimport Matrix, copy_matrix
 from ..gemm.window cimport Axis, Window
 from ..runtime.kernel cimport Int, Launch, Task, Worker, ceil_div, round_up, share, task_count
 from ..simd.simd cimport LANES
-from .blocked_layout cimport Blocks, block_at
+from .blocked_layout cimport Blocks, block_at, zero_padding
 from .depthwise_pool cimport DepthwisePool, depthwise_lines
 from .direct cimport Direct, convolve_rows, prepare_direct
 
@@ -102,6 +102,8 @@ cdef void compute_slab(NchwAdapter* s, Int unit, char* scratch) noexcept nogil:
     else:
         depthwise_lines(&s.depthwise, at.row // width, end // width, at.channel, at.channels)
     move_slab(&at.place, &at.near, at.rows, at.channels)
+    if at.channel + at.channels == s.channels:
+        zero_padding(&s.result, <float*>at.place.data, at.rows)
 
 
 cdef void sum_slabs(NchwAdapter* s, Int unit, char* scratch) noexcept nogil:

@@ -2,7 +2,7 @@
 
 import itertools
 
-from graphexec._kernels.gemm.pack_b import VECTOR_LANES, Storage
+from graphexec._kernels.gemm.pack_b import PANEL_COLUMNS, VECTOR_LANES, Storage
 from graphexec.cpu import structs
 from graphexec.cpu.chain import post_ops
 from graphexec.cpu.cost_model import MANY_FILTERS, limit_growth
@@ -56,10 +56,17 @@ def lower_blocks_as_taps(planner: CpuPlanner, op: Conv, call: Call) -> None:
     x, filters = call.inputs
     if op.groups != 1 or len(op.window) > 2 or not (given := nchw_adapter.as_given(planner, x)) or not given.is_blocked:
         raise Declined("not a blocked image of one or two axes, in one group")
-    count = specialise(x.shape[-1]) // VECTOR_LANES
-    blocks = moveaxis(reshape(before_reshape(x), (*x.shape[:-1], count, VECTOR_LANES)), -2, 1)
+    count = (specialise(x.shape[-1]) + given.padding) // VECTOR_LANES
+    padded = nchw_adapter.with_padding(x) if given.padding else x
+    blocks = moveaxis(reshape(before_reshape(padded), (*x.shape[:-1], count, VECTOR_LANES)), -2, 1)
+    by_blocks = Conv((Slide(count), *op.window))
+    if given.padding:  # which is no data, so the sum must end before it
+        if any(slide.taps != 1 for slide in op.window):
+            raise Declined("the padding of the last block would lie between its taps")
+        lower_direct(planner, by_blocks, call._replace(inputs=(blocks, filters)))
+        return
     by_block = moveaxis(reshape(filters, (*filters.shape[:-2], count, VECTOR_LANES, filters.shape[-1])), -3, 0)
-    if not planner.try_lowerings(Conv((Slide(count), *op.window)), call._replace(inputs=(blocks, by_block))):
+    if not planner.try_lowerings(by_blocks, call._replace(inputs=(blocks, by_block))):
         raise Declined("no kernel for its post-ops")
 
 
@@ -137,6 +144,7 @@ def _by_bundle(filters: Value, groups: structs.Groups, together: int) -> Value:
 
 @takes_post_ops
 def lower_direct(planner: CpuPlanner, op: Conv, call: Call) -> None:
+    """The weights may have fewer rows than a patch has elements."""
     (x, filters), (output,) = call.inputs, call.outputs
     rows = product(output.shape[:-1])
     if not all(isinstance(length, int) and length for length in filters.shape):
@@ -155,6 +163,9 @@ def lower_direct(planner: CpuPlanner, op: Conv, call: Call) -> None:
     columns = sample(groups.filters)
     is_narrow = columns <= VECTOR_LANES or 0 < columns % VECTOR_LANES <= VECTOR_LANES // 2
     in_pairs = is_narrow and groups.bundled == 1 and groups.channels % 2 == 0
+    if stores_blocks and columns > PANEL_COLUMNS // 2:
+        in_pairs = False  # a second panel could begin within a block
+    groups = groups.replace(channels=specialise(x.shape[-1]) // op.groups)
     b = float_weights.panels_of(planner, _by_bundle(filters, groups, 1 + in_pairs), float_weights.Format(narrows=False))
     direct = structs.Direct(rows=rows, matrices=1, groups=groups, b=b, in_pairs=in_pairs)
     if keeps_vectors(groups) and output.dtype == FLOAT32 and nchw_adapter.suits_nchw_adapter(planner, x):
@@ -164,9 +175,9 @@ def lower_direct(planner: CpuPlanner, op: Conv, call: Call) -> None:
         return
     images = with_contiguous_channels(planner, op.window, x)
     post = post_ops.encode(planner, call, overwrites_residual=True, transposes=True)
-    if stores_blocks and not post.chain and (wanted := nchw_adapter.as_wanted(planner, output)):
+    if stores_blocks and output.dtype == FLOAT32 and (wanted := nchw_adapter.as_wanted(planner, output)):
         planner.alias(output, wanted.data)
-        post = post.replace(out=None)
+        post = post_ops.left_in_place(post)
         direct = direct.replace(rows=product(output.shape[1:-1]), matrices=output.shape[0], blocked=wanted.struct)
     window = kernel_window(op.window, images, groups.channels)
     planner.emit("direct convolution", direct.replace(window=window, images=images, post=post))

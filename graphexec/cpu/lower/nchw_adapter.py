@@ -8,7 +8,9 @@ from graphexec.cpu.chain import post_ops
 from graphexec.cpu.planner import CpuPlanner
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, Shape, product, sample
-from graphexec.plan.lowering import Call, before_reshape
+from graphexec.ops.movement import Pad
+from graphexec.ops.views import View, Walk
+from graphexec.plan.lowering import Call, Declined, before_reshape
 from graphexec.plan.tensor import Tensor
 
 _SLAB_VECTORS = 5  # they share the finding of each patch; an odd number spreads pixels over the cache's sets
@@ -22,6 +24,7 @@ class Blocks(NamedTuple):
     pixel_step: Dim
     block_step: Dim
     channel_step: Dim
+    padding: int = 0  # lanes of the last block
 
     @property
     def is_nhwc(self) -> bool:
@@ -45,18 +48,49 @@ def _blocks(tensor: Tensor, shape: Shape) -> Blocks | None:
         image_step, pixel_step, channel_step = plain.strides
         return Blocks(tensor, image_step, pixel_step, VECTOR_LANES * channel_step, channel_step)
     split = channels % VECTOR_LANES == 0 and tensor.reshape((images, pixels, channels // VECTOR_LANES, VECTOR_LANES))
-    return Blocks(tensor, *split.strides) if split and split.has_contiguous_rows else None
+    if not split or not split.has_contiguous_rows:
+        return None
+    image_step, pixel_step, block_step, channel_step = split.strides
+    return Blocks(tensor, image_step, pixel_step, block_step, channel_step)
+
+
+def _ragged_blocks(tensor: Tensor, padded: Value, images: Value) -> Blocks | None:
+    """Where `images` lie, if `tensor` holds them with the padding that fills their last block."""
+    blocks = _blocks(tensor, padded.shape)
+    padding = padded.shape[-1] - images.shape[-1]
+    if blocks and blocks.is_blocked and isinstance(padding, int) and padding < VECTOR_LANES:
+        return blocks._replace(padding=padding)
+    return None
+
+
+def with_padding(images: Value) -> Value:
+    """The images of which these are the first channels, or else these."""
+    if images.op == View((0,) * images.ndim, tuple(Walk(axis, length) for axis, length in enumerate(images.shape))):
+        whole = images.node.inputs[0]
+        return whole if whole.shape[:-1] == images.shape[:-1] else images
+    return images
 
 
 def as_given(planner: CpuPlanner, images: Value) -> Blocks | None:
     """Where images lie. This copies nothing, as asking for their tensor would if they are blocked."""
-    return _blocks(planner.tensor(before_reshape(images)), images.shape)
+    padded = with_padding(images)
+    ragged = _ragged_blocks(planner.tensor(before_reshape(padded)), padded, images)
+    return ragged or _blocks(planner.tensor(before_reshape(images)), images.shape)
 
 
 def as_wanted(planner: CpuPlanner, images: Value) -> Blocks | None:
-    """Where a result belongs, if it is an output in another layout."""
+    """Where a result belongs, if it is an output in another layout. Whoever stores it there zeroes the padding."""
+    if (padded := planner.padded_outputs.get(images)) is not None:
+        return _ragged_blocks(planner.output_places[padded], padded, images)
     place = planner.output_places.get(images)
     return place and _blocks(place, images.shape)
+
+
+def lower_stored_padding(planner: CpuPlanner, op: Pad, call: Call) -> None:
+    stored = planner.tensor(call.inputs[0])
+    if stored != planner.output_places.get(call.outputs[0]):
+        raise Declined("its operand was not stored in blocks")
+    planner.alias(call.outputs[0], stored)
 
 
 def suits_nchw_adapter(planner: CpuPlanner, images: Value) -> bool:
