@@ -15,7 +15,7 @@ from pathlib import Path
 
 import torch
 
-from tools.contests import Run, check, memory_bound, products, training
+from tools.contests import Run, check, memory_bound, odd_forms, products, training
 
 
 def best_time(run: Run, seconds: float) -> float:
@@ -35,7 +35,7 @@ def main() -> None:
     torch.manual_seed(0)
     ratios = []
     print(f"{'case':<56}{'graphexec':>12}{'PyTorch':>12}   (microseconds, {torch.get_num_threads()} threads)")
-    usual = itertools.chain(memory_bound.cases(), products.cases(), training.cases())
+    usual = itertools.chain(memory_bound.cases(), products.cases(), odd_forms.cases(), training.cases())
     for name, make in products.listed_cases(options.shapes, options.images) if options.shapes else usual:
         if re.search(options.only, name):
             check(contest := make())

@@ -93,13 +93,17 @@ def recurrent(cell: str, steps: int, batch: int, units: int) -> Contest:
     return contest(lambda x: px.rnn(cell, x, w, r, **options), [layer], normal(steps, batch, units))
 
 
-def recurrent_backward(cell: str, steps: int, batch: int, units: int) -> Contest:
-    """The primitive keeps nothing from the forward pass and runs it again, so PyTorch's time includes it too."""
+def recurrent_backward(cell: str, steps: int, batch: int, units: int, keeps: bool = False) -> Contest:
+    """The primitive keeps nothing from the forward pass and runs it again. So does PyTorch, unless it `keeps`."""
     layer, x, upstream = getattr(torch.nn, cell.upper())(units, units, bias=False), *normal(2, steps, batch, units)
     weights = [in_onnx_order(cell, parameter.detach(), units) for parameter in layer.parameters()]
     forward = px.rnn(cell, *map(px.Desc.of, (x, *weights)), linear_before_reset=cell == "gru")
     ours = functools.partial(forward.backward(*forward.inputs), *(each.numpy() for each in (x, *weights, upstream)))
     sources = [x.requires_grad_(), *layer.parameters()]
+    if keeps:
+        return Contest(
+            ours, [functools.partial(torch.autograd.grad, layer(x)[0], sources, upstream, retain_graph=True)]
+        )
     return Contest(ours, [lambda: torch.autograd.grad(layer(x)[0], sources, upstream)])
 
 
