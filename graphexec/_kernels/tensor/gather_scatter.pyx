@@ -2,8 +2,12 @@
 from libc.math cimport isnan
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
 
-from ..runtime.kernel cimport CACHE_LINE, Int, Launch, Task, Worker, ceil_div, report_bad_index, share, task_count
-from ..simd.simd cimport LANES
+from ..elementwise.copy cimport Matrix, copy_matrix
+from ..runtime.cpu_info cimport l2_bytes
+from ..runtime.kernel cimport (
+    CACHE_LINE, Int, Launch, Task, Unrolled, Worker, ceil_div, report_bad_index, share, task_count,
+)
+from ..simd.simd cimport LANES, prefetch_near
 
 ctypedef fused Item:
     uint8_t
@@ -19,6 +23,10 @@ cpdef enum Combine:
     MULTIPLY
     MAXIMUM
     MINIMUM
+
+cdef enum:
+    LINE_OF_INDICES = CACHE_LINE / 8
+    INDICES_AHEAD = 512  # they are most of what a gather reads, and come from memory
 
 
 cdef struct Indices:  # of shape (outer, count, inner), with strides in elements
@@ -51,46 +59,94 @@ cdef inline Int position_of(Int index, Int length, Worker* worker) noexcept nogi
 
 cdef struct GatherItems:
     Indices indices
-    const char* x
+    const char* x  # (outer, length, inner), with contiguous rows
+    Int outer_stride  # in elements
+    Int row_stride
     char* out
     Int itemsize
-    Int tasks  # derived
+    # Derived:
+    Int strip  # columns; if not all of them, each strip of `x` is copied to scratch, where it stays in L2
+    Int tasks
 
 
-cdef inline void gather_run(IndexRun run, const Item* x, Int inner, Item* out, Worker* worker) noexcept nogil:
-    cdef Int at, position
-    for at in range(run.count):
-        position = position_of(run.indices[at * run.stride], run.length, worker)
-        if position < 0:
-            return
-        out[at] = x[position] if inner == 1 else x[position * inner + at]
+cdef struct Reach:  # the element for index number `at` is at `position * row_stride + at * column_stride`
+    Int row_stride
+    Int column_stride
+    Int ahead  # from an index to one that will be wanted soon
+
+
+cdef inline void gather_run(IndexRun run, const Item* x, Reach reach, Item* out, Worker* worker) noexcept nogil:
+    cdef const Int* indices = run.indices
+    cdef Int position
+    cdef Unrolled i
+    while run.count > 0:
+        prefetch_near(indices + reach.ahead)
+        for i in range(LINE_OF_INDICES):
+            if i == run.count:
+                return
+            position = position_of(indices[i * run.stride], run.length, worker)
+            if position < 0:
+                return
+            out[i] = x[position * reach.row_stride + i * reach.column_stride]
+        indices += LINE_OF_INDICES * run.stride
+        x += LINE_OF_INDICES * reach.column_stride
+        out += LINE_OF_INDICES
+        run.count -= LINE_OF_INDICES
+
+
+cdef inline void gather_any_run(IndexRun run, const Item* x, Reach reach, Item* out, Worker* worker) noexcept nogil:
+    """Whole lines of contiguous indices have a loop of their own, with fewer tests."""
+    cdef Int whole = run.count // LINE_OF_INDICES * LINE_OF_INDICES if run.stride == 1 else 0
+    gather_run(IndexRun(run.indices, 1, whole, run.length), x, reach, out, worker)
+    run.indices += whole
+    run.count -= whole
+    gather_run(run, x + whole * reach.column_stride, reach, out + whole, worker)
 
 
 cdef void gather_rows(
     const GatherItems* g, const Item* x, Item* out, Int first, Int end, Worker* worker
 ) noexcept nogil:
+    """Rows are counted through each strip of each matrix."""
     cdef Indices i = g.indices
-    cdef Int outer, row, start, stop
+    cdef Int strip, outer, column, width, row, start, stop
+    cdef Int strips = ceil_div(i.inner, g.strip)
+    cdef Int size = sizeof(Item)
+    cdef Reach reach = Reach(g.row_stride, 1, ceil_div(INDICES_AHEAD, g.strip) * i.row_stride)
     cdef IndexRun run
+    cdef Matrix staged, original
     cdef const Int* indices
     cdef const Item* source
     cdef Item* target
-    for outer in range(first // i.count, ceil_div(end, i.count)):
-        indices, source = i.data + outer * i.outer_stride, x + outer * i.length * i.inner
-        target = out + outer * i.count * i.inner
-        start, stop = max(first - outer * i.count, 0), min(end - outer * i.count, i.count)
+    for strip in range(first // i.count, ceil_div(end, i.count)):
+        outer = strip // strips if strips > 1 else strip
+        column = (strip - outer * strips) * g.strip
+        width = min(i.inner - column, g.strip)
+        indices = i.data + outer * i.outer_stride + column * i.column_stride
+        source = x + outer * g.outer_stride + column
+        target = out + outer * i.count * i.inner + column
+        start, stop = max(first - strip * i.count, 0), min(end - strip * i.count, i.count)
         if i.inner == 1:
             run = IndexRun(indices + start * i.row_stride, i.row_stride, stop - start, i.length)
-            gather_run(run, source, 1, target + start, worker)
-        else:
-            for row in range(start, stop):
-                run = IndexRun(indices + row * i.row_stride, i.column_stride, i.inner, i.length)
-                gather_run(run, source, i.inner, target + row * i.inner, worker)
+            gather_any_run(run, source, Reach(g.row_stride, 0, INDICES_AHEAD), target + start, worker)
+            continue
+        if strips > 1:
+            if worker.holds != strip:
+                staged = Matrix(worker.scratch, g.strip * size, size)
+                original = Matrix(<char*>source, g.row_stride * size, size)
+                copy_matrix(&staged, &original, i.length, width, size)
+                worker.holds = strip
+            source, reach.row_stride = <const Item*>worker.scratch, g.strip
+        for row in range(start, stop):
+            run = IndexRun(indices + row * i.row_stride, i.column_stride, width, i.length)
+            gather_any_run(run, source, reach, target + row * i.inner, worker)
+
+
+cdef inline Int rows_to_gather(const GatherItems* g) noexcept nogil:
+    return g.indices.outer * ceil_div(g.indices.inner, g.strip) * g.indices.count
 
 
 cdef void gather_part(const GatherItems* g, Int index, Worker* worker) noexcept nogil:
-    cdef Int rows = g.indices.outer * g.indices.count
-    cdef Int first = share(rows, index, g.tasks), end = share(rows, index + 1, g.tasks)
+    cdef Int first = share(rows_to_gather(g), index, g.tasks), end = share(rows_to_gather(g), index + 1, g.tasks)
     if g.itemsize == 1:
         gather_rows(g, <const uint8_t*>g.x, <uint8_t*>g.out, first, end, worker)
     elif g.itemsize == 2:
@@ -102,8 +158,15 @@ cdef void gather_part(const GatherItems* g, Int index, Worker* worker) noexcept 
 
 
 cdef void prepare_gather_items(GatherItems* g, Launch* launch) noexcept nogil:
-    g.tasks = task_count(launch, g.indices.outer * g.indices.count, 2 * g.indices.inner)
-    launch.task, launch.tasks = <Task>gather_part, g.tasks
+    cdef const Indices* i = &g.indices
+    cdef Int lines = l2_bytes // 2 // CACHE_LINE // max(i.length, 1)  # of each row, that L2 has room for
+    g.strip = max(i.inner, 1)
+    # The copy pays if each of its cache lines is then read many times.
+    if 0 < lines * CACHE_LINE < i.inner * g.itemsize and 2 * i.count >= i.length and i.column_stride:
+        g.strip = lines * CACHE_LINE // g.itemsize
+        launch.scratch = i.length * lines * CACHE_LINE
+    launch.task = <Task>gather_part
+    launch.tasks = g.tasks = task_count(launch, rows_to_gather(g), 2 * g.strip)
 
 
 cdef struct ScatterItems:  # each element has one task that updates it, in order, so results never vary

@@ -43,9 +43,14 @@ def _reach(x: Value, indices: Value, axis: int) -> Value:
 def lower_take_along(planner: CpuPlanner, op: TakeAlong, call: Call) -> None:
     require_plain_elements(call)
     x, indices = call.inputs
+    corner = _reach(x, indices, op.axis)
+    matrices = reshape(corner, tuple(around(corner.shape, op.axis).values()))
+    source = planner.laid_out(matrices, lambda tensor: tensor.has_contiguous_rows)
     arguments = structs.GatherItems(
         indices=_indices(planner, indices, op.axis, x.shape[op.axis]),
-        x=planner.dense(_reach(x, indices, op.axis)),
+        x=source,
+        outer_stride=source.strides[0],
+        row_stride=source.strides[1],
         out=planner.result(call.outputs[0]),
         itemsize=x.dtype.itemsize,
     )
