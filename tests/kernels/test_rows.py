@@ -87,3 +87,12 @@ def test_norms_of_rows_shorter_than_a_vector(columns):
     x = normal(0, 37, columns) * 5
     check(lambda x: (gx.softmax(x), gx.log_softmax(x), gx.rms_norm(x, (columns,))), x, tolerance=2e-6)
     check(lambda x: gx.layer_norm(x, (columns,), eps=1.0), x, tolerance=2e-6)
+
+
+@pytest.mark.parametrize("shape", [(3, 77, 5), (2, 531, 130), (2, 70, 256), (1, 67, 1100)])
+def test_reductions_of_many_rows_at_once(shape):
+    x = whole_numbers(0, *shape)
+    x[0, 3, 1], x[-1, -1, -1], x[0, 9, 2] = np.nan, np.nan, np.inf
+    check(lambda x: tuple(reduce(kind, x, axis) for kind in ("sum", "max", "min") for axis in (1, 2)), x)
+    noisy = normal(0, *shape)
+    np.testing.assert_array_equal(*(run(lambda x: gx.sum(x, 1), noisy, threads=count) for count in (1, 3)))

@@ -31,6 +31,11 @@ cdef struct Norm:
     Int tasks
 
 
+cdef struct Ahead:  # how far on the next rows lie
+    Int x
+    Int out
+
+
 cdef inline Int rows_together(Int columns) noexcept nogil:
     """Each row takes a lane, in the sums across lanes and in what is made of them."""
     return min(max(TOGETHER // columns, 1), <Int>LANES)
@@ -38,20 +43,28 @@ cdef inline Int rows_together(Int columns) noexcept nogil:
 
 cdef inline vf peaks(const float* x, Int count) noexcept nogil:
     cdef vf lowest = splat(-INFINITY), even = lowest, odd = lowest
-    cdef Int at
-    for at from 0 <= at < count by LANES:
+    cdef Int at, paired = count - count % (2 * LANES)
+    for at from 0 <= at < paired by 2 * LANES:
+        even, odd = larger(load(x + at), even), larger(load(x + at + LANES), odd)
+    for at from paired <= at < count by LANES:
         even, odd = odd, larger(load_padded(x + at, count - at, lowest), even)
     return larger(even, odd)
 
 
-cdef inline vf exponentiate(const float* x, Int count, float shift, float* target) noexcept nogil:
-    """Lanes whose sum is that of exp(x - shift). Its terms go to `target`."""
+cdef inline vf exponentiate(const float* x, Int count, float shift, float* target, Ahead ahead) noexcept nogil:
+    """Lanes whose sum is that of exp(x - shift). Its terms go to `target`. The other passes only wait for memory."""
     cdef vf term, total = zeros()
-    cdef Int at
-    for at from 0 <= at < count by LANES:
-        term = exp_upto(x + at, count - at, shift)
+    cdef Int at, whole = count - count % LANES
+    for at from 0 <= at < whole by LANES:
+        prefetch_near(x + ahead.x + at)
+        prefetch_near(target + ahead.out + at)
+        term = exp_upto(x + at, LANES, shift)
         total = total + term
-        store_upto(target + at, term, count - at)
+        store(target + at, term)
+    if whole < count:
+        term = exp_upto(x + whole, count - whole, shift)
+        total = total + term
+        store_upto(target + whole, term, count - whole)
     return total
 
 
@@ -89,9 +102,11 @@ cdef inline void write_row(
 ) noexcept nogil:
     cdef float* out = post.out + row * post.out_stride
     cdef vf value
-    cdef Int i, at
-    for i in range(ceil_div(count, LANES)):
-        at = i * LANES
+    cdef bint has_epilogue = post.scale or post.bias or post.residual or post.clamps
+    cdef Int at, plain = 0 if has_epilogue else count - count % LANES
+    for at from 0 <= at < plain by LANES:
+        store(out + at, madd(load(x + at) - splat(shift), splat(factor), splat(offset)))
+    for at from plain <= at < count by LANES:
         value = madd(load_upto(x + at, count - at) - splat(shift), splat(factor), splat(offset))
         store_upto(out + at, apply_epilogue(&post, value, row, at, count - at), count - at)
 
@@ -106,6 +121,7 @@ cdef void normalise_rows(const Norm* n, Int first, Int rows) noexcept nogil:
     cdef const float* x = n.x + first * n.stride
     cdef float* out = n.post.out + first * n.post.out_stride
     cdef Int row, count = n.columns, stride = n.stride, out_stride = n.post.out_stride
+    cdef Ahead ahead = Ahead(rows * stride, rows * out_stride)
     store(offsets, zeros())
     if n.kind == LAYER or n.kind == RMS:
         store(shifts, row_means(x, stride, rows, count, NULL) if n.kind == LAYER else zeros())
@@ -116,7 +132,9 @@ cdef void normalise_rows(const Norm* n, Int first, Int rows) noexcept nogil:
         store(shifts, lane_maxima(partial))
     if n.kind == SOFTMAX:
         for row in range(LANES):
-            partial[row] = exponentiate(x + row * stride, count * (row < rows), shifts[row], out + row * out_stride)
+            partial[row] = exponentiate(
+                x + row * stride, count * (row < rows), shifts[row], out + row * out_stride, ahead
+            )
         store(factors, splat(1) / lane_sums(partial))
         store(shifts, zeros())
         x, stride = out, out_stride

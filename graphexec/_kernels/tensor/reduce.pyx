@@ -7,11 +7,12 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 from ..elementwise.chain cimport Chain, run_chain
 from ..elementwise.copy cimport Matrix, copy_matrix
 from ..runtime.kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, round_up, share, task_count
-from ..simd.simd cimport LANES, fill_floats, in_register, load, store, vf, zeros
+from ..simd.simd cimport LANES, fill_floats, in_register, load, prefetch_near, store, vf, zeros
 from ..simd.typed cimport (
     VECTOR_BYTES, NumberOrByte, lanes_of, load_elements, splat_element, store_elements, typed_add, typed_maximum,
     typed_minimum, typed_multiply,
 )
+from ..simd.vmath cimport maximum, minimum
 
 cpdef enum Combination:
     SUM
@@ -21,6 +22,8 @@ cpdef enum Combination:
 
 cdef enum:
     WAYS = 4  # vectors, or rows, at once
+    BYTES_AHEAD = 4096  # the hardware alone fetches from L3 at two thirds of its speed
+    FOLDED_BYTES = 8192  # of rows at once, while as many again arrive in L1
     FEW_ROWS = 64  # are summed in a register
     RUN = 256  # rows summed before they join the total, which keeps long sums accurate
     BATCH = 128  # rows whose vectors of totals are transposed together
@@ -71,11 +74,19 @@ cdef inline vf combine(const NumberOrByte* kind, Combination combination, vf a, 
         return typed_add(kind, a, b)
     if combination == PRODUCT:
         return typed_multiply(kind, a, b)
-    return typed_maximum(kind, a, b) if combination == MAXIMUM else typed_minimum(kind, a, b)
+    if NumberOrByte is float:  # these keep their test in a mask, which shortens the wait for each total
+        return maximum(a, b) if combination == MAXIMUM else minimum(a, b)
+    else:
+        return typed_maximum(kind, a, b) if combination == MAXIMUM else typed_minimum(kind, a, b)
 
 
 cdef inline vf term_of(const NumberOrByte* kind, vf x, bint squared) noexcept nogil:
     return in_register(typed_multiply(kind, x, x)) if squared else x
+
+
+cdef inline vf streamed_term(const NumberOrByte* x, bint squared) noexcept nogil:
+    prefetch_near(<const char*>x + BYTES_AHEAD)
+    return term_of(x, load(<const float*>x), squared)
 
 
 cdef inline vf fold_row(
@@ -83,21 +94,22 @@ cdef inline vf fold_row(
 ) noexcept nogil:
     """Each lane combines some of the elements."""
     cdef vf totals[WAYS]
-    cdef vf term
     cdef vf total = identity
     cdef Int lanes = lanes_of(x)
     cdef Unrolled way
     if count >= WAYS * lanes:
         for way in range(WAYS):
-            totals[way] = identity
-        while count >= WAYS * lanes:
-            for way in range(WAYS):
-                term = term_of(x, load(<const float*>(x + way * lanes)), squared)
-                totals[way] = combine(x, combination, totals[way], term)
+            totals[way] = streamed_term(x + way * lanes, squared)
+        while count >= 2 * WAYS * lanes:
             x += WAYS * lanes
             count -= WAYS * lanes
-        for way in range(WAYS):
-            total = combine(x, combination, total, totals[way])
+            for way in range(WAYS):
+                totals[way] = combine(x, combination, totals[way], streamed_term(x + way * lanes, squared))
+        x += WAYS * lanes
+        count -= WAYS * lanes
+        for way in range(WAYS // 2):
+            totals[way] = combine(x, combination, totals[way], totals[way + WAYS // 2])
+        total = combine(x, combination, totals[0], totals[1])
     while count > 0:
         total = combine(x, combination, total, term_of(x, load_elements(x, count, identity), squared))
         x += lanes
@@ -114,11 +126,14 @@ cdef inline void fold_columns(
     cdef const NumberOrByte* x = <const NumberOrByte*>terms.data
     cdef Int row
     cdef Int lanes = lanes_of(out)
+    cdef Int ahead = terms.rows * terms.stride  # the rows that the next fold takes
     cdef Unrolled i
     for i in range(vectors):
+        prefetch_near(x + i * lanes + ahead)
         totals[i] = load_elements(x + i * lanes, count, zeros())
     for row in range(1, terms.rows):
         for i in range(vectors):
+            prefetch_near(x + row * terms.stride + i * lanes + ahead)
             term = load_elements(x + row * terms.stride + i * lanes, count, zeros())
             totals[i] = combine(out, combination, totals[i], term)
     for i in range(vectors):
@@ -291,14 +306,16 @@ cdef void reduce_columns(const Reduce* r, Stage* stage, Int start, Int length, I
         return
     cdef Int joined = max(min(NARROW // r.inner, length // (2 * WAYS)), 1)
     cdef Int stride = joined * r.inner, wide = joined * width
-    cdef Int together = 1 if r.chain and r.inner > WHOLE else WAYS
+    cdef Int together = min(max(FOLDED_BYTES // (stride * r.itemsize), <Int>WAYS), <Int>FEW_ROWS)
+    if r.chain:
+        together = 1 if r.inner > WHOLE else WAYS
     fill_with_identity(r, totals, wide * r.itemsize)
     while length > 0:
         fill_with_identity(r, run, wide * r.itemsize)
         left = min(length, RUN * joined)
         length -= left
         while left >= joined:
-            rows = together if left >= together * joined else 1
+            rows = together if left >= together * joined else left // joined
             x = elements(r, stage, start, (rows - 1) * stride + wide, end if width == r.inner else start + width)
             fold(r, ONTO_COLUMNS, run, Terms(x, rows, stride, wide))
             start += rows * stride
