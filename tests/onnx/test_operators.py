@@ -99,6 +99,16 @@ STANDARD = [
     case("RoiAlign", [IMAGE, f32([1, 2, 8, 5], [-2, 0, 3, 9]), ints(1, 0)], output_height=2, output_width=3),
     case("GridSample", [IMAGE, noise(2, 3, 5, 2) * 2], padding_mode="reflection"),
     case("GridSample", [IMAGE, noise(2, 3, 5, 2)], padding_mode="reflection", align_corners=1, mode="nearest"),
+    case("GridSample", [noise(2, 19, 7, 9), noise(2, 30, 25, 2)]),
+    *(
+        case(
+            "DeformConv",
+            [noise(2, 12, 7, 9), noise(6, 12 // g, 3, 2), noise(2, 12 * o, 5, 8), noise(6), noise(2, 6 * o, 5, 8)],
+            group=g,
+            offset_group=o,
+        )
+        for g, o in [(1, 1), (3, 2), (2, 4)]
+    ),
     case("STFT", [SIGNAL, np.int64(5), noise(20)], atol=1e-4),
     case("NonMaxSuppression", [noise(2, 300, 4), noise(2, 3, 300), ints(40), f32(0.3), f32(0.1)]),
     case("NonMaxSuppression", [noise(1, 0, 4), noise(1, 3, 0), ints(40)]),

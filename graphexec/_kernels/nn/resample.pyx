@@ -11,8 +11,8 @@ from ..conv.indirection cimport permute
 from ..elementwise.chain cimport Chain, run_chain
 from ..runtime.kernel cimport CACHE_LINE, Int, Launch, Task, Unrolled, Worker, ceil_div, round_up, share, task_count
 from ..simd.simd cimport (
-    LANES, as_bits, choose, copy_bytes, is_less, is_unequal, load, load_bytes_upto, load_upto, madd, splat, splat_int,
-    store_upto, subtract32, to_float, vf, vi, zeros,
+    LANES, as_bits, choose, copy_bytes, is_less, is_unequal, load, load_bytes_upto, load_upto, madd, prefetch_near,
+    splat, splat_int, store_upto, subtract32, to_float, vf, vi, zeros,
 )
 
 ctypedef fused Pixel:
@@ -21,6 +21,7 @@ ctypedef fused Pixel:
 
 cdef enum:
     WAYS = 4  # vectors at once, which share the reading of a tap
+    LINES_AHEAD = 8
     WIDE = 64  # channels
     AT_ONCE_WITH_CHAIN = 1 << 14  # elements, which are then still in L2
     MOST_TAPS_AT_ONCE = 16  # of both axes together
@@ -244,17 +245,43 @@ cdef inline Int kept_floats(const Resample* r) noexcept nogil:
     return round_up(r.across.outputs * r.channels, LANES)
 
 
+cdef inline void blend_down(const Resample* r, Int taps, Int first, Int end) noexcept nogil:
+    """A table may point anywhere, as a sampling grid's does, so the start of each line is fetched ahead."""
+    cdef Table t = r.down
+    cdef Int line, tap
+    cdef Int width = r.across.length * r.channels
+    cdef Int y = first % t.outputs
+    cdef const float* image = r.x + first // t.outputs * t.length * width
+    cdef float* out = r.out
+    for line in range(first, end):
+        if y + LINES_AHEAD < t.outputs:
+            for tap in range(taps):
+                prefetch_near(image + t.positions[(y + LINES_AHEAD) * taps + tap] * width)
+        blend_runs(image, Runs(t.positions + y * taps, width, t.weights + y * taps, taps), out + line * width, width)
+        y += 1
+        if y == t.outputs:
+            image, y = image + t.length * width, 0
+
+
+cdef void blend_whole_lines(const Resample* r, Int first, Int end) noexcept nogil:
+    if r.down.taps == 2:
+        blend_down(r, 2, first, end)
+    elif r.down.taps == 4:
+        blend_down(r, 4, first, end)
+    else:
+        blend_down(r, r.down.taps, first, end)
+
+
 cdef void blend_lines(const Resample* r, Int first, Int end, Worker* worker) noexcept nogil:
     """A line's taps are neighbours, so input line n can be kept in slot n % slots."""
     cdef Int taps = r.down.taps, slots = slots_for(taps), channels = r.channels
     cdef Int line, tap, source, width = r.across.length * channels, count = r.across.outputs * channels
     cdef Int image = first // r.down.outputs, y = first % r.down.outputs
-    cdef Int stride = kept_floats(r) if r.across.taps else width
+    cdef Int stride = kept_floats(r)
     cdef Lanes* lanes = <Lanes*>worker.scratch
     cdef float* kept = <float*>(worker.scratch + lanes_bytes(r))
-    cdef Int* starts = <Int*>(kept + (slots * stride if r.across.taps else 0))
+    cdef Int* starts = <Int*>(kept + slots * stride)
     cdef Int* holds = starts + slots
-    cdef const float* base = <const float*>kept if r.across.taps else r.x
     cdef const float* weights
     cdef float* out
     for tap in range(slots):
@@ -263,16 +290,16 @@ cdef void blend_lines(const Resample* r, Int first, Int end, Worker* worker) noe
         out, weights = r.out + line * count, r.down.weights + y * taps
         for tap in range(taps):
             source = image * r.down.length + r.down.positions[y * taps + tap]
-            starts[tap] = source & (slots - 1) if r.across.taps else source
-            if r.across.taps and holds[starts[tap]] != source and counts(weights + tap):
+            starts[tap] = source & (slots - 1)
+            if holds[starts[tap]] != source and counts(weights + tap):
                 holds[starts[tap]] = source
                 blend_line(r, lanes, r.x + source * width, kept + starts[tap] * stride)
         if taps == 0:
             blend_line(r, lanes, r.x + line * width, out)
         elif taps == 2:
-            blend_runs(base, Runs(starts, stride, weights, 2), out, count)
+            blend_runs(kept, Runs(starts, stride, weights, 2), out, count)
         else:
-            blend_runs(base, Runs(starts, stride, weights, taps), out, count)
+            blend_runs(kept, Runs(starts, stride, weights, taps), out, count)
         y += 1
         if y == r.down.outputs:
             image, y = image + 1, 0
@@ -335,6 +362,8 @@ cdef void resample_part(const Resample* shared, Int index, Worker* worker) noexc
             pick_lines(r, first, stop)
         elif r.itemsize == 1:
             shrink_lines(r, <const uint8_t*>r.x, first, stop, worker)
+        elif not r.across.taps:
+            blend_whole_lines(r, first, stop)
         elif r.channels >= WIDE and 0 < r.down.taps * r.across.taps <= MOST_TAPS_AT_ONCE:
             blend_wide_lines(r, first, stop)
         elif r.goes_down_first:

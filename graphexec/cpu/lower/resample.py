@@ -94,8 +94,10 @@ def lower_resample(planner: CpuPlanner, op: Pick | Blend, call: Call) -> None:
         x = type(op)(earlier)(x, *(table for kind in kinds for table in kind))
     axes = [_table(planner, x.shape[axis], *tables[axis]) for axis in together]
     channels = product(x.shape[last + 1 :])
-    if len(axes) == 1:  # wide pixels serve as lines, which threads can share
-        axes.insert(int(sample(channels) >= 4 * VECTOR_LANES), _table(planner, 1))
+    if len(axes) == 1:  # pixels may serve as lines, which threads can share
+        is_wide = sample(channels) >= (1 if isinstance(op, Blend) else 4) * VECTOR_LANES
+        is_one_line = isinstance(op, Blend) and not call.chain and sample(product(x.shape[:last])) == 1
+        axes.insert(int(is_wide or is_one_line), _table(planner, 1))
     shrinks = isinstance(op, Blend) and sample(axes[0].outputs) < sample(axes[0].length)
     x = x if shrinks else x.astype(dtype)
     out = planner.result(output)

@@ -23,7 +23,7 @@ from graphexec.ops.functional.arithmetic import clip
 from graphexec.ops.functional.arranging import stack
 from graphexec.ops.functional.spatial import channels_first, channels_last, space_of
 from graphexec.ops.movement import iota
-from graphexec.ops.views import reshape
+from graphexec.ops.views import moveaxis, reshape
 
 
 def _factors(scales: Value) -> Sequence[float | resizing.Scale]:
@@ -174,9 +174,16 @@ def deform_conv(
     taps = []
     for axis, slide in enumerate(window):
         origins = along(iota(x.graph, places[axis]), axis, rank) * slide.stride - slide.before
-        taps.append(_taps(shifts[:, :, axis] + (origins + corners[axis] * slide.dilation), "linear"))
+        coordinates = shifts[:, :, axis] + (origins + corners[axis] * slide.dilation)
+        taps.append(_taps(moveaxis(coordinates, 1, -1), "linear"))
     samples = _sample(channels_last(reshape(x, (batch * offset_group, channels // offset_group, *space))), taps)
-    samples = samples if mask is None else samples * reshape(mask, (*samples.shape[:-1], 1))
-    columns = reshape(channels_first(samples), (batch, group, channels // group * count, size.product(places)))
-    y = reshape(reshape(weights, (group, weights.shape[0] // group, -1)) @ columns, (batch, weights.shape[0], *places))
+    if mask is not None:
+        samples = samples * moveaxis(reshape(mask, (batch * offset_group, count, *places, 1)), 1, -2)
+    pixels = size.product(places)
+    by_offset_group = reshape(samples, (batch, offset_group, pixels, count, channels // offset_group))
+    by_group = reshape(moveaxis(by_offset_group, 1, -2), (batch, pixels, count, group, channels // group))
+    depth = count * (channels // group)
+    rows = reshape(moveaxis(by_group, -2, 1), (batch, group, pixels, depth))
+    filters = reshape(channels_last(weights), (group, weights.shape[0] // group, depth))
+    y = reshape((rows @ filters.mT).mT, (batch, weights.shape[0], *places))
     return y if bias is None else y + along(bias, 1, y.ndim)
