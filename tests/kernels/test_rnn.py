@@ -90,3 +90,10 @@ def test_gradients_equal_those_of_the_unrolled_steps(monkeypatch, cell, options,
     monkeypatch.setattr(vjps, "is_usual", lambda *_: False)
     for actual, expected in zip(found, reference(function, *operands), strict=True):
         np.testing.assert_allclose(actual, expected, atol=1e-5 * abs(expected).max(initial=0))
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_threads_share_the_units_of_a_gru_that_resets_first(batch):
+    function, x = with_constants("gru", 420, direction="reverse"), normal(0, 3, batch, 3)
+    check(function, x, tolerance=5e-6)
+    np.testing.assert_equal(run(function, x, threads=1), run(function, x, threads=3))

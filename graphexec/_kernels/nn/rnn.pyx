@@ -2,6 +2,7 @@
 
 Steps depend on each other. If there are enough sequences and directions for the threads, a task takes some through
 all time. If not, each step is a wave of tasks that take some of the units, so a thread's weights stay in its cache.
+A GRU that resets first takes two waves.
 """
 from libc.math cimport rintf
 from libc.string cimport memcpy, memset
@@ -42,6 +43,7 @@ cdef struct Rnn:  # the operands are those of ops.recurrent.Recurrence, contiguo
     float* last_hidden
     float* last_memory
     float* other_hidden  # takes turns with last_hidden
+    float* reset_hidden  # if it resets first: the state to multiply by the candidate's weights
     float* noted_sums  # if given, with the next two, what the gradient needs of each step
     float* noted_hiddens
     float* noted_memories
@@ -171,13 +173,12 @@ cdef inline void update_gru(Sequence* s) noexcept nogil:
         store_upto(s.next_hidden + unit, madd(keep, read(s, s.hidden, 0, unit), x), s.units - unit)
 
 
-cdef inline void reset_gru(Sequence* s) noexcept nogil:
-    """The state to multiply by the candidate's weights waits in `next_hidden`."""
+cdef inline void reset_gru(Sequence* s, float* out) noexcept nogil:
     cdef Int unit
     cdef vf reset
     for unit from s.first <= unit < s.end by LANES:
         reset = opening(s, gate_sum(s, 1, unit))
-        store_upto(s.next_hidden + unit, reset * read(s, s.hidden, 0, unit), s.units - unit)
+        store_upto(out + unit, reset * read(s, s.hidden, 0, unit), s.units - unit)
 
 
 cdef inline void update_rnn(Sequence* s, bint rectifies) noexcept nogil:
@@ -216,18 +217,38 @@ cdef void note_step(const Rnn* r, const Sequence* s, Int slot) noexcept nogil:
         copy_floats(r.noted_memories + slot * s.units + s.first, s.memory + s.first, count)
 
 
+cdef inline Int step_at(const Rnn* r, const Advance* a, Int turn) noexcept nogil:
+    return r.steps - 1 - turn if r.backwards >> a.direction & 1 else turn
+
+
+cdef inline float* reset_state(const Rnn* r, const Advance* a, Int row) noexcept nogil:
+    return r.reset_hidden + (a.direction * r.batch + a.first_row + row) * r.weights.depth
+
+
+cdef void take_reset(const Rnn* r, Advance* a, Int turn) noexcept nogil:
+    cdef Int row, step = step_at(r, a, turn)
+    cdef Sequence s = sequence_of(r, a, turn, step, 0)
+    a.reverses = turn & 1
+    project(r, a, s.hidden, 1, 2)
+    for row in range(a.rows):
+        s = sequence_of(r, a, turn, step, row)
+        reset_gru(&s, reset_state(r, a, row))
+
+
 cdef void take_step(const Rnn* r, Advance* a, Int turn) noexcept nogil:
-    cdef Int row, step = r.steps - 1 - turn if r.backwards >> a.direction & 1 else turn
+    cdef Int row, gate, step = step_at(r, a, turn)
     cdef Sequence s = sequence_of(r, a, turn, step, 0)
     cdef Int first = s.first, count = s.end - s.first
     cdef float* history
     a.reverses = turn & 1
-    project(r, a, s.hidden, 0, r.gates - r.resets_first)
     if r.resets_first:
-        for row in range(a.rows - 1, -1, -1):
-            s = sequence_of(r, a, turn, step, row)
-            reset_gru(&s)
-        project(r, a, s.next_hidden, 2, 3)
+        for gate in range(2):
+            if gate == a.reverses:
+                project(r, a, s.hidden, 0, 1)
+            else:
+                project(r, a, reset_state(r, a, 0), 2, 3)
+    else:
+        project(r, a, s.hidden, 0, r.gates)
     for row in range(a.rows):
         s, history = sequence_of(r, a, turn, step, row), r.history + slot_of(r, a, step, row) * s.units + first
         if r.noted_sums:
@@ -247,8 +268,12 @@ cdef void take_step(const Rnn* r, Advance* a, Int turn) noexcept nogil:
         copy_floats(history, s.next_hidden + first, count)
 
 
+cdef inline Int waves(const Rnn* r) noexcept nogil:
+    return r.steps << r.resets_first
+
+
 cdef void rnn_part(const Rnn* r, Int index, Worker* worker) noexcept nogil:
-    cdef Int part = index % r.unit_parts, chunk = index // r.unit_parts, turn
+    cdef Int part = index % r.unit_parts, chunk = index // r.unit_parts, wave
     cdef Advance a
     a.direction, a.first_row = chunk // r.row_parts % r.directions, chunk % r.row_parts * r.rows
     a.rows = min(r.rows, r.batch - a.first_row)
@@ -257,11 +282,12 @@ cdef void rnn_part(const Rnn* r, Int index, Worker* worker) noexcept nogil:
     a.sums = <float*>worker.scratch
     a.rounded = a.sums + r.rows * sums_stride(r)
     a.spare = a.rounded + rounded_floats(r)
-    if r.unit_parts > 1:
-        take_step(r, &a, chunk // (r.row_parts * r.directions))
-    else:
-        for turn in range(r.steps):
-            take_step(r, &a, turn)
+    cdef Int first = chunk // (r.row_parts * r.directions)
+    for wave in range(first, first + 1 if r.unit_parts > 1 else waves(r)):
+        if r.resets_first and wave % 2 == 0:
+            take_reset(r, &a, wave // 2)
+        else:
+            take_step(r, &a, wave >> r.resets_first)
 
 
 cdef void keep_states(const Rnn* r, Int index, Worker* worker) noexcept nogil:
@@ -289,11 +315,11 @@ cdef void prepare_rnn(Rnn* r, Launch* launch) noexcept nogil:
     r.row_parts = ceil_div(r.batch, r.rows)
     cdef Int wholes = r.directions * r.row_parts
     cdef Int cycles = words * max(min(r.rows, r.batch), word_bytes(b) // L2_BYTES_PER_CYCLE)
-    cdef Int worthwhile = 1 if r.resets_first else 2 * cycles // LEAST_TASK_CYCLES
+    cdef Int worthwhile = 2 * cycles // LEAST_TASK_CYCLES >> r.resets_first
     r.unit_parts = max(min(launch.threads // wholes, b.panels, worthwhile), 1)
     launch.task, launch.tasks, launch.flushes = <Task>rnn_part, wholes, True
     if r.unit_parts > 1:
-        launch.wave, launch.tasks = wholes * r.unit_parts, wholes * r.unit_parts * r.steps
+        launch.wave, launch.tasks = wholes * r.unit_parts, wholes * r.unit_parts * waves(r)
     cdef Int spare = product_floats(b, r.rows) + (scaled_floats(b, r.rows) if r.scaled else 0)
     launch.scratch = 4 * (r.rows * sums_stride(r) + rounded_floats(r) + spare)
 

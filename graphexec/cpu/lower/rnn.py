@@ -41,10 +41,11 @@ def _forward(planner: CpuPlanner, op: Recurrence, operands: Sequence[Value]) -> 
     directions, units, _ = stack.shape
     gates = CELLS[op.cell].gates
     by_gate = swapaxes(reshape(stack, (directions, units, gates, units)), 1, 2)
+    resets_first = op.cell == "gru" and not inner.ndim
     return structs.Rnn(
         cell=_cell_of(op, inputs),
         gates=gates,
-        resets_first=op.cell == "gru" and not inner.ndim,
+        resets_first=resets_first,
         steps=inputs.shape[0],
         batch=inputs.shape[1],
         directions=inputs.shape[2],
@@ -57,6 +58,7 @@ def _forward(planner: CpuPlanner, op: Recurrence, operands: Sequence[Value]) -> 
         weights=float_weights.panels_of(planner, reshape(by_gate, (directions * gates, units, units))),
         lengths=planner.dense(lengths) if lengths.ndim else None,
         other_hidden=planner.scratch(hidden.type),
+        reset_hidden=planner.scratch(hidden.type) if resets_first else None,
         first_hidden=planner.dense(hidden),
         first_memory=planner.dense(memory[0]) if memory else None,
     )
