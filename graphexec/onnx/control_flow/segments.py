@@ -20,6 +20,7 @@ from graphexec.onnx.tracer import trace_outputs
 from graphexec.ops.views import BEYOND_ANY_SIZE
 from graphexec.support.recent import with_newest
 
+_ARRAYS = (np.ndarray, np.generic)
 _MOST_VARIANTS = 16
 _DENOMINATOR = 2**32  # makes any float32 from 1/512 up a whole number
 _LARGEST_FRACTION = 256  # whose numerator is the longest axis that a plan takes
@@ -52,7 +53,7 @@ class _Awaited(NamedTuple):
 
 
 def _numbers(name: str, value: Any) -> Any:
-    if not isinstance(value, np.ndarray | np.generic) or value.dtype.hasobject:
+    if not isinstance(value, _ARRAYS) or value.dtype.hasobject:
         raise DTypeError(f"{name!r} is read as a tensor of numbers, but is not one")
     return value
 
@@ -66,15 +67,22 @@ def _are_fixed_point(numbers: list[float]) -> bool:
 def _split(array: Array, carriers: list[Array]) -> _Awaited:
     """Adds to `carriers` an array for each element that varies."""
     elements = array.ravel().tolist()
-    denominator = _DENOMINATOR if array.dtype == FLOAT32 and _are_fixed_point(elements) else 1
-    elements = [number * denominator for number in elements] if denominator > 1 else elements
-    if array.size <= MOST_SYMBOLIC_ELEMENTS and array.dtype.kind != "b" and all(n % 1 == 0 for n in elements):
+    dtype = array.dtype
+    denominator = 1
+    if dtype.kind in "iub":
+        are_whole = dtype.kind != "b"
+    else:
+        if dtype == FLOAT32 and _are_fixed_point(elements):
+            denominator = _DENOMINATOR
+            elements = [number * denominator for number in elements]
+        are_whole = all(n % 1 == 0 for n in elements)
+    if are_whole and len(elements) <= MOST_SYMBOLIC_ELEMENTS:
         for index, number in enumerate(elements):
             is_flag = number == -1 or abs(number) >= BEYOND_ANY_SIZE  # "the rest", "to the end"
             if denominator > 1 or not is_flag:
                 carriers.append(np.empty((0, int(abs(number))), BOOL))
                 elements[index] = _NEGATIVE if number < 0 else _POSITIVE
-    return _Awaited(array.dtype, array.shape, tuple(elements), denominator)
+    return _Awaited(dtype, array.shape, tuple(elements), denominator)
 
 
 @dataclass(frozen=True)
