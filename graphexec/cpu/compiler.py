@@ -15,6 +15,7 @@ from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.graph import Graph, Node
 from graphexec.ops.elementwise import Elementwise
 from graphexec.ops.functional.counting import Triangle
+from graphexec.ops.ordering import Sort
 from graphexec.ops.resample import Pick
 from graphexec.plan.assembly import Lowered
 from graphexec.plan.tape import TapeWriter
@@ -28,7 +29,7 @@ def has_kernel(node: Node) -> bool:
     """Whether a composite op is better left whole."""
     if isinstance(node.op, Elementwise):
         return node.op.dtype == FLOAT32
-    if isinstance(node.op, int8.OPS | Pick | Triangle):
+    if isinstance(node.op, int8.OPS | Pick | Sort | Triangle):
         return True
     return bool(LOWERINGS.get(type(node.op))) and node.outputs[0].dtype == FLOAT32
 

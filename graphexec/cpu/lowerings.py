@@ -51,7 +51,7 @@ from graphexec.ops.matmul import BFloat16MatMul, MatMul
 from graphexec.ops.movement import Concat, Interleave, Iota, Pad, Take
 from graphexec.ops.nchw_norms import NchwNormGradient
 from graphexec.ops.norms import GainGradient, LayerNorm, RMSNorm, RowGradient, Softmax
-from graphexec.ops.ordering import Accumulate, ArgReduce, TopK
+from graphexec.ops.ordering import Accumulate, ArgReduce, Sort, TopK
 from graphexec.ops.quantised import BlockMatMul, DynamicQuantize, IntegerConv, IntegerMatMul, LookUp
 from graphexec.ops.random import Draw
 from graphexec.ops.reductions import Reduce
@@ -136,6 +136,7 @@ LOWERINGS: Lowerings = {
     ReducedChain: [reduce.lower_reduced_chain],
     ArgReduce: [ordering.lower_arg_reduce],
     TopK: [ordering.lower_top_k],
+    Sort: [ordering.lower_sort],
     Accumulate: [ordering.lower_accumulate],
     # Classical machine learning
     TreeEnsemble: [ml.lower_tree_ensemble],

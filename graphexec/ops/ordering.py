@@ -61,6 +61,19 @@ class TopK(Op):
 
 
 @dataclass(frozen=True)
+class Sort(Op):
+    """Each row in order. Without their positions, the values sort faster."""
+
+    descending: bool
+
+    def infer(self, x: Value) -> TensorType:
+        return x.type
+
+    def expand(self, x: Value) -> Value:
+        return topk(x, x.shape[-1], largest=self.descending)[0]
+
+
+@dataclass(frozen=True)
 class Accumulate(Op):
     """The cumulative sum or product along `axis`."""
 
@@ -102,7 +115,7 @@ def topk(x: Value, k: Dim, axis: int = -1, largest: bool = True) -> tuple[Value,
 
 
 def sort(x: Value, axis: int = -1, descending: bool = False) -> Value:
-    return topk(x, x.shape[axis_of(axis, x.ndim)], axis, descending)[0]
+    return moveaxis(Sort(bool(descending))(moveaxis(x, axis_of(axis, x.ndim), -1)), -1, axis)
 
 
 def argsort(x: Value, axis: int = -1, descending: bool = False) -> Value:

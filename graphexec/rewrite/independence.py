@@ -18,7 +18,7 @@ from graphexec.ops.backward.pool import MaxPoolIndices
 from graphexec.ops.elementwise import Elementwise
 from graphexec.ops.matmul import MatMul
 from graphexec.ops.movement import Concat, Pad, Take
-from graphexec.ops.ordering import Accumulate, ArgReduce, TopK
+from graphexec.ops.ordering import Accumulate, ArgReduce, Sort, TopK
 from graphexec.ops.random import Draw
 from graphexec.ops.reductions import Reduce
 from graphexec.ops.rnn import Recurrence
@@ -131,7 +131,7 @@ def _free_axes(node: Node, index: int) -> Collection[int]:
             return axes
         case Take() | Concat() | ArgReduce() | Accumulate() | TakeAlong() | Scatter():
             return axes - {op.axis}
-        case TopK():
+        case TopK() | Sort():
             return axes - {len(axes) - 1}
         case Pad():
             return {axis for axis in axes if op.widths[axis] == (0, 0)}

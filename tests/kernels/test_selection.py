@@ -7,7 +7,7 @@ import graphexec as gx
 from graphexec.errors import OutOfRangeError
 from graphexec.ops import ordering, scatter
 from tests.arrays import indices
-from tests.kernels.harness import check, normal, run, whole_numbers
+from tests.kernels.harness import check, implementations, normal, run, whole_numbers
 
 
 def awkward(*shape):
@@ -81,3 +81,33 @@ def test_top_k_of_sorted_tied_and_missing_values(k, largest):
     x = np.stack([np.arange(500), -np.arange(500), np.arange(500) % 16, np.zeros(500), np.ones(500)]).astype("float32")
     x[3, 3:], x[4, 7::16] = np.nan, np.nan
     check(lambda x: gx.topk(x, k, largest=largest), x)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int64"])
+@pytest.mark.parametrize("length", [0, 1, 3, 16, 33, 257, 1000])
+def test_sorting_keeps_every_bit(length, dtype):
+    plain = normal(0, 4, length) * 99
+    plain[1, ::3], plain[2, ::5], plain[3, ::2] = np.inf, -np.inf, 0
+    x = np.concatenate([plain, plain * 1e-42, awkward(4, length), np.round(plain / 200)])
+    x = (x if "float" in dtype else np.nan_to_num(x, posinf=999, neginf=-999)).astype(dtype)
+    assert "sort" in implementations(gx.sort, x)
+    rising, falling = run(lambda x: (gx.sort(x), gx.sort(x, descending=True)), x)
+    assert rising.tobytes() == np.take_along_axis(x, np.argsort(x, kind="stable"), 1).tobytes()
+    assert (
+        falling.tobytes() == np.take_along_axis(x[:, ::-1], np.argsort(x[:, ::-1], kind="stable"), 1)[:, ::-1].tobytes()
+    )
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "int64"])
+def test_gathering_from_matrices_that_outgrow_the_cache(dtype):
+    x = whole_numbers(0, 2, 4100, 300, limit=99).astype("int64").astype(dtype)
+    where = indices(4100, 2, 2100, 291)
+    np.testing.assert_array_equal(
+        run(lambda x, i: scatter.gather(x, 1, i), x, where), np.take_along_axis(x[..., :291], where, 1)
+    )
+
+
+def test_gathering_from_strided_rows():
+    x = normal(0, 9, 40)
+    check(lambda x, i: (scatter.gather(x.T, 1, i), scatter.gather(x[::-1, ::2], 1, i[:9])), x, indices(9, 40, 21))
+    check(lambda x, i: scatter.gather(x.T, 0, i.T), x, indices(40, 9, 21))

@@ -1,5 +1,5 @@
 from ..runtime.kernel cimport Int
-from ..simd.typed cimport vd
+from ..simd.simd cimport vf
 
 
-cdef void bitonic_sort(vd* x, Int count) noexcept nogil
+cdef void bitonic_sort(vf* x, Int count, Int itemsize) noexcept nogil

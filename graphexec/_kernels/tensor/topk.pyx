@@ -3,10 +3,11 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from ..runtime.kernel cimport Int, Launch, Task, Unrolled, Worker, round_up, share, task_count
-from ..simd.simd cimport LANES, load, lowest_bit, splat_int, store, vf, vi
+from ..simd.simd cimport LANES, larger, load, lowest_bit, prefetch_near, splat_int, store, vf, vi, zeros
 from ..simd.typed cimport (
-    DOUBLE_LANES, VECTOR_BYTES, Number, flipped, hits_of, lanes_of, largest_lane, load_elements, lowest, reversal,
-    select, splat_element, vd, where_at_most, where_less,
+    DOUBLE_LANES, VECTOR_BYTES, Number, as_doubles, double_bits, flipped, hits_of, lanes_of, larger_double,
+    largest_lane, load_elements, lowest, reversal, select, splat_element, typed_maximum, where_at_most, where_equal,
+    where_less,
 )
 from .bitonic cimport bitonic_sort
 
@@ -17,6 +18,7 @@ cpdef enum:
 cdef enum:
     ENTRY_BITS = 61
     WAYS = 4  # vectors that are passed over at once
+    BYTES_AHEAD = 4096  # the deal's order is not one that the hardware fetches well
     ROUNDS_AT_ONCE = 16  # of the deal, between which a hand's best stays in a register
 
 
@@ -29,7 +31,7 @@ cdef struct TopK:
     Int count
     Int smallest
     char* values
-    Int* indices
+    Int* indices  # NULL if they are not wanted, which is only for a whole sort
     # Derived:
     Int capacity  # of the list of candidates
     Int position_bits
@@ -37,7 +39,7 @@ cdef struct TopK:
 
 
 cdef struct Ranking:
-    vd* network  # room to sort in
+    vf* network  # room to sort in
     Int position_bits
     Int smallest
 
@@ -58,9 +60,9 @@ cdef inline uint64_t key_of(Number x) noexcept nogil:
     return bits ^ <uint64_t>1 << 63
 
 
-cdef inline Int vectors_to_sort(Int count) noexcept nogil:
+cdef inline Int vectors_to_sort(Int count, Int lanes) noexcept nogil:
     cdef Int vectors = 2
-    while vectors * DOUBLE_LANES < count:
+    while vectors * lanes < count:
         vectors *= 2
     return vectors
 
@@ -72,14 +74,14 @@ cdef void sort_by_bits(const Ranking* r, const Number* row, uint64_t* listed, In
     cdef uint64_t positions = (<uint64_t>1 << r.position_bits) - 1
     cdef uint64_t flips = 0 if r.smallest else <uint64_t>-1
     cdef Int i, lane
-    cdef Int vectors = vectors_to_sort(count)
+    cdef Int vectors = vectors_to_sort(count, DOUBLE_LANES)
     for i in range(count):
         at = listed[i] & positions
         key = (key_of(row[at]) ^ flips) << skipped >> 64 - ENTRY_BITS
         entries[i] = <uint64_t>1 << ENTRY_BITS | key & ~positions | at
     for i in range(count, vectors * DOUBLE_LANES):
         entries[i] = <uint64_t>2 << ENTRY_BITS
-    bitonic_sort(r.network, vectors)
+    bitonic_sort(r.network, vectors, 8)
     for lane in range(DOUBLE_LANES):
         for i in range(min(vectors, count - lane * vectors)):
             listed[lane * vectors + i] = entries[i * DOUBLE_LANES + lane]
@@ -105,6 +107,15 @@ cdef void rank(const Ranking* r, const Number* row, uint64_t* listed, Int count)
         listed[i] &= positions
 
 
+cdef inline vf raised(const Number* kind, vf peak, vf x) noexcept nogil:
+    """NaN is passed over. Testing for it does not wait for `peak`, as a comparison with that would."""
+    if Number is float or Number is double:
+        x = select(where_equal(kind, x, x), x, lowest(kind))
+        return larger(peak, x) if Number is float else double_bits(larger_double(as_doubles(peak), as_doubles(x)))
+    else:
+        return typed_maximum(kind, peak, x)
+
+
 cdef vf first_bar(const TopK* f, const Ranking* ranking, const Number* row, uint64_t* listed) noexcept nogil:
     """A level that enough elements reach, and few more: deal them into hands, and rank the best of each."""
     cdef Int hand, at, end
@@ -120,8 +131,9 @@ cdef vf first_bar(const TopK* f, const Ranking* ranking, const Number* row, uint
             peak = load(<float*>(peaks + hand * lanes)) if start else lowest(row)
             at = start + hand * lanes
             while at < end:
+                prefetch_near(<const char*>(row + at) + BYTES_AHEAD)
                 v = flipped(load_elements(row + at, end - at, flipped(lowest(row), flips)), flips)
-                peak = select(where_less(row, peak, v), v, peak)
+                peak = raised(row, peak, v)
                 at += hands
             store(<float*>(peaks + hand * lanes), peak)
         start = end
@@ -170,31 +182,67 @@ cdef Int list_candidates(const TopK* f, const Ranking* ranking, const Number* ro
     return count
 
 
+cdef inline vi has_sign(const Number* kind, vf x) noexcept nogil:
+    if sizeof(Number) == 4:
+        return where_less(<const int32_t*>kind, x, zeros())
+    return where_less(<const int64_t*>kind, x, zeros())
+
+
+cdef bint sort_values(const Ranking* r, const Number* row, Int length, Number* out) noexcept nogil:
+    """Floats need no entries. This fails on NaN and on -0, which the network would lose."""
+    cdef Int i, lane
+    cdef Int lanes = lanes_of(row)
+    cdef Int vectors = vectors_to_sort(length, lanes)
+    cdef vi sign = reversal(row, True)
+    cdef vi flips = reversal(row, not r.smallest)
+    cdef vi is_plain = splat_int(-1)
+    cdef vf v
+    cdef vf last = flipped(lowest(row), sign ^ flips)
+    cdef const Number* ordered = <const Number*>r.network
+    cdef Number direction = 1 if r.smallest else -1
+    for i in range(vectors):
+        v = load_elements(row + i * lanes, length - i * lanes, last) if i * lanes < length else last
+        prefetch_near(row + length + i * lanes)
+        prefetch_near(out + i * lanes)
+        is_plain &= where_equal(row, v, v) & ~(where_equal(row, v, zeros()) & has_sign(row, v))
+        r.network[i] = flipped(v, flips)
+    if hits_of(row, ~is_plain, lanes):
+        return False
+    bitonic_sort(r.network, vectors, sizeof(Number))
+    for lane in range(lanes):
+        for i in range(min(vectors, length - lane * vectors)):
+            out[lane * vectors + i] = ordered[i * lanes + lane] * direction
+    return True
+
+
 cdef inline Int network_bytes(const TopK* f) noexcept nogil:
-    return vectors_to_sort(f.capacity + LANES) * VECTOR_BYTES
+    return vectors_to_sort(f.capacity + LANES, DOUBLE_LANES) * VECTOR_BYTES
 
 
 cdef void find_tops_of(const TopK* f, const Number* x, Int index, Worker* worker) noexcept nogil:
-    cdef Ranking ranking = Ranking(<vd*>worker.scratch, f.position_bits, f.smallest)
+    cdef Ranking ranking = Ranking(<vf*>worker.scratch, f.position_bits, f.smallest)
     cdef uint64_t* listed = <uint64_t*>(worker.scratch + network_bytes(f))
     cdef Int row, place
     cdef Int length = f.length, count = f.count
     cdef const Number* elements
     cdef Number* values
-    cdef Int* indices
+    cdef Int* indices = f.indices
     for row in range(share(f.rows, index, f.tasks), share(f.rows, index + 1, f.tasks)):
         elements = x + row * length
+        values = <Number*>f.values + row * count
+        if Number is float or Number is double:
+            if not f.indices and sort_values(&ranking, elements, length, values):
+                continue
         if f.capacity < length:
             rank(&ranking, elements, listed, list_candidates(f, &ranking, elements, listed))
         else:
             for place in range(length):
                 listed[place] = place
             rank(&ranking, elements, listed, length)
-        values = <Number*>f.values + row * count
-        indices = f.indices + row * count
         for place in range(count):
             values[place] = elements[listed[place]]
-            indices[place] = listed[place]
+            if indices:
+                indices[row * count + place] = listed[place]
 
 
 cdef void find_tops(const TopK* f, Int index, Worker* worker) noexcept nogil:

@@ -5,8 +5,9 @@ from graphexec._kernels.tensor.topk import MOST_POSITION_BITS
 from graphexec.cpu import structs
 from graphexec.cpu.planner import CpuPlanner
 from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, is_float, is_narrow_float
+from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, less, product
-from graphexec.ops.ordering import Accumulate, ArgReduce, TopK
+from graphexec.ops.ordering import Accumulate, ArgReduce, Sort, TopK
 from graphexec.plan.lowering import Call, Declined
 from graphexec.plan.movement import around
 
@@ -52,19 +53,30 @@ def lower_top_k(planner: CpuPlanner, op: TopK, call: Call) -> None:
         planner.alias(values, planner.tensor(wide.astype(x.dtype)))
         planner.alias(indices, planner.tensor(positions))
         return
+    arguments = _ranking(planner, x, op.count, op.largest)
+    planner.emit("top k", arguments.replace(values=planner.result(values), indices=planner.result(indices)))
+
+
+def lower_sort(planner: CpuPlanner, op: Sort, call: Call) -> None:
+    (x,), (output,) = call.inputs, call.outputs
+    if (dtype := _compared_as(x.dtype)) != x.dtype:
+        planner.alias(output, planner.tensor(op(x.astype(dtype)).astype(x.dtype)))
+        return
+    planner.emit("sort", _ranking(planner, x, x.shape[-1], op.descending).replace(values=planner.result(output)))
+
+
+def _ranking(planner: CpuPlanner, x: Value, count: Dim, largest: bool) -> structs.TopK:
+    """All but the results."""
     _require_shorter(x.shape[-1] + VECTOR_LANES, MOST_POSITION_BITS)
-    arguments = structs.TopK(
+    return structs.TopK(
         x=planner.dense(x),
-        itemsize=dtype.itemsize,
-        floating=is_float(dtype),
+        itemsize=x.dtype.itemsize,
+        floating=is_float(x.dtype),
         rows=product(x.shape[:-1]),
         length=x.shape[-1],
-        count=op.count,
-        smallest=not op.largest,
-        values=planner.result(values),
-        indices=planner.result(indices),
+        count=count,
+        smallest=not largest,
     )
-    planner.emit("top k", arguments)
 
 
 def lower_accumulate(planner: CpuPlanner, op: Accumulate, call: Call) -> None:
