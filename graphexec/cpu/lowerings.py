@@ -70,6 +70,7 @@ LOWERINGS: Lowerings = {
     MatMul: [
         typed_gemm.lower_gram,
         gemm.lower_few_columns,
+        gemm.lower_thin,
         gemm.lower_matmul,
         typed_gemm.lower_typed_gemv,
         typed_gemm.lower_typed_gemm,

@@ -152,3 +152,13 @@ def test_shallow_products_keep_every_bit(precision):
     """As rotary embeddings' angles need: a position of thousands times a frequency."""
     frequencies, positions = abs(normal(0, 2, 32, 1)), np.arange(4000, 4100, dtype=np.float32).reshape(2, 1, 50)
     check(lambda a, b: a @ b, frequencies, positions, precision=precision)
+
+
+@pytest.mark.parametrize("depth", [2, 3, 4])
+@pytest.mark.parametrize("columns", [1, 2, 3, 4])
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_many_short_rows_by_a_tiny_matrix(depth, columns):
+    a, b = whole_numbers(0, 3, 7001, depth), whole_numbers(1, depth, columns)
+    a[0, 5, 0], a[1, 77, 1], a[-1, -1, -1] = np.nan, np.inf, -np.inf
+    assert "thin gemm" in implementations(lambda a, b: a @ b, a, b)
+    check(lambda a, b: (a @ b, a[1, :301] @ b + b[0]), a, b)

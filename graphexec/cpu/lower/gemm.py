@@ -1,12 +1,13 @@
 """Matrix products."""
 
+from graphexec._kernels.gemm.thin_gemm import LONGEST_SIDE
 from graphexec.cpu import structs
 from graphexec.cpu.chain import post_ops
 from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.weights import floats as float_weights
 from graphexec.ir.dtypes import FLOAT32, TensorType
 from graphexec.ir.graph import Value
-from graphexec.ir.size import likely_less, product, sample
+from graphexec.ir.size import likely_less, product, sample, specialise
 from graphexec.ops.functional.arranging import flatten
 from graphexec.ops.matmul import MatMul
 from graphexec.ops.views import reshape
@@ -16,6 +17,7 @@ from graphexec.plan.tensor import Buffer, Tensor
 
 _FEW_COLUMNS = 4
 _LEAST_DOT = 64  # terms
+_LEAST_THIN_ROWS = 256  # fewer do not repay a step of their own for the post-ops
 
 
 @takes_post_ops
@@ -28,6 +30,29 @@ def lower_few_columns(planner: CpuPlanner, op: MatMul, call: Call) -> None:
     if columns > _FEW_COLUMNS or depth < _LEAST_DOT * columns or sample(rows.shape[-2]) <= 4 * _FEW_COLUMNS:
         raise Declined("not long dot products with a few columns")
     post_ops.apply_apart(planner, call, reshape((right.mT @ rows.mT).mT, op.infer(left, right).shape))
+
+
+@takes_post_ops
+def lower_thin(planner: CpuPlanner, op: MatMul, call: Call) -> None:
+    call.require(FLOAT32)
+    left, right = call.inputs
+    depth, columns = right.shape[-2:]
+    rows = product(left.shape[:-1])
+    is_tiny = right.ndim == 2 and 1 < sample(depth) <= LONGEST_SIDE and 0 < sample(columns) <= LONGEST_SIDE
+    if not is_tiny or sample(rows) < _LEAST_THIN_ROWS or not planner.tensor(left).is_dense:
+        raise Declined("not many dense rows by one tiny matrix")
+    if call.chain:
+        post_ops.apply_apart(planner, call, op(left, right))
+        return
+    arguments = structs.ThinGemm(
+        a=planner.tensor(left),
+        b=planner.dense(right),
+        out=planner.result(call.outputs[0]),
+        rows=rows,
+        depth=specialise(depth),
+        columns=specialise(columns),
+    )
+    planner.emit("thin gemm", arguments)
 
 
 @takes_post_ops
