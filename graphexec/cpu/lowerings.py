@@ -91,6 +91,7 @@ LOWERINGS: Lowerings = {
         conv.lower_blocks_as_taps,
         conv.lower_pointwise,
         conv.lower_taps_as_columns,
+        conv.lower_channels_as_taps,
         conv.lower_direct,
         conv.lower_im2col,
     ],

@@ -204,3 +204,21 @@ def test_pooling_from_planes_to_planes(space, window, kind):
 
 def test_long_lines_are_pooled_where_they_lie():
     assert implementations(lambda x: gx.max_pool2d(x, 2), normal(0, 1, 8, 6, 64)) == ["max pool of planes"]
+
+
+def test_post_ops_follow_the_pooling_of_planes():
+    x, levels = whole_numbers(0, 2, 3, 7, 70), whole_numbers(1, 3, 1, 1)
+    check(lambda x: gx.max_pool2d(x, 3, 2), x.astype("float16"))
+    check(lambda x, levels: abs(gx.max_pool2d(x, 2) - levels), x, levels)
+
+
+@pytest.mark.parametrize(("space", "window"), WINDOWS[:9])
+def test_a_few_pixels_meet_weights_where_they_lie(space, window):
+    x, bias = whole_numbers(0, 1, *space, 5), whole_numbers(1, 2900)
+    w = whole_numbers(2, 2900, 5, *(slide.taps for slide in window))
+
+    def function(x, w):
+        return gx.relu(Conv(window)(x, moveaxis(moveaxis(w, 1, -1), 0, -1)) + bias)
+
+    assert implementations(function, x, w) in (["convolution"], ["gemm"], ["copy", "convolution"])
+    check(function, x, w)

@@ -24,12 +24,13 @@ from graphexec.ir.size import Shape, ceil_div, product, sample, specialise
 from graphexec.ops.functional.arranging import flatten
 from graphexec.ops.matmul import MatMul
 from graphexec.ops.movement import pad_axis, pad_constant
-from graphexec.ops.views import Walk, flip, moveaxis, reshape, swapaxes, transpose, view
+from graphexec.ops.views import Walk, expand_dims, flip, moveaxis, reshape, swapaxes, transpose, view
 from graphexec.ops.windows import Conv, Slide
 from graphexec.plan.lowering import Call, Declined, before_reshape, takes_post_ops
 from graphexec.plan.products import filter_stack, is_pointwise
 
 _MANY_WEIGHTS = 1 << 18  # elements; fewer are put in order within L2
+_FILTERS_FOR_A_GATHERED_ROW = 32  # gathering a row plane by plane costs nearly as much as reordering so many
 _FEWEST_ROWS = 16  # two tiles
 _ROWS_TO_REPAY_PACKING = 1024
 _DEPTH_TO_REPAY_REORDERING = 512
@@ -117,6 +118,27 @@ def lower_taps_as_columns(planner: CpuPlanner, op: Conv, call: Call) -> None:
         corner = (index * slide.dilation for index, slide in zip(tap, op.window, strict=True))
         terms.append(view(padded, walks, (0, *corner, *tap, 0)))
     post_ops.apply_apart(planner, call, sum(terms[1:], terms[0]))
+
+
+@takes_post_ops
+def lower_channels_as_taps(planner: CpuPlanner, op: Conv, call: Call) -> None:
+    """For a few pixels, gathering them in the order of ONNX's weights costs less than putting the weights in theirs."""
+    call.require(FLOAT32)
+    x, filters = call.inputs
+    rank = len(op.window)
+    if filters.data or op.groups != 1 or rank > 2 or not sample(filters.size):
+        raise Declined("not weights that arrive at run time, of one or two axes and in one group")
+    if not planner.tensor(filters).transpose((rank + 1, rank, *range(rank))).is_dense:
+        raise Declined("the weights' taps are not innermost")
+    rows = product(call.outputs[0].shape[:-1])
+    most_rows = sample(filters.shape[-1]) // _FILTERS_FOR_A_GATHERED_ROW
+    if sample(rows) > most_rows:
+        raise Declined("putting the weights in order costs less")
+    planes = expand_dims(moveaxis(x, -1, 1), -1)
+    by_plane = expand_dims(moveaxis(filters, -2, 0), -2)
+    window = (Slide(specialise(x.shape[-1])), *op.window)
+    lower_im2col(planner, Conv(window), call._replace(inputs=(planes, by_plane)))
+    limit_growth(rows, most_rows)
 
 
 def _im2col_pays(planner: CpuPlanner, filters: Value, groups: structs.Groups, rows: int) -> bool:

@@ -9,7 +9,8 @@ from graphexec.cpu.planner import CpuPlanner
 from graphexec.ir.size import Dim, less, product, sample
 from graphexec.ops.backward.conv import DepthwiseTranspose
 from graphexec.ops.backward.pool import MaxPoolGradient, MaxPoolIndices
-from graphexec.ops.views import transpose
+from graphexec.ops.fused import Fused
+from graphexec.ops.views import broadcast_to, moveaxis, transpose
 from graphexec.ops.windows import Conv, Pool, Window
 from graphexec.plan.lowering import Call, Declined, takes_post_ops
 from graphexec.plan.tensor import Tensor
@@ -67,7 +68,9 @@ def lower_nchw_pool(planner: CpuPlanner, op: Pool, call: Call) -> None:
     out = planner.result(pooled, nchw)
     arguments = structs.NchwPool(gathering=_GATHERINGS[op.kind], window=window, planes=planes.shape[0], x=x, out=out)
     planner.emit(f"{op.kind} pool of planes", arguments)
-    post_ops.apply_apart(planner, call, pooled)
+    if call.chain:  # in the planes' order too
+        operands = [transpose(broadcast_to(operand, output.shape), nchw) for operand in (pooled, *call.operands)]
+        planner.alias(output, planner.tensor(moveaxis(Fused(None, 0, call.chain)(*operands), 1, -1)))
 
 
 def lower_max_pool_winners(planner: CpuPlanner, op: MaxPoolGradient | MaxPoolIndices, call: Call) -> None:
