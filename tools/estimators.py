@@ -28,7 +28,7 @@ from sklearn import (
     tree,
 )
 from sklearn.base import clone
-from sklearn.feature_extraction import text
+from sklearn.feature_extraction import FeatureHasher, text
 from sklearn.pipeline import make_pipeline
 
 Case = tuple[ModelProto, dict[str, Any]]  # a model, and as many new rows as it was trained on
@@ -80,6 +80,15 @@ def textual(vectorizer: Any, estimator: Any, rows: int) -> Case:
     return model, {"X": documents[rows:, None].astype(object)}
 
 
+def hashed(estimator: Any, rows: int) -> Case:
+    x, y, unseen = samples(rows, "two", categories=3)
+    names, unseen_names = (numbers[:, :3].astype(str).astype(object) for numbers in (x, unseen))
+    hasher = FeatureHasher(64, input_type="string", dtype=np.float32)
+    trained = make_pipeline(hasher, clone(estimator)).fit(names, y)
+    model = skl2onnx.convert_sklearn(trained, initial_types=[("X", StringTensorType([None, 3]))], target_opset=18)
+    return model, {"X": unseen_names}
+
+
 def convert_booster(trained: Any, features: int) -> ModelProto:
     import onnxmltools
     from onnxmltools.convert.common.data_types import FloatTensorType
@@ -121,6 +130,7 @@ ESTIMATORS: dict[str, Callable[[int], Case]] = {
     "isolation forest": partial(numeric, ensemble.IsolationForest(n_estimators=9, random_state=0), "number"),
     "one-hot, logistic": partial(categorical, preprocessing.OneHotEncoder(handle_unknown="ignore"), _LOGISTIC),
     "ordinal, forest": partial(categorical, preprocessing.OrdinalEncoder(), _FOREST),
+    "hasher, logistic": partial(hashed, _LOGISTIC),
     "TF-IDF, logistic": partial(textual, text.TfidfVectorizer(), _LOGISTIC),
     "bigrams, naive Bayes": partial(textual, text.CountVectorizer(ngram_range=(1, 2)), naive_bayes.MultinomialNB()),
     "LightGBM": partial(boosted, "lightgbm", "LGBMClassifier", "four"),

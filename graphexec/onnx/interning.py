@@ -6,6 +6,7 @@ So encoders, classifiers and the operators that move their strings around all ru
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +19,7 @@ from graphexec.onnx.operators import OPERATORS
 from graphexec.onnx.tracer import INVALID_NODE, blame
 
 _DOMAIN = "ai.onnx.ml"
+_HASHER = "com.microsoft.MurmurHash3"
 _FIRST = slice(1)
 # The inputs whose elements each of these only moves
 _MOVED = {
@@ -30,7 +32,8 @@ _MOVED = {
 
 def with_tables(document: Document) -> Document:
     """The document with each operator's `tables` made, and the strings in them interned."""
-    if not any(node.domain == _DOMAIN or node.op_type == "TfIdfVectorizer" for node in document.body.all_nodes()):
+    nodes = document.body.all_nodes()
+    if not any(node.domain == _DOMAIN or node.operator in ("TfIdfVectorizer", _HASHER) for node in nodes):
         return document
     for node in document.body.all_nodes():
         _make_tables(node)
@@ -57,6 +60,16 @@ def _holds_text(node: Node, attribute: str) -> bool:
     return isinstance(table, np.ndarray | Data) and table.dtype.hasobject
 
 
+def _measuring_hashes(nodes: list[Node]) -> Iterator[Node]:
+    """The shape of hashed strings is read from their hashes. A plan knows that, where the host's would be data."""
+    hashes: dict[str, str] = {}
+    for node in nodes:
+        if node.operator == _HASHER:
+            hashes.update(zip(node.inputs, filter(None, node.outputs), strict=False))
+        is_measure = node.operator in ("Shape", "Size") and not hashes.keys().isdisjoint(node.inputs)
+        yield replace(node, inputs=[hashes.get(name, name) for name in node.inputs]) if is_measure else node
+
+
 class _Interner:
     """A value of strings may have a twin of their codes. A string that no table names has the code -1."""
 
@@ -77,7 +90,7 @@ class _Interner:
         twins: dict[str, str] = {"": ""}
         known: set[str] = set()  # values whose strings all come from tables
         result: list[Node] = []
-        for node in nodes:
+        for node in _measuring_hashes(nodes):
             moved = node.inputs[_MOVED[node.operator]] if node.operator in _MOVED else []
             is_known = bool(moved) and known.issuperset(moved)
             if node.operator == "Constant" and _holds_text(node, "value"):
