@@ -105,6 +105,22 @@ def test_gradients_ignore_padding(name):
     np.testing.assert_array_equal(diff_weights, exact[1])
 
 
+@pytest.mark.parametrize("layout", ["nchw", BLOCKED])
+@pytest.mark.parametrize("shape", [(3, 37, 21, 30), (1, 32, 2, 150), (2, 5, 1, 1)])
+def test_depthwise_deconvolution(shape, layout):
+    images, channels, height, width = shape
+    x, w = whole(*shape), whole(channels, 1, 3, 3)
+    exact = np.zeros((images, channels, 2 * height + 1, 2 * width + 1), np.float32)
+    for i, j in np.ndindex(3, 3):
+        exact[:, :, i : i + 2 * height : 2, j : j + 2 * width : 2] += x * w[:, :, i, j, None]
+    for threads in (1, 3):
+        p = px.deconvolution(Desc(shape, "float32", layout), w, stride=2, groups=channels, threads=threads)
+        result = p(laid_out(x, layout), laid_out(exact * np.nan, layout))
+        if layout == BLOCKED:
+            np.testing.assert_array_equal(result.storage, laid_out(exact, layout).storage)
+        np.testing.assert_array_equal(np.asarray(result), exact)
+
+
 @pytest.mark.parametrize("name", ["pointwise", "odd", "depthwise", "groups"])
 def test_ragged_blocks_need_no_copy(name):
     _, channels, _, _, filters, taps, stride, groups = RAGGED[name]

@@ -1,17 +1,25 @@
 """A transposed depthwise convolution. Output pixels a stride apart meet the same taps, so a line is done by phases."""
+from ..elementwise.copy cimport Matrix, copy_matrix
 from ..gemm.window cimport Axis, Window
-from ..runtime.kernel cimport Int, Launch, Task, Worker, ceil_div, share, task_count
+from ..runtime.kernel cimport CACHE_LINE, Int, Launch, Task, Worker, ceil_div, round_up, share, task_count
 from ..simd.simd cimport LANES, load_upto, madd, store_upto, vf
+from .blocked_layout cimport Blocks, block_at, zero_padding
+
+cdef enum:
+    STAGED_PIXELS = 256  # a plane then takes runs of 1 KB
 
 
 cdef struct DepthwiseTranspose:
-    Window window  # over the result, which is contiguous; `x` has a pixel for each position
+    Window window  # over the result; `x` has a pixel for each position
     Int lines  # of the result
     const float* x
     const float* weights  # (taps, channels)
     const float* bias
-    float* out
-    Int tasks  # derived
+    Blocks result
+    Int is_staged  # lines go to scratch, and from there to a result that is not NHWC
+    # Derived:
+    Int tasks
+    Int staged_at  # bytes into scratch
 
 
 cdef struct Term:  # a tap that the pixels of a phase meet
@@ -66,25 +74,53 @@ cdef inline void sum_terms(
         store_upto(out + channel + LANES, high, max(left - LANES, 0))
 
 
-cdef void spread_lines(const DepthwiseTranspose* shared, Int index, Worker* worker) noexcept nogil:
+cdef void spread_lines(const DepthwiseTranspose* shared, Int first, Int end, Term* terms, float* out) noexcept nogil:
     cdef DepthwiseTranspose s = shared[0]  # a copy, which no store can alias
     cdef const Axis* x = &s.window.x
-    cdef Term* terms = <Term*>worker.scratch
     cdef Int line, phase, count, pixel, row
-    for line in range(share(s.lines, index, s.tasks), share(s.lines, index + 1, s.tasks)):
+    for line in range(first, end):
         for phase in range(min(x.stride, x.length)):
             count = list_terms(&s, line, phase, terms)
             for pixel in range(ceil_div(x.length - phase, x.stride)):
-                row = line * x.length + pixel * x.stride + phase
-                sum_terms(&s, terms, count, pixel, s.out + row * s.window.channels)
+                row = (line - first) * x.length + pixel * x.stride + phase
+                sum_terms(&s, terms, count, pixel, out + row * s.window.channels)
+
+
+cdef void store_staged(const DepthwiseTranspose* s, float* staged, Int image, Int pixel, Int pixels) noexcept nogil:
+    cdef const Blocks* b = &s.result
+    cdef Int channel, channels = s.window.channels
+    cdef Matrix source, target
+    for channel from 0 <= channel < channels by LANES:
+        source = Matrix(<char*>(staged + channel), 4 * channels, 4)
+        target = Matrix(<char*>block_at(b, image, pixel, channel), 4 * b.pixel_step, 4 * b.channel_step)
+        copy_matrix(&target, &source, pixels, min(channels - channel, <Int>LANES), 4)
+    zero_padding(b, block_at(b, image, pixel, channels - 1), pixels)
+
+
+cdef void spread_part(const DepthwiseTranspose* s, Int index, Worker* worker) noexcept nogil:
+    cdef Int line = share(s.lines, index, s.tasks), end = share(s.lines, index + 1, s.tasks), count
+    cdef Int width = s.window.x.length, height = s.window.y.length * s.window.z.length
+    cdef Term* terms = <Term*>worker.scratch
+    cdef float* staged = <float*>(worker.scratch + s.staged_at)
+    if not s.is_staged:
+        spread_lines(s, line, end, terms, s.result.data + line * width * s.window.channels)
+        return
+    while line < end:
+        count = min(end - line, height - line % height, ceil_div(STAGED_PIXELS, width))
+        spread_lines(s, line, line + count, terms, staged)
+        store_staged(s, staged, line // height, line % height * width, count * width)
+        line += count
 
 
 cdef void prepare_depthwise_transpose(DepthwiseTranspose* s, Launch* launch) noexcept nogil:
     cdef const Window* w = &s.window
     cdef Int taps = w.z.taps * w.y.taps * w.x.taps
     cdef Int cycles = w.x.length * ceil_div(w.channels, LANES) * (3 + taps // (w.z.stride * w.y.stride * w.x.stride))
-    launch.task, launch.scratch, launch.flushes = <Task>spread_lines, taps * sizeof(Term), True
-    launch.tasks = s.tasks = task_count(launch, s.lines, cycles)
+    launch.task, launch.flushes = <Task>spread_part, True
+    launch.tasks = s.tasks = task_count(launch, s.lines if cycles else 0, cycles)
+    launch.scratch = s.staged_at = round_up(taps * sizeof(Term), CACHE_LINE)
+    if s.is_staged:
+        launch.scratch += 4 * (STAGED_PIXELS + w.x.length) * w.channels
 
 
 KERNELS = {"DepthwiseTranspose": <size_t>prepare_depthwise_transpose}

@@ -114,10 +114,17 @@ def lower_depthwise(planner: CpuPlanner, op: Conv, call: Call) -> None:
 def lower_depthwise_transpose(planner: CpuPlanner, op: DepthwiseTranspose, call: Call) -> None:
     require_window(op.window, call)
     x, filters, bias = map(planner.dense, call.inputs)
-    out = planner.result(call.outputs[0])
+    (output,) = call.outputs
+    out = planner.result(output)
+    wanted = nchw_adapter.as_wanted(planner, output)
+    if wanted:
+        planner.alias(output, wanted.data)
     window = kernel_window(op.window, out, x.shape[-1])
     for name, length in zip("xyz", reversed(x.shape[1:-1]), strict=False):
         window = window.replace(**{name: getattr(window, name).replace(positions=length)})
     lines = product(out.shape[:-2])
-    arguments = structs.DepthwiseTranspose(window=window, lines=lines, x=x, weights=filters, bias=bias, out=out)
+    result = wanted.struct if wanted else structs.Blocks(data=out)
+    arguments = structs.DepthwiseTranspose(
+        window=window, lines=lines, x=x, weights=filters, bias=bias, result=result, is_staged=wanted is not None
+    )
     planner.emit("depthwise transpose", arguments)
