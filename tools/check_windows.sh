@@ -12,9 +12,10 @@ install() {
         --platform win_amd64 --python-version 3.12 "$@"
 }
 
-# Wine 8 lacks functions that NumPy and Python's WMI queries call, and Python can use only pipes for its streams.
-export WINEPREFIX=$work/prefix WINEDLLOVERRIDES="ucrtbase=n,b;wbemprox=d" WINEDEBUG=-all ORT_DISABLE_TELEMETRY=1
-windows_python() { true | env -u PYTHONPATH wine "$work/python/python.exe" "$@" 2>&1 | cat; }
+# Wine 8's own libraries fail NumPy, ONNX Runtime and Python's WMI queries. Python can use only pipes for its streams.
+export WINEDLLOVERRIDES="ucrtbase,msvcp140,msvcp140_1,vcruntime140,vcruntime140_1=n,b;wbemprox=d"
+export WINEPREFIX=$work/prefix WINEDEBUG=-all ORT_DISABLE_TELEMETRY=1
+windows_python() { true | env -u PYTHONPATH -u PYTHONDONTWRITEBYTECODE wine "$work/python/python.exe" "$@" 2>&1 | cat; }
 
 if [ ! -d "$site/pytest" ]; then
     CONDA_OVERRIDE_WIN=10 micromamba create -qy -p "$work/python" --platform win-64 -c conda-forge python=3.12
