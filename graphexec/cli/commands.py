@@ -35,7 +35,8 @@ def run(arguments: Namespace) -> int:
             return plain_arrays(job.model.run(feeds, arguments.fetch)), None
         count = math.ceil(row_count({name: array.shape for name, array in feeds.items()}) / batch_size)
         batches = status.track(run_batches(job.model, feeds, batch_size, arguments.fetch), count)
-        return joined(map(plain_arrays, batches), Path(file.name).parent if file else None), batch_size
+        folder = arguments.output.expanduser().resolve().parent if arguments.output else None
+        return joined(map(plain_arrays, batches), folder), batch_size
 
     with terminal.working("running") as status:
         job = Job(arguments)

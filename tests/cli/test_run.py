@@ -114,11 +114,12 @@ def test_the_output_has_the_format_of_its_name(command, name, read):
 
 
 @pytest.mark.parametrize("option", ["run --output", "inspect --html", "profile --trace"])
-@pytest.mark.parametrize("target", ["weights", "link", "a=b.npy"])
+@pytest.mark.parametrize("target", ["weights", pytest.param("link", marks=pytest.mark.posix), "a=b.npy"])
 def test_nothing_that_is_read_is_overwritten(command, option, target):
     external = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
     onnx.save(onnx.load("layer.onnx"), "model.onnx", **external)
-    os.symlink("weights", "link")
+    if target == "link":
+        os.symlink("weights", "link")
     np.save("a=b.npy", X)
     before = Path(target).read_bytes()
     name, flag = option.split()
@@ -131,7 +132,7 @@ def test_a_folder_stands_for_its_one_model(command):
     os.mkdir("onnx")
     assert "holds no .onnx file" in command("run", "onnx").err
     layer("onnx/other.onnx")
-    assert "layer.onnx, onnx/other.onnx" in command("run", ".").err
+    assert f"layer.onnx, {Path('onnx/other.onnx')}" in command("run", ".").err
 
 
 def test_a_guess_that_does_not_fit_is_replaced(command):
@@ -184,7 +185,7 @@ def test_a_failure_in_a_late_batch_leaves_the_old_file(command):
         ("layer.onnx --shape length=2", 2, '"batch"'),
         ("layer.onnx --shape batch=999999999999999999", 2, "too large"),
         ("layer.onnx --shape batch=9 --fetch w --batch-size 2", 2, "cannot be made in batches"),
-        ("layer.onnx -o nowhere/out.npz", 4, "cannot write nowhere/out.npz"),
+        ("layer.onnx -o nowhere/out.npz", 4, f"cannot write {Path('nowhere/out.npz')}"),
         ("layer.onnx -o .", 4, "not a regular file"),
         ("layer.onnx -o layer.onnx", 2, "not overwritten"),
         ("layer.onnx -o out.csv", 2, ".npz, .npy or .json"),

@@ -55,6 +55,7 @@ def test_external_data_is_not_needed_after_loading(tmp_path):
     assert_multiplies(model)
 
 
+@pytest.mark.posix
 def test_links_into_a_sibling_folder(tmp_path):
     blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots"
     blobs.mkdir(), snapshot.mkdir()
@@ -70,7 +71,7 @@ def test_links_into_a_sibling_folder(tmp_path):
     [
         ({"location": "absent.bin"}, "is missing"),
         ({"location": "../secret.bin"}, "outside the model's folder"),
-        ({"location": "link.bin"}, "outside the model's folder"),
+        pytest.param({"location": "link.bin"}, "outside the model's folder", marks=pytest.mark.posix),
         ({"offset": "4"}, "too short"),
         ({"offset": "-1"}, "has the offset"),
         ({"length": "12"}, "holds 12 bytes"),
@@ -80,7 +81,8 @@ def test_bad_external_data(tmp_path, entries, message):
     folder = tmp_path / "model"
     folder.mkdir()
     (tmp_path / "secret.bin").write_bytes(bytes(9000))
-    (folder / "link.bin").symlink_to(tmp_path / "secret.bin")
+    if entries.get("location") == "link.bin":
+        (folder / "link.bin").symlink_to(tmp_path / "secret.bin")
     with pytest.raises(gx.Error, match=message):
         gx.load(with_external_data(folder, **entries))
 

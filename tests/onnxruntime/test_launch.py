@@ -120,7 +120,7 @@ def test_the_real_tools_work():
     script = """
         import importlib.util, pathlib, numpy
         (real,) = importlib.util.find_spec("onnxruntime").submodule_search_locations
-        assert any(pathlib.Path(real).glob("capi/*.so"))
+        assert any(pathlib.Path(real).glob("capi/onnxruntime_pybind11_state.*"))
         import onnxruntime.tools.onnx_model_utils
         from onnxruntime.quantization import quantize_dynamic
         from onnxruntime.capi._pybind_state import quantize_matmul_4bits

@@ -96,7 +96,8 @@ REAL = {
 ON_FLOAT64 = ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos")  # which the compiler can vectorise, unlike libm's
 # Where a test of `a` holds, an operation needs another spelling. Rows that have such elements take a slower loop.
 EXCEPTIONS = {
-    f"{name}_float64": ("math.fabs(a) > float64_math.LARGEST_ANGLE", f"math.{name}(a)") for name in ("sin", "cos")
+    f"{name}_float64": ("math.fabs(a) > float64_math.LARGEST_ANGLE", f"system.{name}_of_any(a)")
+    for name in ("sin", "cos")
 }
 
 # Chains compute in these dtypes, and widen the others to one of them.
@@ -119,6 +120,7 @@ PREAMBLE = """\
 from libc cimport math
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 cimport graphexec._kernels.simd.inverse_trig as inverse_trig  # spelt so that Cython sees when these have changed
+cimport graphexec._kernels.runtime.system as system
 cimport graphexec._kernels.simd.float64_math as float64_math
 cimport graphexec._kernels.simd.typed as typed
 cimport graphexec._kernels.simd.vmath as vmath

@@ -1,4 +1,4 @@
-"""Threads, memory and time, from whichever operating system this is."""
+"""Threads, memory, time and the like, from whichever operating system this is."""
 from libc.stdint cimport int64_t
 
 
@@ -24,6 +24,9 @@ cdef extern from "system.h" nogil:
 
     int64_t nanoseconds()
     void fill_with_entropy(void*, int64_t size)  # of at most 256 bytes
+
+    double sin_of_any(double)  # angle, however large
+    double cos_of_any(double)
 
     bint request_amx()  # whether the OS lets this process use AMX from now on
     bint has_arm_feature(int word, int bit, const char* name)  # as Linux and as macOS ask for it; false off Arm

@@ -1,6 +1,7 @@
 """Elementary functions on vectors. The polynomials are minimax fits; ops/formulas.py states each function's error."""
-from libc.math cimport INFINITY, NAN, cosf, sinf
+from libc.math cimport INFINITY, NAN
 
+from ..runtime.system cimport cos_of_any, sin_of_any
 from .simd cimport (
     LANES, add32, any_lane, as_bits, choose, from_bits, is_equal, is_less, is_unequal, larger, load, madd, round_down,
     round_even, round_to_int, shift_left, shift_right, smaller, splat, splat_int, store, subtract32, times_power_of_two,
@@ -131,7 +132,7 @@ cdef inline vf _sine(vf x, bint quarter_turn_on) noexcept nogil:
         return r
     store(lanes, x)
     for lane in range(LANES):
-        lanes[lane] = cosf(lanes[lane]) if quarter_turn_on else sinf(lanes[lane])
+        lanes[lane] = <float>(cos_of_any(lanes[lane]) if quarter_turn_on else sin_of_any(lanes[lane]))
     return choose(is_less(splat(12000), abs(x)), load(lanes), r)
 
 

@@ -37,6 +37,11 @@ SYSTEM int64_t nanoseconds(void) {
 }
 SYSTEM void fill_with_entropy(void *p, int64_t size) { RtlGenRandom(p, size); }
 
+/* MinGW's own are the x87's, which reduce a large angle wrongly. These are the C runtime's. */
+extern double (*__imp_sin)(double), (*__imp_cos)(double);
+SYSTEM double sin_of_any(double x) { return __imp_sin(x); }
+SYSTEM double cos_of_any(double x) { return __imp_cos(x); }
+
 #else
 #include <pthread.h>
 #include <sched.h>
@@ -82,6 +87,9 @@ SYSTEM int64_t nanoseconds(void) {
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 SYSTEM void fill_with_entropy(void *p, int64_t size) { getentropy(p, size); }
+
+SYSTEM double sin_of_any(double x) { return __builtin_sin(x); }
+SYSTEM double cos_of_any(double x) { return __builtin_cos(x); }
 #endif
 
 #ifdef MADV_HUGEPAGE
