@@ -7,7 +7,7 @@ what becomes of a row never depends on its neighbours. The others close ranks, b
 from ..runtime.kernel cimport ceil_div
 from ..simd.simd cimport (
     any_lane, choose, copy_floats, dot16, fill_floats, from_bits, is_equal, is_less, lane_maxima, lane_sums,
-    lane_totals, larger, larger_magnitude, load, load_upto, madd, pack_shorts, round_to_int, splat, splat_int,
+    lane_totals, larger, larger_magnitude, load_upto, madd, pack_shorts, round_to_int, splat, splat_int,
     square_root, store, subtract32, vf, zeros,
 )
 from ..simd.vmath cimport power_of_two_below
