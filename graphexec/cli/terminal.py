@@ -5,7 +5,7 @@ import json
 import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 from rich import box
@@ -82,8 +82,8 @@ def working(activity: str) -> Iterator[Status]:
     """A progress bar, on a terminal only. It redraws seldom, so as not to disturb what is timed."""
     spinner = SpinnerColumn("line" if _ASIDE.options.ascii_only else "dots")
     columns = spinner, TextColumn("{task.description}", markup=False), BarColumn(), TimeRemainingColumn()
-    bar = Progress(*columns, console=_ASIDE, transient=True, refresh_per_second=4, disable=not _ASIDE.is_terminal)
-    with bar:
+    bar = Progress(*columns, console=_ASIDE, transient=True, refresh_per_second=4)
+    with bar if _ASIDE.is_terminal else nullcontext():
         yield Status(bar, activity)
 
 
