@@ -48,7 +48,7 @@ def completed(document: Document, model: ModelLike, options: SessionOptions) -> 
             if fixed is not None and not dim.HasField("dim_value"):
                 dim.dim_value = fixed
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-        proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
+        proto = onnx.shape_inference.infer_shapes(proto)  # with data_prop, a vast shape can exhaust memory
     inputs = {info.name: info for info in proto.graph.input}
     return replace(
         document,

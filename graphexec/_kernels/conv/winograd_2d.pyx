@@ -125,7 +125,7 @@ cdef inline void transform_input(
     cdef Int top = at.y - w.conv.window.y.before, left = at.x - w.conv.window.x.before
     cdef Int channel = 0, channels = w.conv.window.channels
     cdef Int line_step = w.conv.window.y.step, pixel_step = w.conv.window.x.step, position_stride = w.staged_floats
-    cdef const float* source = plane + top * line_step + left * pixel_step
+    cdef const float* source = (plane if plane else w.conv.images) + top * line_step + left * pixel_step
     cdef const float* pixel
     cdef float* position
     cdef unsigned lines = 0, columns = 0
