@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import defs
 from onnx.reference import ReferenceEvaluator
 
 from graphexec.onnx.operators.packed import FORMATS
@@ -279,6 +280,7 @@ def test_log_softmax_keeps_a_tiny_log_probability(dtype):
     np.testing.assert_allclose(run(model, **feeds)[0], expected, rtol=1e-5)
 
 
+@pytest.mark.skipif(not defs.has("DequantizePacked"), reason="needs a newer onnx")
 @pytest.mark.parametrize("name", FORMATS)
 def test_packed_formats(name):
     packed = np.random.default_rng(0).integers(0, 256, 4 * FORMATS[name][0], np.uint8)

@@ -21,12 +21,19 @@ KNOWN_FAILURES = {
         "counts what hangs over the edge in the divisor, which neither ONNX Runtime nor PyTorch does"
     ),
 }
+# The onnx package has since changed what these expect.
+CHANGED_BY_OPSET_29 = (
+    "attention_.d_gqa.*|attention_.*_qk_matmul_(bias|softcap).*|averagepool_3d_dilations_large_count.*_1_.*True"
+    "|l2normalization_axis_0|maxunpool_export_with_output_shape|qlinearmatmul_.D_int8.*|resize_down.*_align_corners"
+)
 
 with warnings.catch_warnings(action="ignore"):
     CASES = collect_testcases(None)
 
 
 def marks(case):
+    if defs.onnx_opset_version() < 29 and re.fullmatch(f"test_({CHANGED_BY_OPSET_29})", case.name):
+        return [pytest.mark.skip(reason="needs a newer onnx")]
     reasons = [reason for pattern, reason in KNOWN_FAILURES.items() if re.fullmatch(f"test_({pattern})", case.name)]
     return [pytest.mark.xfail(reason=reason) for reason in reasons]
 
