@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from html import escape
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import Any
 
 TITLES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "openvino_bf16": "OpenVINO bf16", "torch": "PyTorch"}
@@ -73,7 +73,8 @@ def main() -> None:
     ours = f"graphexec in {settings['precision']} on {machine['opencl'].get(device, machine['isa'])}"
     print(f"\n{machine['cpu']}, {settings['threads']} threads; {ours}; {peers}.")
     if speedups:
-        print(f"The geometric mean of the speed-ups is {geometric_mean(speedups.values()):.2f}.")
+        mean, middle = geometric_mean(speedups.values()), median(speedups.values())
+        print(f"The geometric mean of the speed-ups is {mean:.2f}, and their median {middle:.2f}.")
         if arguments.svg:
             arguments.svg.write_text("\n".join(chart(speedups)) + "\n")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import NamedTuple
 
 from graphexec.diagnostics import Engine
@@ -120,7 +120,8 @@ def main() -> None:
         results.append(measure(workload, arguments))
         print(table_row(name, *cells(results[-1], columns)), flush=True)
     speedups = [[speedup for result in results if (speedup := result.speedup(*column))] for column in columns]
-    print(table_row("geometric mean", *(f"**{geometric_mean(s):.2f}**" if s else "" for s in speedups), "", ""))
+    for title, average in ("geometric mean", geometric_mean), ("median", median):
+        print(table_row(title, *(f"**{average(s):.2f}**" if s else "" for s in speedups), "", ""))
     if arguments.svg:
         arguments.svg.write_text("\n".join(chart(curves(results))) + "\n")
 
