@@ -1,9 +1,13 @@
 """A model compiles one plan at a time. Models do not wait for each other, but a fork waits for all of them."""
 
 import gc
+import sysconfig
 import threading
 
 from graphexec.system import register_at_fork
+
+# Without the GIL there are no generations, so each sweep takes in the whole heap.
+_OBJECTS_WORTH_A_SWEEP = 20_000 if sysconfig.get_config_var("Py_GIL_DISABLED") else 0
 
 
 class _Compilers:
@@ -26,7 +30,8 @@ class _Compilers:
             self._threads.append(threading.get_ident())
 
     def leave(self, has_failed: bool) -> None:
-        if self._was_collecting and not has_failed:  # a traceback still holds the garbage, which a sweep would only age
+        # A traceback still holds the garbage, which a sweep would only age.
+        if self._was_collecting and not has_failed and gc.get_count()[0] >= _OBJECTS_WORTH_A_SWEEP:
             gc.collect(0)
         with self._changed:
             self._threads.remove(threading.get_ident())
