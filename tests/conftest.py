@@ -1,4 +1,5 @@
 import os
+import sysconfig
 
 import pytest
 
@@ -14,3 +15,10 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("posix") and os.name != "posix":
         pytest.skip("needs POSIX")
+
+
+@pytest.fixture(autouse=bool(sysconfig.get_config_var("Py_GIL_DISABLED")))
+def no_needless_sweeps(request, monkeypatch):
+    """Without the GIL, sweeping pytest's heap after each plan would take ten times as long as the tests."""
+    if request.path.name != "test_resources.py":
+        monkeypatch.setattr("graphexec.plan.compiling._sweep", lambda: None)

@@ -10,7 +10,7 @@ environment=$PWD/build/$check/.environment
 
 # listed EXPRESSION: the requirements that it takes from pyproject.toml
 listed() { python -c "import tomllib; toml = tomllib.load(open('pyproject.toml', 'rb')); print(*$1)"; }
-install() { python -m pip --python "$environment/bin/python" install -q --only-binary :all: pytest onnxruntime "$@"; }
+install() { python -m pip --python "$environment/bin/python" install -q --only-binary :all: pytest "$@"; }
 
 if [ "$check" = floors ]; then
     python -m venv --without-pip "$environment"
@@ -24,4 +24,5 @@ else
     CPPFLAGS=$headers SETUPTOOLS_EXT_SUFFIX=.so tools/build_copy.sh "$check"
     cd "build/$check"
 fi
+install onnxruntime || echo "The tests that need ONNX Runtime will skip"
 PYTHONPATH=$PWD exec "$environment/bin/python" -m pytest -q "$@"

@@ -1,13 +1,14 @@
 """A model compiles one plan at a time. Models do not wait for each other, but a fork waits for all of them."""
 
 import gc
-import sysconfig
 import threading
 
 from graphexec.system import register_at_fork
 
-# Without the GIL there are no generations, so each sweep takes in the whole heap.
-_OBJECTS_WORTH_A_SWEEP = 20_000 if sysconfig.get_config_var("Py_GIL_DISABLED") else 0
+
+def _sweep() -> None:
+    """Of the young objects. Without the GIL there are no generations, so it takes in the whole heap."""
+    gc.collect(0)
 
 
 class _Compilers:
@@ -30,9 +31,8 @@ class _Compilers:
             self._threads.append(threading.get_ident())
 
     def leave(self, has_failed: bool) -> None:
-        # A traceback still holds the garbage, which a sweep would only age.
-        if self._was_collecting and not has_failed and gc.get_count()[0] >= _OBJECTS_WORTH_A_SWEEP:
-            gc.collect(0)
+        if self._was_collecting and not has_failed:  # a traceback still holds the garbage, which a sweep would only age
+            _sweep()
         with self._changed:
             self._threads.remove(threading.get_ident())
             if not self._threads and self._was_collecting:

@@ -1,7 +1,6 @@
 """Whole estimators and pipelines of scikit-learn, LightGBM and XGBoost, beside ONNX Runtime."""
 
 import numpy as np
-import onnxruntime
 import pytest
 
 pytest.importorskip("skl2onnx")
@@ -18,6 +17,7 @@ def as_array(result):
 
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_agrees_with_onnxruntime(name):
+    onnxruntime = pytest.importorskip("onnxruntime")
     try:
         model, feeds = ESTIMATORS[name](150)
     except ModuleNotFoundError as error:

@@ -24,8 +24,7 @@ def cache(batch, rows):
 
 
 def reference(model, feeds):
-    import onnxruntime
-
+    onnxruntime = pytest.importorskip("onnxruntime")
     return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
 
 

@@ -208,6 +208,14 @@ def test_map_inputs(source, node, feed, expected):
             run(model, x=wrong)
 
 
+def test_an_infinite_feature_is_far_from_every_support_vector():
+    attributes = {"coefficients": [1.0, 2.0], "support_vectors": [0.0, 1.0, -1.0, 0.5], "rho": [0.25], "n_supports": 2}
+    x = np.float32([[np.inf, 0], [1, -np.inf]])
+    kernel = {"kernel_type": "RBF", "kernel_params": [0.5, 0.0, 3.0]}
+    model, feeds = one_node("ai.onnx.ml.SVMRegressor", [x], **attributes, **kernel)
+    assert run(model, **feeds)[0].tolist() == [[0.25], [0.25]]
+
+
 def test_where_onnxruntime_loses_a_transform_a_label_or_a_base():
     positive = classifier([0] * 4, [0.1, 0.4, 0.3, 0.2], classlabels_int64s=[3, 8], post_transform="LOGISTIC")
     labels, chances = run(positive[0], x0=np.zeros((22, 3), "float32"))

@@ -59,8 +59,7 @@ def nested(rng, name, visible, names, depth):
 
 @pytest.mark.parametrize("seed", range(60))
 def test_results_are_right_and_share_no_memory(seed):
-    import onnxruntime
-
+    onnxruntime = pytest.importorskip("onnxruntime")
     rng = random.Random(seed)
     text, values = statements(rng, ["x", "y"], (f"v{number}" for number in itertools.count()))
     outputs = ", ".join(f"float[?] {name}" for name in sorted({values[-1], rng.choice(values[2:])}))

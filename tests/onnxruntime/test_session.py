@@ -37,8 +37,7 @@ def session(path):
 
 
 def test_it_describes_a_model_as_onnxruntime_does(session, path):
-    import onnxruntime
-
+    onnxruntime = pytest.importorskip("onnxruntime")
     real = onnxruntime.InferenceSession(path)
     for call in ("get_inputs", "get_overridable_initializers"):
         ours, theirs = ([(a.name, a.type, a.shape) for a in getattr(s, call)()] for s in (session, real))

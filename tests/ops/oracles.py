@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import onnx.reference
-import onnxruntime
+import pytest
 
 from graphexec.ir.dtypes import TensorType
 from graphexec.ir.evaluate import evaluate
@@ -35,7 +35,7 @@ def onnx_node(op, *arrays, outputs=1, reference=False, **attributes):
     if reference:
         results = onnx.reference.ReferenceEvaluator(model).run(None, feeds)
     else:
-        results = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+        results = pytest.importorskip("onnxruntime").InferenceSession(model.SerializeToString()).run(None, feeds)
     return results if outputs > 1 else results[0]
 
 

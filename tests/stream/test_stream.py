@@ -19,8 +19,7 @@ IDS = np.random.default_rng(0).integers(0, VOCABULARY, (2, 600))
 
 @functools.cache
 def whole():
-    import onnxruntime
-
+    onnxruntime = pytest.importorskip("onnxruntime")
     session = onnxruntime.InferenceSession(decoder("Concat").SerializeToString())
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(None, feeds(IDS, 0, 600) | empty_caches(2)), strict=True))
