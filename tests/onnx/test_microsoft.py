@@ -161,8 +161,7 @@ def test_gated_experts_that_onnxruntime_runs_only_on_gpus(activation, fusion):
 
 
 def test_no_attribute_is_refused_at_its_default():
-    from onnxruntime.capi._pybind_state import get_all_operator_schema
-
+    get_all_operator_schema = pytest.importorskip("onnxruntime.capi._pybind_state").get_all_operator_schema
     for schema in get_all_operator_schema():
         if operator := OPERATORS.get(f"{schema.domain}.{schema.name}") if schema.domain == "com.microsoft" else None:
             protos = {name: onnx.AttributeProto.FromString(a._default_value) for name, a in schema.attributes.items()}

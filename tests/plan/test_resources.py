@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import sysconfig
 import weakref
 
 import numpy as np
@@ -110,6 +111,7 @@ def test_a_plan_keeps_no_graph(monkeypatch):
         model.run(tokens() | {"ids": np.full_like(tokens()["ids"], 1000)})
 
 
+@pytest.mark.skipif(sysconfig.get_config_var("Py_GIL_DISABLED") == 1, reason="its collector waits for the heap to grow")
 def test_refused_requests_leave_nothing_behind():
     model = gx.load(parse("(float[N, 8] a, float[M, 8] b) => (float[N, 8] y) { y = Add(a, b) }"))
     gc.collect()
