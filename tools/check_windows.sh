@@ -14,7 +14,10 @@ install() {
 
 # Wine 8's own libraries fail NumPy, ONNX Runtime and Python's WMI queries. Python can use only pipes for its streams.
 export WINEDLLOVERRIDES="ucrtbase,msvcp140,msvcp140_1,vcruntime140,vcruntime140_1=n,b;wbemprox=d"
-export WINEPREFIX=$work/prefix WINEDEBUG=-all ORT_DISABLE_TELEMETRY=1
+# A prefix links to the whole file system, which setuptools would search for packages if it lay in the checkout.
+WINEPREFIX=$(mktemp --directory)
+trap 'wineserver --kill || true; rm -rf "$WINEPREFIX"' EXIT
+export WINEPREFIX WINEDEBUG=-all ORT_DISABLE_TELEMETRY=1
 windows_python() { true | env -u PYTHONPATH -u PYTHONDONTWRITEBYTECODE wine "$work/python/python.exe" "$@" 2>&1 | cat; }
 
 if [ ! -d "$site/pytest" ]; then
