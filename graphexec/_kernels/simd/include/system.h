@@ -9,6 +9,8 @@
 #include <malloc.h>
 #include <windows.h>
 #include <ntsecapi.h>
+#undef near  /* ordinary words in the kernels */
+#undef far
 
 typedef struct { SRWLOCK lock; CONDITION_VARIABLE wake; } Monitor;
 SYSTEM void monitor_reset(Monitor *m) { InitializeSRWLock(&m->lock); InitializeConditionVariable(&m->wake); }
