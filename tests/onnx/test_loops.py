@@ -1,6 +1,7 @@
 """Loop and Scan in the native runner, against ONNX Runtime and against the steps that Python takes."""
 
 import _thread
+import signal
 import threading
 
 import numpy as np
@@ -104,7 +105,9 @@ def test_stacks_grow_until_the_condition_fails(natively, length):
     np.testing.assert_array_equal(stack, np.arange(2, 51, dtype=np.float32)[:, None] * noise(length), strict=True)
 
 
-def test_ctrl_c_stops_an_endless_loop(natively):
+def test_ctrl_c_stops_an_endless_loop(natively, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts by ignoring it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     model = gx.load(parse(WHILE, **CONSTANTS))
     model.run({"step": 1.0, "x": noise(0)})
     threading.Timer(0.1, _thread.interrupt_main).start()
