@@ -120,7 +120,11 @@ def test_each_way_of_changing_a_parameter_is_seen(plans):
 def mapped_from_a_file(module, tmp_path):
     torch.save(module.state_dict(), tmp_path / "weights.pt")
     module.load_state_dict(torch.load(tmp_path / "weights.pt", mmap=True), assign=True)
-    return module[0].weight.data
+
+
+def mapped_and_viewed(module, tmp_path):
+    mapped_from_a_file(module, tmp_path)
+    return module[0].weight.detach().numpy()
 
 
 def viewed_once(module, tmp_path):
@@ -131,6 +135,8 @@ SHARINGS = {
     "a file": (mapped_from_a_file, True),
     "a view that is gone": (viewed_once, True),
     "a NumPy view": (lambda module, _: module[0].weight.detach().numpy(), False),
+    "a NumPy view of a file": (mapped_and_viewed, False),
+    "DLPack": (lambda module, _: np.from_dlpack(module[0].weight.detach()), False),
     "other processes": (lambda module, _: module.share_memory()[0].weight.data, False),
 }
 
@@ -148,6 +154,7 @@ def test_a_write_to_one_element_of_shared_memory_is_seen(sharing, tmp_path, monk
         for _ in range(3):
             assert_close(fast(x), module(x))
         (module[0].weight.data if view is None else view)[5, 17] += 3
+        assert view is None or view[5, 17] == module[0].weight[5, 17]
     assert (id(module[0].weight) in copied) == can_be_packed or sys.platform != "linux"
 
 

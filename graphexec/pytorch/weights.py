@@ -59,7 +59,7 @@ class Watch:
             _watches[storage].add(self)
         self.has_missed_a_write = False
         self._marks = list(map(_is_marked, tensors))
-        self.covered = [n for n, storage in enumerate(storages) if self._marks[n] and not _may_have_array(storage)]
+        self.covered = [n for n, storage in enumerate(storages) if self._marks[n] and not _has_other_users(storage)]
 
     def is_undisturbed(self, tensors: Sequence[torch.Tensor]) -> bool:
         """`tensors` lie where the watched ones did."""
@@ -71,15 +71,15 @@ def move_out_of_files(tensors: Sequence[torch.Tensor]) -> None:
     foreign = [tensor for tensor in tensors if not tensor.untyped_storage().resizable()]
     mappings = private_file_mappings() if foreign else []
     for tensor in foreign:
-        if any(tensor.const_data_ptr() in mapping for mapping in mappings):
-            storage = tensor.untyped_storage()
+        storage = tensor.untyped_storage()
+        if not _has_other_users(storage) and any(tensor.const_data_ptr() in mapping for mapping in mappings):
             _vacated[storage] = storage.clone()
             storage._swap_data_ptr_(_vacated[storage])
 
 
-def _may_have_array(storage: torch.UntypedStorage) -> bool:
-    """`numpy()` forbids resizing, and its array is one more user."""
-    return not storage.resizable() and torch._C._storage_Use_Count(storage._cdata) > _OWN_USERS
+def _has_other_users(storage: torch.UntypedStorage) -> bool:
+    """Any of them may be a NumPy array or a DLPack capsule, which PyTorch does not tell from a view."""
+    return bool(torch._C._storage_Use_Count(storage._cdata) > _OWN_USERS)
 
 
 def _mark(tensor: torch.Tensor, watches: weakref.WeakSet[Watch]) -> None:
