@@ -18,7 +18,8 @@ _EXIT_CODES = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = build_parser().parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    arguments = build_parser(only_launch=words[:1] == ["launch"]).parse_args(words)
     terminate = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # to remove partial files
     try:
         status: int = arguments.command(arguments)

@@ -5,7 +5,7 @@ import sys
 from argparse import Namespace
 
 from graphexec.errors import ArgumentError
-from graphexec.onnxruntime.installing import child_variables
+from graphexec.startup import child_variables
 from graphexec.support.text import printable
 from graphexec.system import become
 

@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Any, get_args
 
 from graphexec import __version__
-from graphexec.cli import commands
-from graphexec.cli.generate import generate
 from graphexec.cli.launch import launch
 from graphexec.plan.device import Precision
 
@@ -16,10 +14,24 @@ unsupported; 4 trouble with a file, a device, memory or a peer"""
 _ENGINE = "onnxruntime, openvino, or settings of graphexec such as precision=fast, device=opencl, isa=avx2, threads=1"
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(only_launch: bool = False) -> argparse.ArgumentParser:
+    """The other commands import NumPy and the runtime, which a launched program should not wait for."""
     parser = argparse.ArgumentParser("graphexec", description="Run and examine ONNX models.", epilog=_EXIT_CODES)
     parser.add_argument("--version", action="version", version=f"graphexec {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    if not only_launch:
+        _add_commands(subparsers)
+    launcher = subparsers.add_parser("launch", help=launch.__doc__, description=launch.__doc__)
+    launcher.set_defaults(command=launch)
+    launcher.add_argument("program", nargs=argparse.REMAINDER, metavar="COMMAND...", help="and its arguments")
+    launcher.add_argument("--skip-padding", action="store_true", help="encoders compute only their real tokens")
+    _add_settings(launcher)
+    return parser
+
+
+def _add_commands(subparsers: Any) -> None:
+    from graphexec.cli import commands
+    from graphexec.cli.generate import generate
 
     def add(command: Callable[..., int], takes_model: bool = True) -> Callable[..., Any]:
         text = command.__doc__
@@ -60,13 +72,6 @@ def build_parser() -> argparse.ArgumentParser:
     writer = subparsers.add_parser("generate", help=generate.__doc__, description=generate.__doc__, epilog=_EXIT_CODES)
     writer.set_defaults(command=generate)
     _add_generation(writer)
-
-    launcher = subparsers.add_parser("launch", help=launch.__doc__, description=launch.__doc__)
-    launcher.set_defaults(command=launch)
-    launcher.add_argument("program", nargs=argparse.REMAINDER, metavar="COMMAND...", help="and its arguments")
-    launcher.add_argument("--skip-padding", action="store_true", help="encoders compute only their real tokens")
-    _add_settings(launcher)
-    return parser
 
 
 def _add_model(parser: argparse.ArgumentParser) -> None:

@@ -7,8 +7,8 @@ from graphexec.onnxruntime import capi, interface
 from graphexec.onnxruntime.installing import stand_in
 from graphexec.onnxruntime.interface import *  # noqa: F403
 from graphexec.onnxruntime.session import defaults
-from graphexec.onnxruntime.startup.sitecustomize import VERSION
 from graphexec.plan.device import Precision
+from graphexec.startup.sitecustomize import VERSION
 
 __all__ = ["capi", "install"]
 __all__ += interface.__all__

@@ -1,7 +1,5 @@
 """Stand in for the onnxruntime package, in this process and in those that it starts."""
 
-import json
-import multiprocessing
 import os
 import sys
 import warnings
@@ -10,20 +8,8 @@ from types import ModuleType
 from typing import Any
 
 from graphexec.onnxruntime import real_package
-from graphexec.onnxruntime.startup.sitecustomize import (
-    FOLDER,
-    OPTIONS_VARIABLE,
-    PACKAGE,
-    add_metadata_hook,
-    real_folders,
-)
-
-
-def child_variables(options: dict[str, Any]) -> dict[str, str]:
-    """What to add to the environment, so that a new Python process calls `install` with these options."""
-    paths = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
-    others = [path for path in paths if path != FOLDER]
-    return {"PYTHONPATH": os.pathsep.join([FOLDER, *others]), OPTIONS_VARIABLE: json.dumps(options)}
+from graphexec.startup import child_variables
+from graphexec.startup.sitecustomize import OPTIONS_VARIABLE, PACKAGE, add_metadata_hook, real_folders
 
 
 def stand_in(package: ModuleType, options: dict[str, Any]) -> None:
@@ -41,8 +27,10 @@ def stand_in(package: ModuleType, options: dict[str, Any]) -> None:
 
 
 def _has_workers() -> bool:
+    multiprocessing = sys.modules.get("multiprocessing")
     forkserver = sys.modules.get("multiprocessing.forkserver")
-    return bool(multiprocessing.active_children() or (forkserver and forkserver._forkserver._forkserver_pid))
+    children = multiprocessing and multiprocessing.active_children()
+    return bool(children or (forkserver and forkserver._forkserver._forkserver_pid))
 
 
 def _warn_late(event: str) -> None:

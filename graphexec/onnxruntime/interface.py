@@ -12,8 +12,8 @@ from graphexec.onnxruntime.options import (
 )
 from graphexec.onnxruntime.providers import get_available_providers
 from graphexec.onnxruntime.session import InferenceSession, ModelMetadata, NodeArg, set_seed
-from graphexec.onnxruntime.startup.sitecustomize import VERSION
 from graphexec.onnxruntime.values import OrtDevice, OrtValue
+from graphexec.startup.sitecustomize import VERSION
 
 __all__ = [
     "ExecutionMode",

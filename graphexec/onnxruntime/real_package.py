@@ -6,7 +6,7 @@ from importlib.util import module_from_spec
 from pathlib import Path
 from types import ModuleType
 
-from graphexec.onnxruntime.startup.sitecustomize import PACKAGE, real_folders
+from graphexec.startup.sitecustomize import PACKAGE, real_folders
 
 _PREFIX = "_real_"  # of its modules' names, since ours have the plain ones
 _EXTENSION = f"{_PREFIX}{PACKAGE}.capi.onnxruntime_pybind11_state"

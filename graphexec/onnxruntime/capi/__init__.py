@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from graphexec.onnxruntime.startup.sitecustomize import real_folders
+from graphexec.startup.sitecustomize import real_folders
 
 from . import _pybind_state, onnxruntime_inference_collection, onnxruntime_pybind11_state  # noqa: F401
 

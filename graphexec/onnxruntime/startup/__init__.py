@@ -1,1 +1,0 @@
-"""The folder that `launch` and `install` put on PYTHONPATH, so that each new Python process runs its sitecustomize."""
