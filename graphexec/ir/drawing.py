@@ -46,15 +46,15 @@ def _boxes(graph: Graph, spell: Callable[[Dim], object]) -> nx.DiGraph:
         yield from (f"constant {types(value.node)}" for value in node.inputs if value.data)
         yield from map(str, node.origin)
 
-    dag = nx.DiGraph()
-    for node in graph.live_nodes():
+    dag = graph.dag()
+    dag.remove_nodes_from([node for node in dag if isinstance(node.op, Constant | Sizes)])
+    for node in list(dag):
         if isinstance(node.op, Input):
             dag.add_node(node, title=node.op.label, subtitle=types(node), hint=[node.op.label, types(node)], kind="end")
-        elif not isinstance(node.op, Constant | Sizes):
+        else:
             head = getattr(node.op, "head", None) or node.op
             kind = "product" if head.takes_post_ops else "other"
             dag.add_node(node, title=node.op.name, subtitle=types(node), hint=list(details(node)), kind=kind)
-            dag.add_edges_from((value.node, node) for value in node.inputs if value.node in dag)
     for name, value in graph.outputs.items():
         dag.add_node(name, title=name, subtitle="output", hint=[name], kind="end")
         if value.node in dag:

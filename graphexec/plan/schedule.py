@@ -1,6 +1,8 @@
 """The order in which nodes run."""
 
+import heapq
 from collections import Counter
+from graphlib import TopologicalSorter
 
 from graphexec.ir.graph import Graph, Node
 from graphexec.ir.op import Constant, Input
@@ -17,28 +19,19 @@ def schedule(graph: Graph) -> list[Node]:
         freed = (parent for parent in parents[node] if children[parent] == 1 and type(parent.op) is not Input)
         return _bytes_of(node) >= sum(map(_bytes_of, freed))
 
-    waits = {node: can_wait(node) for node in nodes}
-    if not _overtakes(parents, waits):
-        return nodes
-    import networkx as nx  # it takes a tenth of a second, which most models need not spend
-
-    dag = graph.dag()
-    dag.remove_nodes_from([node for node in dag if node not in waits])
-    return list(nx.lexicographical_topological_sort(dag, key=waits.__getitem__))
+    ranks = {node: (can_wait(node), place) for place, node in enumerate(nodes)}
+    sorter = TopologicalSorter(parents)  # networkx would add a tenth of a second and 12 MB to every process
+    sorter.prepare()
+    ready: list[tuple[bool, int]] = []
+    order: list[Node] = []
+    while sorter.is_active():
+        for node in sorter.get_ready():
+            heapq.heappush(ready, ranks[node])
+        _, place = heapq.heappop(ready)
+        order.append(nodes[place])
+        sorter.done(nodes[place])
+    return order
 
 
 def _bytes_of(node: Node) -> int:
     return sum(sample(value.type.nbytes) for value in node.outputs)
-
-
-def _overtakes(parents: dict[Node, set[Node]], waits: dict[Node, bool]) -> bool:
-    """Whether a node that frees memory is ready before an earlier one that can wait."""
-    places: dict[Node, int] = {}
-    last_waiting = -1
-    for place, node in enumerate(waits):
-        places[node] = place
-        if waits[node]:
-            last_waiting = place
-        elif max(places[parent] for parent in parents[node]) < last_waiting:
-            return True
-    return False

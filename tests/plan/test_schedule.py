@@ -3,12 +3,13 @@
 import subprocess
 import sys
 
+import networkx as nx
 import numpy as np
 
 from graphexec.ir.dtypes import FLOAT32, TensorType
 from graphexec.ir.graph import Graph
 from graphexec.ops.movement import concatenate
-from graphexec.plan import schedule as scheduling
+from graphexec.plan.schedule import schedule
 from tests.onnx.models import parse
 
 
@@ -22,19 +23,26 @@ def random_graph(seed):
     return graph
 
 
-def test_the_own_order_is_kept_only_where_sorting_would_keep_it(monkeypatch):
-    graphs = list(map(random_graph, range(100)))
-    orders = list(map(scheduling.schedule, graphs))
-    kept = [order == [n for n in graph.live_nodes() if n in order] for graph, order in zip(graphs, orders, strict=True)]
-    assert any(kept) and not all(kept)
-    monkeypatch.setattr(scheduling, "_overtakes", lambda *_: True)
-    assert orders == list(map(scheduling.schedule, graphs))
+def test_each_node_runs_once_and_after_its_parents():
+    for graph in map(random_graph, range(100)):
+        dag = graph.dag().subgraph(order := schedule(graph))
+        assert len(order) == len(dag) == sum(not node.outputs[0].data for node in graph.live_nodes())
+        assert all(nx.ancestors(dag, node) <= set(order[:place]) for place, node in enumerate(order))
 
 
-def test_a_model_in_its_best_order_starts_without_networkx():
-    model = parse("(float[2, 2] x) => (float[2, 2] y) { h = MatMul(x, x) y = Softmax(h) }").SerializeToString()
+def test_a_node_that_frees_memory_overtakes_those_that_take_it():
+    graph = Graph()
+    x = graph.add_input("x", TensorType(FLOAT32, (64,)))
+    first, second = x + 1, x + 2
+    sums = first.sum(keepdims=True), second.sum(keepdims=True)
+    graph.outputs = {"y": sums[0] * sums[1]}
+    assert schedule(graph) == [value.node for value in (x, first, sums[0], second, sums[1], graph.outputs["y"])]
+
+
+def test_a_model_runs_without_networkx():
+    text = "(float[2, 2] x) => (float y, float z) { a = MatMul(x, x) b = Softmax(x) y = ReduceMax(a) z = MatMul(b, a) }"
     program = (
         "import sys, graphexec; graphexec.load(sys.stdin.buffer.read()).run({'x': [[1.0, 2.0], [3.0, 4.0]]}); "
         "sys.exit('networkx' in sys.modules)"
     )
-    subprocess.run([sys.executable, "-c", program], input=model, check=True)
+    subprocess.run([sys.executable, "-c", program], input=parse(text).SerializeToString(), check=True)
