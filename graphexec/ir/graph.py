@@ -106,7 +106,7 @@ class Graph:
 
     def dag(self) -> nx.DiGraph:
         """The live nodes, with an edge from each to those that read it."""
-        import networkx as nx  # it is slow to import, and a saved plan runs without it
+        import networkx as nx  # it is slow to import, and a model loads and runs without it
 
         nodes = self.live_nodes()
         dag = nx.DiGraph()
@@ -163,3 +163,9 @@ class Graph:
         renamed = self.replay(graph, graph.inputs, emit=(lambda *node: emit(graph, *node)) if emit else None)
         graph.outputs = {name: renamed[value] for name, value in self.outputs.items()}
         return graph
+
+    def discard(self) -> None:
+        """Break the cycles of a graph that nothing will read again, so that it is freed now and not by a collection."""
+        for node in self._nodes:
+            del node.outputs
+        vars(self).clear()

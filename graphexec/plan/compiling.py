@@ -14,8 +14,8 @@ def _sweep() -> None:
 class _Compilers:
     """The threads that are compiling.
 
-    Each pass leaves a graph of cyclic garbage that holds weights. The collector is paused meanwhile, so that all of
-    it stays young and goes in one quick sweep.
+    The first and the last graph become cyclic garbage that holds weights. The collector is paused meanwhile, so that
+    all of it stays young and goes in one quick sweep.
     """
 
     def __init__(self) -> None:

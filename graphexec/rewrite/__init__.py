@@ -1,5 +1,8 @@
 """Turn a traced graph into the one that devices run: simplify and recognise, then lay out, then fuse."""
 
+from collections.abc import Callable
+from functools import partial
+
 from graphexec.ir.graph import Graph
 from graphexec.rewrite import (
     activations,
@@ -30,11 +33,23 @@ RECOGNISE = Rules(SIMPLIFY, folding.rules, activations.rules, norms.rules, rope.
 LAY_OUT = Rules(SIMPLIFY, layout.rules, convolutions.rules, lanes.rules)
 
 
-def optimise(graph: Graph, keeps: device.Keeps = device.has_usual_kernel) -> Graph:
+def optimise(traced: Graph, keeps: device.Keeps = device.has_usual_kernel) -> Graph:
     """A graph with the same inputs and results, in which every elementwise op is part of a chain.
 
     `keeps` says which composite nodes the device has kernels for. The others are expanded.
     """
-    graph = widen_narrow_floats(prune_rows(rewrite(graph, RECOGNISE)))
-    graph = merge_projections(keep_integers(graph, SIMPLIFY))
-    return inline_chains(fuse(rewrite(graph, Rules(device.rules(keeps), LAY_OUT))))
+    passes: list[Callable[[Graph], Graph]] = [
+        prune_rows,
+        widen_narrow_floats,
+        partial(keep_integers, simplify=SIMPLIFY),
+        merge_projections,
+        partial(rewrite, rules=Rules(device.rules(keeps), LAY_OUT)),
+        fuse,
+        inline_chains,
+    ]
+    graph = rewrite(traced, RECOGNISE)
+    for run_pass in passes:
+        if (rewritten := run_pass(graph)) is not graph:
+            graph.discard()
+        graph = rewritten
+    return graph

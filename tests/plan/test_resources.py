@@ -11,6 +11,9 @@ import pytest
 import graphexec as gx
 from graphexec.cpu import Cpu
 from graphexec.cpu.weights import floats as float_weights
+from graphexec.ir.graph import Graph
+from graphexec.ir.source import trace
+from graphexec.rewrite import optimise
 from tests.arrays import noise
 from tests.onnx.models import parse
 from tests.serving.models import LOADERS, encoder, tokens
@@ -139,3 +142,22 @@ def test_old_choices_of_outputs_are_forgotten():
     for index in range(40):
         np.testing.assert_array_equal(model.run({"x": [1] * 9}, [f"v{index}"])[f"v{index}"], noise(9, seed=index))
     assert len(model.device.resources) <= 17
+
+
+def test_each_pass_frees_its_graph_without_a_collection(monkeypatch):
+    made, create = [], Graph.__init__
+
+    def watched(graph, *arguments):
+        create(graph, *arguments)
+        made.append(weakref.ref(graph))
+
+    source = gx.load(encoder()).source
+    traced = trace(source, [feed.shape for feed in tokens().values()], [info.name for info in source.outputs])
+    optimise(traced)  # patterns are traced once
+    monkeypatch.setattr(Graph, "__init__", watched)
+    gc.disable()
+    try:
+        result = optimise(traced)
+        assert [graph for reference in made if (graph := reference()) and graph.outputs] == [result]
+    finally:
+        gc.enable()
