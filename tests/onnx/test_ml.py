@@ -89,7 +89,8 @@ POOL = [1, 3, 1, 2, 2, 2, 3, 1, 2]
 CASES = [
     ml("Scaler", [X], offset=floats(3), scale=floats(3, 1)),
     ml("Scaler", [ints(1, 5)], offset=[0.5], scale=[2.0]),
-    *(ml("Normalizer", [x], norm=norm) for norm in ("MAX", "L1", "L2") for x in (X, ints(3, -4))),
+    *(ml("Normalizer", [x], norm=norm) for norm in ("MAX", "L1", "L2") for x in (X, HOLES, ints(3, -4))),
+    ml("Normalizer", [np.float32([[np.nan, np.nan], [-np.inf, -np.inf], [np.inf, 1], [-2, np.nan]])]),
     ml("Binarizer", [X], threshold=0.5),
     ml("Imputer", [HOLES], imputed_value_floats=floats(3), replaced_value_float=np.nan),
     ml("Imputer", [ints(2, 3)[None]], imputed_value_int64s=[9], replaced_value_int64=3),

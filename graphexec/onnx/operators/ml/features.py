@@ -22,8 +22,9 @@ from graphexec.ops.views import expand_dims, narrow, reshape
 
 _MOST_COPIED_COLUMNS = 64  # up to here a one-hot row comes from a table, which stays in L1
 _NO_STRING = "_Unused"
+_LOWEST = float(np.finfo(FLOAT32).min)
 _NORMS: dict[str, Callable[[Value], Value]] = {
-    "MAX": lambda x: reductions.max(x, -1, keepdims=True),
+    "MAX": lambda x: reductions.max(f.where(x > _LOWEST, x, _LOWEST), -1, keepdims=True),  # which passes over a NaN
     "L1": lambda x: reductions.sum(f.abs(x), -1, keepdims=True),
     "L2": lambda x: f.sqrt(reductions.sum(x * x, -1, keepdims=True)),
 }
