@@ -127,6 +127,20 @@ def mapped_and_viewed(module, tmp_path):
     return module[0].weight.detach().numpy()
 
 
+def from_a_memmap(module, tmp_path):
+    np.save(tmp_path / "weight.npy", module[0].weight.detach().numpy())
+    array = np.load(tmp_path / "weight.npy", mmap_mode="c")
+    module[0].weight = nn.Parameter(torch.from_numpy(array))
+    return array
+
+
+def from_a_mapped_tensor(module, tmp_path):
+    mapped_from_a_file(module, tmp_path)
+    original = module[0].weight.detach()
+    module[0].weight = nn.Parameter(torch.from_dlpack(original))
+    return original
+
+
 def viewed_once(module, tmp_path):
     module[0].weight.detach().numpy()
 
@@ -136,6 +150,8 @@ SHARINGS = {
     "a view that is gone": (viewed_once, True),
     "a NumPy view": (lambda module, _: module[0].weight.detach().numpy(), False),
     "a NumPy view of a file": (mapped_and_viewed, False),
+    "a copy-on-write memmap": (from_a_memmap, False),
+    "another tensor's part of a file": (from_a_mapped_tensor, False),
     "DLPack": (lambda module, _: np.from_dlpack(module[0].weight.detach()), False),
     "other processes": (lambda module, _: module.share_memory()[0].weight.data, False),
 }

@@ -6,18 +6,22 @@ or another process can be written behind its back, so it is never copied.
 """
 
 import contextlib
+import gc
+import mmap
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.lib.array_utils import byte_bounds
 
 from graphexec.ir.data import Data
 from graphexec.pytorch.tensors import borrowed
 from graphexec.system import private_file_mappings
 
 _OWN_USERS = 2  # of a storage: its tensor, and its Python object
+_PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _is_marked = torch._C._is_cow_tensor
 
 _watches = weakref.WeakKeyDictionary[torch.UntypedStorage, weakref.WeakSet["Watch"]]()
@@ -67,14 +71,34 @@ class Watch:
 
 
 def move_out_of_files(tensors: Sequence[torch.Tensor]) -> None:
-    """A private mapping, as safetensors makes, takes no mark. No other process sees it, so its contents may move."""
+    """A private mapping, as safetensors makes, takes no mark. If nothing else sees it, its contents may move."""
     foreign = [tensor for tensor in tensors if not tensor.untyped_storage().resizable()]
     mappings = private_file_mappings() if foreign else []
-    for tensor in foreign:
-        storage = tensor.untyped_storage()
-        if not _has_other_users(storage) and any(tensor.const_data_ptr() in mapping for mapping in mappings):
-            _vacated[storage] = storage.clone()
-            storage._swap_data_ptr_(_vacated[storage])
+    mapped = [tensor for tensor in foreign if any(tensor.const_data_ptr() in mapping for mapping in mappings)]
+    alone = [tensor for tensor in mapped if not _has_other_users(tensor.untyped_storage())]
+    if alone and not gc.get_freeze_count():  # frozen objects cannot be searched
+        starts, ends = np.array([*_reachable_memory()]).reshape(-1, 2).T
+        for tensor in alone:
+            start, end = _span_of(tensor)
+            if np.count_nonzero((starts < end) & (start < ends)) == 1:  # the tensor itself
+                storage = tensor.untyped_storage()
+                _vacated[storage] = storage.clone()
+                storage._swap_data_ptr_(_vacated[storage])
+
+
+def _reachable_memory() -> Iterator[tuple[int, int]]:
+    """That of each tensor and `mmap`. A storage does not tell that it came from one, by `from_numpy` or the like."""
+    for item in [
+        item for item in gc.get_objects() if type(item) in _PLAIN_TENSORS or issubclass(type(item), mmap.mmap)
+    ]:
+        with contextlib.suppress(RuntimeError, ValueError):  # it has no memory, or is closed
+            yield _span_of(item) if type(item) in _PLAIN_TENSORS else byte_bounds(np.frombuffer(item, np.uint8))
+
+
+def _span_of(tensor: torch.Tensor) -> tuple[int, int]:
+    """Of its whole storage, whose own `data_ptr` would count as a write."""
+    start = tensor.const_data_ptr() - tensor.storage_offset() * tensor.itemsize
+    return start, start + tensor.untyped_storage().nbytes()
 
 
 def _has_other_users(storage: torch.UntypedStorage) -> bool:
