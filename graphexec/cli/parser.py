@@ -29,7 +29,7 @@ def build_parser(only_launch: bool = False) -> argparse.ArgumentParser:
     return parser
 
 
-def _add_commands(subparsers: Any) -> None:
+def _add_commands(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     from graphexec.cli import commands
     from graphexec.cli.generate import generate
 
