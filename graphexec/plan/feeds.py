@@ -13,6 +13,8 @@ from graphexec.ir.source import TensorInfo
 
 def ordered(inputs: Sequence[TensorInfo], feeds: Mapping[str, Any]) -> list[Any]:
     names = [info.name for info in inputs]
+    if type(feeds) is dict and feeds.keys() == set(names):
+        return [feeds[name] for name in names]
     expected = ", ".join(f'"{name}"' for name in names) or "none"
     if not isinstance(feeds, Mapping):
         raise DTypeError(f"expected a dict of arrays by input name ({expected}), got {type(feeds).__name__}")
@@ -50,6 +52,8 @@ def examples(inputs: Sequence[TensorInfo], shapes: Mapping[str, Any]) -> dict[st
 
 def converted(info: TensorInfo, value: Any) -> Array:
     """An aligned, C-contiguous array of the input's dtype. Only Python's own numbers change their type."""
+    if type(value) is np.ndarray and value.dtype == info.dtype and value.flags.carray:
+        return value
     try:
         array = _as_array(value, info.dtype)
         if array.dtype.newbyteorder("=") == info.dtype:

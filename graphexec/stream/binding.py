@@ -7,7 +7,7 @@ import numpy as np
 
 from graphexec.ir.dtypes import UINT8
 from graphexec.plan import feeds as feeding
-from graphexec.stream.caches import marker, marker_name
+from graphexec.stream.caches import marker
 from graphexec.stream.runners import CacheRunners
 
 
@@ -32,7 +32,7 @@ def run_in_place(
     caches = tuple(cache._replace(overwrites=True) for cache in runners.layout(pairs, shapes, may_narrow=False).caches)
     if not caches:
         return None
-    markers = {marker_name(cache): marker(shapes[cache.input][cache.axis]) for cache in caches}
+    markers = {cache.marker: marker(shapes[cache.input][cache.axis]) for cache in caches}
     results: dict[str, Any] = runners.runner(caches, tuple(outputs)).run(arrays | markers)
     return results | {cache.output: feeds[cache.input] for cache in caches if results[cache.output].dtype == UINT8}
 

@@ -24,6 +24,7 @@ from graphexec.ops.views import Reshape, View, narrow, reshape
 class Cache(NamedTuple):
     input: str
     output: str
+    marker: str  # the input that tells its length
     axis: int  # of its tokens
     dtype: DType  # as it is held
     overwrites: bool = False  # whether a run may replace old tokens in place, which a failure would not undo
@@ -32,7 +33,7 @@ class Cache(NamedTuple):
 def find_caches(graph: Graph, pairs: Mapping[str, str], may_narrow: bool) -> tuple[Cache, ...]:
     """Those of the pairs whose output is the input with tokens added. With `may_narrow`, attention's are float16."""
     caches = [
-        Cache(name, output, axis, graph.inputs[name].dtype)
+        Cache(name, output, f"the length of {name}", axis, graph.inputs[name].dtype)
         for output, name in pairs.items()
         if (axis := _growing_axis(graph.inputs[name], graph.outputs[output])) is not None
     ]
@@ -75,10 +76,6 @@ def marker(length: int) -> Array:
     return np.empty((length, 0), UINT8)
 
 
-def marker_name(cache: Cache) -> str:
-    return f"the length of {cache.input}"
-
-
 @dataclass(frozen=True)
 class InPlaceSource:
     """`source` with a buffer for each cache's input, and their length markers as its last inputs.
@@ -97,7 +94,7 @@ class InPlaceSource:
             length = shape[cache.axis] if shape and isinstance(shape[cache.axis], int) else None
             shape = shape and (*shape[: cache.axis], length, *shape[cache.axis + 1 :])
             inputs[cache.input] = TensorInfo(cache.input, cache.dtype, shape)
-            inputs[marker_name(cache)] = TensorInfo(marker_name(cache), UINT8, (length, 0))
+            inputs[cache.marker] = TensorInfo(cache.marker, UINT8, (length, 0))
         return list(inputs.values())
 
     @property
@@ -112,7 +109,7 @@ class InPlaceSource:
         given = {info.name: graph.inputs[info.name] for info in self.source.inputs}
         spelled = Graph(graph.scope)
         for cache in self.caches:
-            given[cache.input] = narrow(given[cache.input], cache.axis, 0, graph.inputs[marker_name(cache)].shape[0])
+            given[cache.input] = narrow(given[cache.input], cache.axis, 0, graph.inputs[cache.marker].shape[0])
         for info in self.source.inputs:
             given[info.name] = given[info.name].astype(info.dtype)
             spelled.add_input(info.name, TensorType(info.dtype, given[info.name].shape))

@@ -11,7 +11,7 @@ from graphexec.errors import ArgumentError, OutOfMemoryError, UnsupportedError
 from graphexec.ir.dtypes import UINT8, Array, DType
 from graphexec.plan import feeds as feeding
 from graphexec.plan.resident import Resident
-from graphexec.stream.caches import Cache, marker, marker_name
+from graphexec.stream.caches import Cache, marker
 from graphexec.stream.pairs import carried_pairs, first_shape
 from graphexec.stream.runners import CacheRunners
 
@@ -78,7 +78,7 @@ class Stream:
             raise UnsupportedError(f'"{name}" is not a cache that grows in place, so the stream cannot be cut back')
         if not (isinstance(length, int | np.integer) and 0 <= length <= self.length):
             raise ArgumentError(f"length is {length!r}; expected a whole number from 0 to {self.length}")
-        names = map(marker_name, self._caches.values()) if self._held else ()
+        names = [cache.marker for cache in self._caches.values()] if self._held else ()
         self._held = self._held | {name: marker(length) for name in names if self._held[name].shape[0] > length}
 
     def copy(self) -> Self:
@@ -135,7 +135,7 @@ class Stream:
         return not (declared and isinstance(declared[cache.axis], int))
 
     def _longest(self, held: dict[str, Any]) -> int:
-        return max((held[marker_name(cache)].shape[0] for cache in self._caches.values()), default=0)
+        return max((held[cache.marker].shape[0] for cache in self._caches.values()), default=0)
 
     def _make_room(self, held: dict[str, Any], arrays: dict[str, Any]) -> None:
         """A size of an input that varies counts either the new tokens or all of them. A wrong guess costs a copy."""
@@ -160,7 +160,7 @@ class Stream:
             shape[cache.axis] = needed + max(needed // 8, _LEAST_ROOM)
         buffer = _untouched_zeros(shape, cache.dtype)
         _first_tokens(buffer, cache, length)[...] = tokens
-        return {cache.input: self._runners.device.hold(buffer), marker_name(cache): marker(length)}
+        return {cache.input: self._runners.device.hold(buffer), cache.marker: marker(length)}
 
     def _carried(self, results: dict[str, Any]) -> dict[str, Any]:
         held = {}
@@ -172,7 +172,7 @@ class Stream:
                 if not (".encoder." in output and 0 in result.shape and self._held):
                     held[name] = result
             elif result.dtype == UINT8:
-                held[marker_name(cache)] = result
+                held[cache.marker] = result
             else:
                 held |= self._buffered(cache, np.asarray(result), 0)
         return held
@@ -188,7 +188,7 @@ def _first_tokens(buffer: Array, cache: Cache, length: int) -> Array:
 
 
 def _filled(cache: Cache, held: Mapping[str, Any]) -> Array:
-    return _first_tokens(np.asarray(held[cache.input]), cache, held[marker_name(cache)].shape[0])
+    return _first_tokens(np.asarray(held[cache.input]), cache, held[cache.marker].shape[0])
 
 
 def _on_host(result: Any) -> Any:
