@@ -232,7 +232,11 @@ cdef void weigh(
     partial[1] = lane_sum(total)
 
 
-cdef inline const char* keys_of(const Attention* a, Int unit) noexcept nogil:
+cdef inline const char* keys_after(const Attention* a, Int unit) noexcept nogil:
+    """Those to fetch meanwhile. A head's last split is passed over if it is too short to fetch the next one's."""
+    unit += 1
+    if unit % a.splits and a.keys.columns - unit % a.splits * KEYS_PER_SPLIT < KEYS_PER_SPLIT // 2:
+        unit += 1
     cdef Int pair = unit // a.splits // a.query_blocks
     return token(&a.k, pair // a.key_heads, pair % a.key_heads, unit % a.splits * KEYS_PER_SPLIT)
 
@@ -249,7 +253,7 @@ cdef void attend_to_split(const Attention* a, DecodingRoom* room, Int unit) noex
     cdef Tokens tokens = Tokens(block.k + start * key_stride, key_stride, keys, a.keys.depth, v, value_stride)
     cdef float* partial
     run_microkernel(SCORE[a.k.itemsize == 2], &tokens, block.count, room.q, a.keys.depth, room.scores, SCORE_STRIDE)
-    cdef const char* ahead = keys_of(a, unit + 1)
+    cdef const char* ahead = keys_after(a, unit)
     for row in range(block.count):
         partial = room.partials + row * floats
         weigh(a, block.rows + row, room.scores + row * SCORE_STRIDE, start, keys, partial, ahead)
