@@ -52,7 +52,7 @@ from graphexec.ops.movement import Concat, Interleave, Iota, Pad, Take
 from graphexec.ops.nchw_norms import NchwNormGradient
 from graphexec.ops.norms import GainGradient, LayerNorm, RMSNorm, RowGradient, Softmax
 from graphexec.ops.ordering import Accumulate, ArgReduce, Sort, TopK
-from graphexec.ops.quantised import BlockMatMul, DynamicQuantize, IntegerConv, IntegerMatMul, LookUp
+from graphexec.ops.quantised import BlockMatMul, DynamicQuantize, IntegerConv, IntegerMatMul, LookUp, TakeBlockColumns
 from graphexec.ops.random import Draw
 from graphexec.ops.reductions import Reduce
 from graphexec.ops.regions import RoiPool
@@ -126,6 +126,7 @@ LOWERINGS: Lowerings = {
     Interleave: [lower_interleave],
     Pad: [nchw_adapter.lower_stored_padding, lower_pad],
     Take: [movement.lower_take],
+    TakeBlockColumns: [blockwise_gemm.lower_take_block_columns],
     Iota: [movement.lower_iota],
     Triangle: [movement.lower_triangle],
     Sizes: [movement.lower_sizes],

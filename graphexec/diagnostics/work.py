@@ -9,7 +9,7 @@ from graphexec.ops.attention import Attention
 from graphexec.ops.fused import Fused
 from graphexec.ops.matmul import BFloat16MatMul, MatMul
 from graphexec.ops.movement import Take
-from graphexec.ops.quantised import BlockMatMul, IntegerConv, IntegerMatMul
+from graphexec.ops.quantised import BlockMatMul, IntegerConv, IntegerMatMul, TakeBlockColumns
 from graphexec.ops.rescaled import Requantised, Rescaled
 from graphexec.ops.views import View
 from graphexec.ops.windows import Conv
@@ -38,7 +38,7 @@ def traffic(steps: Sequence[Step]) -> int:
     """The bytes that the steps of one node move. Constants count as they are packed."""
     node = steps[0].node
     written = sum(map(_stored_bytes, node.outputs))
-    if isinstance(node.op, Take):
+    if isinstance(node.op, Take | TakeBlockColumns):
         return 2 * written
     packed = {buffer for step in steps for buffer in step.buffers if buffer.home == "resource"}
     nodes = (*steps[0].nested, node)

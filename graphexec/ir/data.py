@@ -56,6 +56,10 @@ class Data:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def recipe(self) -> tuple[Op, tuple[Data, ...]] | None:
+        return self._recipe
+
     def array(self) -> Array:
         if (array := self._array) is not None:
             return array

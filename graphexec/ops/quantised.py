@@ -29,7 +29,7 @@ from graphexec.ir.op import Op
 from graphexec.ops import reductions
 from graphexec.ops.formulas import from_steps, maximum, minimum, right_shift, rint, to_int8_steps, to_uint8_steps, where
 from graphexec.ops.matmul import MatMul, matmul
-from graphexec.ops.movement import take
+from graphexec.ops.movement import require_integers, take
 from graphexec.ops.operands import Operand, as_value, axis_of, promote, require_one_dtype
 from graphexec.ops.views import broadcast_to, expand_dims, narrow, reshape, squeeze
 from graphexec.ops.windows import Conv, Window
@@ -230,9 +230,27 @@ class BlockMatMul(Op):
 
     def weights(self, packed: Value, scales: Value, zero_points: Value, depth: size.Dim) -> Value:
         """As a matrix of floats."""
+        return narrow(self.columns(packed, scales, zero_points), 1, 0, depth).T
+
+    def columns(self, packed: Value, scales: Value, zero_points: Value) -> Value:
+        """As floats along the last axis, in whole blocks."""
         steps = unpack_bits(packed, self.bits).astype(scales.dtype) - expand_dims(zero_points.astype(scales.dtype), -1)
-        columns = reshape(steps * expand_dims(scales, -1), (packed.shape[0], packed.shape[1] * self.block))
-        return narrow(columns, 1, 0, depth).T
+        return reshape(steps * expand_dims(scales, -1), (*scales.shape[:-1], scales.shape[-1] * self.block))
+
+
+@dataclass(frozen=True)
+class TakeBlockColumns(Op):
+    """Columns of the weights of `product`, by index: embeddings that are tied to the logits."""
+
+    product: BlockMatMul
+    folds = False
+
+    def infer(self, indices: Value, packed: Value, scales: Value, zero_points: Value) -> TensorType:
+        require_integers("take", indices)
+        return TensorType(scales.dtype, (*indices.shape, scales.shape[1] * self.product.block))
+
+    def expand(self, indices: Value, *weights: Value) -> Value:
+        return self.product.columns(*(take(x, indices, 0) if x.ndim else x for x in weights))
 
 
 def _along(parameter: Value, x: Value, axis: int) -> Value:
@@ -317,14 +335,21 @@ def block_matmul(
     """
     if bits not in (2, 4, 8) or block_size < 1:
         raise ArgumentError(f"block_matmul: cannot pack blocks of {block_size} weights of {bits} bits")
-    grid = (packed.shape[0], size.ceil_div(x.shape[-1], block_size))
-    if zero_points is None:
-        zero_points = x.graph.constant(2 ** (bits - 1), UINT8)
-    elif zero_points.dtype == UINT8:
-        zero_points = narrow(unpack_bits(reshape(zero_points, (grid[0], -1)), bits), 1, 0, grid[1])
-    else:
-        zero_points = reshape(zero_points, grid)
     op = BlockMatMul(bits, block_size, accuracy_level)
     require_one_dtype("block_matmul", x, scales)
-    result = op(widen_float(x), reshape(packed, (*grid, -1)), widen_float(reshape(scales, grid)), zero_points)
-    return result.astype(x.dtype)
+    weights = block_operands(packed, scales, zero_points, bits, size.ceil_div(x.shape[-1], block_size))
+    return op(widen_float(x), *weights).astype(x.dtype)
+
+
+def block_operands(
+    packed: Value, scales: Value, zero_points: Value | None, bits: int, blocks: size.Dim
+) -> tuple[Value, Value, Value]:
+    """The weights as `BlockMatMul` takes them."""
+    grid = (packed.shape[0], blocks)
+    if zero_points is None:
+        zero_points = packed.graph.constant(2 ** (bits - 1), UINT8)
+    elif zero_points.dtype == UINT8:
+        zero_points = narrow(unpack_bits(reshape(zero_points, (grid[0], -1)), bits), 1, 0, blocks)
+    else:
+        zero_points = reshape(zero_points, grid)
+    return reshape(packed, (*grid, -1)), widen_float(reshape(scales, grid)), zero_points

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from graphexec.errors import OutOfRangeError
 from graphexec.ops import formulas
-from graphexec.ops.quantised import block_matmul
+from graphexec.ops.quantised import BlockMatMul, TakeBlockColumns, block_matmul
 from tests.kernels.harness import check, implementations, normal, reference, relative_error, run, whole_numbers
 
 
@@ -93,3 +94,34 @@ def test_float16_runs_on_the_kernel():
     x, apply = normal(0, 3, 64).astype(np.float16), layer(64, 20, 4, 32, 0)
     check(apply, x, tolerance=1e-3)
     assert "gemm 4-bit blocks" in implementations(apply, x)
+
+
+@pytest.mark.parametrize(("k", "block"), [(32 * 37, 32), (16 * 33 - 5, 16), (128 * 17, 128)])
+def test_each_block_of_a_long_row_has_its_own_scale(k, block):
+    x = whole_numbers(0, 3, k, limit=127)
+    x[:, ::block] = 127
+    x *= np.resize(np.float32([1, 0, 4, 2, 0.5]).repeat(block), k)
+    apply = layer(k, 40, 4, block, 4, narrow=True)
+    np.testing.assert_array_equal(run(apply, x), reference(apply, x))
+
+
+def table(bits, block, zeros=False, narrow=False):
+    rng, shape = np.random.default_rng(0), (70, 3)
+    packed = rng.integers(0, 256, (*shape, block * bits // 8), np.uint8)
+    scales = whole_numbers(0, *shape) / 8 if narrow else normal(0, *shape)
+    points = rng.integers(0, 2**bits, shape if zeros else (), np.uint8)
+    op = TakeBlockColumns(BlockMatMul(bits, block))
+    return lambda indices: op(indices, *map(indices.graph.constant, (packed, scales, points)))
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize(("block", "zeros", "narrow"), [(32, False, True), (16, True, False)])
+def test_columns_are_taken_from_the_packed_weights(bits, block, zeros, narrow):
+    apply, indices = table(bits, block, zeros, narrow), np.arange(-70, 70, dtype=np.int32).reshape(2, -1)
+    np.testing.assert_array_equal(run(apply, indices), reference(apply, indices))
+
+
+@pytest.mark.parametrize("index", [70, -71])
+def test_a_column_in_the_last_panels_padding_is_out_of_range(index):
+    with pytest.raises(OutOfRangeError, match=f"index {index} is out of range for an axis of size 70"):
+        run(table(4, 32), np.int64([3, index]))

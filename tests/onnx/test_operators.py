@@ -5,6 +5,7 @@ import pytest
 from onnx import defs
 from onnx.reference import ReferenceEvaluator
 
+import graphexec as gx
 from graphexec.onnx.operators.packed import FORMATS
 from tests.arrays import noise
 from tests.onnx.models import assert_like_onnxruntime, ints, one_node, parse, run
@@ -289,3 +290,19 @@ def test_packed_formats(name):
     with np.errstate(all="ignore"):
         expected = ReferenceEvaluator(model).run(None, feeds)[0]
     np.testing.assert_allclose(run(model, **feeds)[0], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("zero_points", ["", ", z"])
+def test_embeddings_that_are_tied_to_the_logits_are_held_once(bits, zero_points):
+    text = f"""(int64[1, n] ids) => (float[1, n, 96] x, float[1, n, 500] logits) {{
+        table = Reshape(w, flat)
+        x = com.microsoft.GatherBlockQuantized<bits={bits}, block_size=32>(table, ids, s{zero_points})
+        logits = com.microsoft.MatMulNBits<K=96, N=500, bits={bits}, block_size=32>(x, w, s{zero_points})
+    }}"""
+    weights = {"w": steps(500, 3, 4 * bits), "s": noise(500, 3) / 2**bits, "z": steps(500, -(-3 * bits // 8))}
+    model, ids = parse(text, flat=ints(500, -1), **weights), ints([0, 499, -3, 64])
+    assert_like_onnxruntime(model, {"ids": ids})
+    loaded = gx.load(model)
+    taken, multiplied = (loaded.runner([name]).prepare([ids])[0].plan for name in ("x", "logits"))
+    assert taken.holdings and taken.holdings == multiplied.holdings

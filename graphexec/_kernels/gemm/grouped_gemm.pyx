@@ -115,18 +115,18 @@ cdef Launch prepared_alone(BlockwiseGemm* product, Int rows, Int columns) noexce
     memset(&launch, 0, sizeof(launch))
     launch.threads = 1
     product.rows = rows
-    product.columns = columns
+    product.w.columns = columns
     prepare_blockwise_gemm(product, &launch)
     return launch
 
 
 cdef void multiply_blockwise(BlockwiseGemm product, const Run* run, Worker* worker) noexcept nogil:
-    cdef Int task, blocks = run.panel * PANEL * ceil_div(product.depth, product.block)  # that lie before the run's
+    cdef Int task, blocks = run.panel * PANEL * product.w.blocks  # that lie before the run's
     product.a += run.row * product.a_stride
-    product.b += blocks * product.block * product.bits // 32
-    product.scales += blocks * (2 if product.narrow_scales else 4)
-    if product.zeros:
-        product.zeros += blocks
+    product.w.words += blocks * product.w.block * product.w.bits // 32
+    product.w.scales += blocks * (2 if product.w.narrow_scales else 4)
+    if product.w.zeros:
+        product.w.zeros += blocks
     product.post.out += run.row * product.post.out_stride + run.column
     cdef Launch launch = prepared_alone(&product, run.rows, run.columns)
     worker.holds = -1

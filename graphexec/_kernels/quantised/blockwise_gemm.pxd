@@ -5,24 +5,28 @@ from ..gemm.partition cimport Split
 from ..runtime.kernel cimport Int, Launch
 
 
-cdef struct BlockwiseGemm:
-    Int rows
-    Int depth
+cdef struct BlockWeights:
     Int columns
-    const float* a
-    Int a_stride
-    Int rounds  # whether A may be rounded to int8
-    Int bits
+    Int blocks  # of a column
     Int block  # a multiple of 16
-    const float* b  # (panels, words of a column, PANEL), each word as the file has it
+    Int bits
+    const float* words  # (panels, words of a column, PANEL), each as the file has it
     const char* scales  # (panels, blocks, PANEL)
     Int narrow_scales  # whether they are bfloat16
     const uint8_t* zeros  # likewise, or NULL
     Int zero  # the one that all share; 1 if they have their own
+
+
+cdef struct BlockwiseGemm:
+    Int rows
+    Int depth
+    const float* a
+    Int a_stride
+    Int rounds  # whether A may be rounded to int8
+    BlockWeights w
     PostOps post
     # Derived:
     Split split
-    Int blocks
     Int panels
     Int row_bytes  # of A in scratch: whole blocks of floats, or of int8 and then their notes
     Int totals_at  # in scratch

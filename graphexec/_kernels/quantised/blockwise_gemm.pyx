@@ -4,7 +4,7 @@ Where the file allows, each block of a row of A is rounded to int8 with a scale 
 an integer. Otherwise the weights are widened to floats: in registers for a few rows, and for many by blocks of K,
 on which the ordinary microkernel runs.
 """
-from libc.stdint cimport int32_t, uint8_t, uint16_t, uint64_t
+from libc.stdint cimport uint16_t
 from libc.string cimport memset
 
 from ..elementwise.chain cimport PostOps, apply_epilogue, run_chain
@@ -13,12 +13,11 @@ from ..gemm.partition cimport Piece, piece_of, split_product
 from ..runtime.cpu_info cimport l2_bytes
 from ..runtime.kernel cimport CACHE_LINE, Int, Launch, Task, Unrolled, Worker, ceil_div, round_up
 from ..simd.simd cimport (
-    HAS_INT8_DOTS, LANES, accumulate_splat, add16, add32, add_shorts, as_bits, byte_pairs, copy_floats, dot8,
-    fill_floats, from_bits, in_register, lane_max, lane_sum, larger, load, load_bfloat16, load_bytes, load_upto, madd,
-    multiply32, prefetch, round_even, round_to_int, shift_right, small_dot8, splat, splat_int, store, store_low_bytes,
-    store_upto, to_float, vf, vi, zeros,
+    HAS_INT8_DOTS, LANES, accumulate_splat, add16, add_shorts, as_bits, byte_pairs, copy_floats, dot8,
+    fill_floats, from_bits, in_register, load, load_bfloat16, load_bytes, madd, multiply32, prefetch, shift_right,
+    small_dot8, splat, splat_int, store, store_upto, to_float, vf, vi, zeros,
 )
-from ..simd.vmath cimport abs
+from .block_rounding cimport BlockNote, round_row
 
 cdef enum:
     TALLEST = 4 + LANES // 16 * 2  # each row of a tile needs registers for its integer sums and for its totals
@@ -35,71 +34,23 @@ cdef enum Multiplying:
     WIDENED_INT8
 
 
-cdef struct BlockNote:  # on one block of a rounded row
-    float scale
-    int32_t term  # minus its sum, times the weights' zero point if they share one
-
-
-cdef inline void split_nibbles(uint64_t* eights, Int count) noexcept nogil:
-    """The low halves of a word's bytes are weights 0, 2, 4 and 6 of its eight, so A takes that order too."""
-    cdef uint64_t x, swapped
-    cdef Int i
-    for i in range(count):
-        x = eights[i]
-        swapped = (x ^ x >> 8) & 0x0000ff000000ff00ULL  # bytes 1 and 2 of each four
-        x ^= swapped ^ swapped << 8
-        swapped = (x ^ x >> 16) & 0x00000000ffff0000ULL  # then the two middle pairs
-        eights[i] = x ^ swapped ^ swapped << 16
-
-
-cdef inline void round_block(
-    const float* x, Int count, Int block, Int zero, uint8_t* steps, BlockNote* note
-) noexcept nogil:
-    """`count` of the block's elements exist."""
-    cdef vf value, peak = zeros(), total = zeros()
-    cdef Int at
-    for at from 0 <= at < block by LANES:
-        peak = larger(peak, abs(load_upto(x + at, max(count - at, 0))))
-    cdef float scale = lane_max(peak) * <float>(1.0 / 127), shrink = 1 / scale if scale else 0
-    for at from 0 <= at < block by LANES:
-        value = round_even(load_upto(x + at, max(count - at, 0)) * splat(shrink))
-        store_low_bytes(steps + at, round_to_int(value))
-        total = total + value
-    cdef float sum = lane_sum(total)  # NaN if any element is not finite
-    note.scale = scale if sum - sum == 0 else sum - sum
-    note.term = <int32_t>(-zero * <Int>sum) if sum - sum == 0 else 0
-
-
-cdef void round_row(const BlockwiseGemm* g, const float* x, char* target) noexcept nogil:
-    cdef Int at, length = g.block, depth = g.depth, zero = g.zero
-    cdef BlockNote* note = <BlockNote*>(target + g.blocks * length)
-    for at from 0 <= at < depth by length:
-        if length == 32 and at + 32 <= depth:
-            round_block(x + at, 32, 32, zero, <uint8_t*>target + at, note)
-        else:
-            round_block(x + at, depth - at, length, zero, <uint8_t*>target + at, note)
-        note += 1
-    if g.bits == 4:
-        split_nibbles(<uint64_t*>target, g.blocks * length // 8)
-
-
 cdef void stage_rows(const BlockwiseGemm* g, const Piece* piece, char* target) noexcept nogil:
     cdef Int row
     for row in range(piece.row, piece.row + piece.rows):
         if g.rounds:
-            round_row(g, g.a + row * g.a_stride, target)
+            round_row(g.a + row * g.a_stride, g.depth, &g.w, target)
         else:
             copy_floats(<float*>target, g.a + row * g.a_stride, g.depth)
-            fill_floats(<float*>target + g.depth, zeros(), g.blocks * g.block - g.depth)
+            fill_floats(<float*>target + g.depth, zeros(), g.w.blocks * g.w.block - g.depth)
         target += g.row_bytes
 
 
 cdef inline vf load_scales(const BlockwiseGemm* g, Int at) noexcept nogil:
-    return load_bfloat16(<const uint16_t*>g.scales + at) if g.narrow_scales else load(<const float*>g.scales + at)
+    return load_bfloat16(<const uint16_t*>g.w.scales + at) if g.w.narrow_scales else load(<const float*>g.w.scales + at)
 
 
 cdef inline vf load_zero_points(const BlockwiseGemm* g, Int at) noexcept nogil:
-    return to_float(load_bytes(g.zeros + at)) if g.zeros else splat(g.zero)
+    return to_float(load_bytes(g.w.zeros + at)) if g.w.zeros else splat(g.w.zero)
 
 
 cdef inline void fetch_word(const float* b) noexcept nogil:
@@ -109,7 +60,16 @@ cdef inline void fetch_word(const float* b) noexcept nogil:
 
 
 cdef inline void fetch_scales(const BlockwiseGemm* g, Int at) noexcept nogil:
-    prefetch(g.scales + at * (2 if g.narrow_scales else 4) + AHEAD // 4)
+    prefetch(g.w.scales + at * (2 if g.w.narrow_scales else 4) + AHEAD // 2)
+
+
+cdef inline void start_fetching(const BlockWeights* w, Int panel) noexcept nogil:
+    """What lies too near for the loops to fetch ahead. It arrives while A is staged."""
+    cdef Int line, at = panel * w.blocks * PANEL
+    for line from 0 <= line < AHEAD by CACHE_LINE:
+        prefetch(<const char*>w.words + at * w.block * w.bits // 8 + line)
+    for line from 0 <= line < AHEAD // 2 by CACHE_LINE:
+        prefetch(w.scales + at * (2 if w.narrow_scales else 4) + line)
 
 
 cdef inline vi splat_word(const void* word) noexcept nogil:
@@ -152,18 +112,18 @@ cdef inline void add_bytes(vi* sums, const char* a, Int a_stride, const float* b
             sums[i * VECTORS + j] = dot8(as_bits(load(b + j * LANES)), x, sums[i * VECTORS + j])
 
 
-cdef inline void add_terms(const BlockwiseGemm* g, vi* sums, const char* notes, Int at, int rows) noexcept nogil:
-    """Take the zero points off a block's sums."""
+cdef inline void start_sums(const BlockwiseGemm* g, vi* sums, const char* notes, Int at, int rows) noexcept nogil:
+    """A block's sums start from what takes the zero points off them."""
     cdef vi terms[TALLEST]
     cdef Unrolled i
     for i in range(rows):
         terms[i] = splat_word(&(<const BlockNote*>(notes + i * g.row_bytes)).term)
-    if g.zeros:
+    if g.w.zeros:
         for i in range(rows * VECTORS):
-            sums[i] = add32(sums[i], multiply32(terms[i // VECTORS], load_bytes(g.zeros + at + i % VECTORS * LANES)))
+            sums[i] = multiply32(terms[i // VECTORS], load_bytes(g.w.zeros + at + i % VECTORS * LANES))
     else:
         for i in range(rows * VECTORS):
-            sums[i] = add32(sums[i], terms[i // VECTORS])
+            sums[i] = terms[i // VECTORS]
 
 
 cdef inline void rounded_tile(
@@ -172,19 +132,18 @@ cdef inline void rounded_tile(
     """`rows` rounded rows times a panel."""
     cdef int bits = 8 if way == INT8 else 4
     cdef int run = 4 if way == INT4_OF_32 else 2 if way == INT4 else 1
-    cdef Int words = 4 if way == INT4_OF_32 else g.block * bits // 32
-    cdef Int _, _run, stride = g.row_bytes, at = panel * g.blocks * PANEL
-    cdef const float* b = g.b + at * words
-    cdef const char* notes = a + g.blocks * g.block
+    cdef Int words = 4 if way == INT4_OF_32 else g.w.block * bits // 32
+    cdef Int _, _run, stride = g.row_bytes, at = panel * g.w.blocks * PANEL
+    cdef const float* b = g.w.words + at * words
+    cdef const char* notes = a + g.w.blocks * g.w.block
     cdef vf totals[TALLEST * VECTORS]
     cdef vi sums[TALLEST * VECTORS]
     cdef vf scales
     cdef Unrolled i, j
     for i in range(rows * VECTORS):
         totals[i] = zeros()
-    for _ in range(g.blocks):
-        for i in range(rows * VECTORS):
-            sums[i] = splat_int(0)
+    for _ in range(g.w.blocks):
+        start_sums(g, sums, notes, at, rows)
         for _run in range(words // run):
             if way == INT8:
                 add_bytes(sums, a, stride, b, rows)
@@ -192,7 +151,6 @@ cdef inline void rounded_tile(
                 add_nibbles(sums, a, stride, b, rows, run)
             a += run * 32 // bits
             b += run * PANEL
-        add_terms(g, sums, notes, at, rows)
         fetch_scales(g, at)
         for j in range(VECTORS):
             scales = load_scales(g, at + j * LANES)
@@ -220,14 +178,14 @@ cdef inline void widening_tile(
 ) noexcept nogil:
     """`rows` rows of floats times a panel. One row has too few sums to hide their latency, so it keeps two sets."""
     cdef int ways = 2 if rows == 1 else 1
-    cdef Int _, _word, words = g.block * bits // 32, stride = g.row_bytes // 4, at = panel * g.blocks * PANEL
-    cdef const float* b = g.b + at * words
+    cdef Int _, _word, words = g.w.block * bits // 32, stride = g.row_bytes // 4, at = panel * g.w.blocks * PANEL
+    cdef const float* b = g.w.words + at * words
     cdef vf sums[TALLEST][VECTORS]
     cdef vf minus_zeros[VECTORS]
     cdef vf x
     cdef Unrolled field, i, j
     fill_floats(out, zeros(), rows * PANEL)
-    for _ in range(g.blocks):
+    for _ in range(g.w.blocks):
         for j in range(VECTORS):
             minus_zeros[j] = zeros() - load_zero_points(g, at + j * LANES)
             for i in range(rows * ways):
@@ -282,7 +240,7 @@ cdef inline void multiply_rows(
 
 cdef void finish_panel(const BlockwiseGemm* g, const Piece* piece, Int column, float* totals) noexcept nogil:
     cdef const PostOps* post = &g.post
-    cdef Int row, at, columns = min(g.columns - column, <Int>PANEL)
+    cdef Int row, at, columns = min(g.w.columns - column, <Int>PANEL)
     cdef float* out
     cdef vf x
     for row in range(piece.rows):
@@ -300,15 +258,16 @@ cdef void staged_piece(const BlockwiseGemm* g, Int index, Worker* worker) noexce
     cdef Int panel
     if worker.holds != piece.chunk:
         worker.holds = piece.chunk
+        start_fetching(&g.w, piece.first_panel)
         stage_rows(g, &piece, worker.scratch)
     for panel in range(piece.first_panel, piece.end_panel):
-        if g.rounds and g.bits == 4 and g.block == 32:
+        if g.rounds and g.w.bits == 4 and g.w.block == 32:
             multiply_rows(g, worker.scratch, piece.rows, panel, totals, INT4_OF_32)
-        elif g.rounds and g.bits == 4:
+        elif g.rounds and g.w.bits == 4:
             multiply_rows(g, worker.scratch, piece.rows, panel, totals, INT4)
         elif g.rounds:
             multiply_rows(g, worker.scratch, piece.rows, panel, totals, INT8)
-        elif g.bits == 4:
+        elif g.w.bits == 4:
             multiply_rows(g, worker.scratch, piece.rows, panel, totals, WIDENED_INT4)
         else:
             multiply_rows(g, worker.scratch, piece.rows, panel, totals, WIDENED_INT8)
@@ -316,7 +275,7 @@ cdef void staged_piece(const BlockwiseGemm* g, Int index, Worker* worker) noexce
 
 
 cdef inline const float* words_from(const BlockwiseGemm* g, Int panel, Int row) noexcept nogil:
-    return g.b + (panel * g.blocks * g.block + row) * g.bits // 32 * PANEL
+    return g.w.words + (panel * g.w.blocks * g.w.block + row) * g.w.bits // 32 * PANEL
 
 
 cdef inline void widen_rows(
@@ -329,7 +288,7 @@ cdef inline void widen_rows(
     cdef vi word
     cdef Unrolled i, j
     for group in range(ceil_div(count, 16)):
-        at = (panel * g.blocks + (first + 16 * group) // g.block) * PANEL
+        at = (panel * g.w.blocks + (first + 16 * group) // g.w.block) * PANEL
         for j in range(VECTORS):
             scales = load_scales(g, at + j * LANES)
             minus_zero = zeros() - load_zero_points(g, at + j * LANES)
@@ -346,14 +305,14 @@ cdef void widened_piece(const BlockwiseGemm* g, Int index, Worker* worker) noexc
     memset(&t, 0, sizeof(t))
     t.a_stride, t.b, t.b_stride = g.a_stride, worker.scratch, 4 * PANEL
     t.out, t.out_stride = <float*>(worker.scratch + g.totals_at), PANEL
-    t.ahead_stride = ceil_div(PANEL * g.bits // 8, ceil_div(piece.rows, PLAIN_ROWS))
+    t.ahead_stride = ceil_div(PANEL * g.w.bits // 8, ceil_div(piece.rows, PLAIN_ROWS))
     for panel in range(piece.first_panel, piece.end_panel):
-        t.columns = min(g.columns - panel * PANEL, <Int>PANEL)
+        t.columns = min(g.w.columns - panel * PANEL, <Int>PANEL)
         for k_block in range(ceil_div(g.depth, K_BLOCK)):
             first = k_block * K_BLOCK
             t.a, t.words = g.a + piece.row * g.a_stride + first, min(g.depth - first, <Int>K_BLOCK)
             t.sums, t.ahead = t.out if k_block else NULL, <const char*>words_from(g, panel, first + t.words)
-            if g.bits == 4:
+            if g.w.bits == 4:
                 widen_rows(g, panel, first, t.words, <float*>worker.scratch, 4)
             else:
                 widen_rows(g, panel, first, t.words, <float*>worker.scratch, 8)
@@ -369,15 +328,15 @@ cdef void prepare_widened(BlockwiseGemm* g, Launch* launch) noexcept nogil:
 
 
 cdef void prepare_blockwise_gemm(BlockwiseGemm* g, Launch* launch) noexcept nogil:
-    g.blocks, g.panels = ceil_div(g.depth, g.block), ceil_div(g.columns, PANEL)
+    g.panels = ceil_div(g.w.columns, PANEL)
     launch.flushes = True
     if not g.rounds and g.rows >= ROWS_TO_REPAY_WIDENING:
         prepare_widened(g, launch)
         return
-    cdef Int block_bytes = g.block + sizeof(BlockNote) if g.rounds else 4 * g.block
-    g.row_bytes = round_up(g.blocks * block_bytes, CACHE_LINE) | CACHE_LINE
+    cdef Int block_bytes = g.w.block + sizeof(BlockNote) if g.rounds else 4 * g.w.block
+    g.row_bytes = round_up(g.w.blocks * block_bytes, CACHE_LINE) | CACHE_LINE
     cdef Int most_rows = min(max(l2_bytes // 2 // g.row_bytes, 24), 192)
-    cdef Int cycles = 8 + g.depth // (3 if g.rounds else 1) + g.depth * g.bits * PANEL // (64 * max(g.rows, 1))
+    cdef Int cycles = 8 + g.depth // (3 if g.rounds else 1) + g.depth * g.w.bits * PANEL // (64 * max(g.rows, 1))
     g.split = split_product(
         launch, 1, g.rows, g.panels, TALLEST if g.rows > TALLEST else 1, most_rows, 2.0 / PANEL, cycles
     )

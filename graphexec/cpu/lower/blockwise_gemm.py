@@ -11,9 +11,9 @@ from graphexec.cpu.chain import post_ops
 from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.weights.memory import weight_array
 from graphexec.ir.data import Data
-from graphexec.ir.dtypes import FLOAT32, UINT8, Array
+from graphexec.ir.dtypes import FLOAT32, INT64, UINT8, Array
 from graphexec.ir.graph import Value
-from graphexec.ops.quantised import BlockMatMul
+from graphexec.ops.quantised import BlockMatMul, TakeBlockColumns
 from graphexec.plan.lowering import Call, Declined, takes_post_ops
 
 _LONGEST_BLOCK = 1 << 15  # whose sums fit int32
@@ -28,32 +28,46 @@ def lower_block_matmul(planner: CpuPlanner, op: BlockMatMul, call: Call) -> None
     planner.emit(f"gemm {op.bits}-bit blocks", product.replace(post=post))
 
 
+def lower_take_block_columns(planner: CpuPlanner, op: TakeBlockColumns, call: Call) -> None:
+    indices, *weights = call.inputs
+    arguments = structs.BlockwiseTake(
+        w=_packed(planner, op.product, weights),
+        indices=planner.dense(indices.astype(INT64)),
+        count=indices.size,
+        out=planner.result(call.outputs[0]),
+    )
+    planner.emit(f"take {op.product.bits}-bit blocks", arguments)
+
+
 def blockwise_product(planner: CpuPlanner, op: BlockMatMul, inputs: Sequence[Value]) -> structs.BlockwiseGemm:
     """All but its post-ops, which say where the result goes."""
-    x = inputs[0]
-    weights, scales, zeros = (value.data for value in inputs[1:])
+    weights = _packed(planner, op, inputs[1:])
+    a = planner.rows(inputs[0])
+    rounds = op.accuracy_level >= _INT8_LEVEL
+    return structs.BlockwiseGemm(
+        rows=a.shape[0], depth=a.shape[1], a=a, a_stride=a.strides[0], rounds=rounds, w=weights
+    )
+
+
+def _packed(planner: CpuPlanner, op: BlockMatMul, operands: Sequence[Value]) -> structs.BlockWeights:
+    weights, scales, zeros = (value.data for value in operands)
     if not (weights and scales and zeros and weights.size):
         raise Declined("the weights are not constant")
-    if (x.dtype, zeros.dtype) != (FLOAT32, UINT8):
-        raise Declined(f"no kernel for {x.dtype} with zero points of {zeros.dtype}")
-    if op.bits == 2 or op.block % 16 or op.block > _LONGEST_BLOCK:
+    if (scales.dtype, zeros.dtype) != (FLOAT32, UINT8):
+        raise Declined(f"no kernel for {scales.dtype} with zero points of {zeros.dtype}")
+    if op.bits not in (4, 8) or op.block % 16 or op.block > _LONGEST_BLOCK:
         raise Declined(f"no kernel for blocks of {op.block} weights of {op.bits} bits")
 
     def panels(data: Data, pack: Callable[[Data], Array]) -> Array:
         return planner.resources.get((data, pack), lambda: pack(data))
 
-    a = planner.rows(x)
     scale_panels = panels(scales, _pack_scales)
-    return structs.BlockwiseGemm(
-        rows=a.shape[0],
-        depth=a.shape[1],
+    return structs.BlockWeights(
         columns=weights.shape[0],
-        a=a,
-        a_stride=a.strides[0],
-        rounds=op.accuracy_level >= _INT8_LEVEL,
-        bits=op.bits,
+        blocks=weights.shape[1],
         block=op.block,
-        b=borrowed(panels(weights, _pack_words)),
+        bits=op.bits,
+        words=borrowed(panels(weights, _pack_words)),
         scales=borrowed(scale_panels),
         narrow_scales=scale_panels.itemsize == 2,
         zeros=borrowed(panels(zeros, _pack_zeros)) if zeros.shape else None,

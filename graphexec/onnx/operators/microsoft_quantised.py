@@ -20,7 +20,7 @@ from graphexec.ops import quantised as q
 from graphexec.ops.functional.spatial import channels_first
 from graphexec.ops.movement import concatenate, take
 from graphexec.ops.operands import axis_of
-from graphexec.ops.views import expand_dims, moveaxis, narrow, reshape, swapaxes
+from graphexec.ops.views import Reshape, expand_dims, moveaxis, narrow, reshape, swapaxes
 
 
 def _reals(inputs: list[Any]) -> list[Value]:
@@ -142,6 +142,10 @@ def gather_block_quantized(
 ) -> Value:
     gather_axis, quantize_axis = axis_of(gather_axis, table.ndim), axis_of(quantize_axis, table.ndim)
     is_packed = table.dtype == UINT8
+    tied = _tied_weights(table, scales, block_size * bits // 8) if is_packed else None
+    if tied is not None and (gather_axis, quantize_axis) == (0, 1):
+        weights = q.block_operands(tied, scales, zero_points, bits, scales.shape[1])
+        return q.TakeBlockColumns(q.BlockMatMul(bits, block_size))(indices, *weights).astype(scales.dtype)
     zeros = or_zero(zero_points)
     if gather_axis == quantize_axis:
         if is_packed:
@@ -155,6 +159,14 @@ def gather_block_quantized(
     return q.dequantize(
         steps, scales, zeros, quantize_axis + (indices.ndim - 1) * (quantize_axis > gather_axis), block_size
     )
+
+
+def _tied_weights(table: Value, scales: Value, block_bytes: int) -> Value | None:
+    """What the table is a reshape of, if that is laid out for MatMulNBits. Read as such, it is held only once."""
+    match table.data and table.ndim == scales.ndim == 2 and table.data.recipe:
+        case (Reshape(), (stored,)) if stored.shape == (table.shape[0], scales.shape[1], block_bytes):
+            return table.graph.constant(stored)
+    return None
 
 
 def _regrouped(packed: Value, scales: Value, zero_points: Value | None, groups: Value, bits: int) -> Value:
