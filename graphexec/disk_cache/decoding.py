@@ -12,6 +12,7 @@ import numpy as np
 from graphexec.ir.data import SMALL, Data, MappedData
 from graphexec.ir.dtypes import Array, DType, as_dtype
 from graphexec.ir.size import Scope
+from graphexec.support.record import Record
 
 
 def decode(text: bytes, memory_of: Callable[[str], Array]) -> Any:
@@ -53,6 +54,6 @@ def _record_class(module: str, name: str) -> Any:
     found = getattr(importlib.import_module(module), name) if module.startswith("graphexec.") else None
     if isinstance(found, type) and found.__module__ == module:
         is_plain = hasattr(found, "__dataclass_fields__") or hasattr(found, "plain_fields")
-        if is_plain or issubclass(found, tuple | enum.Enum):
+        if is_plain or issubclass(found, Record | tuple | enum.Enum):
             return found
     raise ValueError(f"{module}.{name} is not a record")

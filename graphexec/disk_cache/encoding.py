@@ -11,6 +11,7 @@ from graphexec.ir.data import Data
 from graphexec.ir.dtypes import Array, as_dtype
 from graphexec.ir.size import Size, sample
 from graphexec.ops.elementwise import FORMULAS, Formula
+from graphexec.support.record import Record
 
 Locate = Callable[[Array], list[Any]]  # stores an array, and gives the name of its file and its offset there
 
@@ -73,6 +74,8 @@ class Encoder:
             fields = [item.value]
         elif isinstance(item, tuple):
             fields = list(item)
+        elif isinstance(item, Record):
+            fields = list(item.field_values)
         elif hasattr(item, "plain_fields"):
             fields = item.plain_fields()
         elif dataclasses.is_dataclass(item) and not any(field.kw_only for field in dataclasses.fields(item)):

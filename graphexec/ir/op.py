@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -12,13 +11,13 @@ import numpy as np
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import Array, DType, TensorType
 from graphexec.ir.size import Dim, Size
+from graphexec.support.record import Record
 
 if TYPE_CHECKING:
     from graphexec.ir.graph import Value
 
 
-@dataclass(frozen=True)
-class Op:
+class Op(Record):
     """An operation. Its fields are its attributes, so equality, CSE and printing come free.
 
     A basic op defines `reference`. A composite op defines `expand`, which gives it its reference, its
@@ -71,13 +70,13 @@ class Op:
         """This op with `function` applied to each symbolic size among its attributes."""
         return self if self.is_static else _map_sizes(self, function)
 
-    @property
+    @cached_property
     def is_static(self) -> bool:
         return not _holds_size(self)
 
 
 def _holds_size(item: Op | tuple[Any, ...]) -> bool:
-    for part in item if isinstance(item, tuple) else vars(item).values():
+    for part in item if isinstance(item, tuple) else item.field_values:
         if type(part) is Size or (type(part) is not int and isinstance(part, (tuple, Op)) and _holds_size(part)):
             return True
     return False
@@ -94,11 +93,8 @@ def _map_sizes(item: Any, function: Callable[[Size], Dim]) -> Any:
             return item
         return item._make(parts) if hasattr(item, "_make") else tuple(parts)
     if isinstance(item, Op):
-        changes = {}
-        for name in item.__dataclass_fields__.keys() & vars(item).keys():
-            if (mapped := _map_sizes(getattr(item, name), function)) is not getattr(item, name):
-                changes[name] = mapped
-        return dataclasses.replace(item, **changes) if changes else item
+        values = _map_sizes(item.field_values, function)
+        return item if values is item.field_values else item.replace(**dict(zip(item.field_names, values, strict=True)))
     return item
 
 
@@ -106,7 +102,6 @@ def as_tuple(results: Any) -> tuple[Any, ...]:
     return results if type(results) is tuple else (results,)
 
 
-@dataclass(frozen=True)
 class Input(Op):
     label: str
     type: TensorType
@@ -116,7 +111,6 @@ class Input(Op):
         return self.type
 
 
-@dataclass(frozen=True)
 class Constant(Op):
     data: Data
     folds = False
@@ -128,7 +122,6 @@ class Constant(Op):
         return self.data.array()
 
 
-@dataclass(frozen=True)
 class Sizes(Op):
     """A small integer tensor whose elements are sizes, so that arithmetic on shapes folds away."""
 

@@ -1,6 +1,5 @@
 """Weights that are quantised in blocks. They stay so on the device, and kernels/blockwise.cl reads them."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from graphexec.ir.dtypes import TensorType
@@ -11,7 +10,6 @@ from graphexec.opencl.source import Constants
 from graphexec.ops.quantised import BlockMatMul
 
 
-@dataclass(frozen=True)
 class BlockWeights(Op):
     """The matrix that `product` multiplies by. It is made in each run that needs it, and never kept."""
 

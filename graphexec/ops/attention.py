@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphexec.errors import DTypeError, ShapeError
@@ -33,7 +32,6 @@ class Masking(NamedTuple):
         return {name: operand for name, operand in self._asdict().items() if operand is not None}
 
 
-@dataclass(frozen=True)
 class Attention(Op):
     """softmax(scale * q @ k.T + mask) @ v, where consecutive query heads share a key and value head.
 
@@ -118,7 +116,6 @@ def repeat_heads(x: Value, heads: size.Dim) -> Value:
     return reshape(repeated, (batch, heads, tokens, features))
 
 
-@dataclass(frozen=True)
 class Rotary(Op):
     """x * cos + (-second half, first half) * sin, on the last axis. `cos` and `sin` broadcast to `x`."""
 

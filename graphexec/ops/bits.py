@@ -1,14 +1,11 @@
 """Reading the bits of one dtype as another."""
 
-from dataclasses import dataclass
-
 from graphexec.errors import DTypeError
 from graphexec.ir.dtypes import Array, DType, TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
 
 
-@dataclass(frozen=True)
 class BitCast(Op):
     dtype: DType
 

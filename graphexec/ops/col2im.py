@@ -1,7 +1,6 @@
 """Putting an image back together from its windows."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from graphexec.ops.views import moveaxis, reshape
 from graphexec.ops.windows import Window
 
 
-@dataclass(frozen=True)
 class Col2Im(Op):
     """From (planes, taps, *positions) to (planes, *space): each pixel is the sum of the taps that lie on it."""
 

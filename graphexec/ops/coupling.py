@@ -1,7 +1,5 @@
 """Probabilities of classes, from those of their pairs: the second method of Wu, Lin and Weng (2004)."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from graphexec.ir.dtypes import FLOAT32, Array, TensorType
@@ -9,7 +7,6 @@ from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
 
 
-@dataclass(frozen=True)
 class PairwiseCoupling(Op):
     """Each row has, for each pair i < j in order, the chance that i beats j.
 

@@ -1,7 +1,5 @@
 """Determinants."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from graphexec.errors import ShapeError
@@ -13,7 +11,6 @@ from graphexec.ir.op import Op
 _LARGEST_EXPANDED = 3
 
 
-@dataclass(frozen=True)
 class Determinant(Op):
     def infer(self, x: Value) -> TensorType:
         return TensorType(x.dtype, x.shape[:-2])

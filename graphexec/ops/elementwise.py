@@ -90,7 +90,6 @@ def composite(ulps: float, floor: float = 0) -> Callable[[Callable[..., Value]],
     return register
 
 
-@dataclass(frozen=True)
 class Elementwise(Op):
     """A formula over operands that broadcast. Narrow floats are computed as float32 and rounded once."""
 

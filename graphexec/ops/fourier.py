@@ -1,7 +1,6 @@
 """Fourier transforms. A last axis of 2 holds complex numbers, and one of 1 real ones."""
 
 import cmath
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,7 +16,6 @@ from graphexec.ops.resample import counting
 from graphexec.ops.views import expand_dims
 
 
-@dataclass(frozen=True)
 class Fourier(Op):
     """The first `bins` of the spectrum of each frame, turned by `phase`. Any window multiplies the frames first.
 

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphexec.ir.dtypes import Array, DType, TensorType
@@ -23,7 +22,6 @@ class Link(NamedTuple):
 Chain = tuple[Link, ...]
 
 
-@dataclass(frozen=True)
 class Fused(Op):
     """`head` on the first `arity` inputs, then `chain` on its result and the other inputs, the operands.
 
@@ -52,7 +50,6 @@ class Fused(Op):
         return apply_chain(self.chain, [*head, *inputs[self.arity :]])
 
 
-@dataclass(frozen=True)
 class ReducedChain(Op):
     """A reduction of the result of `chain`, whose sources count from the first input."""
 

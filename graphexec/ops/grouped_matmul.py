@@ -1,7 +1,5 @@
 """Products in which each row picks its own matrix of weights, as a token picks experts."""
 
-from dataclasses import dataclass
-
 from graphexec.errors import ShapeError
 from graphexec.ir import size
 from graphexec.ir.dtypes import TensorType
@@ -30,7 +28,6 @@ def _chosen(products: Value, groups: Value, count: Dim, columns: Dim) -> Value:
     return squeeze(take_along_axis(by_group, expand_dims(groups, (1, 2)), 1), 1)
 
 
-@dataclass(frozen=True)
 class GroupedMatMul(Op):
     """x[row] @ weights[groups[row]].T, for weights of shape (groups, N, K). It is fastest on rows sorted by group."""
 
@@ -47,7 +44,6 @@ class GroupedMatMul(Op):
         return _chosen(x @ flatten(weights, 0, 1).T, groups, count, columns)
 
 
-@dataclass(frozen=True)
 class GroupedBlockMatMul(Op):
     """As `GroupedMatMul`, with the operands of `product` stacked along a first axis."""
 

@@ -1,7 +1,5 @@
 """Writing tokens into a KV cache of shape (batch, heads, tokens, features)."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from graphexec.errors import ShapeError
@@ -19,7 +17,6 @@ def length_marker(length: Dim) -> TensorType:
     return TensorType(UINT8, (length, 0))
 
 
-@dataclass(frozen=True)
 class UpdateCache(Op):
     """`past`, lengthened with zeros to `length` tokens, with `added` written from each sequence's place in `starts`.
 

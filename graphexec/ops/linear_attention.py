@@ -1,7 +1,5 @@
 """Linear attention: each head keeps a matrix that maps keys to values, in place of a KV cache."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from graphexec.errors import ShapeError
@@ -12,7 +10,6 @@ from graphexec.ir.op import Op
 from graphexec.ops.operands import require_one_dtype
 
 
-@dataclass(frozen=True)
 class LinearAttention(Op):
     """For each token in turn: state = decay * state + outer(k, rate * error), and the result is q @ state.
 

@@ -1,7 +1,5 @@
 """Look-ups in constant tables."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from graphexec.ir.dtypes import FLOAT64, INT64, Array, TensorType, is_float
@@ -12,7 +10,6 @@ from graphexec.ops.movement import out_of_range, take
 from graphexec.ops.operands import require_one_dtype
 
 
-@dataclass(frozen=True)
 class Find(Op):
     """Each element's position among `keys`, which are sorted and distinct; or their count, if it is absent."""
 

@@ -1,7 +1,5 @@
 """Matrix products."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from graphexec.errors import ShapeError
@@ -13,7 +11,6 @@ from graphexec.ops.operands import Operand, promote, require_one_dtype
 from graphexec.ops.views import expand_dims, squeeze
 
 
-@dataclass(frozen=True)
 class MatMul(Op):
     """(..., M, K) times (..., K, N). The leading axes broadcast."""
 
@@ -32,7 +29,6 @@ class MatMul(Op):
         return np.asarray(widen_float(a) @ widen_float(b), a.dtype)
 
 
-@dataclass(frozen=True)
 class BFloat16MatMul(Op):
     """Rows of bfloat16 times a constant float32 matrix of even depth, whose values fit bfloat16. Gives float32."""
 

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -18,7 +17,6 @@ from graphexec.ops.operands import Operand, as_value, axis_of, graph_of, promote
 from graphexec.ops.views import Walk, broadcast_to, expand_dims, reshape, select, transpose, view
 
 
-@dataclass(frozen=True)
 class Iota(Op):
     """0, 1, ... count - 1."""
 
@@ -31,7 +29,6 @@ class Iota(Op):
         return np.arange(size.sample(self.count), dtype=INT64)
 
 
-@dataclass(frozen=True)
 class Concat(Op):
     axis: int
     moves_elements = True
@@ -54,7 +51,6 @@ class Concat(Op):
         return lambda result: np.split(result, bounds, self.axis)[index]
 
 
-@dataclass(frozen=True)
 class Interleave(Op):
     """Undo slicing with these steps, one for each axis. There is a part for each start, in row-major order."""
 
@@ -77,7 +73,6 @@ class Interleave(Op):
         return view(whole, list(itertools.starmap(Walk, enumerate(self.infer(*parts).shape))))
 
 
-@dataclass(frozen=True)
 class Pad(Op):
     """Surround `x` with a scalar: (before, after) elements on each axis."""
 
@@ -99,7 +94,6 @@ class Pad(Op):
         return Pad(tuple(self.widths[order.index(axis)] for axis in range(len(order))))
 
 
-@dataclass(frozen=True)
 class Take(Op):
     """NumPy's `take` along one axis. Negative indices count from the end."""
 

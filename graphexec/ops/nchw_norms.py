@@ -1,7 +1,5 @@
 """Batch and group norm of (batch, channels, *space) images in one op, whose whole gradient is one op too."""
 
-from dataclasses import dataclass
-
 from graphexec.ir.dtypes import TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
@@ -12,7 +10,6 @@ from graphexec.ops.formulas import rsqrt
 from graphexec.ops.views import broadcast_to, reshape
 
 
-@dataclass(frozen=True)
 class NchwNorm(Op):
     """Standardise each group of each image's channels or, with no `groups`, each channel of the batch.
 
@@ -35,7 +32,6 @@ class NchwNorm(Op):
         return mean, rsqrt(variance + self.epsilon)
 
 
-@dataclass(frozen=True)
 class NchwNormGradient(Op):
     """The gradient of `x`, and what each plane adds to those of the gain and the offset."""
 

@@ -1,6 +1,5 @@
 """Ops that depend on the order of the elements along an axis: arg-reductions, sorting, cumsum and cumprod."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -19,7 +18,6 @@ from graphexec.ops.views import flip, moveaxis, narrow, reshape, squeeze
 _LONGEST_IN_FLOAT32 = 256  # terms of a cumulative sum; more would drift
 
 
-@dataclass(frozen=True)
 class ArgReduce(Op):
     """Where the first extreme along `axis` is, or the first NaN. The axis stays, with size 1."""
 
@@ -38,7 +36,6 @@ class ArgReduce(Op):
         return ArgReduce(self.kind, order[self.axis])
 
 
-@dataclass(frozen=True)
 class TopK(Op):
     """The `count` best of each row, best first, and their indices. Ties keep their order, and NaN is largest."""
 
@@ -60,7 +57,6 @@ class TopK(Op):
         return np.take_along_axis(x, order, -1), order
 
 
-@dataclass(frozen=True)
 class Sort(Op):
     """Each row in order. Without their positions, the values sort faster."""
 
@@ -73,7 +69,6 @@ class Sort(Op):
         return topk(x, x.shape[-1], largest=self.descending)[0]
 
 
-@dataclass(frozen=True)
 class Accumulate(Op):
     """The cumulative sum or product along `axis`."""
 

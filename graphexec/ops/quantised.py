@@ -3,7 +3,6 @@
 Every op is composite, and none that would widen a weight is folded, so rewrites and kernels see weights as stored.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -74,7 +73,6 @@ def _require_fit(name: str, x: Value, blocks: Blocks | None, *parameters: Value)
             raise ShapeError(f"{name}: a scale or zero point of shape {parameter.shape} does not fit shape {x.shape}")
 
 
-@dataclass(frozen=True)
 class Quantize(Op):
     """Divide by the scale, round ties to even, add the zero point, saturate. The zero point gives the dtype."""
 
@@ -104,7 +102,6 @@ class Quantize(Op):
         return steps.astype(dtype)
 
 
-@dataclass(frozen=True)
 class Dequantize(Op):
     """(x - zero_point) * scale, in the scale's dtype."""
 
@@ -138,7 +135,6 @@ def _require_bytes(name: str, x: Value, zero_point: Value) -> None:
     _require_fit(name, x, None, zero_point)
 
 
-@dataclass(frozen=True)
 class IntegerMatMul(Op):
     """(a - a_zero) @ (b - b_zero) of int8, in int32. Zero points broadcast, for each row of a or column of b."""
 
@@ -151,7 +147,6 @@ class IntegerMatMul(Op):
         return MatMul()(_centred(a, a_zero), _centred(b, b_zero))
 
 
-@dataclass(frozen=True)
 class IntegerConv(Op):
     """`Conv` of int8 or uint8 less their zero points, in int32. The weights may have a zero point for each filter."""
 
@@ -167,7 +162,6 @@ class IntegerConv(Op):
         return Conv(self.window, self.groups)(_centred(x, x_zero), _centred(weights, weights_zero))
 
 
-@dataclass(frozen=True)
 class DynamicQuantize(Op):
     """uint8 values, with the scale and zero point that just cover the range of `x` and 0."""
 
@@ -184,7 +178,6 @@ class DynamicQuantize(Op):
         return Quantize()(x, scale, zero_point), scale, zero_point
 
 
-@dataclass(frozen=True)
 class LookUp(Op):
     """The entry of a table of 256 bytes for each byte of `x`. A negative one counts from the end."""
 
@@ -201,7 +194,6 @@ def unpack_bits(packed: Value, bits: int) -> Value:
     return reshape(fields, (*packed.shape[:-1], packed.shape[-1] * (8 // bits)))
 
 
-@dataclass(frozen=True)
 class BlockMatMul(Op):
     """Floats of shape (..., K) times N columns of weights that are quantised in blocks along K.
 
@@ -238,7 +230,6 @@ class BlockMatMul(Op):
         return reshape(steps * expand_dims(scales, -1), (*scales.shape[:-1], scales.shape[-1] * self.block))
 
 
-@dataclass(frozen=True)
 class TakeBlockColumns(Op):
     """Columns of the weights of `product`, by index: embeddings that are tied to the logits."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -13,7 +12,6 @@ from graphexec.ir.op import Op
 from graphexec.ir.size import Shape
 
 
-@dataclass(frozen=True)
 class Draw(Op):
     """Standard normal numbers, or uniform ones in [0, 1). Each run draws new ones."""
 

@@ -1,7 +1,6 @@
 """Reductions over axes."""
 
 import operator
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -16,7 +15,6 @@ from graphexec.ops.views import reshape
 Reduction = Literal["sum", "mean", "prod", "max", "min"]
 
 
-@dataclass(frozen=True)
 class Reduce(Op):
     """Reduce sorted `axes` to size 1. No elements give the reduction's identity; NaN passes through."""
 

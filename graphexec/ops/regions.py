@@ -1,7 +1,6 @@
 """Pooling over regions of interest."""
 
 import math
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -14,7 +13,6 @@ from graphexec.ir.op import Op
 from graphexec.ops.movement import out_of_range
 
 
-@dataclass(frozen=True)
 class RoiPool(Op):
     """Cut regions of NHWC images into `bins` down and across, and pool each bin. Gives (regions, *bins, channels).
 

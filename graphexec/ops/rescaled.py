@@ -1,6 +1,5 @@
 """An integer matmul or convolution together with what turns its sums back into real numbers, or into int8."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphexec.ir.dtypes import FLOAT32, DType, TensorType
@@ -32,7 +31,6 @@ class Grid(NamedTuple):
         return dequantize(x, self.scale, self.zero)
 
 
-@dataclass(frozen=True)
 class Rescaled(Op):
     """`product` times both operands' scales. Those of `x` are scalars; the weights' may be one for each column."""
 
@@ -57,7 +55,6 @@ class Sum(NamedTuple):
     result: Grid
 
 
-@dataclass(frozen=True)
 class Requantised(Op):
     """`Rescaled` on the first six inputs, plus a bias for each column, held between two ends, and rounded to `grid`.
 

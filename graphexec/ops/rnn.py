@@ -1,7 +1,6 @@
 """Recurrent layers. The input's share of the gates is one matrix product over all steps; the rest is one op."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from graphexec.errors import ArgumentError, ShapeError
@@ -49,7 +48,6 @@ def _rounded_to_bytes(x: Value) -> Value:
     return minimum(maximum(rint(x / scale), -zero_point), 255 - zero_point) * scale
 
 
-@dataclass(frozen=True)
 class Recurrence(Op):
     """Step a cell through time, in one or two directions. It gives the hidden states, then the final states.
 

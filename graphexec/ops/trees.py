@@ -86,7 +86,6 @@ class Forest:
         return f"<{len(self.roots)} trees of {len(self.is_leaf)} nodes>"
 
 
-@dataclass(frozen=True)
 class TreeEnsemble(Op):
     """From (rows, features) to (rows, targets). Votes are combined in float64, tree by tree; with none, they give 0."""
 

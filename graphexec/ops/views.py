@@ -1,7 +1,6 @@
 """Ops that only re-index: a plan turns them into strides and moves nothing."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +22,6 @@ class Walk(NamedTuple):
     step: int = 1
 
 
-@dataclass(frozen=True)
 class View(Op):
     """Any mix of slice, transpose and broadcast. An axis that no walk follows stays at its start."""
 
@@ -66,7 +64,6 @@ class View(Op):
         return View(tuple(starts), tuple(walks))
 
 
-@dataclass(frozen=True)
 class Reshape(Op):
     shape: Shape
     moves_elements = True

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -68,7 +67,6 @@ def taps(window: Window, x: Array, fill: float) -> Iterator[tuple[tuple[int, ...
         yield tap, padded[(slice(None), *picks)]
 
 
-@dataclass(frozen=True)
 class Conv(Op):
     """Cross-correlation with weights of shape (*taps, channels / groups, filters), padded with zeros."""
 
@@ -99,7 +97,6 @@ class Conv(Op):
         return total.astype(x.dtype, copy=False)
 
 
-@dataclass(frozen=True)
 class Pool(Op):
     """The largest, the sum or the mean of the pixels in each window. Padding takes no part, nor is it counted."""
 

@@ -1,6 +1,5 @@
 """Recognise a causal mask that a model computes from positions, so that it need not be stored."""
 
-import dataclasses
 import math
 from typing import NamedTuple
 
@@ -45,7 +44,7 @@ def recognise_causal_mask(op: Attention, result: Value, q: Value, k: Value, v: V
         if not is_plain or masking.starts is not None or least is None or size.less(least, 1):
             return None
     given = masking._replace(mask=None if is_plain else causal.rest, ends=causal.ends).given
-    return dataclasses.replace(op, optional=tuple(given))(q, k, v, *given.values())
+    return op.replace(optional=tuple(given))(q, k, v, *given.values())
 
 
 def _causal(mask: Value, keys: Dim) -> _Causal | None:

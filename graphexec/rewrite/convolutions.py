@@ -1,7 +1,5 @@
 """Fold what surrounds a convolution into it: zero padding before, and a batch norm after."""
 
-import dataclasses
-
 import numpy as np
 
 from graphexec.ir.dtypes import Array
@@ -34,7 +32,7 @@ def fold_padding(op: Conv, result: Value, x: Value, weights: Value) -> Value | N
         slide._replace(before=slide.before + before, after=slide.after + after)
         for slide, (before, after) in zip(op.window, space, strict=True)
     )
-    return dataclasses.replace(op, window=window)(transpose(x.node.inputs[0], order), weights)
+    return op.replace(window=window)(transpose(x.node.inputs[0], order), weights)
 
 
 @rules.on(formulas.add, formulas.subtract, formulas.multiply, formulas.divide)

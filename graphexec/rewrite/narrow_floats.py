@@ -4,7 +4,6 @@ Such a result is kept in both forms. Arithmetic reads the float32 one, all else 
 nothing reads is dropped.
 """
 
-import dataclasses
 from collections.abc import Sequence
 
 from graphexec.ir.dtypes import FLOAT32, is_float, is_integer, is_narrow_float
@@ -58,7 +57,7 @@ def widen_narrow_floats(graph: Graph) -> Graph:
             inputs = list(map(wide, operands))
             if isinstance(op, MatMul) and result.dtype.name == "bfloat16":  # rounded rows have a faster kernel
                 inputs[0] = astype(operands[0], FLOAT32)
-            exact = (dataclasses.replace(op, dtype=FLOAT32) if isinstance(op, Elementwise) else op)(*inputs)
+            exact = (op.replace(dtype=FLOAT32) if isinstance(op, Elementwise) else op)(*inputs)
             rounded = astype(exact, result.dtype)
             if has_both_forms:
                 unrounded[rounded] = exact

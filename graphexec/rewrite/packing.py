@@ -4,7 +4,6 @@ What comes of the embeddings stays packed through every op that treats tokens ap
 queries each see the span of their own sentence. Any other reader gets it unpacked, with zeros for the padding.
 """
 
-import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -146,7 +145,7 @@ class _Packer:
             spans = (expand_dims(bound, 1) for bound in (self._packing.starts, self._packing.ends))
             given = Masking(self._real_tokens(masking.mask, 3, 4), *spans).given
             q, k, v = (self._packed[x, 2] for x in node.inputs[:3])
-            self._hold(result, 2, dataclasses.replace(op, optional=tuple(given))(q, k, v, *given.values()))
+            self._hold(result, 2, op.replace(optional=tuple(given))(q, k, v, *given.values()))
         else:
             self._hold(result, 2, self._picked(op(*self.unpacked(node.inputs)), 2))
         return True

@@ -4,7 +4,6 @@ Files spell integer arithmetic as floats between Dequantize and Quantize. A prod
 `Rescaled`, and takes in the Quantize after it as `Requantised`. Ops that only pick elements work on the codes.
 """
 
-import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -189,7 +188,7 @@ def _within(x: Value, grid: Grid) -> Value:
         last = op.sum.result if op.sum else op.grid
         low, high = (min(max(bound, grid.low), grid.high) for bound in (last.low, last.high))
         last = last._replace(low=low, high=high)
-        op = dataclasses.replace(op, sum=op.sum._replace(result=last)) if op.sum else Requantised(op.product, last)
+        op = op.replace(sum=op.sum._replace(result=last)) if op.sum else Requantised(op.product, last)
         return op(*x.node.inputs)
     return x.clip(grid.low, grid.high)
 
@@ -242,4 +241,4 @@ def _requantised_sum(x: Value, grid: Grid) -> Value | None:
     is_read_as_floats = any(is_shared(term) and term.node.inputs[0] is product for term in x.node.inputs)
     if product is residual or is_shared(product) or is_read_as_floats:
         return None
-    return dataclasses.replace(op, sum=Sum(residual_grid, grid))(*product.node.inputs, residual)
+    return op.replace(sum=Sum(residual_grid, grid))(*product.node.inputs, residual)

@@ -1,6 +1,6 @@
 """Runs each job of jobs.py on ONNX Runtime and under `graphexec launch`, in turns, and compares results and times.
 
-    pip install "sentence-transformers[onnx]" fastembed piper-tts rapidocr
+    uv pip install --compile-bytecode "sentence-transformers[onnx]" fastembed piper-tts rapidocr
     python -m tools.dropin.libraries [JOB...]
 
 fused_export runs only if it is named, since it needs an environment of its own: pip install transformers onnxscript

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -37,7 +36,6 @@ _ONE_TAP = Scheme(points=1, size=1, pieces=1)
 _MOST_POINTS = 48  # of a tile; more would round too much
 
 
-@dataclass(frozen=True)
 class SegmentGradients(Op):
     """What each segment of the pixels adds to `whole`, along a new first axis."""
 
@@ -49,7 +47,6 @@ class SegmentGradients(Op):
         return TensorType(x.dtype, (self.segments, *self.whole.infer(x, gradient).shape))
 
 
-@dataclass(frozen=True)
 class TileValues(Op):
     """Each window of a 2-D image times a matrix of (taps, points) for each axis, as (points, tiles, channels).
 

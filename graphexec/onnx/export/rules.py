@@ -1,9 +1,7 @@
 """How each op is spelt in ONNX. A rule is builder code, so it may use any other op; a composite op needs none."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -32,7 +30,6 @@ from graphexec.ops.windows import Conv, Pool, Slide, Window
 OPSET = 21
 
 
-@dataclass(frozen=True)
 class OnnxOp(Op):
     """A node of the file. `omitted` are the places of the optional inputs that it leaves out."""
 
@@ -282,7 +279,7 @@ def _pool(op: Pool, y: Value, x: Value) -> Value:
     window = op.window
     if not op.is_static or any(size.less(slide.taps - 1, width) for slide in window for width in slide[3:]):
         if op.kind == "mean":
-            total = dataclasses.replace(op, kind="sum")
+            total = op.replace(kind="sum")
             return total(x) / total(ones_like(x[..., :1]))
         x, window = _padded(x, window, identity(op.kind, x.dtype))
     if op.kind == "max":

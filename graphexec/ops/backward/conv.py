@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from graphexec.errors import ArgumentError, ShapeError
 from graphexec.ir import size
@@ -109,7 +108,6 @@ def conv_transpose(
     return _by_phases(x, weights, window, groups, bias, space)
 
 
-@dataclass(frozen=True)
 class DepthwiseTranspose(Op):
     """`conv_transpose` with a group for each channel, where interleaving phases would cost more than computing them."""
 
@@ -171,7 +169,6 @@ def patches(x: Value, window: Window) -> Value:
     return concatenate([view(padded, walks, (0, *corner, 0)) for corner in corners], -2)
 
 
-@dataclass(frozen=True)
 class ConvWeightGradient(Op):
     """The gradient of the weights of `Conv(window, groups)`, from its input and the gradient of its result."""
 

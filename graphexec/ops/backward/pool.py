@@ -1,7 +1,6 @@
 """Pooling run backwards: its gradients, and the winners of max pooling. Images are NHWC."""
 
 import math
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -26,7 +25,6 @@ from graphexec.ops.views import (
 from graphexec.ops.windows import Pool, Window, output_space, taps
 
 
-@dataclass(frozen=True)
 class MaxPoolIndices(Op):
     """For each result of a max `Pool`, the first pixel that gives it, counted through the flattened space.
 
@@ -61,7 +59,6 @@ def max_unpool(values: Value, indices: Value, space: Shape) -> Value:
     return reshape(result, (batch, *space, channels))
 
 
-@dataclass(frozen=True)
 class MaxPoolGradient(Op):
     """The gradient of the input of a max `Pool`, from that input and the gradient of its result."""
 

@@ -1,7 +1,6 @@
 """Tensors made from positions: ranges, triangles and one-hot rows."""
 
 import math
-from dataclasses import dataclass
 
 from numpy.typing import DTypeLike
 
@@ -43,7 +42,6 @@ def ones_like(x: Value, dtype: DTypeLike | None = None) -> Value:
     return full_like(x, 1, dtype)
 
 
-@dataclass(frozen=True)
 class Triangle(Op):
     """True at and below the diagonal whose number is the operand."""
 
