@@ -139,14 +139,53 @@ def test_a_product_does_not_depend_on_the_thread_count():
     np.testing.assert_array_equal(run(gx.matmul, a, b, threads=1), run(gx.matmul, a, b, threads=5))
 
 
-@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "exp",
+        "expm1",
+        "log",
+        "log1p",
+        "erf",
+        "erfc",
+        "sin",
+        "cos",
+        "tan",
+        "sinh",
+        "cosh",
+        "tanh",
+        "arcsinh",
+        "arccosh",
+        "arctanh",
+    ],
+)
 def test_functions_of_float64(name):
     special = [0, 1, np.inf, np.nan, 5e-324, 1e-310, 709.78, 710, 745, 1e6, 1e300, *np.arange(1, 99) * np.pi / 2]
     sizes = np.concatenate([special, np.linspace(0, 40, 20_001), np.logspace(-300, 9, 5000), 1 + np.logspace(-16, 0)])
     x = np.concatenate([sizes, -sizes])
+    limit = 6 if name in ("tan", "erfc") else 3
     with np.errstate(all="ignore"):
-        actual, expected = run(FORMULAS[name], x), getattr(np, name)(x)
+        actual, expected = run(FORMULAS[name], x), FORMULAS[name].numpy(x)
         is_plain = np.isfinite(expected) & (expected != 0) & (x != 0)
-        assert (np.abs(actual - expected) / np.spacing(np.abs(expected)))[is_plain].max() <= 3
+        assert (np.abs(actual - expected) / np.spacing(np.abs(expected)))[is_plain].max() <= limit
     np.testing.assert_array_equal(actual[~is_plain], expected[~is_plain])
     np.testing.assert_array_equal(np.signbit(actual[expected == 0]), np.signbit(expected[expected == 0]))
+
+
+@pytest.mark.parametrize("name", ["fmod", "remainder", "floor_divide"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("largest", [3, 2**20, 2**25 - 9, 2**40])
+def test_remainders_are_exact_beside_whole_multiples(name, dtype, largest):
+    rng = np.random.default_rng(0)
+    b = (rng.standard_normal(3000) * 10.0 ** rng.integers(-20, 20, 3000)).astype(dtype)
+    multiples = (b * rng.integers(-largest, largest, 3000)).astype(dtype)
+    a = np.stack([multiples, np.nextafter(multiples, 0), np.nextafter(multiples, b), multiples * 0.7])
+    exact = getattr(np, name)(a.astype(float), b.astype(float))
+    np.testing.assert_array_equal(run(FORMULAS[name], a, b), exact.astype(dtype))
+
+
+@pytest.mark.parametrize("name", ["fmod", "remainder", "floor_divide", "trunc_divide"])
+@pytest.mark.parametrize("largest", [100, 2**31 - 1, 2**31])
+def test_divisions_of_int64_near_the_limits_of_int32(name, largest):
+    values = np.array([0, 1, -1, 2, 7, -7, largest - 1, largest, -largest])
+    check(FORMULAS[name], values[:, None], values)

@@ -59,6 +59,7 @@ ANY = {
     "maximum": "max(a, b)",
 }
 BITS = {"bitwise_and": "a & b", "bitwise_or": "a | b", "bitwise_xor": "a ^ b"}
+DIVISIONS = ("floor_divide", "trunc_divide", "remainder", "fmod")
 WHOLE = {  # unsigned, because signed overflow is undefined in C
     "add": "<{U}>a + <{U}>b",
     "subtract": "<{U}>a - <{U}>b",
@@ -69,8 +70,18 @@ WHOLE = {  # unsigned, because signed overflow is undefined in C
     "invert": "~a",
     "left_shift": "<{U}>a << b if <{U}>b < 8 * sizeof(a) else 0",
     "right_shift": "a >> b if <{U}>b < 8 * sizeof(a) else -(a < 0)",
-    **{name: f"scalars.whole_{name}(a, b)" for name in ("floor_divide", "trunc_divide", "remainder", "fmod", "power")},
+    **{name: f"scalars.whole_{name}(a, b)" for name in (*DIVISIONS, "power")},
 }
+REMAINDERS = {
+    "fmod": "{fmod}(a, b)",
+    "remainder": "scalars.real_remainder({fmod}(a, b), b)",
+    "floor_divide": "scalars.real_floor_divide({fmod}(a, b), a, b)",
+}
+# The compiler can vectorise these, unlike libm's.
+OWN_FUNCTIONS = (
+    *("exp", "expm1", "log", "log1p", "erf", "erfc"),
+    *("sin", "cos", "tan", "sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"),
+)
 REAL = {
     "add": "a + b",
     "subtract": "a - b",
@@ -82,31 +93,39 @@ REAL = {
     "abs": "math.fabs(a)",
     "sign": "1 if a > 0 else -1 if a < 0 else a",
     "power": "math.pow(a, b)",
-    "fmod": "math.fmod(a, b)",
     "trunc_divide": "math.trunc(a / b)",
-    "remainder": "scalars.real_remainder(a, b)",
-    "floor_divide": "scalars.real_floor_divide(a, b)",
+    **{name: spelling.format(fmod="float64_math.fmod") for name, spelling in REMAINDERS.items()},
     **{
         name: f"math.{name.replace('arc', 'a')}(a)"
         for name, formula in FORMULAS.items()
         if formula.numpy and formula.arity == 1 and formula.signature == "float"
     },
+    **{name: f"float64_math.{name}(a)" for name in OWN_FUNCTIONS},
 }
 
-ON_FLOAT64 = ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos")  # which the compiler can vectorise, unlike libm's
-# Where a test of `a` holds, an operation needs another spelling. Rows that have such elements take a slower loop.
+# Where a test holds, an operation needs another spelling. Rows that have such elements take a slower loop.
+IS_LARGE_ANGLE = "math.fabs(a) > float64_math.LARGEST_ANGLE"
+REAL_EXCEPTIONS = {
+    **{name: (IS_LARGE_ANGLE, f"system.{name}_of_any(a)") for name in ("sin", "cos")},
+    "tan": (IS_LARGE_ANGLE, "system.sin_of_any(a) / system.cos_of_any(a)"),
+    **{
+        name: ("not float64_math.has_short_quotient(a, b)", spelling.format(fmod="math.fmod"))
+        for name, spelling in REMAINDERS.items()
+    },
+}
 EXCEPTIONS = {
-    f"{name}_float64": ("math.fabs(a) > float64_math.LARGEST_ANGLE", f"system.{name}_of_any(a)")
-    for name in ("sin", "cos")
+    "float32": REAL_EXCEPTIONS,
+    "float64": REAL_EXCEPTIONS,
+    "int64": {name: ("not (scalars.fits_int32(a) & scalars.fits_int32(b))", WHOLE[name]) for name in DIVISIONS},
 }
 
 # Chains compute in these dtypes, and widen the others to one of them.
 SCALAR = {
     "bool": ANY | BITS | {"invert": "a ^ 1"},
     "int32": ANY | BITS | WHOLE,
-    "int64": ANY | BITS | WHOLE,
+    "int64": ANY | BITS | WHOLE | {name: f"scalars.whole_{name}(<int32_t>a, <int32_t>b)" for name in DIVISIONS},
     "float32": ANY | REAL | {"power": "float64_math.float_power(a, b)"},
-    "float64": ANY | REAL | {name: f"float64_math.{name}(a)" for name in ON_FLOAT64},
+    "float64": ANY | REAL,
 }
 # Bytes are widened too, except for these, where that would cost many times the work itself.
 ON_BYTES = ANY | BITS | {name: WHOLE[name] for name in ("add", "subtract", "invert")}
@@ -177,7 +196,8 @@ def _scalar_functions() -> Iterator[tuple[str, str]]:
                 dtypes = dict.fromkeys(operands, dtype) | ({"a": "bool"} if formula.signature == "select" else {})
                 spelling = spellings[name].format(U=f"u{dtype.removeprefix('u')}_t")
                 result = "bool" if formula.signature == "test" else dtype
-                yield f"{name}_{dtype}", _scalar_function(dtypes, result, spelling, EXCEPTIONS.get(f"{name}_{dtype}"))
+                exception = EXCEPTIONS.get(dtype, {}).get(name)
+                yield f"{name}_{dtype}", _scalar_function(dtypes, result, spelling, exception)
     for dtype, spelling in CLIPS.items():
         yield f"maximum_{dtype}_then_minimum_{dtype}", _scalar_function(dict.fromkeys("abc", dtype), dtype, spelling)
     casts = itertools.permutations([*SCALAR, "uint64"], 2)
@@ -243,11 +263,19 @@ def _scalar_function(
     def along(count: str, statement: str) -> list[str]:
         return [f"for i in range({count}):", *_indented([*(f"{n} = {n}_row[i]" for n in operands), statement])]
 
+    def computed(count: str) -> list[str]:
+        usual = along(count, f"result_row[i] = <{result}_t>({spelling})")
+        if not exception:
+            return usual
+        test, instead = exception
+        careful = along(count, f"result_row[i] = <{result}_t>({instead} if {test} else {spelling})")
+        counted = ["unusual = 0", *along(count, f"unusual += {test}")]
+        return [*counted, "if unusual:", *_indented(careful), "else:", *_indented(usual)]
+
     dtypes = operands | {"result": result}
-    assignment = f"result_row[i] = <{result}_t>({spelling})"
     row = [f"{n}_row = <{dtype}_t*>({n}_block.data + row * {n}_block.row_stride)" for n, dtype in dtypes.items()]
     declarations = [
-        "cdef Int row, i, count, start",
+        "cdef Int row, i, count, start, unusual",
         *(f"cdef {dtype}_t {name}" for name, dtype in operands.items()),
         *(f"cdef Matrix {name}_block = registers[instruction.{name}.place]" for name in dtypes),
         *(f"cdef {dtype}_t* {name}_row" for name, dtype in dtypes.items()),
@@ -260,16 +288,11 @@ def _scalar_function(
             size = f"min(columns, {chunk}) * sizeof({n})"
             fill = f"chain_operands.repeat({n}_spare, typed.splat_element({n}_row), {size})"
             row += [f"if not {n}_step:", *_indented([fill, f"{n}_row = {n}_spare"])]
-        steps = [f"count = min(columns - start, {chunk})", *along("count", assignment)]
+        steps = [f"count = min(columns - start, {chunk})", *computed("count")]
         steps += [f"{n}_row += {n}_step" for n in dtypes]
         row += [f"for start from 0 <= start < columns by {chunk}:", *_indented(steps)]
-    elif exception:
-        test, instead = exception
-        careful = along("columns", f"result_row[i] = {instead} if {test} else {spelling}")
-        row += ["count = 0", *along("columns", f"count += {test}")]
-        row += ["if count:", *_indented(careful), "else:", *_indented(along("columns", assignment))]
     else:
-        row += along("columns", assignment)
+        row += computed("columns")
     return FUNCTION + "\n".join(_indented([*declarations, "for row in range(rows):", *_indented(row)]))
 
 

@@ -1,8 +1,9 @@
 """Elementary functions of one double, with no branches, so that the compiler vectorises a loop of them.
 
-The polynomials are Taylor's. Results are within 3 units in the last place.
+The polynomials are Taylor's, but erf's and erfc's are Chebyshev fits. Results are within 3 units in the last place,
+and those of tan and erfc within 6.
 """
-from libc.math cimport INFINITY, NAN, copysign, fabs, floor
+from libc.math cimport INFINITY, NAN, copysign, fabs, floor, sqrt, trunc
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
@@ -55,30 +56,95 @@ cdef inline double _factorial_series(double x, int first, int step, int terms) n
     return 1 / factorials[first] + x * (halves[terms % 2] + x * halves[1 - terms % 2])
 
 
-cdef inline double _reduced_expm1(double x, double n) noexcept nogil:
-    """exp(x) / 2 ** n - 1. The first part of ln 2 has few bits, so its product with n is exact."""
-    cdef double r = (x - n * 0.6931471803691238) - n * 1.9082149292705877e-10
+cdef inline double _leading_half(double x) noexcept nogil:
+    """Its first 26 bits. The product of two such numbers is exact."""
+    return _double_of(_bits_of(x) >> 27 << 27)
+
+
+cdef inline double _reduced(double x, double n) noexcept nogil:
+    """x - n * ln 2. The first part of ln 2 has few bits, so its product with n is exact."""
+    return (x - n * 0.6931471803691238) - n * 1.9082149292705877e-10
+
+
+cdef inline double _small_expm1(double r) noexcept nogil:
     return r + r * r * _factorial_series(r, 2, 1, 12)
 
 
 cdef inline double exp(double x) noexcept nogil:
     x = _clamped(x, -750, 710)
     cdef double n = floor(x * 1.4426950408889634 + 0.5)
-    return _times_power_of_two(_reduced_expm1(x, n) + 1, n)
+    return _times_power_of_two(_small_expm1(_reduced(x, n)) + 1, n)
 
 
 cdef inline double expm1(double x) noexcept nogil:
     x = _clamped(x, -40, 710)
     cdef double n = floor(x * 1.4426950408889634 + 0.5)
     cdef double one = _power_of_two(-_clamped(n, -100, 100))  # in units of 2 ** n
-    return copysign(_times_power_of_two(_reduced_expm1(x, n) + (1 - one), n), x)
+    return copysign(_times_power_of_two(_small_expm1(_reduced(x, n)) + (1 - one), n), x)
 
 
 cdef inline double tanh(double x) noexcept nogil:
     cdef double twice = _clamped(fabs(x + x), 0, 40)
     cdef double n = floor(twice * 1.4426950408889634 + 0.5)
-    cdef double grown = _reduced_expm1(twice, n) * _power_of_two(n) + (_power_of_two(n) - 1)
+    cdef double grown = _small_expm1(_reduced(twice, n)) * _power_of_two(n) + (_power_of_two(n) - 1)
     return copysign(grown / (grown + 2), x)
+
+
+cdef inline double _half_exp(double size) noexcept nogil:
+    """It is finite a little further than exp is."""
+    size = _clamped(size, 0, 711)
+    cdef double n = floor(size * 1.4426950408889634 + 0.5)
+    return _times_power_of_two(_small_expm1(_reduced(size, n)) + 1, n - 1)
+
+
+cdef inline double sinh(double x) noexcept nogil:
+    cdef double half = _half_exp(fabs(x))
+    cdef double near_zero = x + x * (x * x * _factorial_series(x * x, 3, 2, 9))
+    return copysign(near_zero if fabs(x) < 1 else half - 0.25 / half, x)
+
+
+cdef inline double cosh(double x) noexcept nogil:
+    cdef double half = _half_exp(fabs(x))
+    return half + 0.25 / half
+
+
+cdef inline double _horner(double x, double leading, double a, double b, double c) noexcept nogil:
+    return ((leading * x + a) * x + b) * x + c
+
+
+cdef inline double _erfc_of_magnitude(double x) noexcept nogil:
+    """exp(-t * t) / (1 + 2 * t) times a factor near 1, which is fitted in (t - 4) / (t + 4)."""
+    cdef double t = _clamped(fabs(x), 0, 28)
+    cdef double q = (t - 4) / (t + 4)
+    cdef double s = q * q
+    cdef double odd = -8.906208663934622e-09 * s + 1.0181247475149971e-07
+    odd = _horner(s, odd, -8.187662562915786e-07, 5.706827475068264e-06, -2.4398609353512906e-05)
+    odd = _horner(s, odd, -0.00019925669640425623, 0.005031969952329153, 0.03716751554242076)
+    odd = _horner(s, odd, 0.09373283499798463, 0.06809705425470212, -0.13962111684056255)
+    cdef double even = -9.456271524915692e-09 * s + 5.883230632914435e-08
+    even = _horner(s, even, 3.0994402010831546e-07, -1.1232086023404734e-05, 0.00015062567141369432)
+    even = _horner(s, even, -0.0007577743061693371, -0.016197733895959854, -0.06633036582729279)
+    even = _horner(s, even, -0.10103906603558063, 0.015379652102606133, 0.23299511862555256)
+    cdef double leading = _leading_half(t)  # exp would magnify the rounding of t * t
+    cdef double n = floor(t * t * -1.4426950408889634 + 0.5)
+    cdef double growth = _small_expm1(_reduced(-leading * leading, n) + (leading - t) * (leading + t))
+    cdef double factor = (1 + (even + q * odd)) / (1 + 2 * t)
+    return _times_power_of_two(factor + factor * growth, n)
+
+
+cdef inline double erfc(double x) noexcept nogil:
+    cdef double tail = _erfc_of_magnitude(x)
+    return 2 - tail if x < 0 else tail
+
+
+cdef inline double erf(double x) noexcept nogil:
+    cdef double s = x * x
+    cdef double excess = (-7.795898827002142e-10 * s + 1.3720064546777686e-08) * s - 1.6208483801871705e-07
+    excess = _horner(s, excess, 1.6447424703317362e-06, -1.492473690741966e-05, 0.00012055294904839707)
+    excess = _horner(s, excess, -0.0008548325975389692, 0.0052239776071164225, -0.02686617064323777)
+    excess = _horner(s, excess, 0.11283791670945006, -0.37612638903183543, 0.12837916709551256)
+    cdef double tail = _erfc_of_magnitude(x)
+    return x + x * excess if s < 1 else copysign(1 - tail, x)
 
 
 cdef struct _Split:  # a positive normal number, as 2 ** n * m with m between sqrt(1/2) and sqrt(2)
@@ -122,6 +188,25 @@ cdef inline double log1p(double x) noexcept nogil:
     return copysign(log(rounded) + (correction if correction == correction else 0), x)
 
 
+cdef inline double _log1p_or_log_of_twice(double small, double size) noexcept nogil:
+    """`small` is made from the square of `size`. Where that could overflow, 1 + `small` is 2 * `size`."""
+    cdef bint is_huge = size > 1e100
+    return log1p(size if is_huge else small) + (0.6931471805599453 if is_huge else 0.0)
+
+
+cdef inline double arcsinh(double x) noexcept nogil:
+    return copysign(_log1p_or_log_of_twice(fabs(x) + x * x / (1 + sqrt(1 + x * x)), fabs(x)), x)
+
+
+cdef inline double arccosh(double x) noexcept nogil:
+    cdef double excess = NAN if x < 1 else x - 1
+    return _log1p_or_log_of_twice(excess + sqrt(excess * excess + 2 * excess), x)
+
+
+cdef inline double arctanh(double x) noexcept nogil:
+    return copysign(0.5 * log1p(2 * fabs(x) / (1 - fabs(x))), x)
+
+
 cdef inline double _sine(double x, uint64_t quarter_turns_on) noexcept nogil:
     cdef double n = floor(x * 0.6366197723675814 + 0.5)
     cdef uint64_t quadrant = _bits_of(n + 1.5 * 2.0 ** 52) + quarter_turns_on
@@ -139,6 +224,23 @@ cdef inline double sin(double x) noexcept nogil:
 
 cdef inline double cos(double x) noexcept nogil:
     return _sine(x, 1)
+
+
+cdef inline double tan(double x) noexcept nogil:
+    return sin(x) / cos(x)
+
+
+cdef inline bint has_short_quotient(double a, double b) noexcept nogil:
+    return (fabs(a) < 2.0 ** 25 * fabs(b)) & (fabs(b) < 1e300)
+
+
+cdef inline double fmod(double a, double b) noexcept nogil:
+    """Exact, for numbers that have a short quotient. That may have been rounded up to a whole number."""
+    cdef double divisor = fabs(b)
+    cdef double quotient = trunc(fabs(a) / divisor)
+    cdef double leading = _leading_half(divisor)
+    cdef double rest = (fabs(a) - quotient * leading) - quotient * (divisor - leading)
+    return copysign(rest + divisor if rest < 0 else rest, a)
 
 
 cdef inline double _short_log2(double x) noexcept nogil:

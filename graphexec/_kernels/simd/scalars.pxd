@@ -1,6 +1,6 @@
 """The operations on single elements, and the conversions, that C does not spell as NumPy means them."""
-from libc.math cimport copysign, floor, fmod
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
+from libc.math cimport copysign, floor
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 from ..runtime.kernel cimport Int
 from .simd cimport (
@@ -22,12 +22,15 @@ cdef inline Whole whole_trunc_divide(Whole a, Whole b) noexcept nogil:
 
 
 cdef inline Whole whole_fmod(Whole a, Whole b) noexcept nogil:
-    return 0 if b == 0 or b == -1 else a % b
+    if Whole is int32_t:
+        return 0 if b == 0 else <Whole>(<uint32_t>a - <uint32_t>whole_trunc_divide(a, b) * <uint32_t>b)
+    else:
+        return 0 if b == 0 or b == -1 else a % b
 
 
 cdef inline Whole whole_remainder(Whole a, Whole b) noexcept nogil:
     cdef Whole rest = whole_fmod(a, b)
-    return rest + b if rest != 0 and (rest < 0) != (b < 0) else rest
+    return rest + (b if (rest != 0) & ((rest ^ b) < 0) else 0)
 
 
 cdef inline Whole whole_floor_divide(Whole a, Whole b) noexcept nogil:
@@ -45,13 +48,19 @@ cdef inline Whole whole_power(Whole base, Whole exponent) noexcept nogil:
     return <Whole>result
 
 
-cdef inline double real_remainder(double a, double b) noexcept nogil:
-    cdef double rest = fmod(a, b)
+cdef inline bint fits_int32(int64_t x) noexcept nogil:
+    """And so does its negative."""
+    return <uint64_t>x + 0x7fffffff < <uint64_t>0xffffffff
+
+
+cdef inline double real_remainder(double rest, double b) noexcept nogil:
+    """This and the next take what fmod leaves of a."""
     return copysign(0, b) if rest == 0 else rest + b if (rest < 0) != (b < 0) else rest
 
 
-cdef inline double real_floor_divide(double a, double b) noexcept nogil:
-    return a / b if b == 0 else floor((a - fmod(a, b)) / b + 0.5) - (fmod(a, b) != 0 and (a < 0) != (b < 0))
+cdef inline double real_floor_divide(double rest, double a, double b) noexcept nogil:
+    cdef double step_down = 1.0 if (rest != 0) & ((a < 0) != (b < 0)) else 0.0
+    return a / b if b == 0 else floor((a - rest) / b + 0.5) - step_down
 
 
 cdef inline vf load_narrow(const uint16_t* source, Int count, bint brain) noexcept nogil:
