@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from graphexec.cpu.arguments import CpuAssembly
 from graphexec.cpu.lower import int8
 from graphexec.cpu.lowerings import LOWERINGS
-from graphexec.cpu.passes import aliasing, fused_depthwise_block, phases
+from graphexec.cpu.passes import aliasing, fused_depthwise_block, phases, widening
 from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.weights import originals
 from graphexec.cpu.weights.memory import side_by_side
@@ -39,7 +39,8 @@ def lower(cpu: Cpu, traced: Graph) -> Lowered:
     planner = CpuPlanner(graph, LOWERINGS, cpu.resources, cpu.precision, cpu.threads)
     with side_by_side():
         planner.plan()
-    steps = fused_depthwise_block.fuse(planner.steps, cpu.threads)
+    steps = widening.drop_unread_copies(planner.steps)
+    steps = fused_depthwise_block.fuse(steps, cpu.threads)
     steps = phases.gather(steps, cpu.threads)
     tape = TapeWriter([value.shape for value in traced.inputs.values()], graph.scope.guards)
     assembly = CpuAssembly(steps, tape, len(graph.inputs), cpu.reuse)

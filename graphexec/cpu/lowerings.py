@@ -50,7 +50,7 @@ from graphexec.ops.lookup import Find
 from graphexec.ops.matmul import BFloat16MatMul, MatMul
 from graphexec.ops.movement import Concat, Interleave, Iota, Pad, Take
 from graphexec.ops.nchw_norms import NchwNormGradient
-from graphexec.ops.norms import GainGradient, LayerNorm, RMSNorm, RowGradient, Softmax
+from graphexec.ops.norms import ColumnNorm, GainGradient, LayerNorm, RMSNorm, RowGradient, Softmax
 from graphexec.ops.ordering import Accumulate, ArgReduce, Sort, TopK
 from graphexec.ops.quantised import BlockMatMul, DynamicQuantize, IntegerConv, IntegerMatMul, LookUp, TakeBlockColumns
 from graphexec.ops.random import Draw
@@ -115,6 +115,7 @@ LOWERINGS: Lowerings = {
     Softmax: [row_norms.lower_norm],
     LayerNorm: [row_norms.lower_norm],
     RMSNorm: [row_norms.lower_norm],
+    ColumnNorm: [row_norms.lower_column_norm],
     GroupMoments: [channel_stats.lower_group_moments],
     Recurrence: [rnn.lower_recurrence],
     Pick: [resample.lower_enlargement_to_nchw, resample.lower_resample],

@@ -62,6 +62,24 @@ class LayerNorm(RowOp):
 
 
 @dataclass(frozen=True)
+class ColumnNorm(Op):
+    """`of_rows` on each column of a stack of matrices."""
+
+    of_rows: Softmax | RMSNorm | LayerNorm
+    takes_post_ops = True
+
+    @property
+    def name(self) -> str:
+        return self.of_rows.name
+
+    def infer(self, x: Value) -> TensorType:
+        return self.of_rows.infer(x)
+
+    def expand(self, x: Value) -> Value:
+        return self.of_rows.expand(x.mT).mT
+
+
+@dataclass(frozen=True)
 class RowGradient(Op):
     """The gradient of the operand of `forward`, from that of its result, which is `upstream` times any `gain`.
 

@@ -10,17 +10,19 @@ from collections.abc import Sequence
 from graphexec.ir.dtypes import FLOAT32, is_narrow_float
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Input, Op
-from graphexec.ir.size import Shape, sample
+from graphexec.ir.size import Shape, less, product, sample
 from graphexec.ops.channel_norms import GroupNorm
 from graphexec.ops.elementwise import Elementwise, cast, formula_of
 from graphexec.ops.matmul import MatMul
 from graphexec.ops.movement import Concat
-from graphexec.ops.norms import LayerNorm, RowGradient, Softmax
+from graphexec.ops.norms import ColumnNorm, LayerNorm, RMSNorm, RowGradient, Softmax
 from graphexec.ops.quantised import Dequantize, Quantize
 from graphexec.ops.views import Reshape, View, reshape, transpose, view
 from graphexec.rewrite.engine import Rules, base_of, is_shared, latest
 from graphexec.rewrite.lanes import FEWEST_CHANNELS
 from graphexec.rewrite.shapes import axis_groups, axis_order, inverse_order, keeps_matrices, reshape_operand, with_rank
+
+_LONGEST_COLUMN = 1024  # a strip of longer ones would outgrow L2, and one running sum would round too much
 
 rules = Rules()
 
@@ -100,6 +102,21 @@ def multiply_before_merging(op: MatMul, result: Value, *operands: Value) -> Valu
 def _with_leading(x: Value, leading: Shape) -> Value:
     is_turned = isinstance(x.op, View) and keeps_matrices(x.mT)
     return reshape(x.mT, leading + x.mT.shape[-2:]).mT if is_turned else reshape(x, leading + x.shape[-2:])
+
+
+@rules.on(Softmax, LayerNorm, RMSNorm)
+def normalise_columns(op: Softmax | LayerNorm | RMSNorm, result: Value, x: Value) -> Value | None:
+    """A norm along an axis that is not the last in memory needs no transpose."""
+    order = axis_order(x)
+    if not order or x.dtype != FLOAT32 or (is_shared(x) and not isinstance(op, Softmax)):
+        return None
+    source = transpose(x, inverse_order(order))
+    axis = order[-1]
+    columns = product(source.shape[axis + 1 :])
+    if sample(columns) < FEWEST_CHANNELS or x.shape[-1] == 1 or less(_LONGEST_COLUMN, x.shape[-1]):
+        return None
+    stack = reshape(source, (product(source.shape[:axis]), source.shape[axis], columns))
+    return transpose(reshape(ColumnNorm(op)(stack), source.shape), order)
 
 
 @rules.on(Softmax, RowGradient)

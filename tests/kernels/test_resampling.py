@@ -1,5 +1,6 @@
 """Resizing, padding from the inside, and group norm."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -136,3 +137,13 @@ def test_an_enlarged_output_is_transposed_while_it_is_small(options):
     x = normal(0, 2, 7, 11, 21)
     assert implementations(function, x)[-1] in ("pick", "blend")
     check(function, x, tolerance=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("channels", [1, 3, 70])
+@pytest.mark.parametrize("sizes", [{1: 4, 2: 5}, {1: 2, 2: 41}, {1: 3}, {1: 20, 2: 5}], ids=str)
+def test_narrow_floats_are_resized(sizes, channels, dtype):
+    def function(x):
+        return resize(x.astype("float32"), list(sizes), list(sizes.values()), mode="linear")
+
+    check(function, normal(0, 2, 9, 13, channels).astype(dtype), tolerance=1e-6)

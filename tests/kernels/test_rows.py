@@ -1,12 +1,14 @@
 """Norms, reductions, attention and rotary embedding."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import graphexec as gx
 from graphexec.ops.attention import Rotary
 from graphexec.ops.reductions import reduce
-from tests.kernels.harness import check, normal, run, whole_numbers
+from tests.kernels import harness
+from tests.kernels.harness import check, implementations, normal, run, whole_numbers
 
 
 @pytest.mark.parametrize("shape", [(0, 4), (3, 1), (5, 17), (2, 3, 64), (70, 333)])
@@ -96,3 +98,45 @@ def test_reductions_of_many_rows_at_once(shape):
     check(lambda x: tuple(reduce(kind, x, axis) for kind in ("sum", "max", "min") for axis in (1, 2)), x)
     noisy = normal(0, *shape)
     np.testing.assert_array_equal(*(run(lambda x: gx.sum(x, 1), noisy, threads=count) for count in (1, 3)))
+
+
+def in_every_norm(x):
+    rows = gx.moveaxis(x, 1, -1)
+    layer = gx.layer_norm(rows, rows.shape[-1:], eps=1.0)
+    rms = gx.rms_norm(gx.moveaxis(x + x, 1, -1), rows.shape[-1:])
+    return gx.softmax(x * 2, 1), gx.log_softmax(x * 4, 1), gx.moveaxis(layer, -1, 1), gx.moveaxis(rms, -1, 1)
+
+
+@pytest.mark.parametrize("shape", [(0, 3, 20), (3, 2, 16), (2, 21, 9, 37), (1, 3, 3001), (2, 300, 131)])
+def test_norms_of_columns(shape):
+    x = normal(0, *shape) * 5 + 3
+    x[:1, :, 2] = 0
+    check(in_every_norm, x, tolerance=2e-6)
+    np.testing.assert_equal(run(in_every_norm, x, threads=1), run(in_every_norm, x, threads=5))
+
+
+def test_softmax_of_columns_with_special_values_and_post_ops():
+    x = normal(0, 2, 5, 900) * 9
+    x[0, 0, 3], x[0, -1, 20], x[1, :, 21], x[1, 0, 899] = np.nan, np.inf, -np.inf, -np.inf
+    for function in (
+        lambda x, gain: gx.softmax(x[..., 1:], 1),
+        lambda x, gain: gx.log_softmax(x, 1) + x,
+        lambda x, gain: gx.tanh(gx.softmax(x, 1) * gain),
+    ):
+        if harness.DEVICE == "cpu":
+            assert implementations(function, x, normal(1, 5, 1)) == ["column norm"]
+        check(function, x, normal(1, 5, 1), tolerance=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("shape", [(3, 40, 17), (2, 37, 3), (2, 19, 2500)])
+@pytest.mark.parametrize("axis", [1, 2])
+def test_norms_read_narrow_floats_as_they_lie(shape, axis, dtype):
+    def function(x):
+        return gx.log_softmax(x[..., 1:].astype("float32"), axis)
+
+    x = (normal(0, *shape) * 5).astype(dtype)
+    if harness.DEVICE == "cpu" and (axis == 2 or shape[2] > 16):
+        assert len(implementations(function, x)) == 1
+    check(function, x, tolerance=2e-6)
+    check(lambda x: (function(x), x.astype("float32")), x, tolerance=2e-6)

@@ -4,19 +4,31 @@ Each input line is resampled across once, and kept while the output lines that b
 wide pixels would not stay in L1, so those are blended along both axes at once. Where there are fewer output lines
 than input lines, each is blended down first, and only then across.
 """
-from libc.stdint cimport int32_t, uint8_t
+from libc.stdint cimport int32_t, uint8_t, uint16_t
 from libc.string cimport memcpy
 
 from ..conv.indirection cimport permute
 from ..elementwise.chain cimport Chain, run_chain
 from ..runtime.kernel cimport CACHE_LINE, Int, Launch, Task, Unrolled, Worker, ceil_div, round_up, share, task_count
+from ..simd.scalars cimport load_narrow
 from ..simd.simd cimport (
     LANES, as_bits, choose, copy_bytes, is_less, is_unequal, load, load_bytes_upto, load_upto, madd, prefetch_near,
     splat, splat_int, store_upto, subtract32, to_float, vf, vi, zeros,
 )
 
+
+cdef struct Float16:
+    uint16_t bits
+
+
+cdef struct BFloat16:
+    uint16_t bits
+
+
 ctypedef fused Pixel:
     float
+    Float16
+    BFloat16
     uint8_t
 
 cdef enum:
@@ -43,7 +55,8 @@ cdef struct Resample:
     Table down
     Table across
     Int channels
-    Int itemsize  # of `x`; picking takes any, and going down first takes bytes
+    Int itemsize  # of `x`; picking takes any, and going down first takes bytes and 16-bit floats
+    Int is_bfloat16
     Int blends
     Int goes_down_first
     const Chain* chain  # any post-ops
@@ -137,8 +150,10 @@ cdef inline void blend_vectors(const Pixel* base, Runs taps, int vectors, float*
             for i in range(vectors):
                 if Pixel is float:
                     x = load_upto(run + i * LANES, count)
-                else:
+                elif Pixel is uint8_t:
                     x = to_float(load_bytes_upto(run + i * LANES, count))
+                else:
+                    x = load_narrow(<const uint16_t*>(run + i * LANES), count, Pixel is BFloat16)
                 totals[i] = madd(splat(taps.weights[tap]), x, totals[i])
     for i in range(vectors):
         store_upto(out + i * LANES, totals[i], count)
@@ -362,6 +377,10 @@ cdef void resample_part(const Resample* shared, Int index, Worker* worker) noexc
             pick_lines(r, first, stop)
         elif r.itemsize == 1:
             shrink_lines(r, <const uint8_t*>r.x, first, stop, worker)
+        elif r.is_bfloat16:
+            shrink_lines(r, <const BFloat16*>r.x, first, stop, worker)
+        elif r.itemsize == 2:
+            shrink_lines(r, <const Float16*>r.x, first, stop, worker)
         elif not r.across.taps:
             blend_whole_lines(r, first, stop)
         elif r.channels >= WIDE and 0 < r.down.taps * r.across.taps <= MOST_TAPS_AT_ONCE:

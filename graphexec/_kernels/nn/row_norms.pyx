@@ -1,20 +1,16 @@
 """Softmax, layer norm and RMS norm of each row, with their post-ops; and their gradients."""
 from libc.math cimport INFINITY
+from libc.stdint cimport uint16_t
 
 from ..elementwise.chain cimport PostOps, apply_epilogue, run_chain_in_place
 from ..runtime.kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, share, task_count
+from ..simd.scalars cimport load_narrow
 from ..simd.simd cimport (
     LANES, choose, fill_floats, first_lanes, lane_maxima, lane_sums, larger, load, load_first, load_padded, load_upto,
     madd, prefetch_near, round_down, splat, square_root, store, store_upto, transpose, vf, zeros,
 )
 from ..simd.vmath cimport exp, log1p, negative
 from .channel_stats cimport deviations
-
-cpdef enum Normalisation:
-    SOFTMAX
-    LOG_SOFTMAX
-    LAYER
-    RMS
 
 cdef enum:
     TOGETHER = 2048  # elements of neighbouring rows, which stay in L1 between their passes
@@ -24,6 +20,8 @@ cdef struct Norm:
     Int kind
     double epsilon
     const float* x
+    Int itemsize  # of `x`, which may hold 16-bit floats
+    Int is_bfloat16
     Int stride
     Int rows
     Int columns
@@ -102,8 +100,7 @@ cdef inline void write_row(
 ) noexcept nogil:
     cdef float* out = post.out + row * post.out_stride
     cdef vf value
-    cdef bint has_epilogue = post.scale or post.bias or post.residual or post.clamps
-    cdef Int at, plain = 0 if has_epilogue else count - count % LANES
+    cdef Int at, plain = 0 if has_epilogue(&post) else count - count % LANES
     for at from 0 <= at < plain by LANES:
         store(out + at, madd(load(x + at) - splat(shift), splat(factor), splat(offset)))
     for at from plain <= at < count by LANES:
@@ -147,30 +144,6 @@ cdef void normalise_rows(const Norm* n, Int first, Int rows) noexcept nogil:
         write_row(n.post, first + row, x + row * stride, count, shifts[row], factors[row], offsets[row])
 
 
-cdef inline void normalise_lanes(Int kind, float epsilon, vf* columns, Int count) noexcept nogil:
-    """Each lane of the `count` vectors is a row."""
-    cdef vf shift = zeros() if kind == LAYER or kind == RMS else columns[0]
-    cdef vf term, total = zeros(), ones = zeros(), factor = splat(1), offset = zeros()
-    cdef Int i
-    for i in range(count if kind != RMS else 0):
-        shift = shift + columns[i] if kind == LAYER else larger(columns[i], shift)
-    shift = shift / splat(count) if kind == LAYER else shift
-    for i in range(count):
-        columns[i] = columns[i] - shift
-        term = columns[i] * columns[i] if kind == LAYER or kind == RMS else exp(columns[i])
-        if kind == LOG_SOFTMAX:
-            ones, term = ones + round_down(term), term - round_down(term)
-        elif kind == SOFTMAX:
-            columns[i] = term
-        total = total + term
-    if kind == LOG_SOFTMAX:
-        offset = negative(log1p(ones - splat(1) + total))
-    else:
-        factor = factor / (total if kind == SOFTMAX else square_root(total / splat(count) + splat(epsilon)))
-    for i in range(count):
-        columns[i] = madd(columns[i], factor, offset)
-
-
 cdef void normalise_short_rows(const Norm* n, Int first, Int rows) noexcept nogil:
     """Rows that are each under a vector long are transposed."""
     cdef PostOps post = n.post
@@ -193,10 +166,23 @@ cdef inline bint is_staged(const Norm* n) noexcept nogil:
     return n.post.chain and not n.post.in_place
 
 
+cdef inline void widen_rows(Norm n, Int first, Int rows, float* out) noexcept nogil:
+    cdef const uint16_t* x
+    cdef Int row, at, count = n.columns
+    for row in range(rows):
+        x = <const uint16_t*>n.x + (first + row) * n.stride
+        for at from 0 <= at < count by LANES:
+            prefetch_near(x + rows * n.stride + at)
+            store_upto(out + row * count + at, load_narrow(x + at, count - at, n.is_bfloat16), count - at)
+
+
 cdef void normalise_part(const Norm* shared, Int index, Worker* worker) noexcept nogil:
     cdef Norm n = shared[0]
     cdef Int row, end = share(n.rows, index + 1, n.tasks), together = rows_together(n.columns)
     for row from share(n.rows, index, n.tasks) <= row < end by together:
+        if n.itemsize == 2:
+            widen_rows(shared[0], row, min(end - row, together), <float*>worker.scratch)
+            n.x, n.stride = <float*>worker.scratch - row * n.columns, n.columns
         if is_staged(&n):
             n.post.out, n.post.out_stride = <float*>worker.scratch - row * n.columns, n.columns
         (normalise_short_rows if n.columns < LANES else normalise_rows)(&n, row, min(end - row, together))
@@ -207,7 +193,7 @@ cdef void prepare_norm(Norm* n, Launch* launch) noexcept nogil:
     cdef Int cycles = 15 + ceil_div(n.columns, LANES) * (6 if n.kind == LAYER or n.kind == RMS else 14)
     launch.task = <Task>normalise_part
     launch.tasks = n.tasks = task_count(launch, n.rows if n.columns else 0, cycles)
-    if n.columns and is_staged(n):
+    if n.columns and (is_staged(n) or n.itemsize == 2):
         launch.scratch = 4 * n.columns * rows_together(n.columns)
 
 

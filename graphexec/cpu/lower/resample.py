@@ -4,6 +4,7 @@ from graphexec._kernels.gemm.pack_b import VECTOR_LANES
 from graphexec.cpu import structs
 from graphexec.cpu.chain import chain as chains
 from graphexec.cpu.chain import post_ops
+from graphexec.cpu.passes.widening import before_widening
 from graphexec.cpu.planner import CpuPlanner
 from graphexec.ir.dtypes import FLOAT32, INT64, UINT8, TensorType
 from graphexec.ir.graph import Value
@@ -99,7 +100,7 @@ def lower_resample(planner: CpuPlanner, op: Pick | Blend, call: Call) -> None:
         is_one_line = isinstance(op, Blend) and not call.chain and sample(product(x.shape[:last])) == 1
         axes.insert(int(is_wide or is_one_line), _table(planner, 1))
     shrinks = isinstance(op, Blend) and sample(axes[0].outputs) < sample(axes[0].length)
-    x = x if shrinks else x.astype(dtype)
+    x = before_widening(x) if shrinks else x.astype(dtype)
     out = planner.result(output)
     # Post-ops take whole lines as their rows, if pixels would be too short.
     row_axis = output.ndim - 1
@@ -118,6 +119,7 @@ def lower_resample(planner: CpuPlanner, op: Pick | Blend, call: Call) -> None:
         across=axes[1],
         channels=channels,
         itemsize=x.dtype.itemsize,
+        is_bfloat16=x.dtype.name == "bfloat16",
         goes_down_first=shrinks,
         blends=isinstance(op, Blend),
     )

@@ -1,13 +1,14 @@
-"""Softmax and the norms of rows, and their gradients."""
+"""Softmax and the norms of rows or of columns, and their gradients."""
 
 from graphexec._kernels.nn.row_norms import Normalisation
 from graphexec.cpu import structs
 from graphexec.cpu.chain import post_ops
 from graphexec.cpu.lower.reduce import emit_reduction
+from graphexec.cpu.passes.widening import before_widening
 from graphexec.cpu.planner import CpuPlanner
 from graphexec.ir.dtypes import FLOAT32, TensorType
 from graphexec.ir.size import ceil_div, sample
-from graphexec.ops.norms import GainGradient, LayerNorm, RMSNorm, RowGradient, Softmax
+from graphexec.ops.norms import ColumnNorm, GainGradient, LayerNorm, RMSNorm, RowGradient, Softmax
 from graphexec.ops.reductions import Reduce
 from graphexec.plan.lowering import Call, takes_post_ops
 
@@ -27,18 +28,42 @@ def _kind(op: Softmax | LayerNorm | RMSNorm) -> tuple[int, float]:
 def lower_norm(planner: CpuPlanner, op: Softmax | LayerNorm | RMSNorm, call: Call) -> None:
     call.require(FLOAT32)
     post_ops.check(call, in_place=False)
-    x = planner.rows(call.inputs[0])
+    x = planner.rows(before_widening(call.inputs[0]))
     kind, epsilon = _kind(op)
     arguments = structs.Norm(
         kind=kind,
         epsilon=epsilon,
         x=x,
+        itemsize=x.dtype.itemsize,
+        is_bfloat16=x.dtype.name == "bfloat16",
         stride=x.strides[0],
         rows=x.shape[0],
         columns=x.shape[1],
         post=post_ops.encode(planner, call),
     )
     planner.emit("norm", arguments)
+
+
+@takes_post_ops
+def lower_column_norm(planner: CpuPlanner, op: ColumnNorm, call: Call) -> None:
+    call.require(FLOAT32)
+    post_ops.check(call, in_place=False)
+    x = planner.laid_out(before_widening(call.inputs[0]), lambda tensor: tensor.has_contiguous_rows)
+    kind, epsilon = _kind(op.of_rows)
+    arguments = structs.ColumnNorm(
+        kind=kind,
+        epsilon=epsilon,
+        x=x,
+        itemsize=x.dtype.itemsize,
+        is_bfloat16=x.dtype.name == "bfloat16",
+        matrix_stride=x.strides[0],
+        row_stride=x.strides[1],
+        matrices=x.shape[0],
+        rows=x.shape[1],
+        columns=x.shape[2],
+        post=post_ops.encode(planner, call),
+    )
+    planner.emit("column norm", arguments)
 
 
 def _gradient(planner: CpuPlanner, op: RowGradient | GainGradient, call: Call) -> structs.NormGradient:
