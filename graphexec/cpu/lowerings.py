@@ -35,7 +35,7 @@ from graphexec.ir.op import Sizes
 from graphexec.ops.attention import Attention, Rotary
 from graphexec.ops.backward.conv import ConvWeightGradient, DepthwiseTranspose
 from graphexec.ops.backward.pool import MaxPoolGradient, MaxPoolIndices
-from graphexec.ops.backward.rnn import RecurrenceGradient
+from graphexec.ops.backward.rnn import NotedRecurrence, RecurrenceGradient
 from graphexec.ops.bits import BitCast
 from graphexec.ops.channel_norms import GroupMoments
 from graphexec.ops.col2im import Col2Im
@@ -161,5 +161,6 @@ LOWERINGS: Lowerings = {
     RowGradient: [row_norms.lower_norm_gradient],
     GainGradient: [row_norms.lower_gain_gradient],
     NchwNormGradient: [channel_stats.lower_nchw_norm_gradient],
+    NotedRecurrence: [rnn.lower_noted_recurrence],
     RecurrenceGradient: [rnn.lower_recurrence_gradient],
 }

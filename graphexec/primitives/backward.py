@@ -31,9 +31,10 @@ def backward_of(forward: Definition, names: Sequence[str]) -> Definition:
         return tuple(scope.adopt(n) if isinstance(n, Size) else n for n in shape)
 
     def emit(node: Node, op: Op, operands: list[Value]) -> Sequence[Value]:
+        results = list(d.graph.apply(op, operands))
         if node.outputs[0] is forward.graph.outputs.get(WORKSPACE):
-            return [d.shaped_input(WORKSPACE, forward.outputs[WORKSPACE], adopted(node.outputs[0].shape)).storage]
-        return d.graph.apply(op, operands)
+            results[0] = d.shaped_input(WORKSPACE, forward.outputs[WORKSPACE], adopted(node.outputs[0].shape)).storage
+        return results
 
     result = forward.graph.replay(d.graph, inputs, [dst], scope.adopt, emit)[dst]
     upstream = d.shaped_input("diff_dst", forward.outputs["dst"], adopted(forward.shape)).storage

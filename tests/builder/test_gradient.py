@@ -94,3 +94,14 @@ def test_mistakes():
         gx.grad(x, x, np.ones(3))
     with pytest.raises(ValueError, match="different graphs"):
         gx.grad(x.sum(), gx.Graph().input("x", ()))
+
+
+@pytest.mark.parametrize("shape", [(7, 8), (8, 13), (1, 2)])
+@pytest.mark.parametrize(
+    "index", [np.s_[::2, ::2], np.s_[1::2, 4::3], np.s_[::-3, :5:2], np.s_[5:1:-2, -1::-4], np.s_[0, 1::5]], ids=str
+)
+def test_the_gradient_of_a_strided_slice(index, shape):
+    x = np.arange(1.0, 1 + np.prod(shape)).reshape(shape)
+    expected = np.zeros(shape)
+    expected[index] = 2 * x[index]
+    np.testing.assert_array_equal(gx.jit(lambda x: gx.grad(gx.sum(x[index] ** 2), x))(x), expected)

@@ -84,6 +84,7 @@ def test_gradients_equal_those_of_the_unrolled_steps(monkeypatch, cell, options,
         return tuple(gx.grad(sum(gx.sum(result * result) for result in results), values))
 
     assert f"{cell} gradient" in implementations(function, *operands)
+    assert implementations(function, *operands).count(cell) == 1
     check(function, *operands, tolerance=1e-5)
     found = run(function, *operands)
     np.testing.assert_equal(found, run(function, *operands, threads=1))

@@ -221,6 +221,28 @@ def test_a_workspace_stands_in_for_the_source(batch, layout):
         px.pooling("max", src, kernel=2, padding=2, workspace=True)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
+@pytest.mark.parametrize("batch", [3, "batch"])
+@pytest.mark.parametrize(("cell", "gates"), [("rnn", 1), ("gru", 3), ("lstm", 4)])
+def test_a_workspace_spares_a_recurrence_its_forward_pass(cell, gates, batch, dtype):
+    shapes = [(4, 3, 5), (2, gates * 7, 5), (2, gates * 7, 7), (2, gates * 14), (2, 3, 7)]
+    arrays = [np.random.default_rng(seed).standard_normal(shape).astype(dtype) / 2 for seed, shape in enumerate(shapes)]
+    described = [Desc(shape, dtype) for shape in [(4, batch, 5), *shapes[1:-1], (2, batch, 7)]]
+    options = {"direction": "bidirectional", "linear_before_reset": cell == "gru"}
+    plain, keeping = px.rnn(cell, *described, **options), px.rnn(cell, *described, **options, workspace=True)
+    *results, workspace = keeping(*arrays)
+    np.testing.assert_equal(results, plain(*arrays))
+    given = dict(zip(plain.inputs, arrays, strict=True)) | {"diff_dst": results[0]}
+    backward = keeping.backward(*plain.inputs)
+    np.testing.assert_equal(backward(**given, workspace=workspace), plain.backward(*plain.inputs)(**given))
+    assert "workspace" in backward.inputs and not {"bias", "src_iter"} & set(backward.inputs)
+
+
+def test_an_unusual_recurrence_has_no_workspace():
+    with pytest.raises(gx.Error, match="linear_before_reset"):
+        px.rnn("gru", (4, 3, 5), (1, 21, 5), (1, 21, 7), workspace=True)
+
+
 @pytest.mark.parametrize("shape", [(0, 16, 8, 8), (1, 4, 8, 8), (2, 16, 3, 3)])
 def test_the_gradients_of_an_nchw_norm_that_has_no_kernel_of_its_own(shape):
     src, upstream = np.random.default_rng(0).standard_normal((2, *shape), "float32")

@@ -66,11 +66,12 @@ def softmax(shape: Shape, axis: int, log: bool) -> Contest:
     return contest(P(px.softmax, axis=axis, log=log), [theirs], normal(*shape))
 
 
-def eltwise_backward(algorithm: str, theirs: Callable[..., Any]) -> Contest:
-    """In bfloat16, from src. PyTorch keeps its result. At 0, both sides' slopes are exact."""
+def eltwise_backward(algorithm: str, theirs: Callable[..., Any], use_dst: bool = False) -> Contest:
+    """In bfloat16, from src unless `use_dst`. PyTorch keeps its result. At 0, both sides' slopes are exact."""
     x, upstream = torch.zeros(6272, 256).bfloat16(), normal(6272, 256).bfloat16()
     kept = (torch.tanh if algorithm == "tanh" else torch.sigmoid)(x)
-    return contest(lambda x, g: px.eltwise_backward(algorithm, x), [lambda x, g: theirs(g, kept)], x, upstream)
+    create = P(px.eltwise_backward, algorithm, use_dst=use_dst)
+    return contest(lambda x, g: create(x), [lambda x, g: theirs(g, kept)], kept if use_dst else x, upstream)
 
 
 def recomputed() -> Iterator[Case]:
@@ -78,11 +79,13 @@ def recomputed() -> Iterator[Case]:
     aten = torch.ops.aten
     for algorithm, theirs in [("tanh", aten.tanh_backward), ("logistic", aten.sigmoid_backward)]:
         yield f"eltwise {algorithm} backward, bfloat16", P(eltwise_backward, algorithm, theirs)
+        yield f"eltwise {algorithm} backward from dst, bfloat16", P(eltwise_backward, algorithm, theirs, use_dst=True)
     for layout in ("nchw", "nhwc"):
         x = normal(8, 64, 56, 56, channels_last=layout == "nhwc")
         pools = P(px.pooling, "max", kernel=2), P(F.max_pool2d, kernel_size=2)
         yield f"pooling max backward, 2x2, {layout}", P(gradients, *pools, x)
     yield "recurrent lstm backward, from PyTorch's workspace", P(recurrent_backward, "lstm", 30, 16, 256, keeps=True)
+    yield "recurrent lstm backward, both with a workspace", P(recurrent_backward, "lstm", 30, 16, 256, True, True)
 
 
 def cases() -> Iterator[Case]:

@@ -93,12 +93,17 @@ def recurrent(cell: str, steps: int, batch: int, units: int) -> Contest:
     return contest(lambda x: px.rnn(cell, x, w, r, **options), [layer], normal(steps, batch, units))
 
 
-def recurrent_backward(cell: str, steps: int, batch: int, units: int, keeps: bool = False) -> Contest:
-    """The primitive keeps nothing from the forward pass and runs it again. So does PyTorch, unless it `keeps`."""
+def recurrent_backward(
+    cell: str, steps: int, batch: int, units: int, keeps: bool = False, workspace: bool = False
+) -> Contest:
+    """Without a `workspace`, the primitive runs the forward pass again. So does PyTorch, unless it `keeps`."""
     layer, x, upstream = getattr(torch.nn, cell.upper())(units, units, bias=False), *normal(2, steps, batch, units)
     weights = [in_onnx_order(cell, parameter.detach(), units) for parameter in layer.parameters()]
-    forward = px.rnn(cell, *map(px.Desc.of, (x, *weights)), linear_before_reset=cell == "gru")
-    ours = functools.partial(forward.backward(*forward.inputs), *(each.numpy() for each in (x, *weights, upstream)))
+    forward = px.rnn(cell, *map(px.Desc.of, (x, *weights)), linear_before_reset=cell == "gru", workspace=workspace)
+    given = dict(zip([*forward.inputs, "diff_dst"], (each.numpy() for each in (x, *weights, upstream)), strict=True))
+    given |= zip(forward.outputs, forward(x, *weights), strict=True)
+    primitive = forward.backward(*forward.inputs)
+    ours = functools.partial(primitive, *(given[name] for name in primitive.inputs))
     sources = [x.requires_grad_(), *layer.parameters()]
     if keeps:
         return Contest(

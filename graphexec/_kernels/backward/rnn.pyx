@@ -6,27 +6,24 @@ from ..gemm.macrokernel cimport Product, multiply, product_floats
 from ..gemm.microkernel cimport PANEL, PLAIN_ROWS
 from ..gemm.pack_a cimport Rows, plain_rows
 from ..gemm.pack_b cimport Panels, lay_out_weights
-from ..nn.rnn cimport GRU, LOW_TILE, LSTM, MOST_ROWS, RELU_RNN, logistic
+from ..nn.rnn cimport GRU, LOW_TILE, LSTM, MOST_ROWS, RELU_RNN, logistic, note_count
 from ..runtime.kernel cimport Int, Launch, Task, Worker, ceil_div, round_up, task_count
 from ..simd.simd cimport LANES, choose, copy_floats, is_less, load_upto, madd, splat, store_upto, vf, zeros
 from ..simd.vmath cimport tanh
 
 
-cdef struct RnnBackward:  # the operands are those of ops.recurrent_adjoints.RecurrenceGradient, contiguous
+cdef struct RnnBackward:  # the operands are those of ops.backward.rnn.RecurrenceGradient, contiguous
     Int cell
     Int steps
     Int batch
     Int directions
     Int backwards  # a bit for each direction
-    const float* inputs
+    const float* notes
     Panels weights  # transposed, with a matrix for each direction
-    const float* inner
-    const float* hiddens  # before each step
-    const float* memories
-    float* sums  # the hidden state's share of the gates, which their gradients replace
     const float* of_history
     const float* of_last_hidden
     const float* of_last_memory
+    float* of_sums  # of the hidden state's share of the gates
     float* of_inputs  # only a GRU's differ from those of the sums
     float* of_hidden  # of the states before the step that was last taken back
     float* of_memory
@@ -34,16 +31,15 @@ cdef struct RnnBackward:  # the operands are those of ops.recurrent_adjoints.Rec
 
 
 cdef struct Retreat:  # one step back, for one vector of one sequence's units
-    Int gates  # where it is in the tensors with gates, in those with only units, and in the states
-    Int slot
+    Int notes  # where it is in the notes, in the tensors with gates, and in the states
+    Int gates
     Int state
     Int units
     Int count
 
 
-cdef inline vf gate_sum(const RnnBackward* r, Retreat at, Int gate) noexcept nogil:
-    cdef Int offset = at.gates + gate * at.units
-    return load_upto(r.inputs + offset, at.count) + load_upto(r.sums + offset, at.count)
+cdef inline vf noted(const RnnBackward* r, Retreat at, Int note) noexcept nogil:
+    return load_upto(r.notes + at.notes + note * at.units, at.count)
 
 
 cdef inline void store_gate(float* gates, Retreat at, Int gate, vf x) noexcept nogil:
@@ -61,36 +57,36 @@ cdef inline vf tanh_slope(vf y) noexcept nogil:
 # Each takes the new hidden state's gradient, and returns what reaches the old other than through the sums.
 
 cdef inline vf retreat_rnn(const RnnBackward* r, Retreat at, vf g) noexcept nogil:
-    cdef vf x = gate_sum(r, at, 0)
+    cdef vf x = noted(r, at, 0)
     g = choose(is_less(zeros(), x), g, zeros()) if r.cell == RELU_RNN else g * tanh_slope(tanh(x))
-    store_gate(r.sums, at, 0, g)
+    store_gate(r.of_sums, at, 0, g)
     return zeros()
 
 
-cdef inline vf retreat_gru(const RnnBackward* r, Retreat at, vf g, const float* bias) noexcept nogil:
-    cdef vf keep = logistic(gate_sum(r, at, 0)), reset = logistic(gate_sum(r, at, 1))
-    cdef vf memory = load_upto(r.sums + at.gates + 2 * at.units, at.count) + load_upto(bias, at.count)
-    cdef vf candidate = tanh(madd(reset, memory, load_upto(r.inputs + at.gates + 2 * at.units, at.count)))
+cdef inline vf retreat_gru(const RnnBackward* r, Retreat at, vf g) noexcept nogil:
+    cdef vf keep = logistic(noted(r, at, 0)), reset = logistic(noted(r, at, 1))
+    cdef vf memory = noted(r, at, 3)
+    cdef vf candidate = tanh(madd(reset, memory, noted(r, at, 2)))
     cdef vf[3] gradients
     cdef int gate
-    gradients[0] = g * (load_upto(r.hiddens + at.slot, at.count) - candidate) * logistic_slope(keep)
+    gradients[0] = g * (noted(r, at, 4) - candidate) * logistic_slope(keep)
     gradients[2] = g * (splat(1) - keep) * tanh_slope(candidate)
     gradients[1] = gradients[2] * memory * logistic_slope(reset)
     for gate in range(3):
         store_gate(r.of_inputs, at, gate, gradients[gate])
-        store_gate(r.sums, at, gate, gradients[gate] * reset if gate == 2 else gradients[gate])
+        store_gate(r.of_sums, at, gate, gradients[gate] * reset if gate == 2 else gradients[gate])
     return g * keep
 
 
 cdef inline vf retreat_lstm(const RnnBackward* r, Retreat at, vf g) noexcept nogil:
-    cdef vf admit = logistic(gate_sum(r, at, 0)), emit = logistic(gate_sum(r, at, 1))
-    cdef vf keep = logistic(gate_sum(r, at, 2)), candidate = tanh(gate_sum(r, at, 3))
-    cdef vf cell = load_upto(r.memories + at.slot, at.count), y = tanh(madd(keep, cell, admit * candidate))
+    cdef vf admit = logistic(noted(r, at, 0)), emit = logistic(noted(r, at, 1))
+    cdef vf keep = logistic(noted(r, at, 2)), candidate = tanh(noted(r, at, 3))
+    cdef vf cell = noted(r, at, 5), y = tanh(madd(keep, cell, admit * candidate))
     cdef vf of_cell = madd(g * emit, tanh_slope(y), load_upto(r.of_memory + at.state, at.count))
-    store_gate(r.sums, at, 0, of_cell * candidate * logistic_slope(admit))
-    store_gate(r.sums, at, 1, g * y * logistic_slope(emit))
-    store_gate(r.sums, at, 2, of_cell * cell * logistic_slope(keep))
-    store_gate(r.sums, at, 3, of_cell * admit * tanh_slope(candidate))
+    store_gate(r.of_sums, at, 0, of_cell * candidate * logistic_slope(admit))
+    store_gate(r.of_sums, at, 1, g * y * logistic_slope(emit))
+    store_gate(r.of_sums, at, 2, of_cell * cell * logistic_slope(keep))
+    store_gate(r.of_sums, at, 3, of_cell * admit * tanh_slope(candidate))
     store_upto(r.of_memory + at.state, of_cell * keep, at.count)
     return zeros()
 
@@ -98,15 +94,16 @@ cdef inline vf retreat_lstm(const RnnBackward* r, Retreat at, vf g) noexcept nog
 cdef void retreat(RnnBackward r, Int direction, Int step, Int row) noexcept nogil:
     cdef Int unit, units = r.weights.columns, slot = (step * r.batch + row) * r.directions + direction
     cdef Int state = (direction * r.batch + row) * units
+    cdef Int notes = slot * note_count(r.cell) * units
     cdef Retreat at
     cdef vf g
     for unit from 0 <= unit < units by LANES:
-        at = Retreat(slot * r.weights.depth + unit, slot * units + unit, state + unit, units, units - unit)
-        g = load_upto(r.of_hidden + at.state, at.count) + load_upto(r.of_history + at.slot, at.count)
+        at = Retreat(notes + unit, slot * r.weights.depth + unit, state + unit, units, units - unit)
+        g = load_upto(r.of_hidden + at.state, at.count) + load_upto(r.of_history + slot * units + unit, at.count)
         if r.cell == LSTM:
             g = retreat_lstm(&r, at, g)
         elif r.cell == GRU:
-            g = retreat_gru(&r, at, g, r.inner + direction * units + unit)
+            g = retreat_gru(&r, at, g)
         else:
             g = retreat_rnn(&r, at, g)
         store_upto(r.of_hidden + at.state, g, at.count)
@@ -134,7 +131,7 @@ cdef void rnn_backward_part(const RnnBackward* r, Int index, Worker* worker) noe
     cdef Int direction = index % r.directions, first = index // r.directions * r.rows
     cdef Int count = min(r.rows, r.batch - first), units = r.weights.columns, turn, step, row
     cdef Int state = (direction * r.batch + first) * units, stride = r.directions * r.weights.depth
-    cdef const float* sums = r.sums + first * stride + direction * r.weights.depth
+    cdef const float* sums = r.of_sums + first * stride + direction * r.weights.depth
     cdef Rows rows
     copy_floats(r.of_hidden + state, r.of_last_hidden + state, count * units)
     if r.cell == LSTM:

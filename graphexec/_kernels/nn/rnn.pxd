@@ -1,3 +1,4 @@
+from ..runtime.kernel cimport Int
 from ..simd.simd cimport splat, vf
 from ..simd.vmath cimport exp, negative
 
@@ -14,3 +15,8 @@ cdef enum:
 
 cdef inline vf logistic(vf x) noexcept nogil:
     return splat(1) / (splat(1) + exp(negative(x)))
+
+
+cdef inline Int note_count(Int cell) noexcept nogil:
+    """As in ops/backward/rnn.py, which says what they are."""
+    return 6 if cell == LSTM else 5 if cell == GRU else 2

@@ -22,7 +22,7 @@ cdef enum:
     L2_BYTES_PER_CYCLE = 32
 
 
-cdef struct Rnn:  # the operands are those of ops.recurrent.Recurrence, contiguous
+cdef struct Rnn:  # the operands are those of ops.rnn.Recurrence, contiguous
     Int cell
     Int gates
     Int resets_first  # a GRU's second product then waits for all of its first
@@ -44,9 +44,7 @@ cdef struct Rnn:  # the operands are those of ops.recurrent.Recurrence, contiguo
     float* last_memory
     float* other_hidden  # takes turns with last_hidden
     float* reset_hidden  # if it resets first: the state to multiply by the candidate's weights
-    float* noted_sums  # if given, with the next two, what the gradient needs of each step
-    float* noted_hiddens
-    float* noted_memories
+    float* notes  # if given, what the gradient needs of each step
     # Derived:
     Int scaled
     Int rows  # sequences to a task
@@ -207,14 +205,21 @@ cdef inline Sequence sequence_of(const Rnn* r, const Advance* a, Int turn, Int s
     return s
 
 
-cdef void note_step(const Rnn* r, const Sequence* s, Int slot) noexcept nogil:
-    cdef Int gate, at, count = s.end - s.first
-    for gate in range(r.gates):
-        at = gate * s.units + s.first
-        copy_floats(r.noted_sums + slot * r.gates * s.units + at, s.sums + at, count)
-    copy_floats(r.noted_hiddens + slot * s.units + s.first, s.hidden + s.first, count)
+cdef void note_step(const Rnn* r, Sequence s, Int slot) noexcept nogil:
+    cdef float* notes = r.notes + slot * note_count(r.cell) * s.units
+    cdef Int gate, unit, count = s.end - s.first, summed = r.gates - (r.cell == GRU)
+    for gate in range(summed):
+        for unit from s.first <= unit < s.end by LANES:
+            store_upto(notes + unit, gate_sum(&s, gate, unit), s.units - unit)
+        notes += s.units
+    if r.cell == GRU:
+        copy_floats(notes + s.first, s.inputs + 2 * s.units + s.first, count)
+        for unit from s.first <= unit < s.end by LANES:
+            store_upto(notes + s.units + unit, read(&s, s.sums, 2, unit) + read(&s, s.inner, 0, unit), s.units - unit)
+        notes += 2 * s.units
+    copy_floats(notes + s.first, s.hidden + s.first, count)
     if r.cell == LSTM:
-        copy_floats(r.noted_memories + slot * s.units + s.first, s.memory + s.first, count)
+        copy_floats(notes + s.units + s.first, s.memory + s.first, count)
 
 
 cdef inline Int step_at(const Rnn* r, const Advance* a, Int turn) noexcept nogil:
@@ -251,8 +256,8 @@ cdef void take_step(const Rnn* r, Advance* a, Int turn) noexcept nogil:
         project(r, a, s.hidden, 0, r.gates)
     for row in range(a.rows):
         s, history = sequence_of(r, a, turn, step, row), r.history + slot_of(r, a, step, row) * s.units + first
-        if r.noted_sums:
-            note_step(r, &s, slot_of(r, a, step, row))
+        if r.notes:
+            note_step(r, s, slot_of(r, a, step, row))
         if r.lengths and step >= r.lengths[a.first_row + row]:
             fill_floats(history, zeros(), count)
             copy_floats(s.next_hidden + first, s.hidden + first, count)

@@ -9,12 +9,11 @@ from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.weights import floats as float_weights
 from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.graph import Value
-from graphexec.ops.backward.rnn import RecurrenceGradient
+from graphexec.ops.backward.rnn import NotedRecurrence, RecurrenceGradient
 from graphexec.ops.formulas import relu, sigmoid, tanh
 from graphexec.ops.rnn import CELLS, Activation, Recurrence
 from graphexec.ops.views import reshape, swapaxes
 from graphexec.plan.lowering import Call, Declined
-from graphexec.plan.tensor import Tensor
 
 _KERNEL_CELLS: dict[int, tuple[str, tuple[Activation, ...]]] = {
     Cell.TANH_RNN: ("rnn", (tanh,)),
@@ -33,6 +32,10 @@ def _cell_of(op: Recurrence, probe: Value) -> int:
     raise Declined("unusual activations")
 
 
+def _direction_bits(op: Recurrence) -> int:
+    return sum(backwards << direction for direction, backwards in enumerate(op.backwards))
+
+
 def _forward(planner: CpuPlanner, op: Recurrence, operands: Sequence[Value]) -> structs.Rnn:
     """All but the results."""
     inputs, stack, lengths, inner, hidden, *memory = operands
@@ -49,7 +52,7 @@ def _forward(planner: CpuPlanner, op: Recurrence, operands: Sequence[Value]) -> 
         steps=inputs.shape[0],
         batch=inputs.shape[1],
         directions=inputs.shape[2],
-        backwards=sum(backwards << direction for direction, backwards in enumerate(op.backwards)),
+        backwards=_direction_bits(op),
         clip=math.inf if op.clip is None else op.clip,
         coupled=op.coupled,
         quantised=op.quantised,
@@ -64,40 +67,47 @@ def _forward(planner: CpuPlanner, op: Recurrence, operands: Sequence[Value]) -> 
     )
 
 
-def _writing(forward: structs.Rnn, history: Tensor, hidden: Tensor, memory: Tensor | None = None) -> structs.Rnn:
-    return forward.replace(history=history, last_hidden=hidden, last_memory=memory)
+def _emit_forward(planner: CpuPlanner, op: Recurrence, call: Call, notes: Value | None = None) -> None:
+    forward = _forward(planner, op, call.inputs)
+    history, hidden, *memory = map(planner.result, call.outputs)
+    forward = forward.replace(history=history, last_hidden=hidden, last_memory=memory[0] if memory else None)
+    planner.emit(op.cell, forward if notes is None else forward.replace(notes=planner.result(notes)))
 
 
 def lower_recurrence(planner: CpuPlanner, op: Recurrence, call: Call) -> None:
-    planner.emit(op.cell, _writing(_forward(planner, op, call.inputs), *map(planner.result, call.outputs)))
+    """In training, the run that takes notes for the gradient gives the results too."""
+    for node in planner.graph.live_nodes():
+        if node.op == NotedRecurrence(op) and node.inputs == call.inputs:
+            for output, noted in zip(call.outputs, node.outputs[1:], strict=True):
+                planner.alias(output, planner.tensor(noted))
+            return
+    _emit_forward(planner, op, call)
+
+
+def lower_noted_recurrence(planner: CpuPlanner, op: NotedRecurrence, call: Call) -> None:
+    _emit_forward(planner, op.forward, call._replace(outputs=call.outputs[1:]), notes=call.outputs[0])
 
 
 def lower_recurrence_gradient(planner: CpuPlanner, op: RecurrenceGradient, call: Call) -> None:
+    call.require(FLOAT32)
     cell = op.forward.cell
-    before, of_inputs, of_sums, of_hidden, *of_memory = call.outputs
-    count = 1 + CELLS[cell].states
-    operands, upstream = call.inputs[:-count], call.inputs[-count:]
-    forward = _writing(_forward(planner, op.forward, operands), *(planner.scratch(value.type) for value in upstream))
-    hiddens, sums = planner.result(before), planner.result(of_sums)
-    memories = planner.scratch(before.type) if cell == "lstm" else None
-    planner.emit(cell, forward.replace(noted_hiddens=hiddens, noted_sums=sums, noted_memories=memories))
+    notes, weights, of_history, of_last_hidden, *of_last_memory = call.inputs
+    of_inputs, of_sums, of_hidden, *of_memory = call.outputs
+    sums = planner.result(of_sums)
     planner.alias(of_inputs, planner.scratch(of_inputs.type) if cell == "gru" else sums)
     backward = structs.RnnBackward(
-        cell=forward.cell,
-        steps=forward.steps,
-        batch=forward.batch,
-        directions=forward.directions,
-        backwards=forward.backwards,
-        inputs=forward.inputs,
-        weights=float_weights.panels_of(planner, operands[1].mT, float_weights.Format()),
-        inner=forward.inner,
-        hiddens=hiddens,
-        memories=memories,
-        sums=sums,
+        cell=_cell_of(op.forward, notes),
+        steps=notes.shape[0],
+        batch=notes.shape[1],
+        directions=notes.shape[2],
+        backwards=_direction_bits(op.forward),
+        notes=planner.dense(notes),
+        weights=float_weights.panels_of(planner, weights.mT, float_weights.Format()),
+        of_sums=sums,
         of_inputs=planner.tensor(of_inputs),
-        of_history=planner.dense(upstream[0]),
-        of_last_hidden=planner.dense(upstream[1]),
-        of_last_memory=planner.dense(upstream[2]) if of_memory else None,
+        of_history=planner.dense(of_history),
+        of_last_hidden=planner.dense(of_last_hidden),
+        of_last_memory=planner.dense(of_last_memory[0]) if of_memory else None,
         of_hidden=planner.result(of_hidden),
         of_memory=planner.result(of_memory[0]) if of_memory else None,
     )

@@ -16,14 +16,14 @@ from graphexec.ops import reductions
 from graphexec.ops.backward.conv import ConvWeightGradient, conv_transpose
 from graphexec.ops.backward.derivatives import DERIVATIVES, Gradients
 from graphexec.ops.backward.pool import pool_gradient
-from graphexec.ops.backward.rnn import is_usual, recurrence_gradients
+from graphexec.ops.backward.rnn import KeptRecurrence, NotedRecurrence, is_usual, recurrence_gradients
 from graphexec.ops.channel_norms import GroupMoments
 from graphexec.ops.elementwise import Elementwise, formula_of
 from graphexec.ops.formulas import equal, multiply, negative, where
 from graphexec.ops.functional.arranging import flatten
 from graphexec.ops.functional.counting import zeros_like
 from graphexec.ops.matmul import MatMul
-from graphexec.ops.movement import Concat, Pad, Take, iota, pad_axis, pad_constant
+from graphexec.ops.movement import Concat, Pad, Take, iota, pad_constant
 from graphexec.ops.nchw_norms import NchwNorm, NchwNormGradient
 from graphexec.ops.norms import LayerNorm, RMSNorm, RowGradient, Softmax
 from graphexec.ops.ordering import Accumulate, TopK, cumprod, cumsum
@@ -98,20 +98,25 @@ def _view(op: View, g: Value, y: Value, x: Value) -> Gradients:
     walks = {walk.source: walk for walk in op.walks if walk.source is not None}
     g = transpose(g, [list(walks).index(source) for source in sorted(walks)])
     g = reshape(g, [walks[axis].length if axis in walks else 1 for axis in range(x.ndim)])
-    widths = []
-    for axis, start in enumerate(op.starts):
-        count = g.shape[axis]
+    starts, steps = list(op.starts), [1] * x.ndim
+    for axis, count in enumerate(g.shape):
         step = 1 if count == 1 else walks[axis].step
         if step < 0:
             g = flip(g, axis)
-            start = start + (count - 1) * step
-            step = -step
-        if step > 1:  # each element brings the gap that follows it, and the last gap may overhang
-            spaced = flatten(pad_axis(expand_dims(g, axis + 1), axis + 1, 0, step - 1), axis, axis + 1)
-            padded = pad_axis(spaced, axis, start, x.shape[axis] + step - start - count * step)
-            g = narrow(padded, axis, 0, x.shape[axis])
-            start = 0
-        widths.append((start, x.shape[axis] - start - g.shape[axis]))
+            starts[axis] += (count - 1) * step
+        steps[axis] = abs(step)
+    # Each element becomes a cell of zeros, a step wide. The last cell may overhang.
+    phases = [start % step if isinstance(start, int) else 0 for start, step in zip(starts, steps, strict=True)]
+    if max(steps, default=1) > 1:
+        gaps = [gap for phase, step in zip(phases, steps, strict=True) for gap in ((0, 0), (phase, step - 1 - phase))]
+        cells = pad_constant(reshape(g, [n for count in g.shape for n in (count, 1)]), gaps)
+        g = reshape(cells, [count * step for count, step in zip(g.shape, steps, strict=True)])
+    widths = []
+    for axis, (start, phase, step) in enumerate(zip(starts, phases, steps, strict=True)):
+        room = x.shape[axis] - start + phase
+        if step > 1:
+            g = narrow(g, axis, 0, size.minimum(room, g.shape[axis]))
+        widths.append((start - phase, room - g.shape[axis]))
     return pad_constant(g, widths)
 
 
@@ -238,7 +243,16 @@ def _pool(op: Pool, g: Value, y: Value, x: Value) -> Gradients:
 @_rule(Recurrence)
 def _recurrence(op: Recurrence, *values: Value) -> Gradients:
     results = 1 + CELLS[op.cell].states
-    return recurrence_gradients(op, values[2 * results :], values[:results])
+    operands = values[2 * results :]
+    notes, *_ = operands[0].graph.apply(NotedRecurrence(op), operands)
+    return recurrence_gradients(op, notes, operands, values[:results])
+
+
+@_rule(KeptRecurrence)
+def _kept_recurrence(op: KeptRecurrence, *values: Value) -> Gradients:
+    results = 1 + CELLS[op.forward.cell].states
+    notes, *operands = values[2 * results :]
+    return None, *recurrence_gradients(op.forward, notes, operands, values[:results])
 
 
 @_rule(GroupMoments)
