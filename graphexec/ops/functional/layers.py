@@ -14,13 +14,13 @@ from graphexec.ops.channel_norms import batch_moments
 from graphexec.ops.formulas import not_equal, rsqrt, subtract, where
 from graphexec.ops.functional.arithmetic import square
 from graphexec.ops.functional.arranging import flatten
-from graphexec.ops.functional.counting import one_hot
 from graphexec.ops.functional.spatial import per_channel
 from graphexec.ops.matmul import matmul
 from graphexec.ops.movement import take
 from graphexec.ops.norms import LayerNorm, RMSNorm, RowOp, log_softmax
 from graphexec.ops.operands import Operand, as_value, promote
-from graphexec.ops.views import broadcast_to, moveaxis, reshape
+from graphexec.ops.scatter import take_along_axis
+from graphexec.ops.views import broadcast_to, expand_dims, moveaxis, reshape, squeeze
 
 
 def linear(x: Operand, weight: Operand, bias: Operand = None) -> Value:
@@ -116,7 +116,8 @@ def _with_one_batch_axis(x: Value, batch: size.Shape) -> Value:
 def cross_entropy(logits: Value, target: Operand, *, ignore_index: int = -100, reduction: str = "mean") -> Value:
     """Classes lie along axis 1, or the only axis. `target` holds class indices, or probabilities like `logits`."""
     axis = min(1, logits.ndim - 1)
-    scores = moveaxis(log_softmax(logits, axis), axis, -1)
+    logs = log_softmax(logits, axis)
+    scores = moveaxis(logs, axis, -1)
     target = as_value(logits.graph, target)
     hard = target.dtype.kind in "iu"
     if not size.same_shape(target.shape, scores.shape[:-1] if hard else logits.shape):
@@ -124,8 +125,8 @@ def cross_entropy(logits: Value, target: Operand, *, ignore_index: int = -100, r
     if not hard:
         return _reduced(-reductions.sum(scores * moveaxis(target, axis, -1).astype(scores.dtype), -1), reduction)
     counts = not_equal(target.astype(INT64), ignore_index)
-    chosen = one_hot(where(counts, target, 0), scores.shape[-1], bool) & counts[..., None]
-    losses = -reductions.sum(where(chosen, scores, 0), -1)
+    classes = expand_dims(where(counts, target, 0), axis)
+    losses = -where(counts, squeeze(take_along_axis(logs, classes, axis), axis), 0)
     return reductions.sum(losses) / reductions.sum(counts) if reduction == "mean" else _reduced(losses, reduction)
 
 

@@ -28,8 +28,13 @@ def channels_first(x: Value) -> Value:
     return moveaxis(x, -1, 1)
 
 
-def filters_last(weight: Value) -> Value:
-    """PyTorch's weights, (filters, channels, *taps), in the order of `Conv`."""
+def filters_last(weight: Value, groups: int = 1) -> Value:
+    """PyTorch's weights, (filters, channels, *taps), in the order of `Conv`.
+
+    The kernels for groups need their sizes, which `jit` would otherwise let vary.
+    """
+    if groups > 1 and not weight.graph.scope.provisional:
+        weight = reshape(weight, [size.specialise(n) for n in weight.shape])
     return transpose(weight, [*range(2, weight.ndim), 1, 0])
 
 
@@ -117,7 +122,7 @@ def conv(
     if weight.ndim != x.ndim or not size.equal(x.shape[1], weight.shape[1] * groups):
         raise ShapeError(f"conv: weights of shape {weight.shape} and groups={groups} do not fit shape {x.shape}")
     window = window_of(space, weight.shape[2:], stride, padding, dilation)
-    result = channels_first(Conv(window, groups)(channels_last(x), filters_last(weight)))
+    result = channels_first(Conv(window, groups)(channels_last(x), filters_last(weight, groups)))
     return result if bias is None else result + per_channel(bias, result)
 
 

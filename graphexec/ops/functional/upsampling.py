@@ -50,7 +50,8 @@ def conv_transpose(
     slides = window_of(space, weight.shape[2:], stride, padding, dilation)
     extras = per_axis("output_padding", output_padding, len(space))
     window = tuple(slide._replace(after=slide.after - extra) for slide, extra in zip(slides, extras, strict=True))
-    result = channels_first(conv_backward.conv_transpose(channels_last(x), filters_last(weight), window, groups))
+    filters = filters_last(weight, groups)
+    result = channels_first(conv_backward.conv_transpose(channels_last(x), filters, window, groups))
     return result if bias is None else result + per_channel(bias, result)
 
 
