@@ -75,6 +75,27 @@ def apply_chain(chain: Chain, sources: Sequence[Value]) -> Value:
     return values[-1]
 
 
+def chain_behind(result: Value, given: Sequence[Value]) -> tuple[Chain, list[Value]]:
+    """The elementwise ops that lead to `result` from `given` and from other ops' results, and those operands.
+
+    This is for lowerings, whose nodes come too late to be fused.
+    """
+    operands: dict[Value, None] = {}
+    steps: dict[Value, Elementwise] = {}
+
+    def visit(x: Value) -> None:
+        if x in set(given) or not isinstance(x.op, Elementwise):
+            operands[x] = None
+        elif x not in steps:
+            for source in x.node.inputs:
+                visit(source)
+            steps[x] = x.op
+
+    visit(result)
+    numbers = {value: number for number, value in enumerate([*operands, *steps])}
+    return tuple(Link(op, tuple(numbers[x] for x in value.node.inputs)) for value, op in steps.items()), list(operands)
+
+
 @functools.cache
 def primitive_steps(formula: Formula, dtype: DType) -> tuple[tuple[Array, ...], Chain]:
     """A formula's constants and its chain of primitives, whose sources count through the operands and then those."""

@@ -12,6 +12,8 @@ from graphexec.ir.size import less, product, sample
 from graphexec.ops import formulas, reductions
 from graphexec.ops.backward.conv import ConvWeightGradient
 from graphexec.ops.channel_norms import GroupMoments
+from graphexec.ops.fused import Fused, ReducedChain, chain_behind
+from graphexec.ops.reductions import Reduce
 from graphexec.ops.views import narrow, reshape, swapaxes
 from graphexec.ops.windows import Slide, Window
 from graphexec.plan.lowering import Declined
@@ -49,7 +51,8 @@ def nan_where_unsure(op: ConvWeightGradient, x: Value, gradient: Value, sums: Va
     least = norms * _LEAST_OVERLAP * product(upstream.shape[:-1])
     least = formulas.where((norms > 0) & (fractions > 0), least, math.inf)
     is_sure = (least < magnitudes) | (formulas.equal(norms, 0) & formulas.equal(sums, 0))
-    return formulas.where(is_sure, sums, math.nan)
+    chain, operands = chain_behind(formulas.where(is_sure, sums, math.nan), (magnitudes, sums, norms, fractions))
+    return Fused(None, 0, chain)(*operands)
 
 
 def _sampled(window: Window, x: Value, gradient: Value) -> tuple[Value, Value]:
@@ -72,7 +75,8 @@ def _root_mean_square(images: Value) -> Value:
 
 
 def _largest_fraction(images: Value) -> Value:
-    return reductions.max(abs(images - formulas.rint(images)), (0, 1, 2))
+    chain, operands = chain_behind(abs(images - formulas.rint(images)), (images,))
+    return reshape(ReducedChain(Reduce("max", (0, 1, 2)), chain)(*operands), images.shape[-1:])
 
 
 def _by_weight(combine: Callable[[Value, Value], Value], groups: int, by_channel: Value, by_filter: Value) -> Value:
