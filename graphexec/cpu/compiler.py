@@ -15,11 +15,13 @@ from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.graph import Graph, Node
 from graphexec.ops.elementwise import Elementwise
 from graphexec.ops.functional.counting import Triangle
+from graphexec.ops.nchw_norms import NchwNormGradient
 from graphexec.ops.ordering import Sort
 from graphexec.ops.resample import Pick
 from graphexec.plan.assembly import Lowered
 from graphexec.plan.tape import TapeWriter
 from graphexec.rewrite import optimise
+from graphexec.rewrite.shapes import axis_order
 
 if TYPE_CHECKING:
     from graphexec.cpu.device import Cpu
@@ -31,6 +33,8 @@ def has_kernel(node: Node) -> bool:
         return node.op.dtype == FLOAT32
     if isinstance(node.op, int8.OPS | Pick | Sort | Triangle):
         return True
+    if isinstance(node.op, NchwNormGradient) and axis_order(node.inputs[1]):  # its kernel would need a transpose
+        return False
     return bool(LOWERINGS.get(type(node.op))) and node.outputs[0].dtype == FLOAT32
 
 

@@ -37,7 +37,7 @@ from graphexec.ops.backward.conv import ConvWeightGradient, DepthwiseTranspose
 from graphexec.ops.backward.pool import MaxPoolGradient, MaxPoolIndices
 from graphexec.ops.backward.rnn import NotedRecurrence, RecurrenceGradient
 from graphexec.ops.bits import BitCast
-from graphexec.ops.channel_norms import GroupMoments
+from graphexec.ops.channel_norms import GroupMoments, JointMoments
 from graphexec.ops.col2im import Col2Im
 from graphexec.ops.coupling import PairwiseCoupling
 from graphexec.ops.fourier import Fourier
@@ -160,6 +160,7 @@ LOWERINGS: Lowerings = {
     MaxPoolIndices: [depthwise_pool.lower_max_pool_winners],
     RowGradient: [row_norms.lower_norm_gradient],
     GainGradient: [row_norms.lower_gain_gradient],
+    JointMoments: [channel_stats.lower_joint_moments],
     NchwNormGradient: [channel_stats.lower_nchw_norm_gradient],
     NotedRecurrence: [rnn.lower_noted_recurrence],
     RecurrenceGradient: [rnn.lower_recurrence_gradient],

@@ -38,6 +38,21 @@ class GroupMoments(Op):
 
 
 @dataclass(frozen=True)
+class JointMoments(Op):
+    """For each image and channel: the mean, the variance, and the sums of `upstream` and of that times x - mean."""
+
+    def infer(self, x: Value, upstream: Value) -> tuple[TensorType, ...]:
+        return GroupMoments(x.shape[-1]).infer(x) * 2
+
+    def expand(self, x: Value, upstream: Value) -> tuple[Value, ...]:
+        mean, variance = x.graph.apply(GroupMoments(x.shape[-1]), [x])
+        sums = (
+            reductions.sum(terms, range(1, x.ndim - 1), keepdims=True) for terms in (upstream, upstream * (x - mean))
+        )
+        return mean, variance, *sums
+
+
+@dataclass(frozen=True)
 class GroupNorm(Op):
     """Bring each group of channels of each (batch, *space, channels) image to zero mean and unit variance."""
 

@@ -127,6 +127,16 @@ def tanh_slope(x: Value) -> Value:
     return 4 * sigmoid_slope(x + x)
 
 
+@composite(ulps=2)
+def sigmoid_slope_at_result(y: Value) -> Value:
+    return y * (1 - y)
+
+
+@composite(ulps=2, floor=1)
+def tanh_slope_at_result(y: Value) -> Value:
+    return 1 - y * y
+
+
 @composite(ulps=5, floor=1e-30)
 def silu(x: Value) -> Value:
     return x * sigmoid(x)

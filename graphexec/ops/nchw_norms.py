@@ -3,11 +3,11 @@
 from graphexec.ir.dtypes import TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.op import Op
-from graphexec.ir.size import product
+from graphexec.ir.size import Dim, product
 from graphexec.ops import reductions
-from graphexec.ops.channel_norms import batch_moments, group_moments
+from graphexec.ops.channel_norms import JointMoments, batch_moments, group_moments
 from graphexec.ops.formulas import rsqrt
-from graphexec.ops.views import broadcast_to, reshape
+from graphexec.ops.views import broadcast_to, moveaxis, reshape
 
 
 class NchwNorm(Op):
@@ -16,20 +16,15 @@ class NchwNorm(Op):
     `gain` and `offset` have the shape (channels, 1, ...).
     """
 
-    groups: int | None
+    groups: Dim | None
     epsilon: float
 
     def infer(self, x: Value, gain: Value, offset: Value) -> TensorType:
         return x.type
 
     def expand(self, x: Value, gain: Value, offset: Value) -> Value:
-        mean, factor = self.statistics(x)
-        return (x - mean) * (factor * gain) + offset
-
-    def statistics(self, x: Value) -> tuple[Value, Value]:
-        """The mean, and one over the deviation."""
         mean, variance = batch_moments(x) if self.groups is None else group_moments(x, self.groups)
-        return mean, rsqrt(variance + self.epsilon)
+        return (x - mean) * (rsqrt(variance + self.epsilon) * gain) + offset
 
 
 class NchwNormGradient(Op):
@@ -42,12 +37,15 @@ class NchwNormGradient(Op):
         return x.type, by_plane, by_plane
 
     def expand(self, upstream: Value, x: Value, gain: Value) -> tuple[Value, ...]:
-        mean, factor = self.forward.statistics(x)
-        space = range(2, x.ndim)
-        of_gain = reductions.sum(upstream * (x - mean), space, keepdims=True) * factor
-        of_offset = reductions.sum(upstream, space, keepdims=True)
-        slope, level = (self._shared(sums * gain) / product(x.shape[2:]) for sums in (of_gain, of_offset))
-        return (upstream * gain - level - (x - mean) * (slope * factor)) * factor, of_gain, of_offset
+        by_plane = x.graph.apply(JointMoments(), [moveaxis(x, 1, -1), moveaxis(upstream, 1, -1)])
+        shape = self.infer(upstream, x, gain)[1].shape
+        means, variances, of_offset, products = (reshape(each, shape) for each in by_plane)
+        mean = self._shared(means)
+        shifts = means - mean
+        factor = rsqrt(self._shared(variances + shifts * shifts) + self.forward.epsilon)
+        of_gain = (products + shifts * of_offset) * factor
+        slope, level = (self._shared(sums * gain) * factor / product(x.shape[2:]) for sums in (of_gain, of_offset))
+        return (x - mean) * -(slope * factor) + (upstream * (gain * factor) + -level), of_gain, of_offset
 
     def _shared(self, by_plane: Value) -> Value:
         """The mean over the planes that are standardised together."""

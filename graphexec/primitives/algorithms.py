@@ -33,9 +33,13 @@ ELTWISE = {
         from_dst=lambda g, y, a, b: f.leaky_relu_gradient(g, y, a) if a else f.if_less(0, y, g),
     ),
     "elu": Eltwise(lambda x, a, b: f.elu(x, a), 1, from_dst=lambda g, y, a, b: f.where(y > 0, g, g * (y + a))),
-    "tanh": Eltwise(lambda x, a, b: f.tanh(x), from_dst=lambda g, y, a, b: g * (1 - y * y), slope=f.tanh_slope),
+    "tanh": Eltwise(
+        lambda x, a, b: f.tanh(x), from_dst=lambda g, y, a, b: g * f.tanh_slope_at_result(y), slope=f.tanh_slope
+    ),
     "logistic": Eltwise(
-        lambda x, a, b: f.sigmoid(x), from_dst=lambda g, y, a, b: g * (y * (1 - y)), slope=f.sigmoid_slope
+        lambda x, a, b: f.sigmoid(x),
+        from_dst=lambda g, y, a, b: g * f.sigmoid_slope_at_result(y),
+        slope=f.sigmoid_slope,
     ),
     "exp": Eltwise(lambda x, a, b: f.exp(x), from_dst=lambda g, y, a, b: g * y),
     "sqrt": Eltwise(lambda x, a, b: f.sqrt(x), from_dst=lambda g, y, a, b: g / (2 * y)),

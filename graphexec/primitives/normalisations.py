@@ -45,11 +45,9 @@ def _scaled(y: Value, gain: Value | None, offset: Value | None) -> Value:
     return y if offset is None else y + offset
 
 
-def _normalised(
-    d: Definition, norm: NchwNorm, x: Value, moments: Sequence[Value], gain: Value | None, offset: Value | None
-) -> Value:
+def _normalised(norm: NchwNorm, x: Value, moments: Sequence[Value], gain: Value | None, offset: Value | None) -> Value:
     """The statistics have few elements, so the gain meets them first."""
-    if gain is not None and offset is not None and x.ndim > 2 and d.order_of(x.ndim) == tuple(range(x.ndim)):
+    if gain is not None and offset is not None and x.ndim > 2:
         return norm(x, gain, offset)
     mean, variance = moments
     eps = norm.epsilon
@@ -65,12 +63,17 @@ def _given_statistics(d: Definition, x: Value, mean: Given, variance: Given, axe
     return centre, spread
 
 
-def _batch_moments(d: Definition, x: Value) -> Sequence[Value]:
+def _by_batch(d: Definition, x: Value, eps: float, gain: Value | None, offset: Value | None) -> tuple[Value, ...]:
+    """The result, the mean and the variance."""
     if d.order_of(x.ndim)[-1] != 1:
-        return channel_norms.batch_moments(x)
-    as_one_image = channels_first(reshape(channels_last(x), (1, -1, x.shape[1])))
-    moments = channel_norms.group_moments(as_one_image, x.shape[1])
-    return [reshape(moment, (-1, *[1] * (x.ndim - 2))) for moment in moments]
+        moments: Sequence[Value] = channel_norms.batch_moments(x)
+        return _normalised(NchwNorm(None, eps), x, moments, gain, offset), *moments
+    pixels = channels_last(x)
+    one_image = channels_first(reshape(pixels, (1, size.product(pixels.shape[:-1]), x.shape[1])))
+    moments = channel_norms.group_moments(one_image, x.shape[1])
+    affine = (None if vector is None else reshape(vector, (x.shape[1], 1)) for vector in (gain, offset))
+    result = _normalised(NchwNorm(x.shape[1], eps), one_image, moments, *affine)
+    return channels_first(reshape(channels_last(result), pixels.shape)), *moments
 
 
 def softmax(
@@ -114,8 +117,8 @@ def batch_norm(
     channels = axis_of(1, len(source.shape))
     gain, offset = _affine(d, logical, scale, shift, channels)
     if is_training:
-        centre, spread = _batch_moments(d, x)
-        d.store(_normalised(d, NchwNorm(None, eps), x, (centre, spread), gain, offset))
+        result, centre, spread = _by_batch(d, x, eps, gain, offset)
+        d.store(result)
         d.also_store("mean", reshape(centre, x.shape[channels]), d.real)
         d.also_store("variance", reshape(spread, x.shape[channels]), d.real)
     else:
@@ -168,7 +171,7 @@ def group_norm(
 ) -> Primitive:
     d, x = _begin("group_norm", src, dst, options)
     moments = channel_norms.group_moments(x, groups)
-    d.store(_normalised(d, NchwNorm(groups, eps), x, moments, *_affine(d, x, scale, shift, 1)))
+    d.store(_normalised(NchwNorm(groups, eps), x, moments, *_affine(d, x, scale, shift, 1)))
     return create(d)
 
 

@@ -128,7 +128,7 @@ SCALAR = {
     "float64": ANY | REAL,
 }
 # Bytes are widened too, except for these, where that would cost many times the work itself.
-ON_BYTES = ANY | BITS | {name: WHOLE[name] for name in ("add", "subtract", "invert")}
+ON_BYTES = ANY | BITS | {name: WHOLE[name] for name in ("add", "subtract", "multiply", "negative", "abs", "invert")}
 CLIPS = dict.fromkeys(("uint8", "int32", "int64"), "min(c, max(b, a))")
 CLIPS["float64"] = "math.NAN if (a != a) | (b != b) | (c != c) else min(c, max(b, a))"
 WIDENED = {"int8": "int32", "uint8": "int32", "int16": "int32", "uint16": "int32", "uint32": "int64"}
@@ -233,6 +233,10 @@ def _joined_functions() -> Iterator[tuple[str, str]]:
         passed = f"simd.in_register({VECTOR[first].format(a='a', b='b')})"
         spelling = VECTOR[second].format(a=passed, b="c")
         yield f"{first}_float32_then_{second}_float32", _vector_function(floats, "float32", [], spelling)
+    for name in (name for name in FORMULAS if "_slope" in name):  # a gradient multiplies by each
+        assignments, slope = _traced(FORMULAS[name])
+        product = _vector_function(dict.fromkeys("ab", "float32"), "float32", assignments, f"{slope} * b")
+        yield f"{name}_float32_then_multiply_float32", product
     for byte in ("uint8", "int8"):
         quantise, dequantise = _traced(FORMULAS[f"to_{byte}_steps"]), _traced(FORMULAS["from_steps"])
         yield f"to_{byte}_steps_float32_then_cast_float32_{byte}", _vector_function(floats, byte, *quantise)

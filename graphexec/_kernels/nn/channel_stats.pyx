@@ -1,6 +1,7 @@
 """The mean and variance of each group of channels of (images, pixels, channels), in one read of them.
 
-Each stretch of pixels is measured from its own first pixel, so a large mean costs no accuracy.
+Each stretch of pixels is measured from its own first pixel, so a large mean costs no accuracy. A norm's gradient
+also takes the sums of an upstream gradient, and of its products with the deviations.
 """
 from ..runtime.kernel cimport Int, Launch, Task, Worker, ceil_div, share, task_count
 from ..simd.simd cimport LANES, lane_sum, load_upto, madd, splat, store_upto, vf, zeros
@@ -16,6 +17,8 @@ cdef struct Stretches:
     Int channels
     Int length  # of a stretch, in pixels
     float* partial  # for each stretch: its channels' means less its first pixel, then their squared deviations
+    const float* upstream  # or NULL
+    float* upstream_partial  # for each stretch: its sums, then those of its products with x less the first pixel
     Int tasks  # derived
 
 
@@ -25,41 +28,58 @@ cdef struct Moments:
     Int copies  # of each group's two results
     float* mean
     float* variance
+    float* upstream_sums
+    float* products
 
 
-cdef void measure(const float* x, Int pixels, Int channels, float* sums, float* squares) noexcept nogil:
-    cdef Int first, channel, pixel, count
-    cdef vf origin, total, total_square, deviation
-    if channels == 1:
-        sums[0] = lane_sum(deviations(x, pixels, x[0], False)) / pixels
-        squares[0] = lane_sum(deviations(x, pixels, x[0] + sums[0], True))
-        return
-    for first from 0 <= first < pixels by SWEEP:
+cdef inline void add_to(float* sums, vf x, Int count, bint is_begun) noexcept nogil:
+    store_upto(sums, x + load_upto(sums, count) if is_begun else x, count)
+
+
+cdef inline void measure(Stretches s, bint has_upstream) noexcept nogil:
+    """One stretch of several channels."""
+    cdef Int first, channel, pixel, count, channels = s.channels
+    cdef float* squares = s.partial + channels
+    cdef vf origin, total, total_square, deviation, g, upstream, product
+    for first from 0 <= first < s.pixels by SWEEP:
         for channel from 0 <= channel < channels by LANES:
             count = channels - channel
-            origin, total, total_square = load_upto(x + channel, count), zeros(), zeros()
-            for pixel in range(first, min(first + SWEEP, pixels)):
-                deviation = load_upto(x + pixel * channels + channel, count) - origin
+            origin = load_upto(s.x + channel, count)
+            total = total_square = upstream = product = zeros()
+            for pixel in range(first, min(first + SWEEP, s.pixels)):
+                deviation = load_upto(s.x + pixel * channels + channel, count) - origin
                 total, total_square = total + deviation, madd(deviation, deviation, total_square)
-            if first:
-                total = total + load_upto(sums + channel, count)
-                total_square = total_square + load_upto(squares + channel, count)
-            if first + SWEEP >= pixels:
-                deviation = total / splat(<float>pixels)
-                total, total_square = deviation, total_square - total * deviation
-            store_upto(sums + channel, total, count)
-            store_upto(squares + channel, total_square, count)
+                if has_upstream:
+                    g = load_upto(s.upstream + pixel * channels + channel, count)
+                    upstream, product = upstream + g, madd(g, deviation, product)
+            if has_upstream:
+                add_to(s.upstream_partial + channel, upstream, count, first)
+                add_to(s.upstream_partial + channels + channel, product, count, first)
+            add_to(s.partial + channel, total, count, first)
+            add_to(squares + channel, total_square, count, first)
+    for channel from 0 <= channel < channels by LANES:
+        count = channels - channel
+        total = load_upto(s.partial + channel, count)
+        deviation = total / splat(<float>s.pixels)
+        store_upto(s.partial + channel, deviation, count)
+        store_upto(squares + channel, load_upto(squares + channel, count) - total * deviation, count)
 
 
 cdef void measure_stretches(const Stretches* s, Int index, Worker* worker) noexcept nogil:
-    cdef Int unit, pixel, count = ceil_div(s.pixels, s.length)
-    cdef float* partial
+    cdef Int unit, pixel, start, count = ceil_div(s.pixels, s.length)
+    cdef Stretches one = s[0]
     for unit in range(share(s.images * count, index, s.tasks), share(s.images * count, index + 1, s.tasks)):
-        pixel, partial = unit % count * s.length, s.partial + 2 * unit * s.channels
-        measure(
-            s.x + (unit // count * s.pixels + pixel) * s.channels, min(s.pixels - pixel, s.length), s.channels,
-            partial, partial + s.channels,
-        )
+        pixel = unit % count * s.length
+        start = (unit // count * s.pixels + pixel) * s.channels
+        one.x, one.pixels, one.partial = s.x + start, min(s.pixels - pixel, s.length), s.partial + 2 * unit * s.channels
+        if s.upstream:
+            one.upstream, one.upstream_partial = s.upstream + start, s.upstream_partial + 2 * unit * s.channels
+            measure(one, True)
+        elif s.channels > 1:
+            measure(one, False)
+        elif s.channels:
+            one.partial[0] = lane_sum(deviations(one.x, one.pixels, one.x[0], False)) / one.pixels
+            one.partial[1] = lane_sum(deviations(one.x, one.pixels, one.x[0] + one.partial[0], True))
 
 
 cdef void prepare_stretches(Stretches* s, Launch* launch) noexcept nogil:
@@ -98,6 +118,26 @@ cdef inline void combine_image(
             m.mean[at], m.variance[at] = <float>mean, <float>spread
 
 
+cdef inline void combine_upstream(const Moments* m, Int image, double* sums, double* products) noexcept nogil:
+    cdef const Stretches* s = &m.stretches
+    cdef Int stretch, channel, channels = s.channels, count = ceil_div(s.pixels, s.length)
+    cdef const float* mean = m.mean + image * channels
+    cdef const float* origin
+    cdef const float* partial
+    for channel in range(channels):
+        sums[channel] = products[channel] = 0
+    for stretch in range(count):
+        origin = s.x + (image * s.pixels + stretch * s.length) * channels
+        partial = s.upstream_partial + 2 * (image * count + stretch) * channels
+        for channel in range(channels):
+            sums[channel] += partial[channel]
+            products[channel] += (<double>origin[channel] - mean[channel]) * partial[channel]
+            products[channel] += partial[channels + channel]
+    for channel in range(channels):
+        m.upstream_sums[image * channels + channel] = <float>sums[channel]
+        m.products[image * channels + channel] = <float>products[channel]
+
+
 cdef void combine_stretches(const Moments* shared, Int index, Worker* worker) noexcept nogil:
     cdef Moments m = shared[0]  # a copy, which no store can alias
     cdef const Stretches* s = &m.stretches
@@ -109,6 +149,8 @@ cdef void combine_stretches(const Moments* shared, Int index, Worker* worker) no
             combine_image(&m, image, 1, 1, own, own + 1)
         else:
             combine_image(&m, image, s.channels, m.groups, sums, sums + s.channels)
+        if s.upstream:
+            combine_upstream(&m, image, sums, sums + s.channels)
 
 
 cdef void prepare_moments(Moments* m, Launch* launch) noexcept nogil:

@@ -4,7 +4,7 @@ from graphexec.cpu import structs
 from graphexec.cpu.planner import CpuPlanner
 from graphexec.ir.dtypes import FLOAT32, TensorType
 from graphexec.ir.size import ceil_div, less, product, sample
-from graphexec.ops.channel_norms import GroupMoments
+from graphexec.ops.channel_norms import GroupMoments, JointMoments
 from graphexec.ops.nchw_norms import NchwNormGradient
 from graphexec.plan.lowering import Call, Declined
 
@@ -39,6 +39,30 @@ def lower_group_moments(planner: CpuPlanner, op: GroupMoments, call: Call) -> No
     mean, variance = map(planner.result, call.outputs)
     moments = structs.Moments(stretches=stretches, groups=groups, copies=size, mean=mean, variance=variance)
     planner.emit("moments", moments)
+
+
+def lower_joint_moments(planner: CpuPlanner, op: JointMoments, call: Call) -> None:
+    call.require(FLOAT32)
+    x, upstream = map(planner.tensor, call.inputs)
+    images, *space, channels = x.shape
+    pixels = product(space)
+    if not (x.is_dense and upstream.is_dense) or sample(channels) == 1 or less(pixels, 1):
+        raise Declined("the images are empty, or lie in planes")
+    partials = TensorType(FLOAT32, (images, ceil_div(pixels, _STRETCH), 2, channels))
+    stretches = structs.Stretches(
+        x=x,
+        images=images,
+        pixels=pixels,
+        channels=channels,
+        length=_STRETCH,
+        partial=planner.scratch(partials),
+        upstream=upstream,
+        upstream_partial=planner.scratch(partials),
+    )
+    planner.emit("partial moments", stretches)
+    mean, variance, sums, products = map(planner.result, call.outputs)
+    moments = structs.Moments(stretches=stretches, groups=channels, copies=1, mean=mean, variance=variance)
+    planner.emit("moments", moments.replace(upstream_sums=sums, products=products))
 
 
 def lower_nchw_norm_gradient(planner: CpuPlanner, op: NchwNormGradient, call: Call) -> None:

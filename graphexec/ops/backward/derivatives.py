@@ -63,7 +63,7 @@ DERIVATIVES: dict[Formula, Callable[..., Gradients]] = {
     f.log1p: lambda g, y, x: g / (1 + x),
     f.erf: lambda g, y, x: g * (_GAUSSIAN * f.exp(-x * x)),
     f.erfc: lambda g, y, x: g * (-_GAUSSIAN * f.exp(-x * x)),
-    f.tanh: lambda g, y, x: g * (1 - y * y),
+    f.tanh: lambda g, y, x: g * f.tanh_slope_at_result(y),
     f.sin: lambda g, y, x: g * f.cos(x),
     f.cos: lambda g, y, x: -g * f.sin(x),
     f.tan: lambda g, y, x: g * (1 + y * y),
@@ -77,7 +77,7 @@ DERIVATIVES: dict[Formula, Callable[..., Gradients]] = {
     f.arctanh: lambda g, y, x: g / (1 - x * x),
     f.gelu_erf: lambda g, y, x: g * f.gelu_erf_slope(x),  # one kernel in place of a dozen
     # These bodies branch at 0 or overflow in a branch not taken, which the chain rule would trip over.
-    f.sigmoid: lambda g, y, x: g * (y * (1 - y)),
+    f.sigmoid: lambda g, y, x: g * f.sigmoid_slope_at_result(y),
     f.silu: _silu,
     f.softplus: lambda g, y, x: g * f.sigmoid(x),
     f.leaky_relu: lambda g, y, x, slope: (f.leaky_relu_gradient(g, x, slope), f.where(x > 0, 0, g * x)),
