@@ -28,6 +28,7 @@ FLAGS = ["-O3", "-g0", "-fno-wrapv", "-fno-math-errno", "-fno-trapping-math", "-
 # Copying a struct as vectors, just after its fields were written, stalls until every earlier store is done.
 FLAGS += ["-fno-tree-slp-vectorize"]
 FLAGS += [f"-I{HEADERS}"]
+MODULE_FLAGS = {"elementwise.operations": ["-fschedule-insns"]}  # interleaves the vectors that a loop takes at once
 TARGET = sysconfig.get_platform()  # such as linux-x86_64; a cross build sets _PYTHON_HOST_PLATFORM
 IS_WINDOWS = TARGET.startswith("win")
 if IS_WINDOWS:
@@ -96,7 +97,7 @@ def extensions() -> list[Extension]:
         for name in tier.modules or sources:
             text = with_pragmas(Path(sources[name]).read_text("utf-8")) + structs.assertions(name)
             copy = write_if_changed(GENERATED / tier.name / f"{name}.c", text)  # so each tier has its own object file
-            result.append(extension(f"{tier.name}.{name}", str(copy), tier.flags))
+            result.append(extension(f"{tier.name}.{name}", str(copy), tier.flags + MODULE_FLAGS.get(name, [])))
     return result
 
 

@@ -40,6 +40,8 @@ VECTOR = {
         )
     },
 }
+# Too few of these long chains of dependent instructions fit the CPU's window at once, so several vectors take turns.
+LONG_FUNCTIONS = ("exp", "expm1", "log", "log1p", "erf", "erfc", "tanh")
 # These make or take masks. Between operations, a mask is a row of bytes.
 MASKED = {
     "equal": "simd.is_equal({a}, {b})",
@@ -148,8 +150,10 @@ from graphexec._kernels.simd cimport scalars, simd
 from graphexec._kernels.elementwise.chain cimport Instruction
 from graphexec._kernels.elementwise.copy cimport Matrix, copy_matrix
 from graphexec._kernels.elementwise.chain_operands cimport Cursor, cursor_of
-from graphexec._kernels.runtime.kernel cimport Int
+from graphexec._kernels.runtime.kernel cimport Int, Unrolled
 from graphexec._kernels.simd.simd cimport LANES, vf, vmask
+cdef enum:
+    WAYS = 4
 ctypedef uint8_t bool_t
 ctypedef float float32_t
 ctypedef double float64_t
@@ -233,7 +237,7 @@ def _joined_functions() -> Iterator[tuple[str, str]]:
         passed = f"simd.in_register({VECTOR[first].format(a='a', b='b')})"
         spelling = VECTOR[second].format(a=passed, b="c")
         yield f"{first}_float32_then_{second}_float32", _vector_function(floats, "float32", [], spelling)
-    for name in (name for name in FORMULAS if "_slope" in name):  # a gradient multiplies by each
+    for name in ("sigmoid_slope_at_result", "tanh_slope_at_result"):
         assignments, slope = _traced(FORMULAS[name])
         product = _vector_function(dict.fromkeys("ab", "float32"), "float32", assignments, f"{slope} * b")
         yield f"{name}_float32_then_multiply_float32", product
@@ -301,30 +305,48 @@ def _scalar_function(
 
 
 def _vector_function(operands: dict[str, str], result: str, assignments: list[tuple[str, str, str]], last: str) -> str:
-    def one_vector(count: str, may_be_narrow: bool) -> list[str]:
-        def access(verb: str, name: str, dtype: str, *value: str) -> str:
-            kind, option = ("float", may_be_narrow) if "float" in dtype else ("byte", dtype == "int8")
-            return f"chain_operands.{verb}_{kind}({', '.join((f'&{name}_at', *value, count))}, {option})"
+    steps = [f"{name} = {spelling}" for _, name, spelling in assignments]
+    is_long = any(f".{name}(" in step for name in LONG_FUNCTIONS for step in steps)
 
-        reads = [f"{name} = {access('read', name, dtype)}" for name, dtype in operands.items()]
-        steps = [f"{name} = {spelling}" for _, name, spelling in assignments]
-        return _indented([*reads, *steps, access("write", "result", result, last)])
+    def access(verb: str, name: str, may_be_narrow: bool, *arguments: str) -> str:
+        dtype = operands.get(name, result)
+        kind, option = ("float", may_be_narrow) if "float" in dtype else ("byte", dtype == "int8")
+        return f"chain_operands.{verb}_{kind}({', '.join((f'&{name}_at', *arguments))}, {option})"
+
+    def one_vector(count: str, may_be_narrow: bool) -> list[str]:
+        reads = [f"{name} = {access('read', name, may_be_narrow, count)}" for name in operands]
+        return _indented([*reads, *steps, access("write", "result", may_be_narrow, last, count)])
+
+    def several_vectors(may_be_narrow: bool) -> list[str]:
+        reads = [f"{name}_ways[way] = {access('read', name, may_be_narrow, 'LANES')}" for name in operands]
+        maths = [*(f"{name} = {name}_ways[way]" for name in operands), *steps, f"a_ways[way] = {last}"]
+        write = [access("write", "result", may_be_narrow, "a_ways[way]", "LANES")]
+        return _indented(
+            line for part in (reads, maths, write) for line in ("for way in range(WAYS):", *_indented(part))
+        )
+
+    def along_row(may_be_narrow: bool) -> list[str]:
+        if is_long:
+            whole = ["for _ in range(columns // (WAYS * LANES)):", *several_vectors(may_be_narrow)]
+            return [*whole, "for _ from columns % (WAYS * LANES) >= _ > 0 by LANES:", *one_vector("_", may_be_narrow)]
+        whole = ["for _ in range(columns // LANES):", *one_vector("LANES", may_be_narrow)]
+        return [*whole, "if columns % LANES:", *one_vector("columns % LANES", may_be_narrow)]
 
     def over_rows(may_be_narrow: bool) -> str:
-        whole = ["for _ in range(columns // LANES):", *one_vector("LANES", may_be_narrow)]
-        rest = ["if columns % LANES:", *one_vector("columns % LANES", may_be_narrow)]
         starts = [
             *(f"chain_operands.begin_row(&{n}_at, {n}_spare)" for n in operands),
             "chain_operands.begin_row(&result_at, NULL)",
         ]
         lines = [
             "cdef Int _, _row",
+            "cdef Unrolled way",
             *(f"cdef vf {name}" for name in operands),
+            *(f"cdef vf {name}_ways[WAYS]" for name in operands),
             *(f"cdef float {name}_spare[LANES]" for name in operands),
             *(f"cdef {type_} {name}" for type_, name, _ in assignments),
             *(f"cdef Cursor {n}_at = cursor_of(registers, &instruction.{n})" for n in [*operands, "result"]),
             "for _row in range(rows):",
-            *_indented([*starts, *whole, *rest]),
+            *_indented([*starts, *along_row(may_be_narrow)]),
         ]
         return "\n".join(_indented(lines))
 
