@@ -157,7 +157,7 @@ def int8_winograd(layer: Layer, size: int) -> float:
     return (multiplying + moved * cpu.int8_tile_transform) / cpu.int8_winograd_estimate
 
 
-def toom_cook(layer: Layer, dilation: int, scheme: Scheme, format_: Format) -> float:
+def toom_cook(layer: Layer, dilation: int, scheme: Scheme, format_: Format, transforms_weights: bool = False) -> float:
     """Along the last axis, an image at a time."""
     batch, *others, length, _ = layer.output
     tiles = math.prod(others) * math.ceil(length / (scheme.size * dilation)) * dilation
@@ -167,7 +167,8 @@ def toom_cook(layer: Layer, dilation: int, scheme: Scheme, format_: Format) -> f
     evaluated = lines * (_padded(layer.channels) + 2 * VECTOR_LANES)  # starting a line costs two vectors
     terms = tiles * scheme.points * _vectors((scheme.points + 2 * scheme.pieces) * evaluated + scheme.size * filters)
     cycles = gemm(max(tiles, 8), weights, format_) + terms * tuning.CPU.toom_term
-    return batch * cycles * PRICE_OF_ROUNDING[scheme.points]
+    preparing = _vectors(weights) * tuning.CPU.weight_transform + 2 * _STEP_CYCLES if transforms_weights else 0
+    return batch * cycles * PRICE_OF_ROUNDING[scheme.points] + preparing
 
 
 def direct_gradient(layer: Layer, groups: int) -> float:

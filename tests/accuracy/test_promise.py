@@ -70,6 +70,8 @@ LAYERS = {
     "toom-cook": Layer("toom", (Slide(3, 1, 1, 1, 1),), (150,), 104, 96),
     "toom-cook in pieces": Layer("toom", (Slide(11, 1, 3, 15, 15),), (317,), 48, 48),
     "toom-cook on lines": Layer("toom", (Slide(5, 1, 1, 2, 2),) * 2, (9, 23), 24, 40),
+    "toom-cook, weights that vary": Layer("toom", (Slide(5, 1, 1, 2, 2),) * 2, (9, 23), 24, 40, constant=False),
+    "toom-cook in pieces that vary": Layer("toom", (Slide(11, 1, 3, 15, 15),), (317,), 48, 48, constant=False),
 }
 on_each_layer = pytest.mark.parametrize("layer", LAYERS.values(), ids=LAYERS)
 

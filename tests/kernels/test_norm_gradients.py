@@ -41,15 +41,22 @@ def test_the_gradient_of_the_gain(shape, norm):
 @pytest.mark.parametrize("groups", [None, 3, 12])
 @pytest.mark.parametrize("shape", [(3, 12, 5, 7), (4, 12, 16), (3, 12, 9, 40, 3)])
 @pytest.mark.parametrize("mean", [0, 300])
-def test_an_nchw_norm_against_the_gradient_of_its_definition(shape, groups, mean):
+@pytest.mark.parametrize("channel_axis", [1, -1])
+def test_a_norm_of_images_against_the_gradient_of_its_definition(shape, groups, mean, channel_axis):
     norm, vector = NchwNorm(groups, 1e-5), (12, *[1] * (len(shape) - 2))
     x = np.round(normal(0, *shape) * 64) / 64 + np.round(normal(4, *vector)) + np.float32(mean)
-    operands = x, normal(1, *vector), normal(2, *vector), normal(3, *shape)
+    x, upstream = (np.moveaxis(each, 1, channel_axis).copy() for each in (x, normal(3, *shape)))
+    operands = x, normal(1, *vector), normal(2, *vector), upstream
 
     def gradients(forward):
-        return lambda *values: tuple(gx.grad(forward(*values[:3]), values[:3], values[3]))
+        def function(x, gain, offset, upstream):
+            y = forward(gx.moveaxis(x, channel_axis, 1), gain, offset)
+            return tuple(gx.grad(gx.moveaxis(y, 1, channel_axis), [x, gain, offset], upstream))
 
-    assert "nchw norm gradient" in implementations(gradients(norm), *operands)
+        return function
+
+    kernel = "nchw norm gradient" if channel_axis == 1 else "partial moments"
+    assert kernel in implementations(gradients(norm), *operands)
     wide = [array.astype(float) for array in operands]
     exact = reference(gradients(norm.expand), *wide)
     for found in run(gradients(norm), *operands), reference(gradients(norm), *wide):

@@ -23,6 +23,7 @@ cdef struct Screened:  # a convolution with stride 1 along its last axis
     const float* most_sizes
     const float* spreads  # what parts of the weights need of the data (spread.pyx)
     Int spread_count
+    double rounding  # how much more the transforms round than those of F(4x4, 3x3)
     PostOps post
 
 

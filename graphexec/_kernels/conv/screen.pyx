@@ -131,6 +131,7 @@ cdef float* set_limits(const Screened* c, const Columns* columns, Tiling tiling,
     cdef vf energy, limit
     for i in range(c.spread_count):
         spread = max(spread, c.spreads[i])
+    spread *= <float>c.rounding
     while start < pixels:
         for tile in range(start, start + dilation):
             total = 0

@@ -18,7 +18,7 @@ from graphexec.cpu.lower.window import (
 )
 from graphexec.cpu.planner import CpuPlanner
 from graphexec.cpu.weights import floats as float_weights
-from graphexec.ir.dtypes import FLOAT32
+from graphexec.ir.dtypes import FLOAT32, TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Shape, ceil_div, product, sample, specialise
 from graphexec.ops.functional.arranging import flatten
@@ -155,13 +155,22 @@ def _im2col_pays(planner: CpuPlanner, filters: Value, groups: structs.Groups, ro
     return columns >= MANY_FILTERS if channels >= VECTOR_LANES else format_.paired and columns > MANY_FILTERS
 
 
-def _by_bundle(filters: Value, groups: structs.Groups, together: int) -> Value:
+def _bundled_panels(planner: CpuPlanner, filters: Value, groups: structs.Groups, together: int) -> structs.Panels:
     """A matrix for each bundle of groups. In each of its rows, so many channels take turns."""
     bundles = ceil_div(groups.count, groups.bundled)
     columns = groups.bundled * groups.filters
     padded = pad_axis(filters, filters.ndim - 1, 0, bundles * columns - filters.shape[-1])
     split = reshape(padded, (*filters.shape[:-2], -1, together, bundles, columns))
-    return reshape(moveaxis(swapaxes(split, -3, -1), -2, 0), (bundles, -1, columns * together))
+    in_order = moveaxis(swapaxes(split, -3, -1), -2, 0)
+    stack = reshape(in_order, (bundles, -1, columns * together))
+    if filters.data or specialise(stack.shape[2]) > PANEL_COLUMNS:
+        return float_weights.panels_of(planner, stack, float_weights.Format(narrows=False))
+    # With one panel to a matrix, putting the weights in order packs them. What the spare lanes hold is never stored.
+    panels = planner.scratch(TensorType(FLOAT32, (*stack.shape[:2], PANEL_COLUMNS)))
+    place = panels.narrow(2, 0, stack.shape[2]).reshape(in_order.shape)
+    assert place
+    planner.copy(planner.tensor(in_order), place)
+    return float_weights.Format().panels(stack.shape[1], stack.shape[2], panels)
 
 
 @takes_post_ops
@@ -188,7 +197,7 @@ def lower_direct(planner: CpuPlanner, op: Conv, call: Call) -> None:
     if stores_blocks and columns > PANEL_COLUMNS // 2:
         in_pairs = False  # a second panel could begin within a block
     groups = groups.replace(channels=specialise(x.shape[-1]) // op.groups)
-    b = float_weights.panels_of(planner, _by_bundle(filters, groups, 1 + in_pairs), float_weights.Format(narrows=False))
+    b = _bundled_panels(planner, filters, groups, 1 + in_pairs)
     direct = structs.Direct(rows=rows, matrices=1, groups=groups, b=b, in_pairs=in_pairs)
     if keeps_vectors(groups) and output.dtype == FLOAT32 and nchw_adapter.suits_nchw_adapter(planner, x):
         post, result = nchw_adapter.adapted_post_ops(planner, call)

@@ -39,12 +39,13 @@ def require_dense(planner: CpuPlanner, filters: Value, tile_pixels: int, roundin
 
 
 def screened(planner: CpuPlanner, op: Conv, call: Call, rounding: float = 1) -> structs.Screened:
-    """The convolution, but for its post-ops. `rounding` is how much more its transforms round than F(4x4, 3x3)."""
+    """The convolution, but for its post-ops."""
     filters = call.inputs[1]
     images = images_of(planner, op.window, call, in_place=True)
     *_, channels, columns = shape = tuple(map(specialise, filters.shape))
     stack = reshape(filters, (1, math.prod(shape[:-1]), columns))
-    result = structs.Screened(window=kernel_window(op.window, images, channels), images=images, batch=images.shape[0])
+    window = kernel_window(op.window, images, channels)
+    result = structs.Screened(window=window, images=images, batch=images.shape[0], rounding=rounding)
     if not filters.data:
         spreads = planner.scratch(TensorType(FLOAT32, (math.ceil(columns / PANEL_COLUMNS),)))
         direct = float_weights.packed_each_run(planner, stack, spreads=spreads)
@@ -55,7 +56,7 @@ def screened(planner: CpuPlanner, op: Conv, call: Call, rounding: float = 1) -> 
         direct=float_weights.packed(planner, stack, float_weights.Format()).panels,
         least_sizes=least,
         most_sizes=most,
-        spreads=planner.constant(Data(np.array([rounding * spread], FLOAT32))),
+        spreads=planner.constant(Data(np.array([spread], FLOAT32))),
         spread_count=1,
     )
 

@@ -13,6 +13,9 @@ from graphexec.cpu.toom_cook import Scheme, cut_schemes, powers, whole_schemes
 from graphexec.cpu.weights import floats as float_weights
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT32, Array
+from graphexec.ir.size import sample, specialise
+from graphexec.ops.matmul import matmul
+from graphexec.ops.views import moveaxis, reshape
 from graphexec.ops.windows import Conv
 from graphexec.plan.lowering import Call, Declined, takes_post_ops
 
@@ -26,24 +29,26 @@ _LARGEST_DILATION = 32  # a task takes a multiple of it in tiles
 def lower_winograd_1d(planner: CpuPlanner, op: Conv, call: Call) -> None:
     filters = call.inputs[1]
     *others, slide = op.window
-    if op.groups != 1 or slide.stride != 1 or slide.taps == 1 or not filters.data:
-        raise Declined("not constant weights, with several taps and stride 1 along the last axis, and one group")
-    if slide.dilation > _LARGEST_DILATION or not filters.data.size:
+    if op.groups != 1 or slide.stride != 1 or slide.taps == 1:
+        raise Declined("not several taps with stride 1 along the last axis, in one group")
+    if slide.dilation > _LARGEST_DILATION or not sample(filters.size):
         raise Declined("the dilation is large, or the weights are empty")
     if [each.taps for each in op.window] == [3, 3]:
         raise Declined("Winograd's algorithm on both axes costs less")
     data = filters.data
-    *_, taps, channels, columns = filters.data.shape
+    *_, taps, channels, columns = shape = tuple(map(sample, filters.shape))
     lines = math.prod(other.taps for other in others)
 
     def format_of(pieces: int) -> float_weights.Format:
+        if not data:
+            return float_weights.Format()
         return float_weights.fastest_format(planner.precision, pieces * lines * channels, columns)
 
     def cycles(scheme: Scheme | None, output: tuple[int, ...]) -> float:
-        layer = cost_model.Layer(output, data.shape[:-2], channels)
+        layer = cost_model.Layer(output, shape[:-2], channels)
         if scheme is None:
             return cost_model.direct(layer, format_of(taps))
-        return cost_model.toom_cook(layer, slide.dilation, scheme, format_of(scheme.pieces))
+        return cost_model.toom_cook(layer, slide.dilation, scheme, format_of(scheme.pieces), not data)
 
     schemes = whole_schemes(taps) + cut_schemes(taps)
     if others:  # the sums are long, and round enough already; a few filters would gain too little for that
@@ -53,12 +58,22 @@ def lower_winograd_1d(planner: CpuPlanner, op: Conv, call: Call) -> None:
         raise Declined("the direct algorithm costs less")
     call.require(FLOAT32)
     require_dense(planner, filters, lines * scheme.reach, _ROUNDING)
-    conv = screened(planner, op, call, _ROUNDING)
     format_ = format_of(scheme.pieces)
-    evaluated = planner.resources.get(
-        (data, "toom", scheme, format_),
-        lambda: float_weights.pack(_evaluated(data.array(), scheme, planner.threads), format_, planner.threads),
-    )
+    mixing = _mixing(scheme, taps)
+    if data:
+
+        def make() -> float_weights.Packed:
+            by_tap = np.moveaxis(data.array(), -3, 0).reshape(taps, -1, columns)
+            stack = mix_taps(mixing, by_tap, planner.threads).reshape(scheme.points, -1, columns)
+            return float_weights.pack(stack, format_, planner.threads)
+
+        evaluated = planner.resources.get((data, "toom", scheme, format_), make)
+        format_, b = evaluated.format, evaluated.panels
+    else:
+        fixed = reshape(filters, [specialise(n) for n in filters.shape])
+        mixed = matmul(mixing, reshape(moveaxis(fixed, -3, 0), (taps, -1)))
+        b = float_weights.packed_each_run(planner, reshape(mixed, (scheme.points, -1, columns)))
+    conv = screened(planner, op, call, _ROUNDING)
     arguments = structs.Winograd1d(
         points=scheme.points,
         size=scheme.size,
@@ -66,9 +81,9 @@ def lower_winograd_1d(planner: CpuPlanner, op: Conv, call: Call) -> None:
         evaluation=planner.constant(Data(_evaluation(scheme).astype(FLOAT32))),
         interpolation=planner.constant(Data(powers(scheme, scheme.size)[2::2].T.astype(FLOAT32))),
         conv=conv.replace(post=post_ops.encode(planner, call, overwrites_residual=True)),
-        b=evaluated.panels,
+        b=b,
     )
-    planner.emit(f"toom {scheme.size} of {scheme.points} {evaluated.format}", arguments)
+    planner.emit(f"toom {scheme.size} of {scheme.points} {format_}", arguments)
 
 
 def _evaluation(scheme: Scheme) -> Array:
@@ -77,14 +92,11 @@ def _evaluation(scheme: Scheme) -> Array:
     return np.vstack([rows[0] + rows[1], rows[2::2]])
 
 
-def _evaluated(filters: Array, scheme: Scheme, threads: int) -> Array:
-    """(*lines, taps, channels, columns) to (points, pieces or lines * channels, columns)."""
-    taps, columns = filters.shape[-3], filters.shape[-1]
-    filters = np.moveaxis(filters, -3, 0).reshape(taps, -1, columns)
+def _mixing(scheme: Scheme, taps: int) -> Array:
+    """What evaluates the weights, as (points x pieces, taps)."""
     terms = powers(scheme, scheme.taps)
     matrix = np.zeros((scheme.points, scheme.pieces, taps), FLOAT32)
     for tap in range(taps):
         piece = min(tap // scheme.size, scheme.pieces - 1)
         matrix[:, piece, tap] = terms[:, tap - piece * scheme.size]
-    mixed = mix_taps(matrix.reshape(-1, taps), filters, threads)
-    return mixed.reshape(scheme.points, -1, columns)
+    return matrix.reshape(-1, taps)
