@@ -24,6 +24,8 @@ cdef enum:
     AHEAD = 4096  # bytes; what memory delivers to one core in the time that it takes to answer
     K_BLOCK = 256  # rows of a panel that are widened at a time; a multiple of 16
     ROWS_TO_REPAY_WIDENING = 12
+    BYTES_PER_CYCLE = 2  # that one core draws from memory while the others do
+    LEAST_STREAM = 1 << 17  # bytes of weights; a stolen task starts cold, and wastes what its owner fetched
 
 
 cdef enum Multiplying:
@@ -336,10 +338,14 @@ cdef void prepare_blockwise_gemm(BlockwiseGemm* g, Launch* launch) noexcept nogi
     cdef Int block_bytes = g.w.block + sizeof(BlockNote) if g.rounds else 4 * g.w.block
     g.row_bytes = round_up(g.w.blocks * block_bytes, CACHE_LINE) | CACHE_LINE
     cdef Int most_rows = min(max(l2_bytes // 2 // g.row_bytes, 24), 192)
-    cdef Int cycles = 8 + g.depth // (3 if g.rounds else 1) + g.depth * g.w.bits * PANEL // (64 * max(g.rows, 1))
+    cdef Int streams, panel_bytes = g.depth * g.w.bits * PANEL // 8
+    cdef Int cycles = 8 + g.depth // (3 if g.rounds else 1) + panel_bytes // (BYTES_PER_CYCLE * max(g.rows, 1))
     g.split = split_product(
         launch, 1, g.rows, g.panels, TALLEST if g.rows > TALLEST else 1, most_rows, 2.0 / PANEL, cycles
     )
+    if 0 < g.rows <= TALLEST and g.split.chunks == 1:
+        streams = max(g.panels * panel_bytes // (launch.threads * LEAST_STREAM), 1)
+        launch.tasks = g.split.parts = min(g.split.parts, launch.threads * streams)
     g.totals_at = g.split.chunk_rows * g.row_bytes
     launch.task = <Task>staged_piece
     launch.scratch = g.totals_at + 4 * PANEL * g.split.chunk_rows
