@@ -11,8 +11,7 @@ import math
 import multiprocessing
 import statistics
 import time
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
@@ -64,6 +63,10 @@ def bandwidth(parts: np.ndarray) -> float:
         return parts.nbytes / (time.perf_counter() - began)
 
 
+def medians(turns: list[dict[str, float]]) -> dict[str, float]:
+    return {name: statistics.median(rates[name] for rates in turns) for name in turns[0]}
+
+
 def race(arguments: argparse.Namespace) -> tuple[Rates, Rates, dict[str, float]]:
     """Decoding, prefill and peak memory. Decoding has the engine "limit" too."""
     longest = max(arguments.contexts)
@@ -72,20 +75,24 @@ def race(arguments: argparse.Namespace) -> tuple[Rates, Rates, dict[str, float]]
     workers = {name: ProcessPoolExecutor(1, spawn) for name in arguments.engines}
     for name, worker in workers.items():
         worker.submit(start, name, *settings).result()
+
+    def turn(job: Callable[[int], float], size: int) -> dict[str, float]:
+        rates = {}
+        for name, worker in workers.items():
+            rates[name] = worker.submit(job, size).result()
+            time.sleep(0.05)  # until its threads stop spinning
+        return rates
+
     prefills: Rates = {}
     for length in sorted({min(512, longest), longest}):
-        rates = {name: worker.submit(prefill, length).result() for name, worker in workers.items()}
+        rates = medians([turn(prefill, length) for _ in range(arguments.turns if length <= 512 else 1)])
         prefills[length] = {name: rate for name, rate in rates.items() if "loop" not in name}
     memory = np.ones((arguments.threads, (512 << 20) // 4 // arguments.threads), np.int32)
     decodes: Rates = {}
     for context in sorted(arguments.contexts, reverse=True):
-        turns = defaultdict(list)
-        for _ in range(arguments.turns):
-            for name, worker in workers.items():
-                turns[name].append(worker.submit(decode, context).result())
-                time.sleep(0.05)  # until its threads stop spinning
-            turns["limit"].append(bandwidth(memory) / files.LLAMAS[arguments.model].step_bytes(context))
-        decodes[context] = {name: statistics.median(rates) for name, rates in turns.items()}
+        step_bytes = files.LLAMAS[arguments.model].step_bytes(context)
+        turns = [turn(decode, context) | {"limit": bandwidth(memory) / step_bytes} for _ in range(arguments.turns)]
+        decodes[context] = medians(turns)
     return decodes, prefills, {name: worker.submit(peak_mebibytes).result() for name, worker in workers.items()}
 
 
