@@ -64,13 +64,16 @@ class Graph:
         key = (op, *map(id, inputs))
         results = self._results.get(key)
         if results is None:
-            if any(value.graph is not self for value in inputs):
-                raise ArgumentError(f"{op.name}: the operands belong to different graphs")
+            is_known = True
+            for value in inputs:
+                if value.graph is not self:
+                    raise ArgumentError(f"{op.name}: the operands belong to different graphs")
+                is_known &= type(value.op) in (Constant, Sizes)
             types = as_tuple(op.infer(*inputs))
             for type_ in types:
                 if len(type_.shape) > HIGHEST_RANK:
                     raise UnsupportedError(f"a tensor has {len(type_.shape)} dimensions; the most is {HIGHEST_RANK}")
-            results = self._fold(op, inputs, types) if op.folds else None
+            results = self._fold(op, inputs, types) if is_known and op.folds else None
             if results is None:
                 self._nodes.append(Node(self, op, tuple(inputs), types))
                 results = self._nodes[-1].outputs
@@ -78,8 +81,6 @@ class Graph:
         return results
 
     def _fold(self, op: Op, inputs: Sequence[Value], types: tuple[TensorType, ...]) -> tuple[Value, ...] | None:
-        if not all(type(value.node.op) in (Constant, Sizes) for value in inputs):
-            return None
         if not all(is_static(type_.shape) for type_ in types):
             return None
         count = sample(product(types[0].shape))
@@ -143,7 +144,7 @@ class Graph:
         for node in self.live_nodes(roots):
             if type(node.op) is not Input:
                 target.origin = node.origin or outer
-                op = mapped(node.op)
+                op = node.op if node.op.is_static else mapped(node.op)
                 operands = [renamed[value] for value in node.inputs]
                 results = emit(node, op, operands) if emit else target.apply(op, operands)
                 renamed.update(zip(node.outputs, results, strict=True))

@@ -114,6 +114,7 @@ class Input(Op):
 class Constant(Op):
     data: Data
     folds = False
+    is_static = True
 
     def infer(self) -> TensorType:
         return TensorType(self.data.dtype, self.data.shape)

@@ -43,10 +43,10 @@ class Scope:
         self.guards: dict[Guard, None] = {}
         self._atoms: dict[object, Atom] = {}
         self._aliases: dict[Atom, Dim] = {}
-        self._resolved: dict[Size, Dim] = {}
-        # Every layer of a model does the same arithmetic.
-        self._sums: dict[tuple[Size, Dim], Dim] = {}
-        self._products: dict[tuple[Size, Dim], Dim] = {}
+        # Every layer of a model does the same arithmetic. Terms are the keys, since they hash without a call to Python.
+        self._resolved: dict[Terms, Dim] = {}
+        self._sums: dict[tuple[Terms, Terms], Dim] = {}
+        self._products: dict[tuple[Terms, Terms], Dim] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
         """Pickled sizes keep their spelling, and nothing that was assumed about them."""
@@ -63,18 +63,18 @@ class Scope:
         return Size((((self._atoms[key],), 1),))
 
     def resolve(self, size: Size) -> Dim:
-        if (resolved := self._resolved.get(size)) is None:
-            resolved = self._resolved[size] = substitute(size, self._alias_of)
+        if (resolved := self._resolved.get(size.terms)) is None:
+            resolved = self._resolved[size.terms] = substitute(size, self._alias_of)
         return resolved
 
-    def add(self, a: Size, b: Dim) -> Dim:
+    def add(self, a: Terms, b: Terms) -> Dim:
         if (result := self._sums.get((a, b))) is None:
-            result = self._sums[a, b] = _collect(a.terms + _terms(b))
+            result = self._sums[a, b] = _collect(a + b)
         return result
 
-    def multiply(self, a: Size, b: Dim) -> Dim:
+    def multiply(self, a: Terms, b: Terms) -> Dim:
         if (result := self._products.get((a, b))) is None:
-            terms = ((tuple(sorted(m + n)), c * d) for m, c in a.terms for n, d in _terms(b))
+            terms = ((tuple(sorted(m + n)), c * d) for m, c in a for n, d in b)
             result = self._products[a, b] = _collect(terms)
         return result
 
@@ -123,11 +123,12 @@ class Size:
     To a user's own code it acts as its value: `==` is `equal`, and a hash, an index or a string fixes it.
     """
 
-    __slots__ = ("_hash", "scope", "terms")
+    __slots__ = ("_hash", "sample", "scope", "terms")
 
-    def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
+    def __init__(self, terms: Terms) -> None:
         self.terms = terms
         self.scope: Scope = terms[-1][0][0].scope
+        self.sample = sum(factor * math.prod([atom.sample for atom in monomial]) for monomial, factor in terms)
         self._hash = hash(terms)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -164,10 +165,14 @@ class Size:
         raise ShapeError(f"the size {self} is known only at run time, so it has no truth value")
 
     def __add__(self, other: Dim) -> Dim:
-        return self.scope.add(self, other) if isinstance(other, (int, Size)) else NotImplemented
+        if isinstance(other, int):
+            return self.scope.add(self.terms, (((), other),)) if other else self
+        return self.scope.add(self.terms, other.terms) if isinstance(other, Size) else NotImplemented
 
     def __mul__(self, other: Dim) -> Dim:
-        return self.scope.multiply(self, other) if isinstance(other, (int, Size)) else NotImplemented
+        if isinstance(other, int):
+            return self if other == 1 else self.scope.multiply(self.terms, (((), other),))
+        return self.scope.multiply(self.terms, other.terms) if isinstance(other, Size) else NotImplemented
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -204,13 +209,14 @@ class Size:
 Dim: TypeAlias = int | Size
 Shape: TypeAlias = tuple[Dim, ...]
 Monomial: TypeAlias = tuple[Atom, ...]
+Terms: TypeAlias = tuple[tuple[Monomial, int], ...]  # each with its coefficient
 
 
 def _sum_of_products(terms: Iterable[tuple[Iterable[Dim], int]]) -> Dim:
     return sum(product(factors) * coefficient for factors, coefficient in terms)
 
 
-def _terms(size: Dim) -> tuple[tuple[Monomial, int], ...]:
+def _terms(size: Dim) -> Terms:
     return size.terms if isinstance(size, Size) else (((), size),)
 
 
@@ -313,9 +319,7 @@ def substitute(size: Dim, value_of: Callable[[Atom], Dim]) -> Dim:
 
 def sample(size: Dim) -> int:
     """The value at the sample inputs. It leaves no guard: use it to judge profit, never correctness."""
-    if isinstance(size, int):
-        return size
-    return sum(coefficient * math.prod(atom.sample for atom in monomial) for monomial, coefficient in size.terms)
+    return size if isinstance(size, int) else size.sample
 
 
 def resolve(size: Dim) -> Dim:

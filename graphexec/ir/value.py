@@ -32,7 +32,7 @@ class Node:
         self.op = op
         self.inputs = inputs
         self.origin = graph.origin
-        self.outputs = tuple(Value(self, index, type_) for index, type_ in enumerate(types))
+        self.outputs = tuple([Value(self, index, type_) for index, type_ in enumerate(types)])
 
     @property
     def label(self) -> str:
@@ -54,7 +54,7 @@ def _reflected(name: str) -> Callable[..., Value]:
 class Value:
     """A tensor with a dtype and a symbolic shape. As in NumPy, `==` is elementwise: compare values with `is`."""
 
-    __slots__ = ("dtype", "graph", "index", "node", "shape", "type")
+    __slots__ = ("data", "dtype", "graph", "index", "node", "op", "shape", "type")
 
     def __init__(self, node: Node, index: int, type_: TensorType) -> None:
         self.node = node
@@ -62,10 +62,8 @@ class Value:
         self.type = type_
         self.graph = node.graph
         self.dtype, self.shape = type_
-
-    @property
-    def op(self) -> Op:
-        return self.node.op
+        self.op = op = node.op
+        self.data: Data | None = op.data if type(op) is Constant else None  # the contents of a constant
 
     @property
     def ndim(self) -> int:
@@ -74,12 +72,6 @@ class Value:
     @property
     def size(self) -> Dim:
         return product(self.shape)
-
-    @property
-    def data(self) -> Data | None:
-        """The contents of a constant."""
-        op = self.node.op
-        return op.data if type(op) is Constant else None
 
     @property
     def scalar(self) -> Any:

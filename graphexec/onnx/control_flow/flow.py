@@ -22,6 +22,8 @@ class Flow:
     def awaited(self, node: Node) -> list[str]:
         """The inputs that must be known to trace `node`, but depend on data."""
         positions = OPERATORS[node.operator].known_inputs
+        if not positions:
+            return []
         return [name for position, name in enumerate(node.inputs) if position in positions and name in self.data]
 
     def _visit(self, body: Body) -> bool:
@@ -47,7 +49,7 @@ class Flow:
             reads_data = node.op_type not in _READS_ONLY_SHAPE and not self.data.isdisjoint(sources)
             if on_host or operator.draws or reads_data:
                 self.data.update(filter(None, node.outputs))
-            whole &= not (on_host or (operator.known_inputs and self.awaited(node)))
+            whole &= not (on_host or self.awaited(node))
         return whole
 
 

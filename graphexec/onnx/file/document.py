@@ -112,6 +112,9 @@ def needed_nodes(producers: Mapping[str, Node], names: Iterable[str], is_given: 
             node = producers.get(name)
             if node is None or node in done or is_given(name):
                 continue
+            if not node.reads:  # half of a model's nodes are constants
+                done[node] = None
+                continue
             if node in entered:
                 raise ModelError(f"the graph has a cycle through {node.origin}")
             entered.add(node)
