@@ -13,6 +13,7 @@ from graphexec.model import Model
 from graphexec.onnx.file.external import NOTHING_SUPPLIED, Supplied
 from graphexec.onnx.saved import through_cache
 from graphexec.onnx.source import OnnxSource
+from graphexec.plan.compiling import loading
 from graphexec.plan.device import Precision
 
 if TYPE_CHECKING:
@@ -56,11 +57,13 @@ def read(
         return amend(read_document(contents, supplied))
 
     folder = chosen_folder(cache)
-    if folder is None or supplied.tensors or supplied.files:
-        return OnnxSource(document())
-    return through_cache(folder, contents, supplied.folder, document, amendment)
+    with loading():
+        if folder is None or supplied.tensors or supplied.files:
+            return OnnxSource(document())
+        return through_cache(folder, contents, supplied.folder, document, amendment)
 
 
+@loading()
 def model_for(
     source: OnnxSource, device: str, precision: Precision, threads: int | None, skip_padding: bool = False
 ) -> Model:

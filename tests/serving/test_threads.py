@@ -1,6 +1,7 @@
 """Results depend neither on the thread count nor on who else is running."""
 
 import gc
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,7 @@ import pytest
 
 import graphexec as gx
 from graphexec.cpu import Cpu
+from graphexec.onnx.loading import read
 from tests.arrays import noise
 from tests.onnx.models import ints, parse
 from tests.serving.models import assert_same, encoder, tokens
@@ -103,3 +105,25 @@ def test_a_model_does_not_wait_for_another_to_compile(monkeypatch):
         answered.set()
         assert_same(waiting.result(), outputs)
     assert gc.isenabled()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_loading_pauses_the_collector_but_not_that_of_a_forked_child():
+    began, forked = threading.Event(), threading.Event()
+
+    def stalling(document):
+        began.set()
+        assert forked.wait(300)
+        return document
+
+    with ThreadPoolExecutor(1) as caller:
+        waiting = caller.submit(read, encoder(), amend=stalling)
+        began.wait()
+        was_collecting = gc.isenabled()
+        if (child := os.fork()) == 0:
+            os._exit(0 if gc.isenabled() else 1)
+        forked.set()
+        waiting.result()
+    assert os.waitpid(child, 0)[1] == 0
+    assert gc.isenabled() and not was_collecting
