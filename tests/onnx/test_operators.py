@@ -95,6 +95,15 @@ STANDARD = [
     case("Conv", [IMAGE, noise(6, 2, 2, 3)], group=2, auto_pad="SAME_LOWER", strides=[1, 2]),
     case("ConvTranspose", [IMAGE, noise(4, 3, 3, 4), noise(6)], group=2, auto_pad="SAME_LOWER", strides=[2, 3]),
     case("MaxPool", [IMAGE], 2, kernel_shape=[3, 2], strides=[2, 2], pads=[1, 0, 1, 1], ceil_mode=1),
+    case("MaxPool", [noise(1, 2, 2, 9)], 2, kernel_shape=[3, 2], strides=[3, 2]),  # the window overhangs the image
+    case("MaxPool", [noise(1, 2, 4, 9)], kernel_shape=[3, 2], strides=[2, 2], dilations=[2, 1]),
+    case("AveragePool", [noise(1, 2, 2, 9)], kernel_shape=[3, 2], strides=[3, 2]),
+    case(
+        "AveragePool", [noise(1, 2, 2, 9)], kernel_shape=[4, 2], strides=[2, 2], pads=[1, 0, 0, 0], count_include_pad=1
+    ),
+    case("LpPool", [noise(1, 2, 2, 9)], kernel_shape=[3, 2], strides=[3, 2]),
+    case("Compress", [noise(2, 3), np.array([False, True, True])], axis=0),
+    case("Hardmax", [noise(3, 0)]),
     case("GlobalLpPool", [IMAGE], p=3),
     case("LRN", [IMAGE], size=31, alpha=0.5),
     case("MaxRoiPool", [IMAGE, f32([0, 1, 2, 12, 9], [1, 4, 0, 30, 5])], pooled_shape=[2, 3], spatial_scale=0.5),

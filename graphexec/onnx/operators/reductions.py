@@ -78,6 +78,8 @@ def hardmax(x: Value, *, axis: int | None = None, opset: int) -> Value:
     if opset < 13:
         return reshape(hardmax(flatten(x, axis=1 if axis is None else axis), opset=13), x.shape)
     axis = axis_of(-1 if axis is None else axis, x.ndim)
+    if size.equal(x.shape[axis], 0):
+        return x
     positions = reshape(iota(x.graph, x.shape[axis]), (-1, *[1] * (x.ndim - axis - 1)))
     return (ordering.argmax(x, axis, keepdims=True) == positions).astype(x.dtype)
 

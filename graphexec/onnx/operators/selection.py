@@ -17,7 +17,8 @@ def non_zero(x: Array) -> Array:
 
 @operator("Compress", on_host=True, fresh=True)
 def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
-    return x.compress(condition, axis)
+    length = x.size if axis is None else x.shape[axis]
+    return x.compress(condition[:length], axis)
 
 
 @operator("Unique", on_host=True, fresh=True)

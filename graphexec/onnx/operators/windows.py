@@ -21,7 +21,7 @@ from graphexec.ops.functional.spatial import channels_first, channels_last, filt
 from graphexec.ops.movement import iota, take
 from graphexec.ops.scatter import scatter
 from graphexec.ops.views import broadcast_to, reshape
-from graphexec.ops.windows import Conv, Pool, Window
+from graphexec.ops.windows import Conv, Pool, Slide, Window
 
 Ints = Sequence[int]
 _AUTO_PADS = {"VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same"}
@@ -46,8 +46,20 @@ def conv_window(x: Value, weights: Value, geometry: dict[str, Any]) -> Window:
     return window_over(space_of(x), **{"kernel_shape": weights.shape[2:], **geometry})
 
 
+def _fitted(slide: Slide, length: Dim) -> Slide:
+    """ONNX Runtime's division rounds towards 0, so a pool that overhangs by less than its stride has one position."""
+    padded = length + slide.before + slide.after
+    if slide.stride > 1 and size.less(padded, slide.extent) and size.less(max(slide.extent - slide.stride, 0), padded):
+        return slide._replace(taps=math.ceil(size.specialise(padded) / slide.dilation), stride=slide.extent)
+    return slide
+
+
+def _fitted_window(x: Value, geometry: dict[str, Any]) -> Window:
+    return tuple(map(_fitted, window_over(space_of(x), **geometry), space_of(x)))
+
+
 def _pool_window(x: Value, ceil_mode: int = 0, **geometry: Any) -> Window:
-    window = window_over(space_of(x), **geometry)
+    window = _fitted_window(x, geometry)
     return spatial.rounded_up(window) if _rounds_up(ceil_mode, geometry) else window
 
 
@@ -125,7 +137,7 @@ def max_unpool(x: Value, indices: Value, output_shape: list[Dim] | None = None, 
 
 @operator("AveragePool")
 def average_pool(x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **geometry: Any) -> Value:
-    taps, strides, dilations, before, after = zip(*window_over(space_of(x), **geometry), strict=True)
+    taps, strides, dilations, before, after = zip(*_fitted_window(x, geometry), strict=True)
     padding = list(zip(before, after, strict=True))
     rounds_up = _rounds_up(ceil_mode, geometry)
     return spatial.avg_pool(x, taps, strides, padding, rounds_up, bool(count_include_pad), dilation=dilations)
