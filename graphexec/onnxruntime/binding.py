@@ -31,6 +31,11 @@ class IOBinding:
         self._outputs: dict[str, OrtValue | None] = {}  # None where each run makes a new array
         self._results: list[OrtValue] = []
 
+    @property
+    def _iobinding(self) -> "IOBinding":
+        """ONNX Runtime's binding wraps a native one, which libraries reach for."""
+        return self
+
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
         self._inputs[name] = arr_on_cpu
 

@@ -37,6 +37,14 @@ class NotImplemented(errors.UnsupportedError):
     pass
 
 
+class InvalidShape(InvalidArgument, Fail):
+    """ONNX Runtime raises the first for an input, and mostly the second for a node."""
+
+
+class UnsupportedModel(NotImplemented, InvalidProtobuf):
+    """ONNX Runtime raises the first if it lacks a kernel, and the second if it lacks the operator."""
+
+
 InvalidGraph = NoModel = InvalidProtobuf
 EPFail = EngineError = NotFound = RuntimeException = Fail
 
@@ -44,10 +52,10 @@ _COUNTERPARTS: dict[type[errors.Error], type[errors.Error]] = {
     errors.ArgumentError: InvalidArgument,
     errors.DTypeError: InvalidArgument,
     errors.OutOfRangeError: InvalidArgument,
-    errors.ShapeError: InvalidArgument,
+    errors.ShapeError: InvalidShape,
     errors.ModelError: InvalidProtobuf,
     errors.FileError: NoSuchFile,
-    errors.UnsupportedError: NotImplemented,
+    errors.UnsupportedError: UnsupportedModel,
 }
 
 

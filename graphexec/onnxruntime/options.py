@@ -9,11 +9,16 @@ from typing import Any, NoReturn
 from graphexec.ir.dtypes import Array
 from graphexec.onnx.file.external import Supplied
 from graphexec.onnxruntime import errors
-from graphexec.onnxruntime.providers import check_providers
+from graphexec.onnxruntime.providers import OrtEpDevice, check_providers
 from graphexec.onnxruntime.values import OrtValue
 
 
-class GraphOptimizationLevel(IntEnum):
+class _Choice(IntEnum):
+    def __str__(self) -> str:
+        return f"{type(self).__name__}.{self.name}"
+
+
+class GraphOptimizationLevel(_Choice):
     ORT_DISABLE_ALL = 0
     ORT_ENABLE_BASIC = 1
     ORT_ENABLE_EXTENDED = 2
@@ -21,24 +26,24 @@ class GraphOptimizationLevel(IntEnum):
     ORT_ENABLE_ALL = 99
 
 
-class ExecutionMode(IntEnum):
+class ExecutionMode(_Choice):
     ORT_SEQUENTIAL = 0
     ORT_PARALLEL = 1
 
 
-class ExecutionOrder(IntEnum):
+class ExecutionOrder(_Choice):
     DEFAULT = 0
     PRIORITY_BASED = 1
     MEMORY_EFFICIENT = 2
 
 
-class OrtAllocatorType(IntEnum):
+class OrtAllocatorType(_Choice):
     INVALID = -1
     ORT_DEVICE_ALLOCATOR = 0
     ORT_ARENA_ALLOCATOR = 1
 
 
-class OrtMemType(IntEnum):
+class OrtMemType(_Choice):
     CPU_INPUT = -2
     CPU_OUTPUT = -1
     CPU = CPU_OUTPUT
@@ -113,7 +118,10 @@ class SessionOptions(_Options):
             self._files[name] = bytes(memoryview(buffer).cast("B")[:length])
 
     def add_provider(self, provider: str, options: Mapping[str, str]) -> None:
-        check_providers([provider], None)
+        check_providers([provider])
+
+    def add_provider_for_devices(self, devices: Sequence[OrtEpDevice], options: Mapping[str, str]) -> None:
+        check_providers([device.ep_name for device in devices])
 
     def has_providers(self) -> bool:
         return False

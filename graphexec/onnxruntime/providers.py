@@ -4,25 +4,31 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from graphexec.onnxruntime.errors import InvalidArgument
+from graphexec.support.record import Record
 
 PROVIDER = "CPUExecutionProvider"
+
+
+class OrtEpDevice(Record):
+    ep_name: str = PROVIDER
+    ep_vendor: str = "graphexec"
 
 
 def get_available_providers() -> list[str]:
     return [PROVIDER]
 
 
-def check_providers(providers: Sequence[Any] | None, options: Sequence[Any] | None) -> None:
-    """Each is a name, or a name and its options. The warning begins as ONNX Runtime's does, for filters to match."""
-    if providers is None:
-        return
-    if options is not None and len(options) != len(providers):
-        raise InvalidArgument(f"there are {len(providers)} providers, but {len(options)} provider_options")
-    for provider in providers:
+def get_ep_devices() -> list[OrtEpDevice]:
+    return [OrtEpDevice()]
+
+
+def check_providers(providers: Sequence[Any] | None) -> None:
+    """Each is a name, or a name and its options. As in ONNX Runtime, any other entry also falls back to the CPU.
+
+    The warning begins as ONNX Runtime's does, for filters to match.
+    """
+    for provider in [providers] if isinstance(providers, str) else providers or ():
         name = provider[0] if isinstance(provider, tuple) and len(provider) == 2 else provider
-        if not isinstance(name, str):
-            raise InvalidArgument(f"a provider is {provider!r}; expected a name, or a name and a dict of options")
         if name != PROVIDER:
             problem = f"Specified provider {name!r} is not in available provider names."
             warnings.warn(f"{problem} graphexec runs the model as {PROVIDER!r}.", stacklevel=3)

@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,7 @@ from graphexec.onnxruntime.values import OrtValue
 from graphexec.padding import has_padding_mask
 from graphexec.pickling import stamped
 from graphexec.quotas import allowed_cores
+from graphexec.support.record import Record
 
 # What `install` chose
 defaults: dict[str, Any] = {
@@ -46,15 +47,13 @@ def set_seed(seed: int) -> None:
     _seeds[:] = [seed]
 
 
-@dataclass(frozen=True)
-class NodeArg:
+class NodeArg(Record):
     name: str
     type: str
     shape: list[int | str | None]
 
 
-@dataclass(frozen=True)
-class ModelMetadata:
+class ModelMetadata(Record):
     producer_name: str
     graph_name: str
     graph_description: str
@@ -89,6 +88,14 @@ def _has_axes(feed: Any) -> bool:
     return isinstance(feed, list | tuple) or getattr(feed, "ndim", 0) > 0
 
 
+def _as_texts(feed: Any) -> Any:
+    if not (isinstance(feed, np.ndarray) and feed.dtype.hasobject):
+        return feed
+    if all(isinstance(element, str | bytes) for element in feed.flat):
+        return feed
+    return np.array([str(element) for element in feed.flat], object).reshape(feed.shape)
+
+
 def _threads(options: SessionOptions) -> int | None:
     """Libraries pass os.cpu_count(), however large."""
     return defaults["threads"] or min(max(options.intra_op_num_threads, 0), MOST_THREADS) or None
@@ -104,7 +111,7 @@ class InferenceSession:
         **kwargs: Any,
     ) -> None:
         """Whichever providers are asked for, the model runs on the device that `install` chose."""
-        check_providers(providers, provider_options)
+        check_providers(providers)
         self._sess_options = options = sess_options or SessionOptions()
         self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
         self._model_options: dict[str, Any] = defaults | {"threads": _threads(options)}
@@ -160,17 +167,22 @@ class InferenceSession:
     def _unusual_call(self, given: Mapping[str, Any]) -> tuple[Model, dict[str, Any]] | None:
         """The model and the feeds for a call that only ONNX Runtime's looser rules allow, if this is one.
 
-        A feed of None is left out, an initializer that is an input can be fed, and a scalar input takes any shape.
+        A feed of None is left out, an initializer that is an input can be fed, a scalar input takes any shape,
+        and any object stands for its string, as the NaN in a column of pandas does.
         """
         if not isinstance(given, Mapping):
             return None
         feeds = {name: x.numpy() if isinstance(x, OrtValue) else x for name, x in given.items() if x is not None}
+        for info, type_ in self._document.inputs:
+            if type_ == "tensor(string)" and info.name in feeds:
+                feeds[info.name] = _as_texts(feeds[info.name])
         overridden = frozenset(info.name for info, _ in self._document.defaults if info.name in feeds)
         scalars = (info.name for info, _ in self._document.inputs + self._document.defaults if info.shape == ())
         unshaped = frozenset(name for name in scalars if _has_axes(feeds.get(name)))
         if overridden or unshaped:
             return self._variant(overridden, unshaped), feeds
-        return (self._model, feeds) if any(x is None or isinstance(x, OrtValue) for x in given.values()) else None
+        is_as_given = all(name in feeds and feeds[name] is x for name, x in given.items())
+        return None if is_as_given else (self._model, feeds)
 
     def _variant(self, overridden: frozenset[str], unshaped: frozenset[str]) -> Model:
         if (overridden, unshaped) not in self._variants:
@@ -266,9 +278,22 @@ class InferenceSession:
 
     def set_providers(self, providers: Sequence[Any] | None = None, provider_options: Any = None) -> None:
         """Every list of providers falls back to the one that there is."""
-        check_providers(providers, provider_options)
+        check_providers(providers)
 
     def disable_fallback(self) -> None:
         """There is no second provider to fall back to."""
 
     enable_fallback = disable_fallback
+
+    def set_ep_dynamic_options(self, options: Mapping[str, str]) -> None:
+        """They only tune other providers."""
+
+    def get_tuning_results(self) -> list[Any]:
+        return []
+
+    # Private in ONNX Runtime, but programs read them.
+    _inputs_meta = property(get_inputs)
+    _outputs_meta = property(get_outputs)
+    _providers = property(get_providers)
+    _provider_options = property(get_provider_options)
+    _sess = property(lambda self: self)

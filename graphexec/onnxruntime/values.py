@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,6 +12,7 @@ from graphexec._kernels.runtime.dlpack import from_dlpack
 from graphexec.ir.dtypes import Array, DType
 from graphexec.onnx.file.schema import ELEMENT_TYPES, code_of, dtype_of
 from graphexec.onnxruntime.errors import InvalidArgument
+from graphexec.support.record import Record
 
 
 def require_cpu(device_type: str) -> None:
@@ -25,8 +25,7 @@ def element_dtype(element_type: Any) -> DType:
     return dtype_of(element_type) if isinstance(element_type, int) else np.dtype(element_type)
 
 
-@dataclass(frozen=True)
-class OrtDevice:
+class OrtDevice(Record):
     @staticmethod
     def make(ort_device_name: str, device_id: int, vendor_id: int = -1) -> OrtDevice:
         require_cpu(ort_device_name)
@@ -41,7 +40,7 @@ class OrtDevice:
 class OrtValue:
     def __init__(self, value: Any) -> None:
         """An array must lie in C order, as its address is given out."""
-        self._value = value
+        self._value: Any = value._value if isinstance(value, OrtValue) else value
 
     @classmethod
     def ortvalue_from_numpy(

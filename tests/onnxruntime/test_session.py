@@ -213,3 +213,43 @@ def test_a_seed_makes_sessions_repeatable(monkeypatch):
     sessions = [ort.InferenceSession(model) for _ in range(2)]
     first, second = ([session.run(None, {"x": W})[0].tolist() for _ in range(2)] for session in sessions)
     assert first == second and first[0] != first[1]
+
+
+def test_malformed_providers_fall_back(path):
+    for providers, options in [("CPUExecutionProvider", None), (["CPUExecutionProvider"], {}), ([], [{}])]:
+        assert ort.InferenceSession(path, None, providers, options).get_providers() == ["CPUExecutionProvider"]
+    with pytest.warns(UserWarning, match="Specified provider None"):
+        ort.InferenceSession(path, providers=[None])
+
+
+def test_any_object_stands_for_its_string():
+    session = ort.InferenceSession(parse("(string[N] x) => (string[N] y) { y = Identity(x) }").SerializeToString())
+    (y,) = session.run(None, {"x": np.array(["a", np.nan, None, 1], object)})
+    assert y.tolist() == ["a", "nan", "None", "1"]
+    with pytest.raises(errors.InvalidArgument, match="expected strings"):
+        session.run(None, {"x": X[0]})
+
+
+def test_what_onnxruntime_raises_for_a_node_catches_ours():
+    model = parse("(float[N] a, float[M] b) => (float[N] y) { y = Add(a, b) }")
+    with pytest.raises(errors.Fail, match="do not broadcast"):
+        ort.InferenceSession(model.SerializeToString()).run(None, {"a": noise(2), "b": noise(3)})
+    model.graph.node[0].op_type = "Absent"
+    with pytest.raises(errors.InvalidGraph, match="Absent"):
+        ort.InferenceSession(model.SerializeToString())
+
+
+@pytest.mark.parametrize(
+    "probe",
+    [
+        lambda runtime, session: (session._providers, session._inputs_meta[0].name, session._outputs_meta[0].name),
+        lambda runtime, session: session._sess.run(["y"], {"x": X}, None)[0].tolist(),
+        lambda runtime, session: session.io_binding()._iobinding.clear_binding_inputs(),
+        lambda runtime, session: runtime.OrtValue(runtime.OrtValue.ortvalue_from_numpy(X)._ortvalue).shape(),
+        lambda runtime, session: str(session.get_session_options().graph_optimization_level),
+        lambda runtime, session: "CPUExecutionProvider" in [device.ep_name for device in runtime.get_ep_devices()],
+    ],
+)
+def test_lesser_names(probe, session, path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    assert probe(ort, session) == probe(onnxruntime, onnxruntime.InferenceSession(path))
