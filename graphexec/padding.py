@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from graphexec.ir.dtypes import INT64
 from graphexec.ir.source import Source, TensorInfo
 from graphexec.plan import feeds as feeding
 from graphexec.plan.resident import Resident
+from graphexec.support.record import Record
 
 if TYPE_CHECKING:
     from graphexec.ir.graph import Graph, Value
@@ -33,8 +33,7 @@ def has_padding_mask(source: Source) -> bool:
     return {MASK, IDS} <= matrices
 
 
-@dataclass(frozen=True)
-class PackedSource:
+class PackedSource(Record):
     """`source` with further inputs, which say where the real tokens are."""
 
     source: Source

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeAlias, TypeVar
 
@@ -24,6 +24,7 @@ from graphexec.ir.dtypes import Array
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, Size
 from graphexec.onnx.file.document import Node
+from graphexec.support.record import Record
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Known: TypeAlias = Value  # one that must be known, but arrives as it is
@@ -73,8 +74,7 @@ _ATTRIBUTE_TYPES = {
 }
 
 
-@dataclass(frozen=True)
-class Operator:
+class Operator(Record):
     convert: Callable[..., Any]
     on_host: bool = False  # not traced: it runs between segments, from arrays to arrays
     draws: bool = False  # its result differs from run to run

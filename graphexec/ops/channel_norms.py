@@ -3,7 +3,6 @@
 import functools
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from graphexec.errors import ArgumentError, DTypeError, ShapeError
 from graphexec.ir import size
@@ -19,7 +18,6 @@ from graphexec.ops.operands import Operand, as_value, axes_of, axis_of
 from graphexec.ops.views import View, broadcast_to, expand_dims, moveaxis, narrow, reshape
 
 
-@dataclass(frozen=True)
 class GroupMoments(Op):
     """For each image and channel, as `GroupNorm` sees them: its group's mean and variance."""
 
@@ -37,7 +35,6 @@ class GroupMoments(Op):
         return tuple(reshape(moment, self.infer(x)[0].shape) for moment in spread)
 
 
-@dataclass(frozen=True)
 class JointMoments(Op):
     """For each image and channel: the mean, the variance, and the sums of `upstream` and of that times x - mean."""
 
@@ -52,7 +49,6 @@ class JointMoments(Op):
         return mean, variance, *sums
 
 
-@dataclass(frozen=True)
 class GroupNorm(Op):
     """Bring each group of channels of each (batch, *space, channels) image to zero mean and unit variance."""
 

@@ -1,7 +1,5 @@
 """Ops that normalise each row of the last axis. A norm's weight and bias are ordinary post-ops."""
 
-from dataclasses import dataclass
-
 from graphexec.errors import DTypeError
 from graphexec.ir.dtypes import TensorType, is_float, is_narrow_float, widen_float
 from graphexec.ir.graph import Value
@@ -12,7 +10,6 @@ from graphexec.ops.operands import axis_of, promote
 from graphexec.ops.views import moveaxis, reshape
 
 
-@dataclass(frozen=True)
 class RowOp(Op):
     takes_post_ops = True
 
@@ -23,7 +20,6 @@ class RowOp(Op):
         return x.type
 
 
-@dataclass(frozen=True)
 class Softmax(RowOp):
     """A row that is all -inf gives NaN."""
 
@@ -41,7 +37,6 @@ class Softmax(RowOp):
         return shifted - log1p(ones - 1 + rest)
 
 
-@dataclass(frozen=True)
 class RMSNorm(RowOp):
     """Scale each row to unit root mean square."""
 
@@ -51,7 +46,6 @@ class RMSNorm(RowOp):
         return x * rsqrt(_row_mean(x * x) + self.epsilon)
 
 
-@dataclass(frozen=True)
 class LayerNorm(RowOp):
     """Shift and scale each row to zero mean and unit variance."""
 
@@ -61,7 +55,6 @@ class LayerNorm(RowOp):
         return RMSNorm(self.epsilon)(x - _row_mean(x))
 
 
-@dataclass(frozen=True)
 class ColumnNorm(Op):
     """`of_rows` on each column of a stack of matrices."""
 
@@ -79,7 +72,6 @@ class ColumnNorm(Op):
         return self.of_rows.expand(x.mT).mT
 
 
-@dataclass(frozen=True)
 class RowGradient(Op):
     """The gradient of the operand of `forward`, from that of its result, which is `upstream` times any `gain`.
 
@@ -102,7 +94,6 @@ class RowGradient(Op):
         return (level - x * (_row_mean(g * x) * factor * factor)) * factor
 
 
-@dataclass(frozen=True)
 class GainGradient(Op):
     """The gradient of a row that multiplies `forward(x)`, from that of the product. It is a matrix of one row."""
 

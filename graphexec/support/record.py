@@ -20,7 +20,7 @@ class Record:
     def __init_subclass__(cls) -> None:
         own = (name for name, type_ in inspect.get_annotations(cls).items() if not _NO_FIELD.search(str(type_)))
         cls.field_names = tuple(dict.fromkeys([*cls.field_names, *own]))
-        cls.__match_args__ = cls.field_names  # type: ignore[attr-defined]
+        cls.__match_args__ = cls.field_names  # type: ignore[attr-defined, misc]
 
     def __init__(self, *values: Any, **named: Any) -> None:
         if named or len(values) != len(self.field_names):

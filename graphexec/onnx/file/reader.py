@@ -212,7 +212,8 @@ class _Reader:
         }
         inputs = [name for info in graph.get("inputs", []) if (name := info.get("name", "")) not in constants]
         own = self.unique([*inputs, *constants, *_defined(graph)])
-        scope = outer._replace(names=ChainMap(own, outer.names) if outer.depth else {**outer.names, **own}, depth=outer.depth + 1)
+        names = ChainMap(own, outer.names) if outer.depth else {**outer.names, **own}  # a dict is quicker to read
+        scope = outer._replace(names=names, depth=outer.depth + 1)
         self._read_large_together(constants.values())
         nodes = [
             Node(name, "", "Constant", 1, [], [scope.names[name]], {"value": self._tensor(tensor)})

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from graphexec.ir import size
 from graphexec.ir.dtypes import TensorType
@@ -31,7 +30,6 @@ def note_count(cell: str) -> int:
     return CELLS[cell].gates + (cell == "gru") + CELLS[cell].states
 
 
-@dataclass(frozen=True)
 class NotedRecurrence(Op):
     """It gives what the gradient needs of each step, as (T, B, D, notes * H), and then the results of `forward`.
 
@@ -72,7 +70,6 @@ def _noted_gates(gates: Value, sums: Value, gru_bias: Value | None) -> list[Valu
     return [*split(gates + sums, 3, -1)[:2], split(gates, 3, -1)[2], split(sums, 3, -1)[2] + gru_bias]
 
 
-@dataclass(frozen=True)
 class KeptRecurrence(Op):
     """`forward`, with its notes as a first operand. Its gradient reads those, and runs no step forwards."""
 
@@ -85,7 +82,6 @@ class KeptRecurrence(Op):
         return tuple(notes.graph.apply(NotedRecurrence(self.forward), operands)[1:])
 
 
-@dataclass(frozen=True)
 class RecurrenceGradient(Op):
     """Run `forward` backwards, from its notes, its weights and the gradients of its results.
 
