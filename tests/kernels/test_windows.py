@@ -131,12 +131,37 @@ def test_nested_blocks_equal_their_separate_steps(monkeypatch, shape, stride):
         return y, gx.max_pool2d(gx.tanh(gx.conv2d(-x, stem, stride=(1, 2), padding=1)), 3, 2, 1)
 
     monkeypatch.setattr(fused_depthwise_block, "_SMALLEST_PASSED", 0)
-    monkeypatch.setattr(fused_depthwise_block, "_LEAST_LINES", 1)
+    monkeypatch.setattr(fused_depthwise_block, "_LEAST_SLABS", 1)
     monkeypatch.setattr(fused_depthwise_block, "_LARGEST_WEIGHTS", 0)
     separate = run(function, x)
     monkeypatch.setattr(fused_depthwise_block, "_LARGEST_WEIGHTS", 2**20)
     nestings = sum(name.count(">") for name in implementations(function, x, threads=1))
     assert nestings == (3 if shape[0] == 1 else 2)  # a batch of channels-first images is not one matrix
+    for threads in (1, 5):
+        for nested, expected in zip(run(function, x, threads=threads), separate, strict=True):
+            np.testing.assert_array_equal(nested, expected)
+
+
+@pytest.mark.parametrize("strides", [(1, 1, 1), (1, 2, 2), (2, 3, 1)])
+@pytest.mark.parametrize("shape", [(1, 5, 31, 29, 8), (3, 2, 16, 5, 8), (2, 1, 17, 70, 8)])
+def test_nested_blocks_of_volumes(monkeypatch, shape, strides):
+    x, expand, depthwise = normal(0, *shape), normal(1, 8, 50), normal(2, 3, 3, 3, 1, 50)
+    project, stem = normal(3, 50, 8), normal(4, 1, 3, 3, 8, 10)
+    window = tuple(Slide(3, stride, 1, 1, 1) for stride in strides)
+    residual = (slice(None), *(slice(None, None, stride) for stride in strides))
+
+    def function(x):
+        y = gx.silu(Conv(window, 50)(gx.relu(x @ expand), x.graph.constant(depthwise, x.dtype)))
+        y = y @ project + x[residual]
+        features = gx.tanh(Conv((Slide(1), *[Slide(3, 2, 1, 1, 1)] * 2))(-x, x.graph.constant(stem, x.dtype)))
+        return y, Pool("max", (Slide(3, 1, 1, 1, 1),) * 3)(features)
+
+    separate = run(function, x, threads=64)
+    assert not any(">" in name for name in implementations(function, x, threads=64))
+    monkeypatch.setattr(fused_depthwise_block, "_SMALLEST_PASSED", 0)
+    monkeypatch.setattr(fused_depthwise_block, "_LEAST_SLABS", 1)
+    assert sum(name.count(">") for name in implementations(function, x, threads=1)) == 3
+    check(function, x, tolerance=1e-5)
     for threads in (1, 5):
         for nested, expected in zip(run(function, x, threads=threads), separate, strict=True):
             np.testing.assert_array_equal(nested, expected)

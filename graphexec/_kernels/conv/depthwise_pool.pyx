@@ -335,7 +335,7 @@ cdef void depthwise_stretch(const DepthwisePool* s, const Stretch* at, Int chann
 
 cdef void depthwise_stretches(const DepthwisePool* s, Int start, Int stop, Int channel, Int end) noexcept nogil:
     cdef const Window* w = &s.window
-    cdef Int line, longest = PIXELS if w.z.taps > 1 else LONGEST_WALK
+    cdef Int line, longest = 2 * PIXELS if w.z.taps > 1 else LONGEST_WALK
     cdef Stretch at
     if s.gathering >= WEIGHTED_INT8:
         at.reader = reader_of(&s.coding)

@@ -108,7 +108,7 @@ cdef void gemm_piece(const Gemm* g, Int index, Worker* worker) noexcept nogil:
 
 
 cdef void multiply_rows(const Gemm* g, Int first, Int end, char* scratch) noexcept nogil:
-    """Some rows of a single product, for a kernel that nests this one. They begin and end with whole tiles."""
+    """Some rows of a single product, for a kernel that nests this one."""
     cdef Worker worker
     cdef Piece piece
     while first < end:

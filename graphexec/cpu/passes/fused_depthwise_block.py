@@ -19,7 +19,7 @@ Stage = TypeVar("Stage", bound=Gemm | Direct | DepthwisePool)
 
 _LARGEST_WEIGHTS = L2_BYTES // 4  # they must stay in L2 from band to band
 _SMALLEST_PASSED = L2_BYTES // 8
-_LEAST_LINES = 4  # for each thread, which computes again the lines that overlap its neighbours'
+_LEAST_SLABS = 4  # for each thread, which computes again those that overlap its neighbours'
 
 
 def fuse(steps: list[Step], threads: int) -> list[Step]:
@@ -37,7 +37,7 @@ def fuse(steps: list[Step], threads: int) -> list[Step]:
 def _guard_small_pairs(steps: list[Step]) -> None:
     """Steps that pass too little to be fused will want to be, once that has outgrown L2."""
     for first, second in pairwise(step.arguments for step in steps):
-        if any(_small_product(a) and _window_2d(b, threads=0) for a, b in ((first, second), (second, first))):
+        if any(_small_product(a) and _window(b, threads=0) for a, b in ((first, second), (second, first))):
             nbytes = _result(first).buffer.nbytes
             if sample(nbytes) < _SMALLEST_PASSED:
                 limit_growth(nbytes, L2_BYTES // 2)
@@ -66,17 +66,17 @@ def _fused(first: Step, second: Step, uses: Counter[Buffer], threads: int) -> St
 
 def _block(first: Struct, second: Struct, threads: int) -> FusedDepthwiseBlock | None:
     """Both kernels as one, if the second reads just what the first makes."""
-    if isinstance(first, Map) and (middle := _window_2d(second, threads)):
+    if isinstance(first, Map) and (middle := _window(second, threads)):
         mapped = _pixel_map(first, middle.images)
         return FusedDepthwiseBlock(mapped=mapped, middle=middle.replace(images=None)) if mapped else None
-    if (before := _small_product(first)) and (middle := _window_2d(second, threads)):
+    if (before := _small_product(first)) and (middle := _window(second, threads)):
         if middle.images != _result(before):
             return None
         block = FusedDepthwiseBlock(middle=middle.replace(images=None))
         if isinstance(before, Gemm):
             return block.replace(before=_left_in_place(before))
         return block.replace(stem=_left_in_place(before))
-    if middle := _window_2d(first, threads):
+    if middle := _window(first, threads):
         first = FusedDepthwiseBlock(middle=middle)
     after = _small_product(second)
     if not (isinstance(first, FusedDepthwiseBlock) and isinstance(after, Gemm)) or after.window:
@@ -110,11 +110,13 @@ def _small_product(arguments: Struct) -> Gemm | Direct | None:
     return arguments if weights and sample(weights.buffer.nbytes) <= _LARGEST_WEIGHTS else None
 
 
-def _window_2d(arguments: Struct, threads: int) -> DepthwisePool | None:
+def _window(arguments: Struct, threads: int) -> DepthwisePool | None:
     if not isinstance(arguments, DepthwisePool) or arguments.gathering >= Gathering.WEIGHTED_INT8:
         return None
-    is_2d = arguments.images and len(arguments.images.shape) == 4
-    return arguments if is_2d and sample(arguments.lines) >= _LEAST_LINES * threads else None
+    if not arguments.images or len(arguments.images.shape) < 4:  # a signal is a single line
+        return None
+    slabs = arguments.images.shape[0] * arguments.window.y.positions
+    return arguments if sample(slabs) >= _LEAST_SLABS * threads else None
 
 
 def _result(arguments: Struct) -> Tensor:
