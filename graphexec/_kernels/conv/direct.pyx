@@ -5,8 +5,9 @@ from ..gemm.microkernel cimport PLAIN_ROWS as ROWS
 from ..gemm.pack_b cimport lay_out_weights
 from ..gemm.partition cimport Piece, piece_of, split_product
 from ..runtime.kernel cimport Task, Unrolled, Worker, round_up
+from ..simd.claim cimport claim
 from ..simd.simd cimport (
-    LANES, accumulate, in_register, load, opaque, prefetch, prefetch_near, store_upto, vf, vi, zeros,
+    LANES, accumulate, in_register, load, opaque, prefetch, store_upto, vf, vi, zeros,
 )
 from .blocked_layout cimport block_at, zero_padding
 from .indirection cimport (
@@ -71,7 +72,7 @@ cdef inline void convolve_tile(
     for i in range(ROWS):
         for j in range(vectors):
             sums[i][j] = zeros()
-            prefetch_near(s.out + (first + i) * s.out_stride + j * s.vector_step)
+            claim(s.out + (first + i) * s.out_stride + j * s.vector_step)
     while left > 0:
         length = min(length, left)
         left -= length

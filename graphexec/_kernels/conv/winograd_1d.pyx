@@ -16,6 +16,7 @@ from ..gemm.pack_b cimport Panels, lay_out_weights, words_in
 from ..gemm.window cimport Span, Window, inside
 from ..runtime.cpu_info cimport l2_bytes
 from ..runtime.kernel cimport Int, Launch, Task, Worker, ceil_div, round_up, share, task_count
+from ..simd.claim cimport claim_floats
 from ..simd.simd cimport LANES, fill_floats, load_upto, madd, prefetch, splat, store_upto, vf, zeros
 from .screen cimport (
     TRANSFORMED, Backlog, Screened, Tiling, add_to_backlog, clear_backlog, open_backlog, screen, screening_floats,
@@ -205,6 +206,12 @@ cdef void multiply_point(const Winograd1d* t, const Tiles* tiles, Int point, flo
         scale_rows(&rows, &t.b, 0, tiles.count, values, t.stride)
     memset(&p, 0, sizeof(p))
     p.a, p.b, p.cold, p.out_stride, p.spare = &rows, &t.b, True, t.product_stride, scratch + t.spare_at
+    cdef Int row, first = tiles.first_panel * PANEL, outputs = tiles.end_row - tiles.first_row
+    for row in range(share(outputs, point, t.points), share(outputs, point + 1, t.points)):
+        claim_floats(
+            t.conv.post.out + (tiles.first_row + row) * t.conv.post.out_stride + first,
+            min(tiles.end_panel * PANEL, t.b.columns) - first,
+        )
     p.out = scratch + t.products_at + point * t.chunk_tiles * t.product_stride
     for panel in range(tiles.first_panel, tiles.end_panel):
         p.panel = t.b.data + (point * t.b.panels + panel) * t.b.panel_bytes

@@ -8,16 +8,17 @@ Outputs that the transforms would not compute well enough are screened out first
 from libc.stdint cimport uint8_t
 from libc.string cimport memset
 
-from ..elementwise.chain cimport PostOps, apply_epilogue, run_chain_in_place
+from ..elementwise.chain cimport PostOps, apply_epilogue_to_rows, run_chain_in_place
 from ..gemm.macrokernel cimport Product, multiply, product_floats, scales_rows, tile_height
 from ..gemm.microkernel cimport PANEL
 from ..gemm.pack_a cimport Rows, plain_rows, scale_rows, scaled_floats, scaled_rows
 from ..gemm.pack_b cimport Panels, lay_out_weights, words_in
 from ..gemm.partition cimport Piece, Split, piece_of, split_product
-from ..gemm.window cimport Span, Window, inside
+from ..gemm.window cimport Axis, Span, Window, inside
 from ..runtime.cpu_info cimport l2_bytes
-from ..runtime.kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, round_up
-from ..simd.simd cimport LANES, load_upto, madd, splat, store, store_upto, vf, zeros
+from ..runtime.kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, round_up, share
+from ..simd.claim cimport claim_floats
+from ..simd.simd cimport LANES, load_upto, madd, opaque, splat, store, store_upto, vf, zeros
 from .screen cimport (
     TRANSFORMED, Backlog, Screened, Tiling, add_to_backlog, clear_backlog, open_backlog, screen, screening_floats,
 )
@@ -54,11 +55,18 @@ cdef struct WinogradStage:  # the transform before a Gemm of the positions, or t
     uint8_t* verdicts  # (lines of a tile, tiles, pixels of a line)
 
 
+cdef struct Place:  # of a tile's outputs
+    Int tile  # counted from the first of its chunk
+    Int row
+    Int lines
+    Int pixels
+
+
 cdef struct Chunk:  # some tiles, once screened
     uint8_t* verdicts  # (lines of a tile, tiles, pixels of a line)
     Int stride
     bint has_direct
-    Int* live  # the tiles that have an output to transform, counted from the first
+    Place* live  # the tiles that have an output to transform
     Int live_count
 
 
@@ -91,6 +99,11 @@ cdef inline Strip strip_at(const Winograd* w, const Piece* piece, Int tile) noex
     return Strip(tiles, row_of(w, at), lines, min(tiles * w.size, w.conv.window.x.positions - at.x))
 
 
+cdef inline Place place_in(const Winograd* w, const Strip* strip, Int first_tile, Int index) noexcept nogil:
+    cdef Int x = index * w.size
+    return Place(first_tile + index, strip.row + x, strip.lines, min(strip.pixels - x, w.size))
+
+
 cdef inline Tiling tiling_of(const Winograd* w) noexcept nogil:
     return Tiling(w.size, w.size, w.size + 2)
 
@@ -119,9 +132,9 @@ cdef inline void backward(int size, vf* m) noexcept nogil:
 
 
 cdef inline void transform_input(
-    const Winograd* w, int size, Corner at, const float* plane, float* target
+    const Winograd* w, int size, Corner at, const float* plane, float* target, bint is_inside
 ) noexcept nogil:
-    """`plane` is NULL in the padding."""
+    """`plane` is NULL in the padding. A tile that `is_inside` reads none, and only whole vectors."""
     cdef Int top = at.y - w.conv.window.y.before, left = at.x - w.conv.window.x.before
     cdef Int channel = 0, channels = w.conv.window.channels
     cdef Int line_step = w.conv.window.y.step, pixel_step = w.conv.window.x.step, position_stride = w.staged_floats
@@ -140,10 +153,10 @@ cdef inline void transform_input(
             pixel = source + i * line_step + channel
             for j in range(size + 2):
                 d[j] = zeros()
-            if lines >> i & 1:
+            if is_inside or lines >> i & 1:
                 for j in range(size + 2):
-                    if columns >> j & 1:
-                        d[j] = load_upto(pixel + j * pixel_step, channels - channel)
+                    if is_inside or columns >> j & 1:
+                        d[j] = load_upto(pixel + j * pixel_step, LANES if is_inside else channels - channel)
                 forward(size, d)
             for j in range(size + 2):
                 half_done[j][i] = d[j]
@@ -152,35 +165,36 @@ cdef inline void transform_input(
             forward(size, half_done[j])
             for i in range(size + 2):
                 store(position, half_done[j][i])
-                position += position_stride
+                position = <float*>opaque(position + position_stride)
         channel += LANES
 
 
 cdef inline void transform_output(
-    const Winograd* w, PostOps post, int size, Corner at, const float* products, Int column, const Chunk* tile
+    const Winograd* w, const PostOps* post, int size, const Place* at, const float* products, Int column, Int count,
+    const Chunk* chunk,
 ) noexcept nogil:
+    """Without the chunk's verdicts, all of the tile is stored."""
     cdef vf results[4][6]
     cdef vf m[6]
-    cdef Int count = w.b.columns - column
-    cdef Int row = row_of(w, at), width = w.conv.window.x.positions, position_stride = w.product_floats
-    cdef Int lines = w.conv.window.y.positions - at.y, pixels = width - at.x
+    cdef Int row = at.row, width = w.conv.window.x.positions, position_stride = w.product_floats
+    cdef Int lines = at.lines if chunk else size, pixels = at.pixels if chunk else size
+    cdef float* out
     cdef Unrolled i, j
     for j in range(size + 2):
         for i in range(size + 2):
             m[i] = load_upto(products, count)
-            products += position_stride
+            products = <const float*>opaque(products + position_stride)
         backward(size, m)
         for i in range(size):
             results[i][j] = m[i]
     for i in range(size):
         if i < lines:
             backward(size, results[i])
+            apply_epilogue_to_rows(post, results[i], size, row, pixels, column, count)
+            out = post.out + row * post.out_stride + column
             for j in range(size):
-                if j < pixels and (not tile.has_direct or tile.verdicts[i * tile.stride + j] == TRANSFORMED):
-                    store_upto(
-                        post.out + (row + j) * post.out_stride + column,
-                        apply_epilogue(&post, results[i][j], row + j, column, count), count,
-                    )
+                if not chunk or (j < pixels and chunk.verdicts[i * chunk.stride + at.tile * size + j] == TRANSFORMED):
+                    store_upto(out + j * post.out_stride, results[i][j], count)
         row += width
 
 
@@ -194,6 +208,10 @@ cdef inline Rows rows_at(const Winograd* w, float* scratch, Int position, Int co
     return rows
 
 
+cdef inline bint spans(const Axis* axis, Int position, Int pixels) noexcept nogil:
+    return 0 <= position - axis.before <= axis.length - pixels
+
+
 cdef void transform_tile(const Winograd* w, Int tile, float* target) noexcept nogil:
     cdef const Window* window = &w.conv.window
     cdef Corner at = corner_of(w, tile)
@@ -203,10 +221,12 @@ cdef void transform_tile(const Winograd* w, Int tile, float* target) noexcept no
     cdef Int tap
     for tap in range(window.z.taps):
         plane = volume + (z.origin + tap * window.z.dilation) * window.z.step if z.first <= tap < z.end else NULL
-        if w.size == 4:
-            transform_input(w, 4, at, plane, target + tap * window.channels)
+        if w.size == 2:
+            transform_input(w, 2, at, plane, target + tap * window.channels, False)
+        elif plane and window.channels % LANES == 0 and spans(&window.y, at.y, 6) and spans(&window.x, at.x, 6):
+            transform_input(w, 4, at, plane, target + tap * window.channels, True)
         else:
-            transform_input(w, 2, at, plane, target + tap * window.channels)
+            transform_input(w, 4, at, plane, target + tap * window.channels, False)
 
 
 cdef inline bint is_live(const Winograd* w, const Strip* strip, const Chunk* chunk, Int tile, Int x) noexcept nogil:
@@ -229,37 +249,53 @@ cdef void screen_chunk(const Winograd* w, const Piece* piece, Chunk* chunk, floa
             chunk.has_direct = True
         for i in range(strip.tiles):
             if not w.b.in_order or is_live(w, &strip, chunk, tile + i, i * w.size):  # fewer rows could sum otherwise
-                chunk.live[chunk.live_count] = tile + i
+                chunk.live[chunk.live_count] = place_in(w, &strip, tile, i)
                 chunk.live_count += 1
         tile += strip.tiles
 
 
 cdef void transform_chunk(const Winograd* w, const Piece* piece, const Chunk* chunk, float* scratch) noexcept nogil:
     cdef Int first, count, i, position
+    cdef float* target
     cdef Rows rows
     for first from 0 <= first < chunk.live_count by LANES:
         count = min(chunk.live_count - first, <Int>LANES)
         for i in range(count):
-            transform_tile(w, piece.row + chunk.live[first + i], scratch + (i if w.scaled else first + i) * w.stride)
+            target = scratch + (i if w.scaled else first + i) * w.stride
+            transform_tile(w, piece.row + chunk.live[first + i].tile, target)
         for position in range(w.positions if w.scaled else 0):
             rows = rows_at(w, scratch, position, chunk.live_count)
             scale_rows(&rows, &w.b, first, count, scratch + position * w.staged_floats, w.stride)
 
 
-cdef void finish_panel(
-    const Winograd* w, const Piece* piece, const Chunk* chunk, Int panel, const float* products
-) noexcept nogil:
+cdef inline void claim_results(const Winograd* w, const Chunk* chunk, Int panel, Int position) noexcept nogil:
+    """One position's share of the memory that the panel's results go to, which arrives while it is multiplied."""
+    cdef Int line, pixel, lines = chunk.live_count * 4, columns = min(w.b.columns - panel * PANEL, <Int>PANEL)
+    cdef Int stride = w.conv.post.out_stride
+    cdef const Place* at
+    cdef const float* out
+    for line in range(share(lines, position, w.positions), share(lines, position + 1, w.positions)):
+        at = chunk.live + line // 4
+        out = w.conv.post.out + (at.row + line % 4 * w.conv.window.x.positions) * stride + panel * PANEL
+        for pixel in range(at.pixels if line % 4 < at.lines else 0):
+            claim_floats(out + pixel * stride, columns)
+
+
+cdef void finish_panel(const Winograd* w, const Chunk* chunk, Int panel, const float* products) noexcept nogil:
     cdef Int i, column, first = panel * PANEL, end = min(first + PANEL, w.b.columns)
-    cdef Chunk tile = chunk[0]
-    cdef Corner at
+    cdef PostOps post = w.conv.post  # a copy, which no store can alias
+    cdef const Place* at
+    cdef const float* sums
     for i in range(chunk.live_count):
-        at = corner_of(w, piece.row + chunk.live[i])
-        tile.verdicts = chunk.verdicts + chunk.live[i] * w.size
+        at = chunk.live + i
         for column from first <= column < end by LANES:
-            if w.size == 4:
-                transform_output(w, w.conv.post, 4, at, products + i * PANEL + column - first, column, &tile)
+            sums = products + i * PANEL + column - first
+            if w.size == 2:
+                transform_output(w, &post, 2, at, sums, column, end - column, chunk)
+            elif at.lines == at.pixels == 4 and column + LANES <= end and not chunk.has_direct:
+                transform_output(w, &post, 4, at, sums, column, LANES, NULL)
             else:
-                transform_output(w, w.conv.post, 2, at, products + i * PANEL + column - first, column, &tile)
+                transform_output(w, &post, 4, at, sums, column, end - column, chunk)
 
 
 cdef void convolve_directly(const Winograd* w, const Piece* piece, const Chunk* chunk, float* spare) noexcept nogil:
@@ -303,7 +339,7 @@ cdef void winograd_piece(const Winograd* w, Int index, Worker* worker) noexcept 
     cdef Product p
     if worker.holds != piece.chunk:
         worker.holds = piece.chunk
-        chunk.live = <Int*>(chunk + 1)
+        chunk.live = <Place*>(chunk + 1)
         chunk.verdicts = <uint8_t*>(chunk.live + piece.rows)
         chunk.stride = piece.rows * w.size
         screen_chunk(w, &piece, chunk, spare)
@@ -320,15 +356,18 @@ cdef void winograd_piece(const Winograd* w, Int index, Worker* worker) noexcept 
             rows = rows_at(w, scratch, position, chunk.live_count)
             p.panel = w.b.data + (panel * w.positions + position) * w.b.panel_bytes
             p.out = products + position * w.product_floats
+            claim_results(w, chunk, panel, position)
             multiply(&p)
-        finish_panel(w, &piece, chunk, panel, products)
+        finish_panel(w, chunk, panel, products)
     finish_piece(w, &piece, chunk, spare)
 
 
 cdef void stage_piece(const WinogradStage* s, Int index, Worker* worker) noexcept nogil:
     cdef const Winograd* w = &s.whole
-    cdef Int panel, only = 0
+    cdef Int panel
     cdef Piece piece = piece_of(&w.split, index, w.tiles, w.b.panels)
+    cdef Strip strip = strip_at(w, &piece, 0)
+    cdef Place only = place_in(w, &strip, 0, 0)
     cdef float* values = s.values + piece.row * s.tile_stride
     cdef Chunk chunk = Chunk(s.verdicts + piece.row * w.size, w.tiles * w.size, True, &only, 1)
     if not s.is_last:
@@ -336,7 +375,7 @@ cdef void stage_piece(const WinogradStage* s, Int index, Worker* worker) noexcep
         transform_tile(w, piece.row, values)
         return
     for panel in range(piece.first_panel, piece.end_panel):
-        finish_panel(w, &piece, &chunk, panel, values + panel * PANEL)
+        finish_panel(w, &chunk, panel, values + panel * PANEL)
     finish_piece(w, &piece, &chunk, <float*>worker.scratch)
 
 
@@ -376,7 +415,7 @@ cdef void prepare_winograd(Winograd* w, Launch* launch) noexcept nogil:
     cdef Int spare = max(product_floats(&w.b, w.split.chunk_rows), screening)
     w.chunk_at = w.positions * (w.staged_floats + w.scaled_floats + w.product_floats) + spare
     launch.task, launch.flushes = <Task>winograd_piece, True
-    launch.scratch = 4 * w.chunk_at + sizeof(Chunk) + w.split.chunk_rows * (sizeof(Int) + w.size * w.size)
+    launch.scratch = 4 * w.chunk_at + sizeof(Chunk) + w.split.chunk_rows * (sizeof(Place) + w.size * w.size)
 
 
 KERNELS = {"Winograd": <size_t>prepare_winograd, "WinogradStage": <size_t>prepare_stage}

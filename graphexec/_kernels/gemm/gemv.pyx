@@ -6,7 +6,7 @@ setting up its tiles would take longer than multiplying.
 from ..elementwise.chain cimport apply_epilogue, apply_epilogue_to_rows, run_chain
 from ..elementwise.copy cimport Matrix, copy_matrix
 from ..runtime.kernel cimport Int, Task, Unrolled, Worker, ceil_div, offset_of, round_up, share, task_count
-from ..simd.simd cimport LANES, fill_floats, load, load_upto, madd, splat, store, store_upto, vf, zeros
+from ..simd.simd cimport LANES, fill_floats, load, load_upto, madd, prefetch_near, splat, store, store_upto, vf, zeros
 from .gemm cimport Strided
 
 cdef enum:
@@ -28,6 +28,8 @@ cdef inline void add_terms(
     for i in range(terms):
         factors[i] = splat(a[i * g.a.column_stride])
     for column from 0 <= column < columns by LANES:
+        for i in range(terms):  # the hardware would start on each row too late
+            prefetch_near(b + (TERMS + i) * b_stride + column)
         total = factors[0] * load_upto(b + column, columns - column)
         for i in range(1, terms):
             total = madd(factors[i], load_upto(b + i * b_stride + column, columns - column), total)

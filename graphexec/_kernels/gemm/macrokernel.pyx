@@ -15,6 +15,7 @@ from .pack_b cimport (
 
 cdef enum:
     DOT_BLOCK = 256 * LANES  # a longer sum is taken in blocks, or its rounding errors could add up
+    WORDS_TO_CLAIM = 96  # a tile multiplies so many while another core gives up a cache line, in 200 ns
 
 
 cdef bint can_slice(const Panels* b) noexcept nogil:
@@ -164,6 +165,7 @@ cdef void multiply(const Product* p) noexcept nogil:
         if block == p.b.blocks - 1:
             t.out, t.out_stride = p.out, p.out_stride
             if p.post:
+                t.rows_ahead = 0 if p.out == p.spare else PLAIN_ROWS * ceil_div(WORDS_TO_CLAIM, max(t.words, LANES))
                 attach_epilogue(&t, p)
         run_microkernel(&t, arithmetic, 0, a.count)
 

@@ -46,6 +46,7 @@ cdef struct Tile:
     float high
     float* out
     Int out_stride
+    Int rows_ahead  # if not 0, each tile claims the memory of the result so far below it
     # Weights arrive from memory, so the tiles on one block share the fetching of the next.
     const char* ahead
     Int ahead_stride  # bytes for each word

@@ -10,6 +10,7 @@ worth up to 1.5x on CPUs whose adders have pipes of their own. In integers it is
 from libc.stdint cimport uint16_t
 
 from ..runtime.kernel cimport CACHE_LINE, Unrolled, ceil_div
+from ..simd.claim cimport claim_floats
 from ..simd.simd cimport (
     accumulate, accumulate_splat, add16, add32, as_bits, dot16, from_bits, in_register, larger, load, load_bfloat16,
     load_float16, load_upto, opaque, prefetch, prefetch_near, smaller, splat, store, store_upto, to_float, vf, zeros,
@@ -229,6 +230,9 @@ cdef inline void fixed_tiles(
     cdef Unrolled i, j
     cdef const char* ahead = t.ahead + first // full_height(arithmetic) * t.words * t.ahead_stride
     while rows <= full_height(arithmetic):
+        if t.rows_ahead:
+            for i in range(rows):
+                claim_floats(t.out + (first + t.rows_ahead + i) * t.out_stride, vectors * LANES)
         if arithmetic >= PAIRED_FLOATS:
             accumulate_scaled(sums, t, first, ahead, arithmetic, rows, vectors)
         else:

@@ -8,6 +8,7 @@ from ..gemm.microkernel cimport PANEL
 from ..gemm.pack_a cimport Rows, plain_rows, scale_rows, scaled_floats, scaled_rows
 from ..gemm.pack_b cimport FLOAT32, INT16, Panels, lay_out, pack_panel, spare_floats
 from ..runtime.kernel cimport CACHE_LINE, Int, Launch, Task, Unrolled, Worker, ceil_div, round_up, share, task_count
+from ..simd.claim cimport claim_floats
 from ..simd.simd cimport (
     LANES, choose, fill_floats, is_less, lane_maxima, lane_sums, larger, load, madd, prefetch, splat, store, vf, zeros,
 )
@@ -190,7 +191,7 @@ cdef inline void fetch_rows(const Attention* a, const QueryBlock* block, Int fir
     """Tokens lie too far apart for the hardware to follow. Ask for where these rows go, and for the next head's."""
     cdef Int row, key, itemsize = a.k.itemsize
     for row in range(first, min(first + TOGETHER, block.count)):
-        fetch(block.rows[row].out, 4 * a.values.columns)
+        claim_floats(block.rows[row].out, a.values.columns)
         fetch(block.rows[row].q + a.group * a.q.head_stride, 4 * a.keys.depth)
         key = block.first + row
         if key < a.keys.columns <= KEY_BLOCK:
