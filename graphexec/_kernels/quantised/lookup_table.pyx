@@ -3,6 +3,12 @@ from libc.stdint cimport uint8_t, uint64_t
 from libc.string cimport memcpy
 
 from ..runtime.kernel cimport CACHE_LINE, Int, Launch, Task, Unrolled, Worker, ceil_div, share, task_count
+from ..simd.simd cimport LANES, as_bits, from_bits, load, store, vi
+
+cdef extern from "byte_table.h" nogil:
+    enum:
+        HAS_BYTE_TABLES
+    vi look_up_bytes(const uint8_t* table, vi x)
 
 
 cdef struct LookUp:
@@ -22,6 +28,9 @@ cdef void look_up_part(const LookUp* job, Int index, Worker* worker) noexcept no
     cdef uint8_t* out = job.out
     cdef uint64_t eight, entries
     cdef Unrolled i
+    while HAS_BYTE_TABLES and at + 4 * LANES <= end:
+        store(<float*>(out + at), from_bits(look_up_bytes(table, as_bits(load(<const float*>(x + at))))))
+        at += 4 * LANES
     while at + 8 <= end:  # whole words leave the load and store pipes to the table
         memcpy(&eight, x + at, 8)
         entries = 0
@@ -36,7 +45,7 @@ cdef void look_up_part(const LookUp* job, Int index, Worker* worker) noexcept no
 
 cdef void prepare_look_up(LookUp* job, Launch* launch) noexcept nogil:
     launch.task = <Task>look_up_part
-    launch.tasks = job.tasks = task_count(launch, ceil_div(job.size, CACHE_LINE), CACHE_LINE)
+    launch.tasks = job.tasks = task_count(launch, ceil_div(job.size, CACHE_LINE), 8 if HAS_BYTE_TABLES else 64)
 
 
 KERNELS = {"LookUp": <size_t>prepare_look_up}
