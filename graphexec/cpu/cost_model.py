@@ -141,7 +141,7 @@ def taps_as_columns(layer: Layer, axes: int) -> float:
     columns = spread * layer.filters
     grain = VECTOR_LANES if layer.channels % 2 else VECTOR_LANES // 2  # the direct kernel takes channels in pairs
     multiplying = _vectors(layer.depth / spread * _padded(columns, grain)) / 2
-    adding = columns * layer.pixels * tuning.CPU.shifted_sum + spread * _STEP_CYCLES if axes else 0
+    adding = columns * layer.pixels * tuning.CPU.shifted_sum + 3 * _STEP_CYCLES if axes else 0
     return layer.pixels * multiplying + adding
 
 

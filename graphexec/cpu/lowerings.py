@@ -64,6 +64,7 @@ from graphexec.ops.trees import TreeEnsemble
 from graphexec.ops.windows import Conv, Pool
 from graphexec.plan.lowering import Lowerings
 from graphexec.plan.movement import lower_bit_cast, lower_interleave, lower_pad
+from graphexec.plan.products import lower_lone_filter
 
 LOWERINGS: Lowerings = {
     # Matrix products
@@ -83,6 +84,7 @@ LOWERINGS: Lowerings = {
     Conv: [
         conv_parts.lower_tap_by_tap,
         conv_parts.lower_few_filters,
+        lower_lone_filter,
         winograd_2d.lower_dilated,
         winograd_2d.lower_winograd,
         winograd_1d.lower_winograd_1d,

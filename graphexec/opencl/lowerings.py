@@ -18,12 +18,13 @@ from graphexec.ops.scatter import FlatIndex, TakeAlong
 from graphexec.ops.windows import Conv, Pool
 from graphexec.plan.lowering import Lowerings
 from graphexec.plan.movement import lower_bit_cast, lower_concat, lower_interleave, lower_pad
+from graphexec.plan.products import lower_lone_filter
 
 LOWERINGS: Lowerings = {
     MatMul: [products.lower_matmul],
     BlockMatMul: [block_products.lower_block_gemv, block_products.lower_block_gemm],
     BlockWeights: [block_products.lower_block_weights],
-    Conv: [windows.lower_depthwise, windows.lower_pointwise, windows.lower_convolution],
+    Conv: [windows.lower_depthwise, lower_lone_filter, windows.lower_pointwise, windows.lower_convolution],
     Pool: [windows.lower_pool],
     Fourier: [fourier.lower_fourier],
     Attention: [attention.lower_attention],

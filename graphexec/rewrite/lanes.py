@@ -11,9 +11,9 @@ import math
 from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.graph import Value
 from graphexec.ir.size import is_static, sample
-from graphexec.ops import formulas, reductions
+from graphexec.ops import formulas
 from graphexec.ops.movement import pad_constant
-from graphexec.ops.views import narrow, reshape
+from graphexec.ops.views import narrow
 from graphexec.ops.windows import Conv, Pool, Slide, Window
 from graphexec.rewrite.engine import Rules
 from graphexec.rewrite.shapes import axis_order
@@ -26,15 +26,6 @@ _MOST_TAPS = 128  # each becomes three nodes
 _FEWEST_ROWS = 256  # to repay them
 
 _COMBINATIONS = {"max": formulas.maximum, "sum": formulas.add, "mean": formulas.add}
-
-
-@rules.on(Conv)
-def spread_lone_filter(op: Conv, result: Value, x: Value, weights: Value) -> Value | None:
-    """One filter would fill one lane of a product's vectors. A depthwise convolution fills them with channels."""
-    *taps, channels, filters = weights.shape
-    if filters != 1 or not isinstance(channels, int) or channels < FEWEST_CHANNELS or x.dtype != FLOAT32:
-        return None
-    return reductions.sum(Conv(op.window, channels)(x, reshape(weights, (*taps, 1, channels))), -1, keepdims=True)
 
 
 @rules.on(Conv)

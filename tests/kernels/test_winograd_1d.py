@@ -59,7 +59,7 @@ def test_a_plan_serves_any_length():
 
 
 def test_one_filter_is_spread_over_the_channels():
-    convolve, x = convolution(Slide(7, 1, 1, 3, 3), 20, 1), normal(0, 2, 3000, 20)
+    convolve, x = convolution(Slide(7, 2, 1, 3, 3), 20, 1), normal(0, 2, 3000, 20)
     assert implementations(convolve, x)[0] == "depthwise"
     check(convolve, x, tolerance=2e-6)
 

@@ -7,7 +7,7 @@ from graphexec.cpu import structs
 from graphexec.cpu.chain import post_ops
 from graphexec.cpu.cost_model import MANY_FILTERS, limit_growth
 from graphexec.cpu.lower import nchw_adapter
-from graphexec.cpu.lower.conv_parts import LONGEST_SUM
+from graphexec.cpu.lower.conv_parts import LONGEST_SUM, summed
 from graphexec.cpu.lower.gemm import lower_matmul
 from graphexec.cpu.lower.window import (
     adapted_window,
@@ -117,7 +117,7 @@ def lower_taps_as_columns(planner: CpuPlanner, op: Conv, call: Call) -> None:
     for tap in itertools.product(*(range(slide.taps) for slide in op.window)):
         corner = (index * slide.dilation for index, slide in zip(tap, op.window, strict=True))
         terms.append(view(padded, walks, (0, *corner, *tap, 0)))
-    post_ops.apply_apart(planner, call, sum(terms[1:], terms[0]))
+    post_ops.apply_apart(planner, call, summed(terms))
 
 
 @takes_post_ops

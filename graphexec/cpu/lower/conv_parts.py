@@ -11,13 +11,17 @@ from graphexec.cpu.weights import floats as float_weights
 from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, less
+from graphexec.ops import formulas
+from graphexec.ops.elementwise import Elementwise
 from graphexec.ops.functional.arranging import flatten
+from graphexec.ops.fused import Fused, Link
 from graphexec.ops.movement import pad_axis, pad_constant
 from graphexec.ops.views import moveaxis, narrow, reshape
 from graphexec.ops.windows import Conv, Slide
 from graphexec.plan.lowering import Call, Declined, takes_post_ops
 
 LONGEST_SUM = 2048  # in one accumulator; beyond it, the rounding errors of equal terms could add up to too much
+_MOST_TERMS = 16  # of a chain, each of which is a stream for the hardware to follow
 _TOOM_COOK_GAIN = 1.5  # over im2col, typically
 
 
@@ -74,7 +78,7 @@ def lower_tap_by_tap(planner: CpuPlanner, op: Conv, call: Call) -> None:
     terms = [_term(x, filters, output, reaches) for reaches in itertools.product(*axes)]
     if not terms:
         raise Declined("no tap meets the image")
-    post_ops.apply_apart(planner, call, sum(terms[1:], terms[0]))
+    post_ops.apply_apart(planner, call, summed(terms))
 
 
 @takes_post_ops
@@ -96,8 +100,9 @@ def lower_few_filters(planner: CpuPlanner, op: Conv, call: Call) -> None:
         axes := cost_model.cheapest(range(len(taps) + 1), cycles, output.shape)
     ):
         raise Declined("the direct algorithm costs less")
-    spread = reshape(moveaxis(flatten(filters, 0, axes - 1), 0, -2), (*[1] * axes, *taps[axes:], channels, -1))
-    planes = moveaxis(Conv((*[Slide(1)] * axes, *op.window[axes:]))(x, spread), -1, 1)
+    spread = reshape(moveaxis(flatten(filters, 0, axes - 1), 0, -2), (*taps[axes:], channels, -1))
+    products = Conv(op.window[axes:])(flatten(x, 0, axes), spread) if op.window[axes:] else x @ spread
+    planes = moveaxis(reshape(products, (*x.shape[: 1 + axes], *output.shape[1 + axes : -1], spread.shape[-1])), -1, 1)
     widths = [(slide.before, slide.after) if axis < axes else (0, 0) for axis, slide in enumerate(op.window)]
     planes = pad_constant(planes, [(0, 0), (0, 0), *widths])
     terms = []
@@ -106,8 +111,17 @@ def lower_few_filters(planner: CpuPlanner, op: Conv, call: Call) -> None:
         for axis, index in enumerate(tap):
             term = narrow(term, 2 + axis, index * op.window[axis].dilation, output.shape[1 + axis])
         terms.append(term)
-    total = sum(terms[1:], terms[0])
-    post_ops.apply_apart(planner, call, moveaxis(total, 1, -1))
+    post_ops.apply_apart(planner, call, moveaxis(summed(terms), 1, -1))
+
+
+def summed(terms: list[Value]) -> Value:
+    """In order, and by as few steps as will hold them."""
+    first, rest = terms[:_MOST_TERMS], terms[_MOST_TERMS:]
+    if len(first) == 1:
+        return first[0]
+    add = Elementwise(formulas.add, FLOAT32)
+    links = (Link(add, (len(first) + index - 2 if index > 1 else 0, index)) for index in range(1, len(first)))
+    return summed([Fused(None, 0, tuple(links))(*first), *rest])
 
 
 def _reaches(slide: Slide, length: Dim, positions: Dim) -> list[_Reach]:
