@@ -11,6 +11,7 @@ from graphexec.ir.size import Dim
 from graphexec.ops import formulas
 from graphexec.ops.elementwise import formula_of
 from graphexec.ops.movement import Concat, Iota, Pad, Take, concatenate
+from graphexec.ops.scatter import TakeAlong
 from graphexec.ops.views import Reshape, View, Walk, narrow, reshape, view
 from graphexec.rewrite.engine import Rules
 from graphexec.rewrite.shapes import axis_groups, long_axes, unbroadcast, widened
@@ -127,6 +128,18 @@ def take_of_range_is_view(op: Take, result: Value, x: Value, indices: Value) -> 
         return None
     shape = (*x.shape[: op.axis], *indices.shape, *x.shape[op.axis + 1 :])
     return widened(reshape(narrow(x, op.axis, start, count, step), shape), result.shape)
+
+
+@rules.on(TakeAlong)
+def narrow_to_indices(op: TakeAlong, result: Value, x: Value, indices: Value) -> Value | None:
+    """Constant indices may reach only a part of an axis, as relative positions do. The rest can then be pruned."""
+    length = x.shape[op.axis]
+    if not indices.data or not indices.data.size or x.data or not isinstance(length, int):
+        return None
+    low, high = int(indices.data.array().min()), int(indices.data.array().max())
+    if low < 0 or high >= length or 2 * (high + 1 - low) > length:
+        return None
+    return op(narrow(x, op.axis, low, high + 1 - low), indices - low)
 
 
 def _progression(indices: Value, depth: int = 4) -> tuple[Dim, int] | None:

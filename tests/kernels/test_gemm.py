@@ -162,3 +162,12 @@ def test_many_short_rows_by_a_tiny_matrix(depth, columns):
     a[0, 5, 0], a[1, 77, 1], a[-1, -1, -1] = np.nan, np.inf, -np.inf
     assert "thin gemm" in implementations(lambda a, b: a @ b, a, b)
     check(lambda a, b: (a @ b, a[1, :301] @ b + b[0]), a, b)
+
+
+def test_a_stack_of_few_rows_that_lie_apart_is_joined():
+    def function(x):
+        return x[:, :3] @ normal(1, 24, 130)
+
+    x = normal(0, 20, 5, 24)
+    assert implementations(function, x)[0] == "copy"
+    check(function, x, tolerance=2e-6)

@@ -1,11 +1,13 @@
 """Rows that nothing reads are not computed."""
 
+import numpy as np
 import pytest
 
 from graphexec.ops import formulas as f
 from graphexec.ops.attention import Attention
 from graphexec.ops.matmul import MatMul
 from graphexec.ops.norms import LayerNorm, softmax
+from graphexec.ops.scatter import take_along_axis
 from graphexec.ops.views import reshape, select, swapaxes
 from tests.arrays import noise
 from tests.rewrite.checking import nodes_of, optimised
@@ -43,3 +45,22 @@ def test_other_readers_keep_every_row(other):
 def test_one_feature_of_a_norm_needs_the_others():
     graph = optimised(lambda x: select(LayerNorm(1e-5)(x), 2, 0), TOKENS)
     assert nodes_of(graph, LayerNorm)[0].outputs[0].shape[-1] == 8
+
+
+def test_a_run_of_tokens_is_computed_alone():
+    graph = optimised(lambda x, mask: layer(layer(x, mask), mask)[:, -4:], ("batch", 9, 8), (9, 9))
+    assert rows_computed(graph, Attention) == ["9", "4"]
+    graph = optimised(lambda x, mask: layer(x, mask)[:, 1:], ("batch", 9, 8), (9, 9))
+    assert rows_computed(graph, Attention) == ["9"]
+
+
+def test_every_other_token_is_no_run():
+    graph = optimised(lambda x, mask: layer(x, mask)[:, 1:6:2], ("batch", 9, 8), (9, 9))
+    assert rows_computed(graph, Attention) == ["9"]
+
+
+@pytest.mark.parametrize(("offset", "columns"), [(20, 9), (0, 40)])
+def test_only_the_relative_positions_in_reach_are_multiplied(offset, columns):
+    distances = np.arange(5)[:, None] - np.arange(5) + offset
+    graph = optimised(lambda x: take_along_axis(x @ noise(8, 40), distances[None], 2), (2, 5, 8))
+    assert [node.outputs[0].shape[-1] for node in nodes_of(graph, MatMul)] == [columns]

@@ -16,6 +16,8 @@ from graphexec.plan.products import merge_rows
 from graphexec.plan.tensor import Buffer, Tensor
 
 _FEW_COLUMNS = 4
+_FEW_ROWS = 32  # of each matrix in a stack, which reads the weights again unless the stack is one matrix
+_COLUMNS_TO_REPAY_COPY = 128
 _LEAST_DOT = 64  # terms
 _LEAST_THIN_ROWS = 256  # fewer do not repay a step of their own for the post-ops
 
@@ -74,7 +76,8 @@ def lower_matmul(planner: CpuPlanner, op: MatMul, call: Call) -> None:
         panels = structs.Panels(depth=depth, columns=columns)
         name = "gemm"
         unpacked = structs.Strided(data=b, row_stride=b.strides[-2], column_stride=b.strides[-1])
-    a = planner.tensor(left)
+    joins_rows = right.ndim == 2 and sample(left.shape[-2]) < _FEW_ROWS and sample(columns) >= _COLUMNS_TO_REPAY_COPY
+    a = planner.laid_out(left, lambda tensor: not joins_rows or tensor.as_matrix())
     (*batch, rows), a_strides, b_strides = merge_rows(a, b, call.outputs[0].shape)
     arguments = structs.Gemm(
         rows=rows,
