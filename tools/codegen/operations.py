@@ -42,6 +42,8 @@ VECTOR = {
 }
 # Too few of these long chains of dependent instructions fit the CPU's window at once, so several vectors take turns.
 LONG_FUNCTIONS = ("exp", "expm1", "log", "log1p", "erf", "erfc", "tanh")
+# A formula's constants are never NaN, but the compiler would not drop the test.
+AFTER_CONSTANT = {"minimum": "simd.smaller({a}, {b})", "maximum": "simd.larger({a}, {b})"}
 # These make or take masks. Between operations, a mask is a row of bytes.
 MASKED = {
     "equal": "simd.is_equal({a}, {b})",
@@ -255,7 +257,8 @@ def _traced(formula: Formula) -> tuple[list[tuple[str, str, str]], str]:
     constants, chain = primitive_steps(formula, FLOAT32)
     names, assignments = [*"abc"[: formula.arity], *(f"simd.splat({x.item()!r})" for x in constants)], []
     for index, (op, sources) in enumerate(chain):
-        spelling = (VECTOR | MASKED)[op.name].format(**dict(zip("abc", (names[n] for n in sources), strict=False)))
+        spellings = VECTOR | MASKED | (AFTER_CONSTANT if 0 <= sources[0] - formula.arity < len(constants) else {})
+        spelling = spellings[op.name].format(**dict(zip("abc", (names[n] for n in sources), strict=False)))
         assignments.append(("vf" if op.dtype == FLOAT32 else "vmask", f"t{index}", spelling))
         names.append(f"t{index}")
     return assignments, names[-1]
