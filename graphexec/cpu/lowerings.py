@@ -59,7 +59,7 @@ from graphexec.ops.regions import RoiPool
 from graphexec.ops.resample import Blend, Pick
 from graphexec.ops.rescaled import Requantised, Rescaled
 from graphexec.ops.rnn import Recurrence
-from graphexec.ops.scatter import FlatIndex, Scatter, TakeAlong
+from graphexec.ops.scatter import FlatIndex, Scatter, SumMessages, TakeAlong
 from graphexec.ops.trees import TreeEnsemble
 from graphexec.ops.windows import Conv, Pool
 from graphexec.plan.lowering import Lowerings
@@ -135,6 +135,7 @@ LOWERINGS: Lowerings = {
     Sizes: [movement.lower_sizes],
     TakeAlong: [gather_scatter.lower_take_along],
     Scatter: [gather_scatter.lower_scatter],
+    SumMessages: [gather_scatter.lower_sum_messages],
     FlatIndex: [gather_scatter.lower_flat_index],
     Draw: [random.lower_draw],
     # Reductions and orderings

@@ -51,6 +51,23 @@ class Pick(Op):
 
 
 @dataclass(frozen=True)
+class Extend(Op):
+    """Surround `x` with its own elements, in one of NumPy's modes: (before, after) on each axis."""
+
+    widths: tuple[tuple[Dim, Dim], ...]
+    mode: str
+
+    def infer(self, x: Value) -> TensorType:
+        for length, (before, after) in zip(x.shape, self.widths, strict=True):
+            if (before, after) != (0, 0):
+                require_pixels("pad", length, before + after)
+        return TensorType(x.dtype, tuple(n + sum(pair) for n, pair in zip(x.shape, self.widths, strict=True)))
+
+    def expand(self, x: Value) -> Value:
+        return pick(x, {a: _padding(x, a, *pair, self.mode) for a, pair in enumerate(self.widths) if pair != (0, 0)})
+
+
+@dataclass(frozen=True)
 class Blend(Op):
     """Weighted sums along each of sorted `axes`. The tables are (length, taps): all the positions, then the weights.
 
@@ -176,12 +193,11 @@ def pad(x: Value, widths: Sequence[tuple[Dim, Dim]], mode: str = "constant", fil
     widths = [(size.maximum(before, 0), size.maximum(after, 0)) for before, after in widths]
     if mode == "constant":
         return pad_constant(x, widths, fill)
-    return pick(x, {a: _padding(x, a, *pair, mode) for a, pair in enumerate(widths) if pair != (0, 0)})
+    return Extend(tuple(widths), mode)(x) if any(pair != (0, 0) for pair in widths) else x
 
 
 def _padding(x: Value, axis: int, before: Dim, after: Dim, mode: str) -> Value:
     length = x.shape[axis]
-    require_pixels("pad", length, before + after)
     positions = counting(x.graph, before + length + after) - before
     if mode == "edge":
         return clamped(positions, length)

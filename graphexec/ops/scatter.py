@@ -72,6 +72,24 @@ class Scatter(Op):
 
 
 @dataclass(frozen=True)
+class SumMessages(Op):
+    """A copy of the matrix `x`, with row `sources[e]` of `table` added to row `targets[e]` for each edge in order.
+
+    Any weights are (edges, heads). Each scales an equal part of its edge's row.
+    """
+
+    def infer(self, x: Value, *others: Value) -> TensorType:
+        return x.type
+
+    def expand(self, x: Value, targets: Value, table: Value, sources: Value, weights: Value | None = None) -> Value:
+        messages = Take(0)(table, sources)
+        if weights is not None:
+            by_head = reshape(messages, (*weights.shape, x.shape[1] // weights.shape[1]))
+            messages = reshape(by_head * expand_dims(weights, -1), messages.shape)
+        return Scatter(0, "add")(x, broadcast_to(expand_dims(targets, -1), messages.shape), messages)
+
+
+@dataclass(frozen=True)
 class FlatIndex(Op):
     """Each row of the last axis, a position in a tensor of `shape`, as a position in that tensor flattened."""
 

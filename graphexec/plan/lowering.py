@@ -255,9 +255,13 @@ class Planner(ABC):
 
     def _reshaped(self, x: Value, result: Value) -> Tensor:
         """Where strides cannot express it, the copy goes straight to any Concat that wants it."""
+        place = self._places.get(result)
+        target = place and place.reshape(x.shape)
+        if place and self.tensor(x) == target:
+            return place
         if reshaped := self.tensor(x).reshape(result.shape):
             return reshaped
-        if (place := self._places.get(result)) and (target := place.reshape(x.shape)):
+        if place and target:
             self.copy(self.tensor(x), target)
             return place
         return Tensor.dense(self.laid_out(x, lambda _: False).buffer, result.type)

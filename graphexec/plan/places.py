@@ -26,6 +26,9 @@ def places_in_concats(graph: Graph) -> dict[Value, Tensor]:
             for part, place in zip(node.inputs, whole.split(axis, [x.shape[axis] for x in node.inputs]), strict=True):
                 if sample(product(part.shape[axis:])) * part.dtype.itemsize >= _SHORTEST_RUN:
                     places.setdefault(part, place._replace(shape=part.shape))
+        elif isinstance(node.op, Reshape) and node.outputs[0] in places:
+            if reshaped := places[node.outputs[0]].reshape(node.inputs[0].shape):
+                places.setdefault(node.inputs[0], reshaped)
         elif _lengthens_rows(node):
             x, result = node.inputs[0], node.outputs[0]
             whole = places.setdefault(result, Tensor.dense(Buffer(result.type.nbytes), result.type))

@@ -8,13 +8,16 @@ from graphexec.rewrite import (
     activations,
     algebra,
     attention,
+    borders,
     causal,
     convolutions,
     device,
     folding,
     lanes,
     layout,
+    messages,
     norms,
+    repeats,
     rope,
     views,
 )
@@ -29,8 +32,10 @@ from graphexec.rewrite.quantised import keep_integers
 __all__ = ["declined_fusions", "optimise"]
 
 SIMPLIFY = Rules(views.rules, algebra.rules)
-RECOGNISE = Rules(SIMPLIFY, folding.rules, activations.rules, norms.rules, rope.rules, attention.rules, causal.rules)
-LAY_OUT = Rules(SIMPLIFY, layout.rules, convolutions.rules, lanes.rules)
+RECOGNISE = Rules(
+    SIMPLIFY, folding.rules, activations.rules, norms.rules, rope.rules, attention.rules, causal.rules, messages.rules
+)
+LAY_OUT = Rules(SIMPLIFY, layout.rules, convolutions.rules, repeats.rules, lanes.rules)
 
 
 def optimise(traced: Graph, keeps: device.Keeps = device.has_usual_kernel) -> Graph:
@@ -43,7 +48,7 @@ def optimise(traced: Graph, keeps: device.Keeps = device.has_usual_kernel) -> Gr
         widen_narrow_floats,
         partial(keep_integers, simplify=SIMPLIFY),
         merge_projections,
-        partial(rewrite, rules=Rules(device.rules(keeps), LAY_OUT)),
+        partial(rewrite, rules=Rules(borders.rules, device.rules(keeps), LAY_OUT)),
         fuse,
         inline_chains,
     ]

@@ -14,13 +14,22 @@ from graphexec.ir.size import Shape, less, product, sample
 from graphexec.ops.channel_norms import GroupNorm
 from graphexec.ops.elementwise import Elementwise, cast, formula_of
 from graphexec.ops.matmul import MatMul
-from graphexec.ops.movement import Concat
+from graphexec.ops.movement import Concat, Take
 from graphexec.ops.norms import ColumnNorm, LayerNorm, RMSNorm, RowGradient, Softmax
 from graphexec.ops.quantised import Dequantize, Quantize
 from graphexec.ops.views import Reshape, View, reshape, transpose, view
 from graphexec.rewrite.engine import Rules, base_of, is_shared, latest
 from graphexec.rewrite.lanes import FEWEST_CHANNELS
-from graphexec.rewrite.shapes import axis_groups, axis_order, inverse_order, keeps_matrices, reshape_operand, with_rank
+from graphexec.rewrite.shapes import (
+    axis_groups,
+    axis_order,
+    finest_shape,
+    inverse_order,
+    keeps_matrices,
+    reshape_operand,
+    widened,
+    with_rank,
+)
 
 _LONGEST_COLUMN = 1024  # a strip of longer ones would outgrow L2, and one running sum would round too much
 
@@ -51,6 +60,30 @@ def _in_source_shape(op: Elementwise, result: Value, leader: Value, operands: Se
     if is_strided and shape and sample(shape[-1]) < FEWEST_CHANNELS:
         return None  # the kernel would walk these short rows one by one
     return reshape(op(*reshaped), result.shape)
+
+
+@rules.on(Elementwise)
+def sink_past_grouped_constant(op: Elementwise, result: Value, x: Value, *others: Value) -> Value | None:
+    """Exporters fold an image into (batch, groups, the rest) for a group norm. A group's number is its channels'."""
+    if len(others) != 1 or not _may_copy(x) or x.ndim != 3 or x.shape != result.shape or not others[0].data:
+        return None
+    image, (batch, groups, _) = x.node.inputs[0], x.shape
+    by_group = with_rank(others[0], 3)
+    if image.ndim < 3 or image.shape[0] != batch or by_group.shape != (1, groups, 1):
+        return None
+    channels = image.shape[1]
+    if not (isinstance(channels, int) and isinstance(groups, int) and groups) or channels % groups:
+        return None
+    by_channel = reshape(widened(by_group, (1, groups, channels // groups)), (channels, *[1] * (image.ndim - 2)))
+    return reshape(op(image, by_channel), result.shape)
+
+
+@rules.on(Take)
+def sink_past_take(op: Take, result: Value, x: Value, indices: Value) -> Value | None:
+    """The kernel would copy all of a transposed tensor, to take a part of it."""
+    if (order := axis_order(x)) is None or indices.ndim != 1 or sample(result.size) >= sample(x.size):
+        return None
+    return transpose(Take(order[op.axis])(transpose(x, inverse_order(order)), indices), order)
 
 
 @rules.on(Quantize, Dequantize)
@@ -149,8 +182,11 @@ def transpose_while_copying(op: View, result: Value, x: Value) -> Value | None:
     if (order := axis_order(result)) is None or not _may_copy(x):
         return None
     source = x.node.inputs[0]
+    if _keeps_long_rows(source):
+        return None
+    source = reshape(source, finest_shape(source.shape, x.shape))
     groups = axis_groups(source.shape, x.shape)
-    if any(len(group.new) != 1 for group in groups) or _keeps_long_rows(source):
+    if any(len(group.new) != 1 for group in groups) or not isinstance(source.op, View):
         return None
     merged = {group.new[0]: group.old for group in groups}
     axes = [part for axis in order for part in merged.get(axis, ())]

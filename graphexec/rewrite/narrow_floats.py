@@ -17,13 +17,13 @@ from graphexec.ops.movement import Concat, Interleave, Pad, Take
 from graphexec.ops.ordering import ArgReduce, TopK
 from graphexec.ops.quantised import Dequantize
 from graphexec.ops.reductions import Reduce
-from graphexec.ops.resample import Blend, Pick
+from graphexec.ops.resample import Blend, Extend, Pick
 from graphexec.ops.scatter import TakeAlong
 from graphexec.ops.views import Reshape, View
 from graphexec.ops.windows import Pool
 from graphexec.rewrite.engine import Rules, rewrite
 
-_ONLY_MOVE = (View, Reshape, Concat, Interleave, Pad, Take, TakeAlong, Pick)
+_ONLY_MOVE = (View, Reshape, Concat, Interleave, Pad, Take, TakeAlong, Pick, Extend)
 _STEP_FUNCTIONS = (f.floor, f.ceil, f.rint, f.sign, f.fmod, f.remainder, f.floor_divide, f.trunc_divide)
 
 _UNFUSE = Rules()

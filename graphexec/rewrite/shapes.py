@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphexec.ir.graph import Value
-from graphexec.ir.size import Dim, Shape
+from graphexec.ir.size import Dim, Shape, is_static, sample
 from graphexec.ops.views import Reshape, View, Walk, broadcast_to, reshape, view
 
 
@@ -32,6 +32,22 @@ def axis_groups(old: Shape, new: Shape) -> tuple[AxisGroup, ...]:
     bounds = itertools.pairwise([(0, 0), *cuts, (len(old_axes), len(new_axes))])
     groups = (AxisGroup(old_axes[a:c], new_axes[b:d]) for (a, b), (c, d) in bounds)
     return tuple(group for group in groups if group.old or group.new)
+
+
+def finest_shape(old: Shape, new: Shape) -> Shape:
+    """`old`, with its axes split wherever `new` splits them evenly, so that what is left of the reshape only merges."""
+    splits: dict[int, list[int]] = {}
+    for group in axis_groups(old, new):
+        before, after = [old[axis] for axis in group.old], [new[axis] for axis in group.new]
+        if len(after) == 1 or not is_static(before + after) or 0 in before:
+            continue
+        ends, cuts = (list(itertools.accumulate(map(sample, side), operator.mul)) for side in (before, after))
+        if any(high % low for low, high in itertools.pairwise(sorted({*ends, *cuts}))):
+            continue
+        for axis, start, end in zip(group.old, [1, *ends], ends, strict=False):
+            bounds = [start, *(cut for cut in cuts if start < cut < end), end]
+            splits[axis] = [high // low for low, high in itertools.pairwise(bounds)]
+    return tuple(part for axis, length in enumerate(old) for part in splits.get(axis, [length]))
 
 
 def long_axes(shape: Shape) -> tuple[int, ...]:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import graphexec as gx
+from graphexec.ops.resample import pad
 from tests.kernels.harness import check, implementations, whole_numbers
 
 
@@ -80,3 +81,24 @@ def test_an_upsampled_image_is_copied_once():
     arrays = whole_numbers(1, 2, 3, 5, 8), whole_numbers(2, 2, 6, 10, 16)
     check(network, *arrays)
     assert implementations(network, *arrays).count("copy") == 1
+
+
+@pytest.mark.parametrize("width", [16, 21, 200])
+def test_embeddings_are_taken_into_their_stack(width):
+    def function(table, ids):
+        return gx.stack([gx.take(table, ids[:, field], 0) for field in range(3)], 1)
+
+    table, ids = whole_numbers(0, 50, width), np.random.default_rng(0).integers(-50, 50, (40, 3))
+    assert implementations(function, table, ids) == ["take"] * 3
+    check(function, table, ids)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "symmetric", "edge", "wrap"])
+@pytest.mark.parametrize("widths", [((1, 1), (1, 1)), ((0, 3), (4, 0)), ((0, 0), (2, 5))])
+def test_an_image_is_computed_within_its_own_border(mode, widths):
+    def function(x):
+        return conv(pad(abs(conv(x, 32, 1)) * 2, [(0, 0), (0, 0), *widths], mode), 8)
+
+    x = whole_numbers(0, 2, 5, 33, 35)
+    assert "pick" not in implementations(function, x)
+    check(function, x)

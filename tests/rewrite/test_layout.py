@@ -6,7 +6,8 @@ import pytest
 from graphexec.ops import formulas as f
 from graphexec.ops import reductions
 from graphexec.ops.matmul import MatMul
-from graphexec.ops.movement import Concat, concatenate, pad_constant
+from graphexec.ops.movement import Concat, concatenate, pad_constant, take
+from graphexec.ops.resample import Pick, pad
 from graphexec.ops.resizing import resize
 from graphexec.ops.views import broadcast_to, moveaxis, narrow, reshape, transpose
 from graphexec.ops.windows import Conv, Pool, Slide
@@ -103,3 +104,58 @@ def test_repeated_heads_are_multiplied_without_a_copy():
     (product,) = nodes_of(optimised(function, (2, 6, 4, 8), (2, 2, "tokens", 8)), MatMul)
     assert product.inputs[1].shape[:3] == (2, 2, 3)
     assert product.inputs[1].op.walks[2].source is None
+
+
+@pytest.mark.parametrize(("shape", "copies"), [((2, 1), 0), ((1, 30), 1)])
+def test_a_constant_for_each_group_keeps_the_layout(shape, copies):
+    def function(x):
+        image = moveaxis(f.tanh(x), -1, 1)
+        grouped = reshape(image, (x.shape[0], 2, 30)) * noise(*shape)
+        return moveaxis(reshape(grouped, image.shape), 1, -1)
+
+    assert min(ops(optimised(function, ("batch", 3, 5, 4))).count("View"), 1) == copies
+
+
+def test_taking_from_a_transpose_copies_only_what_is_taken():
+    graph = optimised(lambda x: take(f.tanh(x).T, np.array([4, 0, 3]), 0).T, (7, 6))
+    assert ops(graph) == ["tanh", "Take"]
+
+
+def test_unfolding_patches_is_one_copy():
+    def function(x):
+        patches = transpose(reshape(moveaxis(f.tanh(x), -1, 1), (5 * 3, 2, 4, 2)), (0, 2, 1, 3))
+        return transpose(reshape(patches, (5, 12, 4)), (2, 1, 0))
+
+    assert ops(optimised(function, (1, 6, 8, 5))).count("View") == 1
+
+
+@pytest.mark.parametrize("shape", [(4, 6), (3, 8), (2, 2, 6), (12, 2), (3, 2, 4)])
+def test_a_reshape_between_transposes_keeps_its_meaning(shape):
+    optimised(lambda x: transpose(reshape(x.T, shape)), (4, 6))
+    optimised(lambda x: transpose(reshape(x[::2, 1:].T, shape))[1:], (8, 7))
+
+
+def test_an_enlargement_and_its_border_are_one_step():
+    def function(x):
+        return pad(resize(x, (2, 3), (8, 10)), [(0, 0), (0, 0), (1, 2), (2, 1)], "reflect")
+
+    assert steps(optimised(function, (2, 3, 4, 5), keeps=lambda node: isinstance(node.op, Pick))) == ["Pick"]
+
+
+@pytest.mark.parametrize(("width", "rows"), [(32, [1, 6]), (8, [6])])
+def test_features_that_rows_share_are_multiplied_once(width, rows):
+    def function(shared, own):
+        joined = concatenate([own, broadcast_to(shared, (shared.shape[0], 6, width)), f.tanh(own)], -1)
+        return joined @ noise(width + 10, 7)
+
+    graph = optimised(function, ("batch", 1, width), ("batch", 6, 5))
+    assert sorted(node.outputs[0].shape[1] for node in nodes_of(graph, MatMul)) == rows
+
+
+@pytest.mark.parametrize(("slide", "count"), [(Slide(1), 2), (Slide(3, 1, 1, 1, 1), 1)])
+def test_a_global_feature_is_convolved_once_if_the_window_is_one_pixel(slide, count):
+    def function(shared, own):
+        joined = concatenate([broadcast_to(shared, (2, 9, 40)), own], -1)
+        return Conv((slide,))(joined, own.graph.constant(noise(slide.taps, 45, 7) / 4))
+
+    assert len(nodes_of(optimised(function, (2, 1, 40), (2, 9, 5)), Conv)) == count

@@ -3,18 +3,21 @@ from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
 from ..runtime.kernel cimport CACHE_LINE, Int, Launch, Task, Worker, report_bad_index, share, task_count
-from ..simd.simd cimport prefetch_near
+from ..simd.simd cimport copy_bytes, prefetch_near
 
 cdef enum:
     AHEAD = 8  # slices; the hardware cannot guess where a table's next row is
     FETCHED_BYTES = 256  # of each, after which it can
+    SHORT_BYTES = 512  # for which a call to memcpy would cost more than the copy
 
 
 cdef struct Take:  # (outer, length, slice) to (outer, count, slice)
     const char* x
     const char* indices
     Int index_bytes
+    Int index_stride  # in elements
     char* out
+    Int out_stride  # bytes from slice to slice
     Int outer
     Int length
     Int count
@@ -23,12 +26,14 @@ cdef struct Take:  # (outer, length, slice) to (outer, count, slice)
 
 
 cdef inline Int index_at(const Take* t, Int position) noexcept nogil:
+    position *= t.index_stride
     return (<const int64_t*>t.indices)[position] if t.index_bytes == 8 else (<const int32_t*>t.indices)[position]
 
 
 cdef inline void take_slices(const Take* arguments, Int first, Int end, Int size, Worker* worker) noexcept nogil:
     cdef Take t = arguments[0]
     cdef const char* x = t.x + first // t.count * t.length * size
+    cdef const char* source
     cdef size_t ahead
     cdef Int slot, index, line, position = first % t.count
     for slot in range(first, end):
@@ -40,7 +45,11 @@ cdef inline void take_slices(const Take* arguments, Int first, Int end, Int size
         if not -t.length <= index < t.length:
             report_bad_index(worker, index, t.length)
             return
-        memcpy(t.out + slot * size, x + (index + t.length if index < 0 else index) * size, size)
+        source = x + (index + t.length if index < 0 else index) * size
+        if 8 < size <= SHORT_BYTES:
+            copy_bytes(t.out + slot * t.out_stride, source, size)
+        else:
+            memcpy(t.out + slot * t.out_stride, source, size)
         position += 1
         if position == t.count:
             position, x = 0, x + t.length * size

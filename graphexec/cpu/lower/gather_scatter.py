@@ -6,7 +6,7 @@ from graphexec.cpu.planner import CpuPlanner
 from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, same_shape
-from graphexec.ops.scatter import FlatIndex, Scatter, TakeAlong
+from graphexec.ops.scatter import FlatIndex, Scatter, SumMessages, TakeAlong
 from graphexec.ops.views import Walk, reshape, view
 from graphexec.plan.lowering import Call, Declined
 from graphexec.plan.movement import around, require_plain_elements
@@ -78,6 +78,24 @@ def lower_scatter(planner: CpuPlanner, op: Scatter, call: Call) -> None:
     planner.emit("scatter", arguments.replace(out=target))
     if target is not out:
         planner.copy(target, out._replace(shape=corner.shape))
+
+
+def lower_sum_messages(planner: CpuPlanner, op: SumMessages, call: Call) -> None:
+    x, targets, table, sources, *weights = call.inputs
+    arguments = structs.SumMessages(
+        nodes=x.shape[0],
+        targets=planner.dense(targets.astype(INT64)),
+        table=planner.dense(table),
+        table_rows=table.shape[0],
+        sources=planner.dense(sources.astype(INT64)),
+        weights=planner.dense(weights[0]) if weights else None,
+        edges=sources.size,
+        heads=weights[0].shape[1] if weights else 1,
+        features=x.shape[1],
+    )
+    original, out = planner.tensor(x), planner.result(call.outputs[0])
+    planner.copy(original, out)
+    planner.emit("sum messages", arguments.replace(out=out))
 
 
 def lower_flat_index(planner: CpuPlanner, op: FlatIndex, call: Call) -> None:

@@ -10,8 +10,10 @@ from graphexec.ops.elementwise import Elementwise, astype, cast
 from graphexec.ops.functional.counting import Triangle
 from graphexec.ops.fused import Fused, Link
 from graphexec.ops.movement import Concat, Iota, Take, iota
+from graphexec.ops.views import reshape
 from graphexec.plan.lowering import Call, takes_post_ops
 from graphexec.plan.movement import lower_concat
+from graphexec.plan.tensor import Tensor
 
 _SHORTEST_JOINED = 16  # elements of a part's row
 
@@ -52,15 +54,26 @@ def lower_join(planner: CpuPlanner, op: Concat, call: Call) -> None:
 def lower_take(planner: CpuPlanner, op: Take, call: Call) -> None:
     x, indices = call.inputs
     indices = indices if indices.dtype == INT32 else astype(indices, INT64)
+    source, listed = planner.dense(x), planner.tensor(reshape(indices, indices.size))
+    outer, inner = product(x.shape[: op.axis]), product(x.shape[op.axis + 1 :])
+
+    def slices(place: Tensor) -> Tensor | None:
+        matrix = place.reshape((outer * indices.size, inner))
+        return matrix if matrix and matrix.has_contiguous_rows else None
+
+    out = planner.placed_result(call.outputs[0], slices)
+    matrix = slices(out)
     arguments = structs.Take(
-        x=planner.dense(x),
-        indices=planner.dense(indices),
+        x=source,
+        indices=listed,
         index_bytes=indices.dtype.itemsize,
-        out=planner.result(call.outputs[0]),
-        outer=product(x.shape[: op.axis]),
+        index_stride=listed.strides[0],
+        out=out,
+        out_stride=(matrix.strides[0] if matrix else inner) * x.dtype.itemsize,
+        outer=outer,
         length=x.shape[op.axis],
         count=indices.size,
-        slice_bytes=product(x.shape[op.axis + 1 :]) * x.dtype.itemsize,
+        slice_bytes=inner * x.dtype.itemsize,
     )
     planner.emit("take", arguments)
 
