@@ -41,9 +41,12 @@ VECTOR = {
     },
 }
 # Too few of these long chains of dependent instructions fit the CPU's window at once, so several vectors take turns.
-LONG_FUNCTIONS = ("exp", "expm1", "log", "log1p", "erf", "erfc", "tanh")
-# A formula's constants are never NaN, but the compiler would not drop the test.
-AFTER_CONSTANT = {"minimum": "simd.smaller({a}, {b})", "maximum": "simd.larger({a}, {b})"}
+LONG_FUNCTIONS = ("exp", "exp_below_one", "expm1", "log", "log1p", "erf", "erfc", "tanh")
+# Quicker spellings that the compiler would not find: a formula's constants are never NaN, nor is -abs(x) positive.
+BY_FIRST_OPERAND = {
+    "constant": {"minimum": "simd.smaller({a}, {b})", "maximum": "simd.larger({a}, {b})"},
+    "negative abs": {"exp": "vmath.exp_below_one({a})"},
+}
 # These make or take masks. Between operations, a mask is a row of bytes.
 MASKED = {
     "equal": "simd.is_equal({a}, {b})",
@@ -256,8 +259,11 @@ def _traced(formula: Formula) -> tuple[list[tuple[str, str, str]], str]:
     """The formula as (type, name, expression) assignments of primitives, and the name of its result."""
     constants, chain = primitive_steps(formula, FLOAT32)
     names, assignments = [*"abc"[: formula.arity], *(f"simd.splat({x.item()!r})" for x in constants)], []
+    known = dict.fromkeys(range(formula.arity, len(names)), "constant")
     for index, (op, sources) in enumerate(chain):
-        spellings = VECTOR | MASKED | (AFTER_CONSTANT if 0 <= sources[0] - formula.arity < len(constants) else {})
+        first = known.get(sources[0], "")
+        known[len(names)] = "negative abs" if (op.name, first) == ("negative", "abs") else op.name
+        spellings = VECTOR | MASKED | BY_FIRST_OPERAND.get(first, {})
         spelling = spellings[op.name].format(**dict(zip("abc", (names[n] for n in sources), strict=False)))
         assignments.append(("vf" if op.dtype == FLOAT32 else "vmask", f"t{index}", spelling))
         names.append(f"t{index}")

@@ -1,7 +1,7 @@
 from ..elementwise.chain cimport PostOps
 from ..runtime.kernel cimport Int
 from ..simd.simd cimport larger, madd, round_down, splat, square_root, vf, zeros
-from ..simd.vmath cimport exp, log1p, negative
+from ..simd.vmath cimport exp_below_one, log1p, negative
 
 cpdef enum Normalisation:
     SOFTMAX
@@ -24,7 +24,7 @@ cdef inline void normalise_lanes(Int kind, float epsilon, vf* columns, Int count
     shift = shift / splat(count) if kind == LAYER else shift
     for i in range(count):
         columns[i] = columns[i] - shift
-        term = columns[i] * columns[i] if kind == LAYER or kind == RMS else exp(columns[i])
+        term = columns[i] * columns[i] if kind == LAYER or kind == RMS else exp_below_one(columns[i])
         if kind == LOG_SOFTMAX:
             ones, term = ones + round_down(term), term - round_down(term)
         elif kind == SOFTMAX:

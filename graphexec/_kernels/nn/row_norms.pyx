@@ -9,7 +9,7 @@ from ..simd.simd cimport (
     LANES, choose, fill_floats, first_lanes, lane_maxima, lane_sums, larger, load, load_first, load_padded, load_upto,
     madd, prefetch_near, round_down, splat, square_root, store, store_upto, transpose, vf, zeros,
 )
-from ..simd.vmath cimport exp, log1p, negative
+from ..simd.vmath cimport exp, exp_below_one, log1p, negative
 from .channel_stats cimport deviations
 
 cdef enum:
@@ -80,8 +80,8 @@ cdef inline vf exponentiate_apart(const float* x, Int count, float shift, vf* on
 cdef inline vf exp_upto(const float* x, Int count, float shift) noexcept nogil:
     """The missing lanes are cleared afterwards, since it is slow to make a number as small as exp(-inf)."""
     if count >= LANES:
-        return exp(load(x) - splat(shift))
-    return choose(first_lanes(count), exp(load_padded(x, count, splat(shift)) - splat(shift)), zeros())
+        return exp_below_one(load(x) - splat(shift))
+    return choose(first_lanes(count), exp_below_one(load_padded(x, count, splat(shift)) - splat(shift)), zeros())
 
 
 cdef inline vf row_means(const float* x, Int stride, Int rows, Int count, const float* centres) noexcept nogil:

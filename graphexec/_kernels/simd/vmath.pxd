@@ -8,6 +8,9 @@ from .simd cimport (
     to_float, vf, vi, zeros,
 )
 
+cdef enum:
+    LIFT = 40  # 2 ** (n + LIFT) is normal wherever 2 ** n is not yet zero
+
 
 cdef inline vf abs(vf x) noexcept nogil:
     return from_bits(as_bits(x) & splat_int(0x7fffffff))
@@ -46,12 +49,22 @@ cdef inline vf horner(vf x, vf leading, float a, float b, float c) noexcept nogi
     return madd(madd(madd(leading, x, splat(a)), x, splat(b)), x, splat(c))
 
 
+cdef inline vf _rounder(int lift) noexcept nogil:
+    """Adding this rounds a small number to a whole n, and leaves the exponent of 2 ** (n + lift) in the lowest bits."""
+    return splat((3 << 22) + 127 + lift)
+
+
+cdef inline vf _power_in(vf rounded) noexcept nogil:
+    return from_bits(shift_left(as_bits(rounded), 23))
+
+
 cdef inline vf exp2_below_one(vf x) noexcept nogil:
-    """2 ** x for x <= 0, as softmax needs it."""
+    """2 ** x for x <= 0, as softmax needs it. The power is lifted out of the denormals, and the terms are lowered."""
     x = larger(splat(-160), x)
-    cdef vf n = round_even(x), r = x - n
-    cdef vf p = madd(madd(splat(0.00132647273), r, splat(0.00967151299)), r, splat(0.0555073358))
-    return times_power_of_two(horner(r, p, 0.240222424, 0.693147004, 1), n)
+    cdef vf rounded = x + _rounder(LIFT), r = x - (rounded - _rounder(LIFT))
+    cdef float drop = 1.0 / (1LL << LIFT)
+    cdef vf p = madd(madd(splat(0.00132647273 * drop), r, splat(0.00967151299 * drop)), r, splat(0.0555073358 * drop))
+    return horner(r, p, 0.240222424 * drop, 0.693147004 * drop, drop) * _power_in(rounded)
 
 
 cdef inline vf _reduced_expm1(vf x, vf n) noexcept nogil:
@@ -65,6 +78,13 @@ cdef inline vf exp(vf x) noexcept nogil:
     x = larger(splat(-110), smaller(splat(90), x))
     cdef vf n = round_even(x * splat(1.44269504))
     return times_power_of_two(_reduced_expm1(x, n) + splat(1), n)
+
+
+cdef inline vf exp_below_one(vf x) noexcept nogil:
+    """For x <= 0. Without an instruction for scaling, this takes two thirds of the time of `exp`."""
+    x = larger(splat(-110), x)
+    cdef vf rounded = madd(x, splat(1.44269504), _rounder(LIFT)), drop = splat(1.0 / (1LL << LIFT))
+    return madd(_reduced_expm1(x, rounded - _rounder(LIFT)), drop, drop) * _power_in(rounded)
 
 
 cdef inline vf expm1(vf x) noexcept nogil:
@@ -93,7 +113,9 @@ cdef inline vf log1p(vf x) noexcept nogil:
 
 
 cdef inline vf tanh(vf x) noexcept nogil:
-    cdef vf grown = expm1(smaller(splat(20), abs(x + x)))
+    cdef vf doubled = smaller(splat(20), abs(x + x)), rounded = madd(doubled, splat(1.44269504), _rounder(0))
+    cdef vf power = _power_in(rounded)
+    cdef vf grown = madd(_reduced_expm1(doubled, rounded - _rounder(0)), power, power - splat(1))
     return with_sign_of(grown / (grown + splat(2)), x)
 
 
