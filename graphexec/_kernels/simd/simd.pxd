@@ -50,6 +50,8 @@ cdef extern from "simd.h" nogil:
 
     vf zip_low(vf a, vf b)  # a0 b0 a1 b1 ...
     vf zip_high(vf a, vf b)
+    vf zip_low_in_round(vf a, vf b, int round)  # any shuffles whose rounds, from 0, together do what those of zips do
+    vf zip_high_in_round(vf a, vf b, int round)
 
     vi as_bits(vf)
     vf from_bits(vi)
@@ -123,11 +125,11 @@ cdef inline vf load_bfloat16(const uint16_t* source) noexcept nogil:
 cdef inline void transpose(vf* square) noexcept nogil:
     """Transpose LANES vectors in place: each round of zips moves one bit from the row index to the lane index."""
     cdef vf zipped[LANES]
-    cdef Unrolled i, _round
-    for _round in range(4 if LANES == 16 else 3 if LANES == 8 else 2):
+    cdef Unrolled i, round
+    for round in range(4 if LANES == 16 else 3 if LANES == 8 else 2):
         for i in range(LANES // 2):
-            zipped[2 * i] = zip_low(square[i], square[i + LANES // 2])
-            zipped[2 * i + 1] = zip_high(square[i], square[i + LANES // 2])
+            zipped[2 * i] = zip_low_in_round(square[i], square[i + LANES // 2], round)
+            zipped[2 * i + 1] = zip_high_in_round(square[i], square[i + LANES // 2], round)
         for i in range(LANES):
             square[i] = zipped[i]
 
@@ -160,7 +162,8 @@ cdef inline vf _fold_lanes(vf* vectors, _Fold fold) noexcept nogil:
         half = LANES >> (halving + 1)
         for i in range(LANES // 2):
             if i < half:
-                low, high = zip_low(vectors[i], vectors[i + half]), zip_high(vectors[i], vectors[i + half])
+                low = zip_low_in_round(vectors[i], vectors[i + half], halving)
+                high = zip_high_in_round(vectors[i], vectors[i + half], halving)
                 if fold == _INTEGER_SUM:
                     vectors[i] = from_bits(add32(as_bits(low), as_bits(high)))
                 else:

@@ -45,6 +45,9 @@ OP int lane_bits(vmask m) { return _mm256_movemask_ps(m); }
 
 OP vf zip_low(vf a, vf b) { return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x20); }
 OP vf zip_high(vf a, vf b) { return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x31); }
+#define HAS_ROUNDS /* the halves change places once, and the later rounds stay within them */
+OP vf zip_low_in_round(vf a, vf b, int round) { return round ? _mm256_unpacklo_ps(a, b) : _mm256_permute2f128_ps(a, b, 0x20); }
+OP vf zip_high_in_round(vf a, vf b, int round) { return round ? _mm256_unpackhi_ps(a, b) : _mm256_permute2f128_ps(a, b, 0x31); }
 
 OP vi load_bytes(const uint8_t *p) { return (vi)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)p)); }
 OP void store_low_bytes(uint8_t *p, vi x) {

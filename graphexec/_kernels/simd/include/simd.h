@@ -19,6 +19,11 @@
 #define accumulate_splat accumulate
 #endif
 
+#ifndef HAS_ROUNDS
+OP vf zip_low_in_round(vf a, vf b, int round) { return zip_low(a, b); }
+OP vf zip_high_in_round(vf a, vf b, int round) { return zip_high(a, b); }
+#endif
+
 #ifdef __AMX_TILE__
 #include "amx.h"
 #else
