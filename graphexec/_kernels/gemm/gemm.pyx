@@ -1,5 +1,5 @@
 """Matmul, batched or not, and convolution, with their post-ops."""
-from ..elementwise.chain cimport apply_epilogue, run_chain
+from ..elementwise.chain cimport apply_epilogue, run_chain, run_chain_in_place
 from ..elementwise.copy cimport Matrix, copy_matrix
 from ..runtime.cpu_info cimport l2_bytes
 from ..runtime.kernel cimport Task, Worker, ceil_div, offset_of, round_up
@@ -14,6 +14,7 @@ from .partition cimport Piece, piece_of, split_product
 
 cdef enum:
     FEW_ROWS = 4  # up to here, B is read where it lies rather than packed first
+    CHAINED_COLUMNS = 64  # at once, if in place; on rows of a few vectors, a chain cannot overlap their latencies
 
 
 cdef void gather_rows(const Gemm* g, const float* a, Int row, Int rows, float* target) noexcept nogil:
@@ -81,6 +82,7 @@ cdef void multiply_unpacked(const Gemm* g, Product* p, const float* b, Int panel
 cdef void multiply_piece(const Gemm* g, const Piece* piece, Worker* worker) noexcept nogil:
     cdef Rows rows = ready_rows(g, piece, worker)
     cdef Int panel, b_offset = offset_of(piece.matrix, g.batch_rank, g.batch_shape, g.unpacked_b.batch_strides)
+    cdef Int waiting = 0  # columns that the chain has yet to run on
     cdef float* scratch = <float*>worker.scratch
     cdef Product p
     p.a, p.b, p.post, p.spare, p.panel_stride = &rows, &g.b, &g.post, scratch + g.spare_at, 0
@@ -98,8 +100,12 @@ cdef void multiply_piece(const Gemm* g, const Piece* piece, Worker* worker) noex
             multiply(&p)
         else:
             multiply_unpacked(g, &p, g.unpacked_b.data + b_offset, panel, scratch + g.panel_at)
-        if g.post.chain:
+        waiting += p.columns
+        if g.post.chain and not g.post.in_place:
             run_chain(g.post.chain, p.out, p.out_stride, p.row, piece.rows, p.column, p.columns)
+        elif waiting >= CHAINED_COLUMNS or panel + 1 == piece.end_panel:
+            run_chain_in_place(&g.post, p.row, piece.rows, p.column + p.columns - waiting, waiting)
+            waiting = 0
 
 
 cdef void gemm_piece(const Gemm* g, Int index, Worker* worker) noexcept nogil:
