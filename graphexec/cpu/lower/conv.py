@@ -151,8 +151,9 @@ def _im2col_pays(planner: CpuPlanner, filters: Value, groups: structs.Groups, ro
     format_ = float_weights.fastest_format(planner.precision, filters.data.size // sample(filters.shape[-1]), columns)
     if rows < _FEWEST_ROWS or format_.storage == Storage.INT16:
         return True
-    # A few channels are slow to gather.
-    return columns >= MANY_FILTERS if channels >= VECTOR_LANES else format_.paired and columns > MANY_FILTERS
+    if channels < VECTOR_LANES:  # which are slow to gather
+        return columns > MANY_FILTERS * (1 if format_.paired else 2)
+    return columns >= MANY_FILTERS
 
 
 def _bundled_panels(planner: CpuPlanner, filters: Value, groups: structs.Groups, together: int) -> structs.Panels:
