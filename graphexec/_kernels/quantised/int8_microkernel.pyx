@@ -325,5 +325,5 @@ cdef void multiply_by_columns(
         finish_rows(epilogue, sums, 1, p.columns)
 
 
-# On one core. Without HAS_INT8_DOTS it is fewer, but so are the products of int16 that it is compared with.
-PRODUCTS_PER_CYCLE = 512 if HAS_AMX else 8 * LANES
+# On one core. Without HAS_INT8_DOTS, bytes multiply about as fast as the int16 that they are compared with.
+PRODUCTS_PER_CYCLE = 512 if HAS_AMX else (8 if HAS_INT8_DOTS else 4) * LANES
