@@ -12,7 +12,7 @@ import torch
 from torch.nn import functional as F
 
 from graphexec import primitives as px
-from tools.contests import Case, Contest, Shape, backward, contest, normal
+from tools.contests import Case, Contest, Run, Shape, backward, contest, normal
 
 
 def convolution(src: Shape, wei: Shape, groups: int, stride: Shape, dilation: Shape, padding: Shape) -> Contest:
@@ -67,8 +67,10 @@ def bfloat16_inner_product(rows: int, depth: int, outputs: int) -> Contest:
     """On small whole numbers, so that both sides round the same sums."""
     x, w = (torch.randint(-4, 5, shape).bfloat16() for shape in [(rows, depth), (outputs, depth)])
     ours, weights = (tensor.float().numpy().astype(ml_dtypes.bfloat16) for tensor in (x, w))
-    packed = torch.ops.mkldnn._reorder_linear_weight(w, rows)
-    theirs = functools.partial(torch.ops.mkldnn._linear_pointwise, x, packed, None, "none", [], "")
+    theirs: Run = functools.partial(F.linear, x, w)
+    if torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        packed = torch.ops.mkldnn._reorder_linear_weight(w, rows)
+        theirs = functools.partial(torch.ops.mkldnn._linear_pointwise, x, packed, None, "none", [], "")
     return Contest(functools.partial(px.inner_product(px.Desc.of(ours), weights), ours), [theirs])
 
 
