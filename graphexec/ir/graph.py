@@ -105,6 +105,11 @@ class Graph:
                 needed.update([value.node for value in node.inputs])
         return [node for node in self._nodes if node in needed]
 
+    def nodes_on(self, operands: Sequence[Value]) -> list[Node]:
+        """The live nodes whose inputs begin with these."""
+        wanted = [*map(id, operands)]
+        return [node for node in self.live_nodes() if [*map(id, node.inputs[: len(wanted)])] == wanted]
+
     def dag(self) -> nx.DiGraph:
         """The live nodes, with an edge from each to those that read it."""
         import networkx as nx  # it is slow to import, and a model loads and runs without it

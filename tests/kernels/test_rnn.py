@@ -93,6 +93,17 @@ def test_gradients_equal_those_of_the_unrolled_steps(monkeypatch, cell, options,
         np.testing.assert_allclose(actual, expected, atol=1e-5 * abs(expected).max(initial=0))
 
 
+def test_each_of_two_layers_runs_forwards_once_in_training():
+    def function(x, *parameters):
+        for _ in range(2):
+            x = recurrent("lstm", x, *parameters)[0][:, 0]
+        return tuple(gx.grad(gx.sum(x * x), parameters))
+
+    operands = normal(0, 4, 2, 3), *weights("lstm", 1, 3)
+    assert implementations(function, *operands).count("lstm") == 2
+    check(function, *operands, tolerance=1e-5)
+
+
 @pytest.mark.parametrize("batch", [1, 3])
 def test_threads_share_the_units_of_a_gru_that_resets_first(batch):
     function, x = with_constants("gru", 420, direction="reverse"), normal(0, 3, batch, 3)

@@ -76,8 +76,8 @@ def _emit_forward(planner: CpuPlanner, op: Recurrence, call: Call, notes: Value 
 
 def lower_recurrence(planner: CpuPlanner, op: Recurrence, call: Call) -> None:
     """In training, the run that takes notes for the gradient gives the results too."""
-    for node in planner.graph.live_nodes():
-        if node.op == NotedRecurrence(op) and node.inputs == call.inputs:
+    for node in planner.graph.nodes_on(call.inputs):
+        if node.op == NotedRecurrence(op):
             for output, noted in zip(call.outputs, node.outputs[1:], strict=True):
                 planner.alias(output, planner.tensor(noted))
             return
