@@ -8,8 +8,9 @@ from graphexec import primitives as px
 from graphexec.primitives import Desc
 from tests.primitives.test_execution import whole
 
-BLOCKED = f"nChw{VECTOR_LANES}c"
+BLOCKED, WIDE, WIDEST = BLOCKS = [f"nChw{vectors * VECTOR_LANES}c" for vectors in (1, 2, 4)]
 LAYOUTS = [("nchw", "nchw"), (BLOCKED, BLOCKED), ("nhwc", BLOCKED), (BLOCKED, "nchw"), ("nchw", "nhwc")]
+LAYOUTS += [(WIDE, WIDE), (BLOCKED, WIDEST), (WIDE, BLOCKED), ("nchw", WIDE)]
 # images, channels, height, width, filters, taps, stride, groups
 SHAPES = {
     "stem": (2, 3, 13, 11, 64, 3, 2, 1),
@@ -31,6 +32,7 @@ RAGGED = {
     "wide depthwise": (2, 18, 9, 20, 18, 7, 1, 18),
     "few depthwise": (2, 3, 9, 20, 3, 3, 2, 3),
     "groups": (2, 22, 6, 7, 22, 3, 1, 11),
+    "wide groups": (2, 18, 6, 7, 48, 3, 1, 3),
 }
 
 
@@ -63,15 +65,16 @@ def test_convolution_with_post_ops(name, src, dst):
         np.testing.assert_allclose(np.asarray(p(src=laid_out(x, src), dst=laid_out(old + 0, dst))), exact, atol=1e-3)
 
 
-def with_nan_for_padding(array):
-    memory = laid_out(array, BLOCKED)
-    memory.storage[:, -1, ..., array.shape[1] % VECTOR_LANES :] = np.nan
+def with_nan_for_padding(array, layout):
+    memory = laid_out(array, layout)
+    memory.storage[:, -1, ..., (array.shape[1] - 1) % memory.storage.shape[-1] + 1 :] = np.nan
     return memory
 
 
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("name", RAGGED)
-def test_padding_is_never_read_and_ends_as_zero(name, threads):
+@pytest.mark.parametrize("layout", BLOCKS)
+def test_padding_is_never_read_and_ends_as_zero(name, threads, layout):
     *shape, filters, taps, stride, groups = RAGGED[name]
     x, w, bias = whole(*shape), whole(filters, shape[1] // groups, taps, taps), whole(filters)
     x[0, -1, 2, 2] = np.nan
@@ -83,29 +86,30 @@ def test_padding_is_never_read_and_ends_as_zero(name, threads):
         ([px.Eltwise("abs"), px.Eltwise("linear", 2, 1)], 2 * abs(total) + 1),
         ([px.Eltwise("abs"), px.Sum(2)], abs(total) + 2 * old),
     ]:
-        p = px.convolution(Desc(x.shape, "float32", BLOCKED), w, bias, post_ops=post_ops, **geometry)
-        result = p(src=with_nan_for_padding(x), dst=with_nan_for_padding(old))
-        np.testing.assert_array_equal(result.storage, laid_out(exact.astype(np.float32), BLOCKED).storage)
+        p = px.convolution(Desc(x.shape, "float32", layout), w, bias, post_ops=post_ops, **geometry)
+        result = p(src=with_nan_for_padding(x, layout), dst=with_nan_for_padding(old, layout))
+        np.testing.assert_array_equal(result.storage, laid_out(exact.astype(np.float32), layout).storage)
 
 
 @pytest.mark.parametrize("name", RAGGED)
-def test_gradients_ignore_padding(name):
+@pytest.mark.parametrize("layout", [BLOCKED, WIDE])
+def test_gradients_ignore_padding(name, layout):
     *shape, filters, taps, stride, groups = RAGGED[name]
     x, w = whole(*shape), whole(filters, shape[1] // groups, taps, taps)
     plain, blocked = (
-        px.convolution(Desc(x.shape, "float32", layout), w.shape, stride=stride, padding=taps // 2, groups=groups)
-        for layout in ("nhwc", BLOCKED)
+        px.convolution(Desc(x.shape, "float32", each), w.shape, stride=stride, padding=taps // 2, groups=groups)
+        for each in ("nhwc", layout)
     )
     upstream = whole(*plain.outputs["dst"].shape)
     exact = plain.backward("src", "weights")(x, w, upstream)
     diff_src, diff_weights = blocked.backward("src", "weights")(
-        with_nan_for_padding(x), w, with_nan_for_padding(upstream), with_nan_for_padding(x)
+        with_nan_for_padding(x, layout), w, with_nan_for_padding(upstream, layout), with_nan_for_padding(x, layout)
     )
-    np.testing.assert_array_equal(diff_src.storage, laid_out(np.asarray(exact[0]), BLOCKED).storage)
+    np.testing.assert_array_equal(diff_src.storage, laid_out(np.asarray(exact[0]), layout).storage)
     np.testing.assert_array_equal(diff_weights, exact[1])
 
 
-@pytest.mark.parametrize("layout", ["nchw", BLOCKED])
+@pytest.mark.parametrize("layout", ["nchw", BLOCKED, WIDE])
 @pytest.mark.parametrize("shape", [(3, 37, 21, 30), (1, 32, 2, 150), (2, 5, 1, 1)])
 def test_depthwise_deconvolution(shape, layout):
     images, channels, height, width = shape
@@ -116,22 +120,25 @@ def test_depthwise_deconvolution(shape, layout):
     for threads in (1, 3):
         p = px.deconvolution(Desc(shape, "float32", layout), w, stride=2, groups=channels, threads=threads)
         result = p(laid_out(x, layout), laid_out(exact * np.nan, layout))
-        if layout == BLOCKED:
+        if layout in BLOCKS:
             np.testing.assert_array_equal(result.storage, laid_out(exact, layout).storage)
         np.testing.assert_array_equal(np.asarray(result), exact)
 
 
 @pytest.mark.parametrize("name", ["pointwise", "odd", "depthwise", "groups"])
-def test_ragged_blocks_need_no_copy(name):
+@pytest.mark.parametrize("layout", [BLOCKED, WIDE])
+def test_ragged_blocks_need_no_copy(name, layout):
     _, channels, _, _, filters, taps, stride, groups = RAGGED[name]
-    w, src = whole(filters, channels // groups, taps, taps), Desc(("n", channels, "h", "w"), "float32", BLOCKED)
+    w, src = whole(filters, channels // groups, taps, taps), Desc(("n", channels, "h", "w"), "float32", layout)
     p = px.convolution(src, w, stride=stride, padding=taps // 2, groups=groups, post_ops=[px.Eltwise("abs")])
     assert "copy" not in p.implementation(n=2, h=9, w=5)
     for x in (whole(2, channels, 9, 5), whole(3, channels, 2, 70), whole(1, channels, 1, 1)):
-        np.testing.assert_array_equal(np.asarray(p(with_nan_for_padding(x))), abs(convolved(x, w, stride, groups)))
+        np.testing.assert_array_equal(
+            np.asarray(p(with_nan_for_padding(x, layout))), abs(convolved(x, w, stride, groups))
+        )
 
 
-@pytest.mark.parametrize("layout", ["nchw", BLOCKED])
+@pytest.mark.parametrize("layout", ["nchw", BLOCKED, WIDE])
 @pytest.mark.parametrize("name", SHAPES)
 def test_gradients_are_adjoint(name, layout):
     *shape, filters, taps, stride, groups = SHAPES[name]
@@ -144,7 +151,7 @@ def test_gradients_are_adjoint(name, layout):
     assert np.vdot(diff_weights.astype(float), w) == pytest.approx(exact, abs=0.5)
 
 
-@pytest.mark.parametrize("layout", ["nchw", BLOCKED])
+@pytest.mark.parametrize("layout", ["nchw", BLOCKED, WIDE])
 @pytest.mark.parametrize("name", ["pointwise", "depthwise", "groups"])
 def test_no_copy_at_any_size(name, layout):
     _, channels, _, _, filters, taps, stride, groups = SHAPES[name]
@@ -158,7 +165,7 @@ def test_no_copy_at_any_size(name, layout):
             np.testing.assert_allclose(result, convolved(x, w, stride, groups), atol=1e-3)
 
 
-@pytest.mark.parametrize("layout", ["nchw", BLOCKED])
+@pytest.mark.parametrize("layout", ["nchw", BLOCKED, WIDE])
 @pytest.mark.parametrize("algorithm", ["max", "avg_exclude_padding"])
 def test_pooling(algorithm, layout):
     x = whole(2, 32, 9, 12)

@@ -1,4 +1,4 @@
-"""Images in any layout, seen as blocks of a vector of channels each."""
+"""Images in any layout, seen as blocks of channels. A block has one or more whole vectors."""
 from ..runtime.kernel cimport Int
 from ..simd.simd cimport LANES, choose, first_lanes, load, store, zeros
 
@@ -9,16 +9,21 @@ cdef struct Blocks:  # steps are in elements
     Int pixel_step
     Int block_step
     Int channel_step
-    Int padding  # the lanes of the last block that hold no channel
+    Int width  # the channels of a block
+    Int padding  # how many of them the last block lacks
 
 
-cdef inline float* block_at(const Blocks* b, Int image, Int pixel, Int channel) noexcept nogil:
-    """`channel` is the first of a block."""
-    return b.data + image * b.image_step + pixel * b.pixel_step + channel // LANES * b.block_step
+cdef inline float* vector_at(const Blocks* b, Int image, Int pixel, Int channel) noexcept nogil:
+    """`channel` is the first of a vector."""
+    cdef float* first_block = b.data + image * b.image_step + pixel * b.pixel_step
+    return first_block + channel // b.width * b.block_step + channel % b.width
 
 
-cdef inline void zero_padding(const Blocks* b, float* last_block, Int pixels) noexcept nogil:
-    cdef Int _, step = b.pixel_step, channels = LANES - b.padding
-    for _ in range(pixels if b.padding else 0):
-        store(last_block, choose(first_lanes(channels), load(last_block), zeros()))
-        last_block += step
+cdef inline void zero_padding(const Blocks* b, Int image, Int pixel, Int pixels, Int channels) noexcept nogil:
+    cdef Int _, channel, kept, step = b.pixel_step, end = channels + b.padding if b.padding else 0
+    cdef float* vector
+    for channel from channels - channels % LANES <= channel < end by LANES:
+        vector, kept = vector_at(b, image, pixel, channel), channels - channel
+        for _ in range(pixels):
+            store(vector, choose(first_lanes(kept), load(vector), zeros()) if kept > 0 else zeros())
+            vector += step

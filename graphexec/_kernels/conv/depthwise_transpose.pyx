@@ -3,7 +3,7 @@ from ..elementwise.copy cimport Matrix, copy_matrix
 from ..gemm.window cimport Axis, Window
 from ..runtime.kernel cimport CACHE_LINE, Int, Launch, Task, Worker, ceil_div, round_up, share, task_count
 from ..simd.simd cimport LANES, load_upto, madd, store_upto, vf
-from .blocked_layout cimport Blocks, block_at, zero_padding
+from .blocked_layout cimport Blocks, vector_at, zero_padding
 
 cdef enum:
     STAGED_PIXELS = 256  # a plane then takes runs of 1 KB
@@ -92,9 +92,9 @@ cdef void store_staged(const DepthwiseTranspose* s, float* staged, Int image, In
     cdef Matrix source, target
     for channel from 0 <= channel < channels by LANES:
         source = Matrix(<char*>(staged + channel), 4 * channels, 4)
-        target = Matrix(<char*>block_at(b, image, pixel, channel), 4 * b.pixel_step, 4 * b.channel_step)
+        target = Matrix(<char*>vector_at(b, image, pixel, channel), 4 * b.pixel_step, 4 * b.channel_step)
         copy_matrix(&target, &source, pixels, min(channels - channel, <Int>LANES), 4)
-    zero_padding(b, block_at(b, image, pixel, channels - 1), pixels)
+    zero_padding(b, image, pixel, pixels, channels)
 
 
 cdef void spread_part(const DepthwiseTranspose* s, Int index, Worker* worker) noexcept nogil:

@@ -9,7 +9,7 @@ from ..simd.claim cimport claim
 from ..simd.simd cimport (
     LANES, accumulate, in_register, load, opaque, prefetch, store_upto, vf, vi, zeros,
 )
-from .blocked_layout cimport block_at, zero_padding
+from .blocked_layout cimport vector_at, zero_padding
 from .indirection cimport (
     BROADCAST, IN_PAIRS, PERMUTED, Reading, Runs, bundle_count, first_channels, first_of_pairs, groups_in, list_runs,
     one_of_pairs, read_channel, runs_bytes, runs_in,
@@ -35,13 +35,13 @@ cdef struct Strip:  # one panel of filters on the pixels of one task
     Int columns
     float* out  # at its corner
     Int out_stride
-    Int vector_step  # along a row of `out`
+    Int offsets[VECTORS]  # of each vector in a row of `out`
 
 
 cdef inline void finish(const Strip* s, vf* sums, Int first, int vector, Int count) noexcept nogil:
     """One vector of a tile's columns."""
     cdef Int rows = s.rows - first, stride = s.out_stride
-    cdef float* out = s.out + first * stride + vector * s.vector_step
+    cdef float* out = s.out + first * stride + s.offsets[vector]
     cdef Unrolled i
     apply_epilogue_to_rows(s.post, sums, ROWS, s.row + first, rows, s.column + vector * LANES, count)
     for i in range(ROWS):
@@ -72,7 +72,7 @@ cdef inline void convolve_tile(
     for i in range(ROWS):
         for j in range(vectors):
             sums[i][j] = zeros()
-            claim(s.out + (first + i) * s.out_stride + j * s.vector_step)
+            claim(s.out + (first + i) * s.out_stride + s.offsets[j])
     while left > 0:
         length = min(length, left)
         left -= length
@@ -141,22 +141,24 @@ cdef inline Int spare_stride(const Direct* d) noexcept nogil:
     return round_up(d.groups.count * d.groups.filters, LANES) | LANES
 
 
-cdef void finish_blocks(const Direct* d, const Strip* s) noexcept nogil:
-    cdef Int at, columns
-    cdef float* block = s.out
-    for at from 0 <= at < s.columns by LANES:
-        columns = min(s.columns - at, <Int>LANES)
-        if d.post.chain:
-            run_chain(d.post.chain, block, s.out_stride, s.row, s.rows, s.column + at, columns)
-        if columns < LANES:
-            zero_padding(&d.blocked, block, s.rows)
-        block += s.vector_step
+cdef void convolve_into_blocks(const Direct* d, const Piece* piece, Strip* s) noexcept nogil:
+    cdef Int vector, at, columns
+    s.out, s.out_stride = vector_at(&d.blocked, piece.matrix, piece.row, s.column), d.blocked.pixel_step
+    for vector in range(VECTORS):
+        s.offsets[vector] = vector_at(&d.blocked, piece.matrix, piece.row, s.column + vector * LANES) - s.out
+    convolve_strip(d, s)
+    if d.post.chain:
+        for at from 0 <= at < s.columns by LANES:
+            columns = min(s.columns - at, <Int>LANES)
+            run_chain(d.post.chain, s.out + s.offsets[at // LANES], s.out_stride, s.row, s.rows, s.column + at, columns)
+    if s.column + s.columns == d.groups.count * d.groups.filters:
+        zero_padding(&d.blocked, piece.matrix, piece.row, s.rows, s.column + s.columns)
 
 
 cdef void convolve_piece(const Direct* d, const Piece* piece, char* scratch, bint is_listed) noexcept nogil:
     cdef const Groups* groups = &d.groups
     cdef Runs runs = runs_in(&d.window, groups, d.split.chunk_rows, scratch)
-    cdef Int panel, bundle, column, run, row, first = column_of(d, piece.first_panel)
+    cdef Int panel, bundle, column, run, row, vector, first = column_of(d, piece.first_panel)
     cdef Strip s
     s.runs, s.post, s.row, s.rows = &runs, &d.post, piece.matrix * d.rows + piece.row, piece.rows
     cdef float* out = d.post.out + s.row * d.post.out_stride + first
@@ -167,9 +169,9 @@ cdef void convolve_piece(const Direct* d, const Piece* piece, char* scratch, bin
                 runs.starts[run * runs.stride + row] = runs.padding
     s.firsts = first_of_pairs() if d.in_pairs else first_channels(groups)
     s.depth = d.b.depth
-    s.out_stride, s.vector_step = d.post.out_stride, LANES
-    if d.blocked.data:
-        s.out_stride, s.vector_step = d.blocked.pixel_step, d.blocked.block_step
+    s.out_stride = d.post.out_stride
+    for vector in range(VECTORS):
+        s.offsets[vector] = vector * LANES
     if d.post.chain and not d.post.in_place:
         out, s.out_stride = <float*>(scratch + d.spare_at), spare_stride(d)
     for panel in range(piece.first_panel, piece.end_panel):
@@ -178,11 +180,12 @@ cdef void convolve_piece(const Direct* d, const Piece* piece, char* scratch, bin
         s.channels = groups_in(groups, bundle) * groups.channels
         s.weights = <const float*>(d.b.data + panel * d.b.panel_bytes)
         s.column = column_of(d, panel)
-        s.out = block_at(&d.blocked, piece.matrix, piece.row, s.column) if d.blocked.data else out + s.column - first
         s.columns = min(groups_in(groups, bundle) * groups.filters - column, panel_filters(d))
-        convolve_strip(d, &s)
         if d.blocked.data:
-            finish_blocks(d, &s)
+            convolve_into_blocks(d, piece, &s)
+        else:
+            s.out = out + s.column - first
+            convolve_strip(d, &s)
     if d.post.chain and not d.blocked.data:
         run_chain(d.post.chain, out, s.out_stride, s.row, s.rows, first, s.column + s.columns - first)
 

@@ -1,6 +1,6 @@
 """Windows that keep each vector of channels to itself, on 2-D images that are not NHWC.
 
-They run a slab at a time, which is some lines of a few such vectors. A block of a blocked image is an NHWC slab
+They run a slab at a time, which is some lines of a few such vectors. A vector of a blocked image is an NHWC slab
 as it lies. Planes are transposed into one, and back, within the worker's own cache. The nested kernel counts rows and
 channels as in the whole batch, so it is given the address at which 0 would be.
 """
@@ -10,7 +10,7 @@ from ..elementwise.copy cimport Matrix, copy_matrix
 from ..gemm.window cimport Axis, Window
 from ..runtime.kernel cimport Int, Launch, Task, Worker, ceil_div, round_up, share, task_count
 from ..simd.simd cimport LANES
-from .blocked_layout cimport Blocks, block_at, zero_padding
+from .blocked_layout cimport Blocks, vector_at, zero_padding
 from .depthwise_pool cimport DepthwisePool, depthwise_lines
 from .direct cimport Direct, convolve_rows, prepare_direct
 
@@ -57,7 +57,7 @@ cdef inline Int lines_under(const Axis* y, Int positions) noexcept nogil:
 
 
 cdef inline Matrix matrix_at(const Blocks* b, Int image, Int pixel, Int channel) noexcept nogil:
-    return Matrix(<char*>block_at(b, image, pixel, channel), 4 * b.pixel_step, 4 * b.channel_step)
+    return Matrix(<char*>vector_at(b, image, pixel, channel), 4 * b.pixel_step, 4 * b.channel_step)
 
 
 cdef inline Matrix as_nhwc(const NchwAdapter* s, Matrix pixels, char* room) noexcept nogil:
@@ -94,6 +94,7 @@ cdef Slab fetch_slab(NchwAdapter* s, Int cut, Int strip, char* scratch) noexcept
 cdef void compute_slab(NchwAdapter* s, Int unit, char* scratch) noexcept nogil:
     cdef Slab at = fetch_slab(s, unit // s.strips, unit % s.strips, scratch)
     cdef Int end = at.row + at.rows, width = s.depthwise.window.x.positions
+    cdef Int pixels = window_of(s).y.positions * window_of(s).x.positions
     cdef PostOps* post = &s.direct.post if s.direct.matrices else &s.depthwise.post
     post.out, post.out_stride = at.results, at.near.row_stride // 4
     s.direct.images, s.depthwise.images = at.pixels, <const char*>at.pixels
@@ -103,7 +104,7 @@ cdef void compute_slab(NchwAdapter* s, Int unit, char* scratch) noexcept nogil:
         depthwise_lines(&s.depthwise, at.row // width, end // width, at.channel, at.channels)
     move_slab(&at.place, &at.near, at.rows, at.channels)
     if at.channel + at.channels == s.channels:
-        zero_padding(&s.result, <float*>at.place.data, at.rows)
+        zero_padding(&s.result, at.row // pixels, at.row % pixels, at.rows, s.channels)
 
 
 cdef void sum_slabs(NchwAdapter* s, Int unit, char* scratch) noexcept nogil:

@@ -57,16 +57,16 @@ def lower_blocks_as_taps(planner: CpuPlanner, op: Conv, call: Call) -> None:
     x, filters = call.inputs
     if op.groups != 1 or len(op.window) > 2 or not (given := nchw_adapter.as_given(planner, x)) or not given.is_blocked:
         raise Declined("not a blocked image of one or two axes, in one group")
-    count = (specialise(x.shape[-1]) + given.padding) // VECTOR_LANES
+    count = (specialise(x.shape[-1]) + given.padding) // given.width
     padded = nchw_adapter.with_padding(x) if given.padding else x
-    blocks = moveaxis(reshape(before_reshape(padded), (*x.shape[:-1], count, VECTOR_LANES)), -2, 1)
+    blocks = moveaxis(reshape(before_reshape(padded), (*x.shape[:-1], count, given.width)), -2, 1)
     by_blocks = Conv((Slide(count), *op.window))
     if given.padding:  # which is no data, so the sum must end before it
         if any(slide.taps != 1 for slide in op.window):
             raise Declined("the padding of the last block would lie between its taps")
         lower_direct(planner, by_blocks, call._replace(inputs=(blocks, filters)))
         return
-    by_block = moveaxis(reshape(filters, (*filters.shape[:-2], count, VECTOR_LANES, filters.shape[-1])), -3, 0)
+    by_block = moveaxis(reshape(filters, (*filters.shape[:-2], count, given.width, filters.shape[-1])), -3, 0)
     if not planner.try_lowerings(by_blocks, call._replace(inputs=(blocks, by_block))):
         raise Declined("no kernel for its post-ops")
 
@@ -184,7 +184,7 @@ def lower_direct(planner: CpuPlanner, op: Conv, call: Call) -> None:
     if sample(product(filters.shape[:-1])) > LONGEST_SUM:
         raise Declined("so long a sum must be taken in blocks")
     groups = kernel_groups(op.groups, filters.shape)
-    stores_blocks = op.groups == 1 and _stores_blocks(planner, call)
+    stores_blocks = (op.groups == 1 or groups.filters % VECTOR_LANES == 0) and _stores_blocks(planner, call)
     if not stores_blocks and _im2col_pays(planner, filters, groups, sample(rows)):
         if not _im2col_pays(planner, filters, groups, _ROWS_TO_REPAY_PACKING):
             limit_growth(rows)

@@ -13,26 +13,28 @@ from graphexec.ops.views import View, Walk
 from graphexec.plan.lowering import Call, Declined, before_reshape
 from graphexec.plan.tensor import Tensor
 
+_BLOCK_WIDTHS = [vectors * VECTOR_LANES for vectors in (1, 2, 4)]
 _SLAB_VECTORS = 5  # they share the finding of each patch; an odd number spreads pixels over the cache's sets
 
 
 class Blocks(NamedTuple):
-    """Where images lie, as vectors of channels."""
+    """Where images lie, as blocks of channels."""
 
     data: Tensor
     image_step: Dim
     pixel_step: Dim
     block_step: Dim
     channel_step: Dim
-    padding: int = 0  # lanes of the last block
+    width: int = VECTOR_LANES  # the channels of a block
+    padding: int = 0  # how many of them the last block lacks
 
     @property
     def is_nhwc(self) -> bool:
-        return (self.block_step, self.channel_step) == (VECTOR_LANES, 1)
+        return (self.block_step, self.channel_step) == (self.width, 1)
 
     @property
     def is_blocked(self) -> bool:
-        return bool(self.block_step != VECTOR_LANES * self.channel_step)
+        return bool(self.block_step != self.width * self.channel_step)
 
     @property
     def struct(self) -> structs.Blocks:
@@ -47,18 +49,19 @@ def _blocks(tensor: Tensor, shape: Shape) -> Blocks | None:
     if plain := tensor.reshape((images, pixels, channels)):
         image_step, pixel_step, channel_step = plain.strides
         return Blocks(tensor, image_step, pixel_step, VECTOR_LANES * channel_step, channel_step)
-    split = channels % VECTOR_LANES == 0 and tensor.reshape((images, pixels, channels // VECTOR_LANES, VECTOR_LANES))
-    if not split or not split.has_contiguous_rows:
-        return None
-    image_step, pixel_step, block_step, channel_step = split.strides
-    return Blocks(tensor, image_step, pixel_step, block_step, channel_step)
+    for width in _BLOCK_WIDTHS:
+        split = channels % width == 0 and tensor.reshape((images, pixels, channels // width, width))
+        if split and split.has_contiguous_rows:
+            image_step, pixel_step, block_step, channel_step = split.strides
+            return Blocks(tensor, image_step, pixel_step, block_step, channel_step, width)
+    return None
 
 
 def _ragged_blocks(tensor: Tensor, padded: Value, images: Value) -> Blocks | None:
     """Where `images` lie, if `tensor` holds them with the padding that fills their last block."""
     blocks = _blocks(tensor, padded.shape)
     padding = padded.shape[-1] - images.shape[-1]
-    if blocks and blocks.is_blocked and isinstance(padding, int) and padding < VECTOR_LANES:
+    if blocks and blocks.is_blocked and isinstance(padding, int) and padding < blocks.width:
         return blocks._replace(padding=padding)
     return None
 
