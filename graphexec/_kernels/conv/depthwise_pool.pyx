@@ -5,9 +5,10 @@ from ..elementwise.chain cimport run_chain_in_place
 from ..gemm.microkernel cimport REGISTERS
 from ..gemm.partition cimport ROWS_TO_HIDE_FETCHING
 from ..gemm.window cimport Span, Window, inside
+from ..nn.row_norms cimport has_epilogue
 from ..quantised.requantise cimport Reader, reader_of
 from ..runtime.kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, share, task_count
-from ..simd.simd cimport LANES, accumulate, in_register, load, load_upto, opaque, vf, zeros
+from ..simd.simd cimport LANES, accumulate, in_register, load, load_upto, opaque, store, vf, zeros
 from .depthwise_pool_taps cimport (
     Ending, Stretch, ending_of, finish, is_weighted, line_under, load_pixel, nothing, pixel_bytes, pixels_in, take_in,
     weights_of,
@@ -168,28 +169,39 @@ cdef inline Int pool_pixels(
     Gathering gathering, const DepthwisePool* s, const Stretch* at, Int first, Int end
 ) noexcept nogil:
     """One output after another, which reads wide pixels as they lie. Returns the first channel that is left over."""
-    cdef const Window* w = &s.window
+    cdef Window w = s.window  # a copy, which no store can alias
+    cdef bint is_plain = not has_epilogue(&s.post), is_mean = s.gathering == MEAN
     cdef vf totals[ACROSS]
+    cdef vf size
+    cdef const float* top = <float*>line_under(gathering, s, at, at.z.first, at.y.first, 0)
     cdef const float* source
-    cdef Int pixel, channel, z, y, tap, stop = end - (end - first) % (ACROSS * LANES)
+    cdef float* out
+    cdef Int pixel, channel, z, y, _, stop = end - (end - first) % (ACROSS * LANES)
+    cdef Int planes = at.z.end - at.z.first, lines = at.y.end - at.y.first
     cdef Unrolled i
     cdef Ending ending
     cdef Span x
     for pixel in range(at.pixels if first < stop else 0):
         x = inside(&w.x, at.column + pixel)
+        size, out = pixels_in(at, x), s.post.out + (at.row + pixel) * s.post.out_stride
         for channel from first <= channel < stop by ACROSS * LANES:
             for i in range(ACROSS):
                 totals[i] = nothing(gathering)
-            for z in range(at.z.first, at.z.end):
-                for y in range(at.y.first, at.y.end):
-                    for tap in range(x.first, x.end):
-                        source = <float*>line_under(gathering, s, at, z, y, channel)
-                        source += (x.origin + tap * w.x.dilation) * w.x.step
+            for z in range(planes):
+                for y in range(lines):
+                    source = top + z * w.z.dilation * w.z.step + y * w.y.dilation * w.y.step + channel
+                    source += (x.origin + x.first * w.x.dilation) * w.x.step
+                    for _ in range(x.end - x.first):
                         for i in range(ACROSS):
                             totals[i] = take_in(gathering, totals[i], load(source + i * LANES), zeros())
+                        source += w.x.dilation * w.x.step
             for i in range(ACROSS):
-                ending = ending_of(gathering, s, at.row, channel + i * LANES, LANES)
-                finish(&ending, pixel, totals[i] / pixels_in(at, x) if s.gathering == MEAN else totals[i], LANES)
+                totals[i] = totals[i] / size if is_mean else totals[i]
+                if is_plain:
+                    store(out + channel + i * LANES, totals[i])
+                else:
+                    ending = ending_of(gathering, s, at.row, channel + i * LANES, LANES)
+                    finish(&ending, pixel, totals[i], LANES)
     return stop
 
 
