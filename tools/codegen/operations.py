@@ -242,7 +242,7 @@ def _joined_functions() -> Iterator[tuple[str, str]]:
         passed = f"simd.in_register({VECTOR[first].format(a='a', b='b')})"
         spelling = VECTOR[second].format(a=passed, b="c")
         yield f"{first}_float32_then_{second}_float32", _vector_function(floats, "float32", [], spelling)
-    for name in ("sigmoid_slope_at_result", "tanh_slope_at_result"):
+    for name in ("sigmoid_slope_at_result", "tanh_slope_at_result", "gelu_erf_slope"):
         assignments, slope = _traced(FORMULAS[name])
         product = _vector_function(dict.fromkeys("ab", "float32"), "float32", assignments, f"{slope} * b")
         yield f"{name}_float32_then_multiply_float32", product

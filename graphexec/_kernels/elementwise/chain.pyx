@@ -10,6 +10,7 @@ from .copy cimport copy_matrix
 
 cdef enum:
     FETCHED_BLOCK = 512  # elements; this block and the next, of 8 streams or so, then fit L1
+    L3_BYTES = 32 << 20  # about; fetching ahead from L3 made a group norm 1.6 times slower on Zen 3
     SMALL_MATRIX = 1024  # elements
     LINE_FLOATS = CACHE_LINE / 4
 
@@ -142,11 +143,12 @@ cdef void copy_small_matrices(const Map* map, Int index, Worker* worker) noexcep
 
 cdef void prepare_map(Map* map, Launch* launch) noexcept nogil:
     cdef Int tasks = task_count(launch, map.rows * ceil_div(map.columns, LANES), map.chain.cycles)
-    cdef Int stream, together, moved = 0
+    cdef Int stream, rows, together, moved = 0
     for stream in range(map.chain.stream_count):
-        moved += map.rows * map.columns * map.chain.streams[stream].column_stride
+        rows = map.rows if map.chain.streams[stream].row_stride else map.rows // max(map.chain.period, 1)
+        moved += rows * map.columns * map.chain.streams[stream].column_stride
     # Short blocks of many streams defeat the hardware's prefetcher: a sum of 8 from memory ran 3 times slower on Zen 5.
-    map.chain.fetches_ahead = map.chain.temporary_count and moved > 32 * l2_bytes
+    map.chain.fetches_ahead = map.chain.temporary_count and moved > max(32 * l2_bytes, <Int>L3_BYTES)
     if map.chain.fetches_ahead:
         map.chain.capacity = min(map.chain.capacity, <Int>FETCHED_BLOCK)
         map.chain.width = min(map.chain.width, map.chain.capacity)
