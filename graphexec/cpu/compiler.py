@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from graphexec.cpu.arguments import CpuAssembly
-from graphexec.cpu.lower import int8
+from graphexec.cpu.lower import channel_stats, int8
 from graphexec.cpu.lowerings import LOWERINGS
 from graphexec.cpu.passes import aliasing, fused_depthwise_block, phases, widening
 from graphexec.cpu.planner import CpuPlanner
@@ -21,7 +21,6 @@ from graphexec.ops.resample import Pick
 from graphexec.plan.assembly import Lowered
 from graphexec.plan.tape import TapeWriter
 from graphexec.rewrite import optimise
-from graphexec.rewrite.shapes import axis_order
 
 if TYPE_CHECKING:
     from graphexec.cpu.device import Cpu
@@ -33,8 +32,8 @@ def has_kernel(node: Node) -> bool:
         return node.op.dtype == FLOAT32
     if isinstance(node.op, int8.OPS | Pick | Sort | Triangle):
         return True
-    if isinstance(node.op, NchwNormGradient) and axis_order(node.inputs[1]):  # its kernel would need a transpose
-        return False
+    if isinstance(node.op, NchwNormGradient) and not channel_stats.suits_one_kernel(node.op, node.inputs[1]):
+        return False  # expanded now, its maths is fused
     return bool(LOWERINGS.get(type(node.op))) and node.outputs[0].dtype == FLOAT32
 
 

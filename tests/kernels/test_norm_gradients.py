@@ -38,8 +38,22 @@ def test_the_gradient_of_the_gain(shape, norm):
     check(function, *arrays, tolerance=3e-6)
 
 
+@pytest.mark.parametrize("norm", [gx.layer_norm, gx.rms_norm])
+@pytest.mark.parametrize("shape", [(3, 7, 5), (1100, 37), (9, 2100)])
+def test_the_operand_and_the_gain_share_a_pass(shape, norm):
+    def function(x, gain, g):
+        with_another_gain = gx.grad(norm(x, shape[-1:], gain + 1), x, g)
+        return *gx.grad(norm(x, shape[-1:], gain), [x, gain], g), with_another_gain
+
+    arrays = normal(0, *shape) + 2, normal(1, shape[-1]), normal(2, *shape)
+    steps = [step for step in implementations(function, *arrays) if "gradient" in step]
+    assert sorted(steps) == ["norm and gain gradient", "norm gradient"]
+    check(function, *arrays, tolerance=3e-6)
+    np.testing.assert_equal(run(function, *arrays, threads=1), run(function, *arrays, threads=5))
+
+
 @pytest.mark.parametrize("groups", [None, 3, 12])
-@pytest.mark.parametrize("shape", [(3, 12, 5, 7), (4, 12, 16), (3, 12, 9, 40, 3)])
+@pytest.mark.parametrize("shape", [(3, 12, 5, 7), (4, 12, 16), (3, 12, 9, 40, 3), (1, 12, 131, 127)])
 @pytest.mark.parametrize("mean", [0, 300])
 @pytest.mark.parametrize("channel_axis", [1, -1])
 def test_a_norm_of_images_against_the_gradient_of_its_definition(shape, groups, mean, channel_axis):
@@ -55,10 +69,10 @@ def test_a_norm_of_images_against_the_gradient_of_its_definition(shape, groups, 
 
         return function
 
-    kernel = "nchw norm gradient" if channel_axis == 1 else "partial moments"
-    assert kernel in implementations(gradients(norm), *operands)
+    is_one_kernel = channel_axis == 1 and shape[0] > 1
+    assert ("nchw norm gradient" if is_one_kernel else "partial moments") in implementations(gradients(norm), *operands)
     wide = [array.astype(float) for array in operands]
     exact = reference(gradients(norm.expand), *wide)
-    rounded_mean = 0 if channel_axis == 1 else np.spacing(np.float32(mean))  # as in the forward pass
+    rounded_mean = 0 if is_one_kernel else np.spacing(np.float32(mean))  # as in the forward pass
     assert max(map(relative_error, run(gradients(norm), *operands), exact)) < 2e-6 + rounded_mean
     assert max(map(relative_error, reference(gradients(norm), *wide), exact)) < 2e-6

@@ -65,6 +65,19 @@ cdef inline void measure(Stretches s, bint has_upstream) noexcept nogil:
         store_upto(squares + channel, load_upto(squares + channel, count) - total * deviation, count)
 
 
+cdef inline void measure_plane(Stretches s) noexcept nogil:
+    """One stretch of one channel."""
+    cdef vf g, origin = splat(s.x[0]), upstream = zeros(), product = zeros()
+    cdef Int at
+    s.partial[0] = lane_sum(deviations(s.x, s.pixels, s.x[0], False)) / s.pixels
+    s.partial[1] = lane_sum(deviations(s.x, s.pixels, s.x[0] + s.partial[0], True))
+    if s.upstream:
+        for at from 0 <= at < s.pixels by LANES:
+            g = load_upto(s.upstream + at, s.pixels - at)
+            upstream, product = upstream + g, madd(g, load_upto(s.x + at, s.pixels - at) - origin, product)
+        s.upstream_partial[0], s.upstream_partial[1] = lane_sum(upstream), lane_sum(product)
+
+
 cdef void measure_stretches(const Stretches* s, Int index, Worker* worker) noexcept nogil:
     cdef Int unit, pixel, start, count = ceil_div(s.pixels, s.length)
     cdef Stretches one = s[0]
@@ -74,12 +87,12 @@ cdef void measure_stretches(const Stretches* s, Int index, Worker* worker) noexc
         one.x, one.pixels, one.partial = s.x + start, min(s.pixels - pixel, s.length), s.partial + 2 * unit * s.channels
         if s.upstream:
             one.upstream, one.upstream_partial = s.upstream + start, s.upstream_partial + 2 * unit * s.channels
+        if s.channels == 1:
+            measure_plane(one)
+        elif s.upstream:
             measure(one, True)
-        elif s.channels > 1:
+        else:
             measure(one, False)
-        elif s.channels:
-            one.partial[0] = lane_sum(deviations(one.x, one.pixels, one.x[0], False)) / one.pixels
-            one.partial[1] = lane_sum(deviations(one.x, one.pixels, one.x[0] + one.partial[0], True))
 
 
 cdef void prepare_stretches(Stretches* s, Launch* launch) noexcept nogil:

@@ -205,8 +205,9 @@ cdef struct NormGradient:
     const float* known  # the result of a softmax, or the operand of a norm
     Int known_stride
     const float* gain  # a row that multiplies `upstream`, if any
-    float* out
-    Int segment  # if not 0, `out` gets the gain's gradient instead: a row of it from each segment of so many rows
+    float* out  # or NULL
+    float* of_gain  # if given, it gets a row from each segment of the rows
+    Int segment
     Int rows
     Int columns
     Int tasks
@@ -234,7 +235,7 @@ cdef inline void add_vector(const NormGradient* n, Int row, Int at, Int count, v
     cdef const float* known = n.known + row * n.known_stride + at
     cdef vf g = gained(n, row, at, count)
     cdef vf x = load_padded(known, count, centre) - centre if n.kind == LAYER else load_upto(known, count)
-    if not n.segment:  # so that this pass keeps the memory busy too
+    if n.out:  # so that this pass keeps the memory busy too
         prefetch_near(n.out + row * n.columns + at)
     sums[0] = RowSums(sums.total + g, madd(g, x, sums.product), madd(x, x, sums.square))
 
@@ -297,20 +298,24 @@ cdef inline void write_gradient(
 cdef inline void add_to_gain_gradient(
     const NormGradient* n, Int row, const RowTerms* terms, Int lane, float* sums, Int ahead
 ) noexcept nogil:
-    cdef Int at, count = n.columns
+    cdef const float* upstream = n.upstream + row * n.upstream_stride
+    cdef const float* known = n.known + row * n.known_stride
+    cdef Int at, left
     cdef vf y, centre = splat(terms.centre[lane]), factor = splat(terms.factor[lane])
-    for at from 0 <= at < count by LANES:
-        prefetch_near(n.upstream + (row + ahead) * n.upstream_stride + at)
-        prefetch_near(n.known + (row + ahead) * n.known_stride + at)
-        y = (load_upto(n.known + row * n.known_stride + at, count - at) - centre) * factor
-        store_upto(sums + at, madd(gained(n, row, at, count - at), y, load_upto(sums + at, count - at)), count - at)
+    for at from 0 <= at < n.columns by LANES:
+        if not n.out:
+            prefetch_near(upstream + ahead * n.upstream_stride + at)
+            prefetch_near(known + ahead * n.known_stride + at)
+        left = n.columns - at
+        y = (load_upto(known + at, left) - centre) * factor
+        store_upto(sums + at, madd(load_upto(upstream + at, left), y, load_upto(sums + at, left)), left)
 
 
 cdef inline void differentiate_rows(
     const NormGradient* shared, Int kind, Int first, Int end, float* sums
 ) noexcept nogil:
     cdef NormGradient n = shared[0]  # a copy, which no store can alias
-    n.kind, n.segment = kind, sums != NULL
+    n.kind = kind
     cdef RowTerms terms
     cdef Int row, rows, together = rows_together(n.columns)
     while first < end:
@@ -319,7 +324,7 @@ cdef inline void differentiate_rows(
         for row in range(rows):
             if sums:
                 add_to_gain_gradient(&n, first + row, &terms, row, sums, rows)
-            else:
+            if n.out:
                 write_gradient(&n, first + row, &terms, row, rows)
         first += rows
 
@@ -335,12 +340,16 @@ cdef void differentiate_part(const NormGradient* n, Int index, Worker* worker) n
 
 
 cdef void sum_segments(const NormGradient* n, Int index, Worker* worker) noexcept nogil:
-    cdef Int segment, segments = ceil_div(n.rows, n.segment)
+    cdef Int segment, first, end, segments = ceil_div(n.rows, n.segment)
     cdef float* sums
     for segment in range(share(segments, index, n.tasks), share(segments, index + 1, n.tasks)):
-        sums = n.out + segment * n.columns
+        sums = n.of_gain + segment * n.columns
         fill_floats(sums, zeros(), n.columns)
-        differentiate_rows(n, n.kind, segment * n.segment, min((segment + 1) * n.segment, n.rows), sums)
+        first, end = segment * n.segment, min((segment + 1) * n.segment, n.rows)
+        if n.kind == LAYER:
+            differentiate_rows(n, LAYER, first, end, sums)
+        else:
+            differentiate_rows(n, RMS, first, end, sums)
 
 
 cdef void prepare_norm_gradient(NormGradient* n, Launch* launch) noexcept nogil:
