@@ -54,6 +54,12 @@ def test_bidirectional():
     assert_like_onnxruntime(*node(3, [5], cache(1, 2), causal=0))
 
 
+@pytest.mark.parametrize("past_rows", [0, 4])
+def test_a_first_prompt_counts_on_from_its_first_position(past_rows):
+    positions = np.int64([[2, 9, 4]])
+    assert_like_onnxruntime(*node(3, [3 + past_rows], cache(1, past_rows), COS, SIN, positions, do_rotary=1))
+
+
 def test_another_layers_cache():
     assert_like_onnxruntime(*node(2, [5], cache(1, 5), COS, SIN, new=0, do_rotary=1))
 

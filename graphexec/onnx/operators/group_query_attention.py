@@ -144,6 +144,8 @@ def group_query_attention(
     past_lengths = maximum(lengths - added, 0)  # a first prompt may be padded at its end
     places = past_lengths + iota(q.graph, tokens)
     if do_rotary and cos is not None and sin is not None:
+        if positions is not None and size.equal(tokens, total):  # of a first prompt, only the first element counts
+            positions = places + reshape(positions, -1)[0]
         tables = [take(table, places if positions is None else positions, 0) for table in (cos, sin)]
         q = rotate(q, tables[0], tables[1], rotary_interleaved)
         k = k if size.equal(k.shape[2], 0) else rotate(k, tables[0], tables[1], rotary_interleaved)
