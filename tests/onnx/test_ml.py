@@ -18,6 +18,7 @@ from tests.onnx.models import assert_like_onnxruntime, ints, one_node, run
 X = np.concatenate([noise(20, 3), np.float32([[0, 0, 0], [-1, -2, -3]])])
 HOLES = np.where(noise(22, 3, seed=1) > 1, np.float32("nan"), X)
 WORDS = np.array([["b", "a", "?"], ["", "c", "b"]], object)
+CODES = ints(2, 3, 2, 66, 2, 5, -62, 5)  # some share their low bits
 DOCUMENTS = np.array(["A cat; a hat-trick!", "", "naïve  café_7 ab", "x"], object)
 TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"]
 
@@ -105,8 +106,9 @@ CASES = [
     ml("LabelEncoder", [ints(1, 2)], keys_int64s=[2], values_strings=["two"]),
     ml("LabelEncoder", [WORDS], opset=1, classes_strings=["a", "b"], default_int64=7),
     ml("LabelEncoder", [ints(1, 2)], opset=1, classes_strings=["a", "b"], default_string="?"),
-    *(ml("CategoryMapper", [x], cats_strings=["a", "b"], cats_int64s=[5, 2]) for x in (WORDS, ints(2, 3))),
+    *(ml("CategoryMapper", [x], cats_strings=["a", "b"], cats_int64s=[5, 2]) for x in (WORDS, CODES)),
     ml("LinearRegressor", [X], coefficients=floats(6), intercepts=floats(2), targets=2),
+    ml("LinearClassifier", [X], 2, coefficients=floats(12), intercepts=floats(3), classlabels_ints=[0, 1, 2]),
     ml("LinearRegressor", [X[0]], coefficients=floats(3)),
     ml("LinearClassifier", [X], 2, coefficients=floats(3), intercepts=[0.5], classlabels_strings=["no", "yes"]),
     *(

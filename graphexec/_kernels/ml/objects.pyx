@@ -6,6 +6,9 @@ from libc.string cimport memcpy
 
 cnp.import_array()
 
+cdef enum:
+    KEPT_LOOKUPS = 64
+
 
 def codes_of(cnp.ndarray texts, dict codes, int64_t default):
     """The int64 that each element of an array of objects has in `codes`."""
@@ -60,8 +63,22 @@ def runs_of(bytes is_member, str text):
 
 
 def texts_of(cnp.ndarray codes, dict texts, default):
-    """The object that each integer has in `texts`."""
-    return padded([[texts.get(code, default) for code in codes.ravel().tolist()]], None).reshape((<object>codes).shape)
+    """The object that each integer has in `texts`. A classifier has few labels, so the last look-ups are kept."""
+    cdef cnp.ndarray dense = cnp.PyArray_FROM_OTF(codes, cnp.NPY_INT64, cnp.NPY_ARRAY_IN_ARRAY)
+    cdef cnp.ndarray result = cnp.PyArray_SimpleNew(codes.ndim, codes.shape, cnp.NPY_OBJECT)  # of null pointers
+    cdef const int64_t* items = <const int64_t*>cnp.PyArray_DATA(dense)
+    cdef PyObject** out = <PyObject**>cnp.PyArray_DATA(result)
+    cdef Py_ssize_t last_at[KEPT_LOOKUPS]  # by the low bits of a code
+    cdef Py_ssize_t at, last
+    for at in range(KEPT_LOOKUPS):
+        last_at[at] = -1
+    for at in range(cnp.PyArray_SIZE(dense)):
+        last = last_at[items[at] & (KEPT_LOOKUPS - 1)]
+        text = <object>out[last] if last >= 0 and items[last] == items[at] else texts.get(items[at], default)
+        Py_INCREF(text)
+        out[at] = <PyObject*>text
+        last_at[items[at] & (KEPT_LOOKUPS - 1)] = at
+    return result
 
 
 def zip_rows(list keys, cnp.ndarray x):

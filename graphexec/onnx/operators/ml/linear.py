@@ -13,6 +13,8 @@ from graphexec.onnx.registry import operator
 
 def affine(x: Value, coefficients: Array, intercepts: Sequence[float], count: int) -> Value:
     x = as_rows(x).astype(FLOAT32)
+    if isinstance(x.shape[1], int):  # ONNX Runtime ignores any surplus, and its own example has one
+        coefficients = coefficients[: count * x.shape[1]]
     scores = x @ weights_for(x, coefficients, count).T
     return scores + x.graph.constant(intercepts, FLOAT32) if intercepts else scores
 
