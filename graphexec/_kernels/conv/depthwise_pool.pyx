@@ -2,20 +2,19 @@
 from libc.stdint cimport uint64_t
 
 from ..elementwise.chain cimport run_chain_in_place
-from ..gemm.microkernel cimport REGISTERS
 from ..gemm.partition cimport ROWS_TO_HIDE_FETCHING
 from ..gemm.window cimport Span, Window, inside
 from ..nn.row_norms cimport has_epilogue
 from ..quantised.requantise cimport Reader, reader_of
 from ..runtime.kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, share, task_count
-from ..simd.simd cimport LANES, accumulate, in_register, load, load_upto, opaque, store, vf, zeros
+from ..simd.simd cimport LANES, in_register, load, load_upto, store, vf, zeros
 from .depthwise_pool_taps cimport (
-    Ending, Stretch, ending_of, finish, is_weighted, line_under, load_pixel, nothing, pixel_bytes, pixels_in, take_in,
-    weights_of,
+    PIXELS, Ending, Stretch, ending_of, finish, is_weighted, likely, line_under, load_pixel, nothing, pixel_bytes,
+    pixels_in, take_in, weights_of,
 )
+from .depthwise_sweep cimport sweep_channels
 
 cdef enum:
-    PIXELS = 7  # along a line, at once: enough sums to hide latency, and a divisor of the usual map sizes
     ACROSS = 4  # vectors of channels, at once
     LONGEST_WALK = 56  # pixels; the lines of more would leave L1 before the next vector of channels came to them
     WIDEST_GAP = 8  # a dilation that still leaves each phase of a walk a few pixels
@@ -39,7 +38,7 @@ cdef inline void sweep_line(
             weight = load_upto(weights + tap * w.channels, count)
         x = origin + tap * w.x.dilation
         for i in range(PIXELS):
-            if <uint64_t>x < length:
+            if likely(<uint64_t>x < length):
                 totals[i] = take_in(gathering, totals[i], load_pixel(gathering, reader, line + x * step, count), weight)
             x += stride
 
@@ -87,82 +86,6 @@ cdef void depthwise_any_window(const DepthwisePool* s, const Stretch* at, Int ch
             else:
                 depthwise_pixels(LARGEST_INT8, s, at, first, channel, end - channel)
         channel += LANES
-
-
-cdef inline void sweep_taps(
-    Gathering gathering, vf* totals, int pixels, int taps, int stride, const Window* w, Reader reader, const char* line,
-    const float* weights, Int origin, Int count,
-) noexcept nogil:
-    """Some taps of a window with no gaps. Their weights stay in registers, and each pixel is loaded once."""
-    cdef vf kernel[7]
-    cdef vf pixel
-    cdef Int step = w.x.step * pixel_bytes(gathering)
-    cdef uint64_t length = w.x.length
-    cdef Unrolled i, tap
-    for tap in range(taps):
-        kernel[tap] = in_register(load_upto(weights + tap * w.channels, count))
-    line += origin * step
-    for i in range((pixels - 1) * stride + taps):
-        if <uint64_t>(origin + i) < length:
-            pixel = in_register(load_pixel(gathering, reader, line, count))
-            for tap in range(taps):
-                if 0 <= i - tap < pixels * stride and (i - tap) % stride == 0:
-                    totals[(i - tap) // stride] = accumulate(pixel, kernel[tap], totals[(i - tap) // stride])
-        line = <const char*>opaque(line + step)
-
-
-cdef inline void sweep(
-    Gathering gathering, const DepthwisePool* s, const Stretch* at, Int first, int pixels, int stride, Int channel,
-    Int count,
-) noexcept nogil:
-    """With a stride, the window has three taps to a line."""
-    cdef const Window* w = &s.window
-    cdef vf totals[2 * PIXELS]
-    cdef Unrolled i
-    cdef Int z, y, tap, origin = (at.column + first) * stride - w.x.before, taps = w.x.taps, channels = w.channels
-    cdef const char* line
-    cdef const float* weights
-    for i in range(pixels):
-        totals[i] = zeros()
-    for z in range(at.z.first, at.z.end):
-        for y in range(at.y.first, at.y.end):
-            line, weights = line_under(gathering, s, at, z, y, channel), weights_of(s, z, y, channel)
-            if stride > 1 or taps == 3:
-                sweep_taps(gathering, totals, pixels, 3, stride, w, at.reader, line, weights, origin, count)
-                continue
-            tap = 0
-            while tap + 7 <= taps:
-                sweep_taps(gathering, totals, pixels, 7, 1, w, at.reader, line, weights, origin + tap, count)
-                tap += 7
-                weights += 7 * channels
-            if tap + 5 <= taps:
-                sweep_taps(gathering, totals, pixels, 5, 1, w, at.reader, line, weights, origin + tap, count)
-                tap += 5
-                weights += 5 * channels
-            for tap in range(tap, taps):
-                sweep_taps(gathering, totals, pixels, 1, 1, w, at.reader, line, weights, origin + tap, count)
-                weights += channels
-    cdef Ending ending = ending_of(gathering, s, at.row + first, channel, count)
-    for i in range(pixels):
-        if first + i < at.pixels:
-            finish(&ending, i, totals[i], count)
-
-
-cdef inline Int sweep_channels(
-    Gathering gathering, const DepthwisePool* s, const Stretch* at, Int channel, Int end, int stride, Int count
-) noexcept nogil:
-    """`count` channels at a time. Returns the first that is left over."""
-    cdef Int first
-    while channel + count <= end:
-        first = 0
-        while REGISTERS > 16 and stride == 1 and first + PIXELS < at.pixels:
-            sweep(gathering, s, at, first, 2 * PIXELS, stride, channel, count)
-            first += 2 * PIXELS
-        while first < at.pixels:
-            sweep(gathering, s, at, first, PIXELS, stride, channel, count)
-            first += PIXELS
-        channel += count
-    return channel
 
 
 cdef inline Int pool_pixels(
@@ -237,7 +160,7 @@ cdef inline void walk(
         totals[n] = nothing(gathering)
     for output in range(-lag, pixels):
         for phase in range(stride):
-            if <uint64_t>x < <uint64_t>length:
+            if likely(<uint64_t>x < <uint64_t>length):
                 for line in range(held):
                     column[line] = in_register(load_pixel(gathering, reader, top + x * step + line * down, count))
                 for n in range(ceil_div(taps - phase, stride) if held else 0):
@@ -317,7 +240,7 @@ cdef void depthwise_phases(const DepthwisePool* s, const Stretch* at, Int channe
         if s.post.residual:
             gapless.post.residual = s.post.residual + (at.row + phase) * s.post.residual_stride
         part.image = at.image + first * s.window.x.step * pixel_bytes(WEIGHTED)
-        part.pixels = ceil_div(at.pixels - phase, gap)
+        part.pixels = gapless.window.x.positions = ceil_div(at.pixels - phase, gap)
         depthwise_stretch(&gapless, &part, channel, end)
 
 

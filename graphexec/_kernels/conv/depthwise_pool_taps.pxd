@@ -11,6 +11,13 @@ from ..simd.vmath cimport maximum
 from .depthwise_pool cimport LARGEST, LARGEST_INT8, WEIGHTED, WEIGHTED_INT8, DepthwisePool, Gathering
 
 
+cdef extern from * nogil:
+    bint likely(bint)  # Cython's own macro. Without it, the compiler jumps away to each pixel and back.
+
+cdef enum:
+    PIXELS = 7  # along a line, at once: enough sums to hide latency, and a divisor of the usual map sizes
+
+
 cdef struct Stretch:  # neighbouring outputs of one line
     const char* image
     Reader reader
