@@ -152,8 +152,9 @@ def int8_winograd(layer: Layer, size: int) -> float:
         return float(layer.pixels * layer.depth * layer.filters / PRODUCTS_PER_CYCLE)
     tiles = layer.tiles((size, size))
     positions = (size + 2) ** 2
-    moved = tiles * positions * _vectors(layer.channels / 2 + layer.filters)
-    multiplying = gemm(tiles, positions * layer.channels * layer.filters, Format(Storage.INT16, cpu.int16_pairs > 1))
+    channels = _padded(layer.channels, 4 * VECTOR_LANES)
+    moved = tiles * positions * _vectors(channels / 2 + layer.filters)
+    multiplying = gemm(tiles, positions * channels * layer.filters, Format(Storage.INT16, cpu.int16_pairs > 1))
     return (multiplying + moved * cpu.int8_tile_transform) / cpu.int8_winograd_estimate
 
 

@@ -216,7 +216,7 @@ def slow_bytes(monkeypatch):
 
 @pytest.mark.parametrize(
     ("dtype", "channels", "filters", "padding"),
-    [(U8, 64, 64, 1), (I8, 128, 80, 0), (U8, 192, 96, 2), (U8, 256, 128, 1)],
+    [(U8, 64, 64, 1), (I8, 128, 80, 0), (U8, 192, 96, 2), (U8, 256, 128, 1), (I8, 116, 64, 1), (U8, 80, 80, 2)],
 )
 @pytest.mark.usefixtures("slow_bytes")
 def test_winograd_is_exact(dtype, channels, filters, padding):

@@ -20,7 +20,7 @@ from ..quantised.requantise cimport Coding, unsigned_zero
 from ..runtime.cpu_info cimport l2_bytes
 from ..runtime.kernel cimport CACHE_LINE, Int, Launch, Task, Unrolled, Worker, ceil_div, round_up
 from ..simd.simd cimport (
-    LANES, add16, add32, as_bits, dot16, from_bits, lane_totals, load, multiply32, shift_left, shift_left16,
+    LANES, add16, add32, as_bits, dot16, from_bits, lane_totals, load, load_upto, multiply32, shift_left, shift_left16,
     shift_right, splat, splat_int, store, subtract16, subtract32, vf, vi, zeros,
 )
 
@@ -33,7 +33,7 @@ cdef enum:
 
 
 cdef struct WinogradInt8:
-    Window window  # its channels are whole vectors of bytes
+    Window window  # its channels are whole words
     const uint8_t* images
     Coding coding
     Int batch
@@ -42,6 +42,7 @@ cdef struct WinogradInt8:
     Int paired
     Rescaling rescaling  # to int8
     # Derived:
+    Int words  # of two channels, with zero weights up to a whole vector of bytes
     Int across  # tiles
     Int down
     Int panels
@@ -75,7 +76,7 @@ cdef void spread_tile(const WinogradInt8* w, Int tile, float* target) noexcept n
     cdef Int left = tile % w.across * 4 - w.window.x.before, line_step = w.window.y.step, pixel_step = w.window.x.step
     cdef const uint8_t* corner = w.images + line // w.down * w.window.image_step + top * line_step + left * pixel_step
     cdef vi flip = splat_int(<unsigned>w.coding.flip * 0x01010101), zero = splat_int(unsigned_zero(&w.coding) * 0x10001)
-    cdef Int vector, position_stride = w.group_floats
+    cdef Int vector, remaining, position_stride = w.group_floats
     cdef unsigned lines = 0, columns = 0
     cdef const uint8_t* pixel
     cdef float* position
@@ -85,14 +86,15 @@ cdef void spread_tile(const WinogradInt8* w, Int tile, float* target) noexcept n
     for i in range(6):
         lines |= (0 <= top + i < w.window.y.length) << i
         columns |= (0 <= left + i < w.window.x.length) << i
-    for vector in range(w.window.channels // (2 * LANES)):
+    for vector in range(w.words // LANES):
+        remaining = w.window.channels // 4 - vector // 2 * LANES
         for i in range(6):
             pixel = corner + i * line_step + vector // 2 * 4 * LANES
             for j in range(6):
                 d[j] = splat_int(0)
                 if lines >> i & columns >> j & 1:
-                    d[j] = shift_right(as_bits(load(<const float*>(pixel + j * pixel_step))) ^ flip, vector % 2 * 8)
-                    d[j] = subtract16(d[j] & splat_int(0x00ff00ff), zero)
+                    d[j] = as_bits(load_upto(<const float*>(pixel + j * pixel_step), remaining)) ^ flip
+                    d[j] = subtract16(shift_right(d[j], vector % 2 * 8) & splat_int(0x00ff00ff), zero)
             spread(d)
             for j in range(6):
                 half_done[j][i] = d[j]
@@ -106,7 +108,7 @@ cdef void spread_tile(const WinogradInt8* w, Int tile, float* target) noexcept n
 
 cdef void add_row_terms(const WinogradInt8* w, float* group) noexcept nogil:
     """What the pair trick leaves over, for each row at each position."""
-    cdef Int _, chunk, chunks = paired_chunks(w.window.channels // 2, True), position_stride = w.group_floats
+    cdef Int _, chunk, chunks = paired_chunks(w.words, True), position_stride = w.group_floats
     cdef vf products[LANES]
     cdef float terms[LANES]
     cdef const float* row
@@ -140,7 +142,7 @@ cdef void spread_chunk(const WinogradInt8* w, const Piece* piece, float* group) 
 
 cdef void multiply_positions(const WinogradInt8* w, Int tiles, Int panel, float* scratch) noexcept nogil:
     cdef Int position, group, height = group_height(tiles), groups = ceil_div(tiles, height)
-    cdef Int words = w.window.channels // 2, block = (1 + words) * PANEL
+    cdef Int words = w.words, block = (1 + words) * PANEL
     cdef const float* b = w.b + panel * POSITIONS * block
     cdef Tile t
     memset(&t, 0, sizeof(t))
@@ -213,7 +215,8 @@ cdef void winograd_int8_piece(const WinogradInt8* w, Int index, Worker* worker) 
 cdef void prepare_winograd_int8(WinogradInt8* w, Launch* launch) noexcept nogil:
     w.across, w.down = ceil_div(w.window.x.positions, 4), ceil_div(w.window.y.positions, 4)
     w.panels = ceil_div(w.columns, PANEL)
-    cdef Int words = w.window.channels // 2, row_bytes = 4 * POSITIONS * words
+    w.words = round_up(w.window.channels, 4 * LANES) // 2
+    cdef Int words = w.words, row_bytes = 4 * POSITIONS * words
     cdef Int most_tiles = 16 if w.columns * row_bytes <= l2_bytes // 2 else max(32, l2_bytes // 2 // row_bytes)
     w.split = split_product(
         launch, 1, w.batch * w.down * w.across, w.panels, 1, most_tiles, 4.0 / PANEL, POSITIONS * words

@@ -30,8 +30,8 @@ def lower_winograd_int8(planner: CpuPlanner, op: Requantised, call: Call) -> Non
     zeros = filters_zero.data
     if not (isinstance(conv, IntegerConv) and conv.groups == 1 and [s.spacing for s in conv.window] == [(3, 1, 1)] * 2):
         raise Declined("not 3x3, with stride 1 and one group")
-    if not (data and zeros and data.size) or data.shape[2] % (4 * VECTOR_LANES) or data.shape[3] % VECTOR_LANES:
-        raise Declined("not constant weights, with whole vectors of channels")
+    if not (data and zeros and data.size) or data.shape[2] % 4 or data.shape[3] % VECTOR_LANES:
+        raise Declined("not constant weights, with whole words of channels and whole vectors of filters")
     channels, columns = data.shape[2:]
 
     def cycles(size: int, shape: tuple[int, ...]) -> float:
@@ -62,6 +62,7 @@ def _transformed(filters: Data, zeros: Data) -> Array | None:
     sizes = np.abs(taps)
     if sizes.max() > _LARGEST_WEIGHT or sizes.sum(axis=(0, 1, 2)).max() > _LARGEST_FILTER:
         return None
+    taps = np.pad(taps, [(0, 0), (0, 0), (0, -taps.shape[2] % (4 * VECTOR_LANES)), (0, 0)])
     words = taps.shape[2] // 2
     panels = math.ceil(taps.shape[3] / PANEL_COLUMNS)
     result = weight_array((panels, 36, 1 + words, PANEL_COLUMNS), np.dtype(np.int32))
