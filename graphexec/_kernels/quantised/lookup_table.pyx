@@ -45,7 +45,8 @@ cdef void look_up_part(const LookUp* job, Int index, Worker* worker) noexcept no
 
 cdef void prepare_look_up(LookUp* job, Launch* launch) noexcept nogil:
     launch.task = <Task>look_up_part
-    launch.tasks = job.tasks = task_count(launch, ceil_div(job.size, CACHE_LINE), 8 if HAS_BYTE_TABLES else 64)
+    cdef Int line_cycles = 128 // LANES if HAS_BYTE_TABLES else 64
+    launch.tasks = job.tasks = task_count(launch, ceil_div(job.size, CACHE_LINE), line_cycles)
 
 
 KERNELS = {"LookUp": <size_t>prepare_look_up}

@@ -17,6 +17,20 @@ OP vi look_up_bytes(const uint8_t *table, vi bytes) {
     high = _mm512_mask_slli_epi16(high, _mm512_testn_epi16_mask(x, _mm512_set1_epi16(256)), high, 8);
     return (vi)_mm512_mask_blend_epi8(0xaaaaaaaaaaaaaaaa, low, high);
 }
+#elif defined(TIER_AVX2) /* a shuffle looks in 16 entries, and the upper bits choose among 16 shuffles */
+enum { HAS_BYTE_TABLES = 1 };
+#define HALVED(name, half, entries, shift) \
+    OP __m256i name(const uint8_t *table, __m256i x) { \
+        return _mm256_blendv_epi8(half(table, x), half(table + entries / 2, x), _mm256_slli_epi16(x, shift)); \
+    }
+OP __m256i among_16(const uint8_t *table, __m256i x) {
+    return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table)), x & _mm256_set1_epi8(15));
+}
+HALVED(among_32, among_16, 32, 3)
+HALVED(among_64, among_32, 64, 2)
+HALVED(among_128, among_64, 128, 1)
+HALVED(among_256, among_128, 256, 0)
+OP vi look_up_bytes(const uint8_t *table, vi bytes) { return (vi)among_256(table, (__m256i)bytes); }
 #else
 enum { HAS_BYTE_TABLES = 0 };
 OP vi look_up_bytes(const uint8_t *table, vi bytes) { __builtin_unreachable(); }
