@@ -132,7 +132,9 @@ cdef void multiply(const Product* p) noexcept nogil:
     if p.b.sliced:
         multiply_on_amx(p, widened)
         return
-    memset(&t, 0, sizeof(t))
+    # GCC's memset of a Tile would take as long as a shallow tile.
+    t.a_terms = t.a_scales = t.scale = t.bias = t.residual = NULL
+    t.clamps = t.rows_ahead = t.ahead_stride = 0
     t.a_stride = a.stride
     t.columns = p.columns
     t.in_order = p.b.in_order

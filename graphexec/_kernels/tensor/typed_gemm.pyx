@@ -9,7 +9,8 @@ from libc.string cimport memset
 from ..elementwise.chain cimport Chain, run_chain
 from ..elementwise.copy cimport Matrix, copy_matrix
 from ..runtime.kernel cimport Int, Launch, Task, Unrolled, Worker, ceil_div, offset_of, share, task_count
-from ..simd.simd cimport load, prefetch_near, vf, zeros
+from ..simd.claim cimport claim
+from ..simd.simd cimport load, store, vf, zeros
 from ..simd.typed cimport (
     VECTOR_BYTES, Number, lanes_of, load_elements, splat_element, store_elements, typed_accumulate, typed_add,
 )
@@ -82,12 +83,13 @@ cdef void microkernel(const Number* panel, const TileOperands* t) noexcept nogil
     cdef Int _, count
     cdef Int at = 0, step = t.a.column_stride, lanes = lanes_of(panel)
     cdef Number* out
+    cdef char* first
     cdef Unrolled i, j
     for i in range(MR):
         rows[i] = t.a.data + min(<Int>i, t.rows - 1) * t.a.row_stride
         sums[i][0] = zeros()
         sums[i][1] = zeros()
-        prefetch_near(t.out.data + i * t.out.row_stride + 2 * PANEL_BYTES)  # for the tile after next
+        claim(t.out.data + i * t.out.row_stride + 2 * PANEL_BYTES)  # for the tile after next
     for _ in range(t.depth):
         left, right = load(<const float*>panel), load(<const float*>(panel + lanes))
         for i in range(MR):
@@ -96,6 +98,12 @@ cdef void microkernel(const Number* panel, const TileOperands* t) noexcept nogil
             sums[i][1] = typed_accumulate(panel, a, right, sums[i][1])
         panel += 2 * lanes
         at += step
+    if t.rows == MR and t.columns >= 2 * lanes and not t.accumulates:  # as most tiles of a shallow product are
+        first, step = t.out.data, t.out.row_stride
+        for i in range(MR):
+            for j in range(2):
+                store(<float*>(first + i * step + j * VECTOR_BYTES), sums[i][j])
+        return
     for i in range(MR):
         for j in range(2):
             out = <Number*>(t.out.data + i * t.out.row_stride) + j * lanes
