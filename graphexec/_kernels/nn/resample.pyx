@@ -12,8 +12,8 @@ from ..elementwise.chain cimport Chain, run_chain
 from ..runtime.kernel cimport CACHE_LINE, Int, Launch, Task, Unrolled, Worker, ceil_div, round_up, share, task_count
 from ..simd.scalars cimport load_narrow
 from ..simd.simd cimport (
-    LANES, as_bits, choose, copy_bytes, is_less, is_unequal, load, load_bytes_upto, load_upto, madd, prefetch_near,
-    splat, splat_int, store_upto, subtract32, to_float, vf, vi, zeros,
+    LANES, as_bits, choose, copy_bytes, is_less, is_unequal, load, load_bytes_upto, load_upto, madd, prefetch,
+    prefetch_near, splat, splat_int, store_upto, subtract32, to_float, vf, vi, zeros,
 )
 
 
@@ -34,6 +34,7 @@ ctypedef fused Pixel:
 cdef enum:
     WAYS = 4  # vectors at once, which share the reading of a tap
     LINES_AHEAD = 8
+    FEW_TAPS = 4
     WIDE = 64  # channels
     AT_ONCE_WITH_CHAIN = 1 << 14  # elements, which are then still in L2
     MOST_TAPS_AT_ONCE = 16  # of both axes together
@@ -134,6 +135,7 @@ cdef struct Runs:  # of elements, each of which begins some `unit`s from a base
     Int unit
     const float* weights
     Int count
+    Int fresh  # how many runs after these to fetch; the hardware cannot follow as many lines as a long filter reads
 
 
 cdef inline void blend_vectors(const Pixel* base, Runs taps, int vectors, float* out, Int count) noexcept nogil:
@@ -144,6 +146,10 @@ cdef inline void blend_vectors(const Pixel* base, Runs taps, int vectors, float*
     cdef Unrolled i
     for i in range(vectors):
         totals[i] = zeros()
+    for tap in range(taps.fresh):
+        run = base + (taps.starts[taps.count - 1] + 1 + tap) * taps.unit
+        for i in range(ceil_div(vectors * LANES * sizeof(Pixel), CACHE_LINE)):
+            prefetch(<const char*>run + i * CACHE_LINE)
     for tap in range(taps.count):
         if counts(taps.weights + tap):
             run = base + taps.starts[tap] * taps.unit
@@ -228,7 +234,7 @@ cdef inline void blend_lanes(const Lanes* lanes, Int taps, const float* line, fl
 cdef inline void blend_across(const Table* t, Int taps, const float* line, float* out, Int channels) noexcept nogil:
     cdef Int pixel
     for pixel in range(t.outputs):
-        blend_runs(line, Runs(t.positions + pixel * taps, channels, t.weights + pixel * taps, taps), out, channels)
+        blend_runs(line, Runs(t.positions + pixel * taps, channels, t.weights + pixel * taps, taps, 0), out, channels)
         out += channels
 
 
@@ -260,6 +266,11 @@ cdef inline Int kept_floats(const Resample* r) noexcept nogil:
     return round_up(r.across.outputs * r.channels, LANES)
 
 
+cdef inline Runs lines_for(const Table* t, Int y, Int taps, Int width) noexcept nogil:
+    cdef Int fresh = min(ceil_div(t.length, t.outputs), taps) if taps > FEW_TAPS else 0
+    return Runs(t.positions + y * taps, width, t.weights + y * taps, taps, fresh)
+
+
 cdef inline void blend_down(const Resample* r, Int taps, Int first, Int end) noexcept nogil:
     """A table may point anywhere, as a sampling grid's does, so the start of each line is fetched ahead."""
     cdef Table t = r.down
@@ -272,7 +283,7 @@ cdef inline void blend_down(const Resample* r, Int taps, Int first, Int end) noe
         if y + LINES_AHEAD < t.outputs:
             for tap in range(taps):
                 prefetch_near(image + t.positions[(y + LINES_AHEAD) * taps + tap] * width)
-        blend_runs(image, Runs(t.positions + y * taps, width, t.weights + y * taps, taps), out + line * width, width)
+        blend_runs(image, lines_for(&t, y, taps, width), out + line * width, width)
         y += 1
         if y == t.outputs:
             image, y = image + t.length * width, 0
@@ -312,23 +323,22 @@ cdef void blend_lines(const Resample* r, Int first, Int end, Worker* worker) noe
         if taps == 0:
             blend_line(r, lanes, r.x + line * width, out)
         elif taps == 2:
-            blend_runs(kept, Runs(starts, stride, weights, 2), out, count)
+            blend_runs(kept, Runs(starts, stride, weights, 2, 0), out, count)
         else:
-            blend_runs(kept, Runs(starts, stride, weights, taps), out, count)
+            blend_runs(kept, Runs(starts, stride, weights, taps, 0), out, count)
         y += 1
         if y == r.down.outputs:
             image, y = image + 1, 0
 
 
 cdef void shrink_lines(const Resample* r, const Pixel* x, Int first, Int end, Worker* worker) noexcept nogil:
-    cdef Int line, y
+    cdef Int line
     cdef Int width = r.across.length * r.channels
     cdef float* between = <float*>(worker.scratch + lanes_bytes(r))
     cdef float* out
     cdef Runs lines
     for line in range(first, end):
-        y = line % r.down.outputs
-        lines = Runs(r.down.positions + y * r.down.taps, width, r.down.weights + y * r.down.taps, r.down.taps)
+        lines = lines_for(&r.down, line % r.down.outputs, r.down.taps, width)
         out = r.out + line * r.across.outputs * r.channels
         blend_runs(x + line // r.down.outputs * r.down.length * width, lines, between if r.across.taps else out, width)
         if r.across.taps:
@@ -348,7 +358,7 @@ cdef inline void blend_pixels(const Resample* r, Int line, Int down, Int across)
                 starts[i * across + j] = r.down.positions[y * down + i] * r.across.length
                 starts[i * across + j] += r.across.positions[pixel * across + j]
                 weights[i * across + j] = r.down.weights[y * down + i] * r.across.weights[pixel * across + j]
-        blend_runs(image, Runs(&starts[0], channels, &weights[0], down * across), out + pixel * channels, channels)
+        blend_runs(image, Runs(&starts[0], channels, &weights[0], down * across, 0), out + pixel * channels, channels)
 
 
 cdef void blend_wide_lines(const Resample* r, Int first, Int end) noexcept nogil:
