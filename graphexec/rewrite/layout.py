@@ -27,7 +27,6 @@ from graphexec.rewrite.shapes import (
     inverse_order,
     keeps_matrices,
     reshape_operand,
-    widened,
     with_rank,
 )
 
@@ -60,22 +59,6 @@ def _in_source_shape(op: Elementwise, result: Value, leader: Value, operands: Se
     if is_strided and shape and sample(shape[-1]) < FEWEST_CHANNELS:
         return None  # the kernel would walk these short rows one by one
     return reshape(op(*reshaped), result.shape)
-
-
-@rules.on(Elementwise)
-def sink_past_grouped_constant(op: Elementwise, result: Value, x: Value, *others: Value) -> Value | None:
-    """Exporters fold an image into (batch, groups, the rest) for a group norm. A group's number is its channels'."""
-    if len(others) != 1 or not _may_copy(x) or x.ndim != 3 or x.shape != result.shape or not others[0].data:
-        return None
-    image, (batch, groups, _) = x.node.inputs[0], x.shape
-    by_group = with_rank(others[0], 3)
-    if image.ndim < 3 or image.shape[0] != batch or by_group.shape != (1, groups, 1):
-        return None
-    channels = image.shape[1]
-    if not (isinstance(channels, int) and isinstance(groups, int) and groups) or channels % groups:
-        return None
-    by_channel = reshape(widened(by_group, (1, groups, channels // groups)), (channels, *[1] * (image.ndim - 2)))
-    return reshape(op(image, by_channel), result.shape)
 
 
 @rules.on(Take)

@@ -4,14 +4,17 @@ import itertools
 
 from graphexec.ir.dtypes import FLOAT32
 from graphexec.ir.graph import Value
+from graphexec.ir.size import is_static
 from graphexec.ops import formulas as f
 from graphexec.ops.channel_norms import GroupNorm, group_norm
-from graphexec.ops.elementwise import formula_of
+from graphexec.ops.elementwise import Elementwise, formula_of
+from graphexec.ops.functional.arranging import repeat
 from graphexec.ops.norms import GainGradient, LayerNorm, RMSNorm, along, log_softmax, softmax
 from graphexec.ops.reductions import Reduce
 from graphexec.ops.views import Reshape, moveaxis, reshape
 from graphexec.rewrite.engine import Rules, is_shared
 from graphexec.rewrite.patterns import Pattern, is_number, pattern
+from graphexec.rewrite.shapes import axis_order
 
 rules = Rules()
 
@@ -70,14 +73,34 @@ def recognise_gain_gradient(op: Reduce, result: Value, terms: Value) -> Value | 
 @rules.on(GroupNorm)
 def recognise_group_norm(op: GroupNorm, result: Value, x: Value) -> Value | None:
     """An instance norm of an image reshaped to (batch, groups, the rest) is a group norm of the image."""
-    if x.ndim != 3 or op.groups != x.shape[2] or not isinstance((rows := moveaxis(x, -1, 1)).op, Reshape):
+    if (image := _folded_image(x)) is None or op.groups != x.shape[2]:
+        return None
+    return _folded(group_norm(image, op.groups, eps=op.epsilon), x)
+
+
+@rules.on(f.multiply, f.add)
+def spread_over_group(op: Elementwise, result: Value, x: Value, by_group: Value) -> Value | None:
+    """That instance norm's weight and bias apply to the image too, so that they fuse with what follows."""
+    if not by_group.data or by_group.shape != x.shape[-1:] or (image := _folded_image(x)) is None:
+        return None
+    if not is_static([image.shape[1], x.shape[2]]):
+        return None
+    by_channel = repeat(by_group, image.shape[1] // x.shape[2])
+    return _folded(op(image, reshape(by_channel, (image.shape[1], *[1] * (image.ndim - 2)))), x)
+
+
+def _folded_image(x: Value) -> Value | None:
+    """The image that `x` is, as (batch, the rest, groups) with several channels to a group."""
+    if x.ndim != 3 or x.shape[2] == 0 or not axis_order(x) or not isinstance((rows := moveaxis(x, -1, 1)).op, Reshape):
         return None
     image = rows.node.inputs[0]
     if image.ndim < 3 or image.shape[0] != x.shape[0]:
         return None
-    if image.shape[1] == op.groups or image.shape[1] % op.groups != 0:
-        return None
-    return moveaxis(reshape(group_norm(image, op.groups, eps=op.epsilon), rows.shape), 1, -1)
+    return None if image.shape[1] == x.shape[2] or image.shape[1] % x.shape[2] != 0 else image
+
+
+def _folded(image: Value, like: Value) -> Value:
+    return moveaxis(reshape(image, (like.shape[0], like.shape[2], like.shape[1])), 1, -1)
 
 
 @pattern(rules, f.divide, lambda x: f.exp(x - _max(x)) / _sum(f.exp(x - _max(x))))

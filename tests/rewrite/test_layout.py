@@ -106,16 +106,6 @@ def test_repeated_heads_are_multiplied_without_a_copy():
     assert product.inputs[1].op.walks[2].source is None
 
 
-@pytest.mark.parametrize(("shape", "copies"), [((2, 1), 0), ((1, 30), 1)])
-def test_a_constant_for_each_group_keeps_the_layout(shape, copies):
-    def function(x):
-        image = moveaxis(f.tanh(x), -1, 1)
-        grouped = reshape(image, (x.shape[0], 2, 30)) * noise(*shape)
-        return moveaxis(reshape(grouped, image.shape), 1, -1)
-
-    assert min(ops(optimised(function, ("batch", 3, 5, 4))).count("View"), 1) == copies
-
-
 def test_taking_from_a_transpose_copies_only_what_is_taken():
     graph = optimised(lambda x: take(f.tanh(x).T, np.array([4, 0, 3]), 0).T, (7, 6))
     assert ops(graph) == ["tanh", "Take"]

@@ -103,6 +103,16 @@ def test_group_norm_spelled_as_instance_norm():
     assert ops(optimised(function, ("batch", 3, "width", 6), keeps=lambda node: True)) == ["GroupNorm"]
 
 
+def test_the_parameters_of_that_instance_norm_apply_to_the_image():
+    def function(x):
+        image = moveaxis(x, -1, 1)
+        normal = instance_norm(reshape(image, (x.shape[0], 2, -1)), noise(2), noise(2, seed=1))
+        return moveaxis(reshape(normal, image.shape), 1, -1) * WEIGHT
+
+    graph = optimised(function, ("batch", 3, 5, 6), keeps=lambda node: True)
+    assert not {"View", "Reshape"} & set(ops(graph))
+
+
 def test_group_norm_of_a_sum_of_images():
     def function(x):
         image = moveaxis(x, -1, 1) + 1
