@@ -1,5 +1,7 @@
 """Convolution and pooling give the same result in every layout, and the usual ones need no copy."""
 
+import itertools
+
 import numpy as np
 import pytest
 from graphexec._kernels.gemm.pack_b import VECTOR_LANES
@@ -19,6 +21,7 @@ SHAPES = {
     "depthwise": (1, 32, 50, 47, 32, 3, 1, 32),
     "ragged": (2, 21, 9, 8, 21, 5, 2, 21),
     "groups": (2, 48, 6, 7, 48, 3, 1, 12),
+    "wide groups": (2, 6 * VECTOR_LANES, 9, 13, 6 * VECTOR_LANES, 3, 1, 3),
 }
 # Whose channels or filters do not fill their blocks, on any tier.
 RAGGED = {
@@ -151,8 +154,10 @@ def test_gradients_are_adjoint(name, layout):
     assert np.vdot(diff_weights.astype(float), w) == pytest.approx(exact, abs=0.5)
 
 
-@pytest.mark.parametrize("layout", ["nchw", BLOCKED, WIDE])
-@pytest.mark.parametrize("name", ["pointwise", "depthwise", "groups"])
+@pytest.mark.parametrize(
+    ("name", "layout"),
+    [*itertools.product(["pointwise", "depthwise", "groups"], ["nchw", BLOCKED, WIDE]), ("wide groups", WIDE)],
+)
 def test_no_copy_at_any_size(name, layout):
     _, channels, _, _, filters, taps, stride, groups = SHAPES[name]
     w, src = whole(filters, channels // groups, taps, taps), Desc(("n", channels, "h", "w"), "float32", layout)

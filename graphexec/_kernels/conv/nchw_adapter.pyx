@@ -20,6 +20,7 @@ cdef enum:
 
 cdef struct NchwAdapter:
     # One of these three. In the last two, a bundle of groups has one vector of channels, and one of filters.
+    # In a direct convolution, a group may instead have `vectors` of each.
     DepthwisePool depthwise
     Direct direct
     WeightGradient gradient  # with no more segments than lines
@@ -27,7 +28,7 @@ cdef struct NchwAdapter:
     Blocks result  # or its gradient
     Int images
     Int channels
-    Int vectors  # of channels in a slab, at most; 1 if either side is blocked
+    Int vectors  # of channels in a slab, at most; a bundle's, if either side is blocked
     # Derived:
     Int strips  # of channels
     Int cuts  # of an image's lines
@@ -93,13 +94,14 @@ cdef Slab fetch_slab(NchwAdapter* s, Int cut, Int strip, char* scratch) noexcept
 
 cdef void compute_slab(NchwAdapter* s, Int unit, char* scratch) noexcept nogil:
     cdef Slab at = fetch_slab(s, unit // s.strips, unit % s.strips, scratch)
-    cdef Int end = at.row + at.rows, width = s.depthwise.window.x.positions
+    cdef Int span, end = at.row + at.rows, width = s.depthwise.window.x.positions
     cdef Int pixels = window_of(s).y.positions * window_of(s).x.positions
     cdef PostOps* post = &s.direct.post if s.direct.matrices else &s.depthwise.post
     post.out, post.out_stride = at.results, at.near.row_stride // 4
     s.direct.images, s.depthwise.images = at.pixels, <const char*>at.pixels
     if s.direct.matrices:
-        convolve_rows(&s.direct, at.row, end, at.channel // LANES, ceil_div(at.channels, LANES), scratch + s.nested_at)
+        span = s.direct.groups.bundled * s.direct.groups.channels
+        convolve_rows(&s.direct, at.row, end, at.channel // span, ceil_div(at.channels, span), scratch + s.nested_at)
     else:
         depthwise_lines(&s.depthwise, at.row // width, end // width, at.channel, at.channels)
     move_slab(&at.place, &at.near, at.rows, at.channels)

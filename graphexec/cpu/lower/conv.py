@@ -50,6 +50,14 @@ def keeps_vectors(groups: structs.Groups) -> bool:
     return groups.count != 1 and groups.channels == groups.filters and groups.bundled * groups.channels == VECTOR_LANES
 
 
+def _keeps_blocks(planner: CpuPlanner, groups: structs.Groups, call: Call) -> bool:
+    """Whether each group is one block of the images, and one of the result."""
+    if groups.count == 1 or groups.channels != groups.filters:
+        return False
+    sides = nchw_adapter.as_given(planner, call.inputs[0]), nchw_adapter.as_wanted(planner, call.outputs[0])
+    return all(side and side.is_blocked and side.width == groups.channels for side in sides)
+
+
 @takes_post_ops
 def lower_blocks_as_taps(planner: CpuPlanner, op: Conv, call: Call) -> None:
     """A blocked image is an NHWC one with one more axis, all of which the window covers."""
@@ -200,10 +208,13 @@ def lower_direct(planner: CpuPlanner, op: Conv, call: Call) -> None:
     groups = groups.replace(channels=specialise(x.shape[-1]) // op.groups)
     b = _bundled_panels(planner, filters, groups, 1 + in_pairs)
     direct = structs.Direct(rows=rows, matrices=1, groups=groups, b=b, in_pairs=in_pairs)
-    if keeps_vectors(groups) and output.dtype == FLOAT32 and nchw_adapter.suits_nchw_adapter(planner, x):
+    keeps_slabs = keeps_vectors(groups) or _keeps_blocks(planner, groups, call)
+    if keeps_slabs and output.dtype == FLOAT32 and nchw_adapter.suits_nchw_adapter(planner, x):
         post, result = nchw_adapter.adapted_post_ops(planner, call)
         nested = direct.replace(window=adapted_window(op.window, call, groups.channels), post=post)
-        nchw_adapter.emit_nchw_adapter(planner, "direct convolution", x, result, structs.NchwAdapter(direct=nested))
+        vectors = 0 if keeps_vectors(groups) else groups.channels // VECTOR_LANES
+        adapter = structs.NchwAdapter(direct=nested, vectors=vectors)
+        nchw_adapter.emit_nchw_adapter(planner, "direct convolution", x, result, adapter)
         return
     images = with_contiguous_channels(planner, op.window, x)
     post = post_ops.encode(planner, call, overwrites_residual=True, transposes=True)

@@ -104,11 +104,11 @@ def suits_nchw_adapter(planner: CpuPlanner, images: Value) -> bool:
 def emit_nchw_adapter(
     planner: CpuPlanner, name: str, images: Value, result: Blocks | None, adapter: structs.NchwAdapter
 ) -> None:
-    """`adapter` has only its nested kernel so far."""
+    """`adapter` has only its nested kernel so far, and any number of vectors that this needs in a slab."""
     source = as_given(planner, images)
     assert source
     assert result
-    vectors = 1 if source.is_blocked or result.is_blocked else _SLAB_VECTORS
+    vectors = adapter.vectors or (1 if source.is_blocked or result.is_blocked else _SLAB_VECTORS)
     sides = adapter.replace(source=source.struct, result=result.struct)
     planner.emit(f"{name} in slabs", sides.replace(images=images.shape[0], channels=images.shape[-1], vectors=vectors))
 
