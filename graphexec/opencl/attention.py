@@ -8,10 +8,10 @@ import numpy as np
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT16, FLOAT32, INT64, TensorType
 from graphexec.ir.size import ceil_div, less, product, specialise
-from graphexec.opencl.engine import TensorCores
+from graphexec.opencl.engine import Source, TensorCores
 from graphexec.opencl.planner import OpenClPlanner, magnitude
 from graphexec.opencl.source import Constants
-from graphexec.opencl.store import is_whole_vectors
+from graphexec.opencl.store import Store, is_whole_vectors
 from graphexec.ops import formulas
 from graphexec.ops.attention import Attention, Masking, Rotary, group_size
 from graphexec.ops.elementwise import Elementwise
@@ -80,11 +80,12 @@ def _on_tensor_cores(planner: OpenClPlanner, constants: Constants, fields: dict[
     own["MASK_BY_FOURS"] = "mask" in fields and is_whole_vectors(fields["mask"], 4)
     constants = {**constants, "KEY_SPLITS": splits}
     groups = matrices * ceil_div(rows, own["ROWS"]) * splits
-    generation = planner.engine.tensor_cores
-    planner.launch("tensor_attention", "attention", groups, {**constants, **own}, tensor_cores=generation, **fields)
+    target = Source("", planner.engine.tensor_cores)
+    finish = Store("", {}, {"out": "result"})
+    planner.launch("tensor_attention", "attention", groups, {**constants, **own}, finish, target=target, **fields)
     if splits > 1:
         merging = {**constants, "THREADS": _WARP, "ROWS": 1}
-        planner.launch("merge_attention", "merge splits", matrices * rows, merging, **fields)
+        planner.launch("merge_attention", "merge splits", matrices * rows, merging, finish, **fields)
 
 
 def lower_update_cache(planner: OpenClPlanner, op: UpdateCache, call: Call) -> None:
@@ -117,4 +118,4 @@ def lower_rotary(planner: OpenClPlanner, op: Rotary, call: Call) -> None:
     signs = planner.constant(Data(np.array([[-1], [1]], FLOAT32)))
     multiply, add = Elementwise(formulas.multiply, FLOAT32), Elementwise(formulas.add, FLOAT32)
     chain = (Link(multiply, (0, 1)), Link(multiply, (2, 3)), Link(multiply, (6, 4)), Link(add, (5, 7)))
-    planner.map("rotary", chain, [x, cos, swapped, signs, sin], halves(planner.result(call.outputs[0])))
+    planner.map("rotary", chain, [x, cos, swapped, signs, sin], halves(planner.placed_result(call.outputs[0])))

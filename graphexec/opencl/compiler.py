@@ -10,6 +10,7 @@ from graphexec.ir.graph import Graph, Node
 from graphexec.opencl.arguments import OpenClAssembly
 from graphexec.opencl.engine import Rejected
 from graphexec.opencl.lowerings import LOWERINGS
+from graphexec.opencl.narrowing import narrow_activations
 from graphexec.opencl.planner import OpenClPlanner
 from graphexec.ops.elementwise import Elementwise
 from graphexec.plan.assembly import Lowered
@@ -30,6 +31,7 @@ def lower(device: OpenCl, traced: Graph) -> Lowered:
     with device.engine.held():
         planner = OpenClPlanner(graph, LOWERINGS, device.resources, device.precision, device.engine)
         planner.plan()
+    narrow_activations(device.engine, planner.steps)
     tape = TapeWriter([value.shape for value in traced.inputs.values()], graph.scope.guards)
     assembly = OpenClAssembly(planner.steps, tape, len(graph.inputs), device.reuse)
     plan, steps, arena = assembly.finish([value.type for value in graph.outputs.values()])

@@ -41,6 +41,7 @@ class Source(NamedTuple):
     text: str
     tensor_cores: TensorCores = TensorCores.NONE
     resident: int = 1  # groups that must fit a multiprocessor at once; only NVIDIA's compiler can be told
+    cluster: int = 1  # groups that run together, as in kernels/cluster.cl
 
 
 class Rejected(DeviceError):
@@ -92,6 +93,11 @@ class Engine:
         memory = self.allocate(array.nbytes)
         self.queue.upload(array, memory)
         return memory
+
+    @property
+    def has_clusters(self) -> bool:
+        """Those of kernels/cluster.cl, which OpenCL cannot launch."""
+        return self.queue.overlaps and self.tensor_cores == TensorCores.HOPPER
 
     @property
     def signature(self) -> tuple[object, ...]:
@@ -158,7 +164,8 @@ def _patched(ptx: bytes, source: Source) -> bytes:
     if source.tensor_cores == TensorCores.HOPPER:
         ptx = re.sub(rb"\.target sm_90\b", b".target sm_90a", ptx)
     body = ptx.index(b"\n{", ptx.index(b".entry"))
-    return ptx[:body] + b"\n.minnctapersm %d" % source.resident + ptx[body:]
+    cluster = b"\n.explicitcluster\n.reqnctapercluster %d, 1, 1" % source.cluster if source.cluster > 1 else b""
+    return ptx[:body] + b"\n.minnctapersm %d" % source.resident + cluster + ptx[body:]
 
 
 def _capability(device: Any) -> tuple[int, int]:

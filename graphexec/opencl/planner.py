@@ -1,25 +1,27 @@
 """What the OpenCL lowerings share."""
 
+import contextlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphexec.errors import UnsupportedError
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
 from graphexec.ir.graph import Graph, Value
 from graphexec.ir.size import Dim, ceil_div, less, product, sample
-from graphexec.opencl.arguments import Launch
-from graphexec.opencl.engine import Engine, Source, TensorCores
+from graphexec.opencl.engine import Engine, Source
 from graphexec.opencl.formulas import Printer, Variable
-from graphexec.opencl.source import Constants, defines, signature, template
-from graphexec.opencl.store import Operand, Store, are_multiples, store
+from graphexec.opencl.launches import Recipe, launch_of
+from graphexec.opencl.source import Constants
+from graphexec.opencl.store import Operand, Store, are_multiples, renamed, store
 from graphexec.ops.fused import Chain
 from graphexec.plan.device import Precision
 from graphexec.plan.lowering import Call, Declined, Lowerings, Planner
 from graphexec.plan.resources import Resources
 from graphexec.plan.tensor import Tensor, merge_axes
 
-_LARGEST_SHORT_INDEX = 1 << 30  # leaves an int room to round up to whole tiles
+_ANY_DEVICE = Source("")
+_MOST_MAPS = 8  # in one kernel
 _FEWEST_THREADS = 64
 _FILLS_ANY_DEVICE = 1 << 18
 
@@ -33,6 +35,12 @@ def magnitude(size: Dim) -> int:
     return max(sample(size), 1)
 
 
+class _MapPart(NamedTuple):
+    name: str
+    finish: Store
+    is_one_row: bool
+
+
 class OpenClPlanner(Planner):
     def __init__(
         self, graph: Graph, lowerings: Lowerings, resources: Resources, precision: Precision, engine: Engine
@@ -41,6 +49,7 @@ class OpenClPlanner(Planner):
         self.engine = engine
         self.threads = engine.threads  # in a work-group
         self.numbers = (FLOAT32, INT32, INT64, *[FLOAT64] * engine.has_doubles)  # that kernels add and multiply
+        self._maps: list[_MapPart] = []  # of the latest step that has any
 
     def upload(self, data: Data) -> Any:
         return self.engine.holding(data.array())
@@ -66,8 +75,33 @@ class OpenClPlanner(Planner):
         rows = product(shape[:-1])
         pieces = shape[-1] // width
         finish = store(chain, None, operands, target, width, self.engine.has_doubles)
-        groups = ceil_div(rows * pieces, self.threads)
-        self.launch("map", name, groups, {"ONE_ROW": len(shape) == 1}, finish, rows=rows, pieces=pieces)
+        sizes = {"rows": rows, "pieces": pieces, "groups": ceil_div(rows * pieces, self.threads)}
+        part = _MapPart(name, finish._replace(fields=finish.fields | sizes), len(shape) == 1)
+        if self._can_join(operands):
+            with contextlib.suppress(Declined):
+                self._launch_maps([*self._maps, part])
+                earlier = self.steps.pop(-2)
+                self.steps[-1].number = earlier.number
+                self.steps[-1].nested = (*earlier.nested, earlier.node)
+                return
+        self._launch_maps([part])
+
+    def _can_join(self, operands: Sequence[Operand]) -> bool:
+        """Whether the last step is of maps, and these operands do not wait for it."""
+        written = {part.finish.fields["out"].buffer for part in self._maps}
+        waits = any(type(x) is Tensor and x.buffer in written for x in operands)
+        return 0 < len(self._maps) < _MOST_MAPS and self.steps[-1].kernel == "map" and not waits
+
+    def _launch_maps(self, parts: list[_MapPart]) -> None:
+        stores = [renamed(part.finish, f"_{number}") for number, part in enumerate(parts)]
+        fields = {name: field for each in stores for name, field in each.fields.items()}
+        results = {name: use for each in stores for name, use in each.narrowable.items() if use == "result"}
+        constants: dict[str, int | str] = {f"ONE_ROW_{number}": part.is_one_row for number, part in enumerate(parts)}
+        constants["EACH_PART(each)"] = " ".join(f"each({number})" for number in range(len(parts)))
+        name = ", ".join(dict.fromkeys(part.name for part in parts))
+        groups = sum(part.finish.fields["groups"] for part in parts)
+        self.launch("map", name, groups, constants, Store("".join(each.text for each in stores), fields, results))
+        self._maps = parts
 
     def threads_for(self, count: Dim) -> int:
         """The size of groups for `count` threads that share nothing. A few are spread over the whole device."""
@@ -103,27 +137,12 @@ class OpenClPlanner(Planner):
         constants: Constants,
         finish: Store | None = None,
         *,
-        tensor_cores: TensorCores = TensorCores.NONE,
-        resident: int = 1,
+        target: Source = _ANY_DEVICE,
         any_size: bool = False,
         **fields: Any,
     ) -> None:
-        """Emit a step that runs kernels/KERNEL.cl, with `constants` as macros and `fields` as its `Arguments`.
-
-        A GPU divides slowly, so it has fixed sizes compiled in, unless the kernel is for `any_size`.
-        """
+        """Emit a step, as a `Recipe` describes it."""
+        text, own, narrowable = finish or Store("", {}, {})
         constants = {"THREADS": self.threads, **constants}
-        fields = fields | (finish.fields if finish else {})
-        declarations, words = signature(fields, self.engine.is_gpu and not any_size)
-        if len(words) > self.engine.most_arguments:
-            raise Declined("the kernel would have too many arguments")
-        extents = [x.buffer.nbytes // x.dtype.itemsize for x in fields.values() if type(x) is Tensor]
-        extents += [abs(n) for x in fields.values() for n in (x if type(x) is list else [x]) if type(n) is int]
-        is_short = all(less(extent, _LARGEST_SHORT_INDEX) for extent in (*extents, groups * self.threads))
-        traits = {"Index": "int" if is_short else "long", "Unsigned": "uint" if is_short else "ulong"}
-        device: dict[str, int] = {"NVIDIA": self.engine.is_nvidia, "HAS_DOUBLES": self.engine.has_doubles}
-        device |= {"OVERLAPS": self.engine.queue.overlaps, "TENSOR_CORES": tensor_cores}
-        parts = [defines({**traits, **device, **constants}), template("prelude"), declarations, template("overlap")]
-        source = Source("".join([*parts, finish.text if finish else "", template(kernel)]), tensor_cores, resident)
-        launch = Launch(template=kernel, source=source, threads=int(constants["THREADS"]), groups=groups, words=words)
-        self.emit(implementation, launch)
+        recipe = Recipe(kernel, groups, constants, fields | own, text, narrowable, target, any_size)
+        self.emit(implementation, launch_of(self.engine, recipe))

@@ -1,15 +1,16 @@
 """Matrix products. A convolution is one whose rows of A are found through a window."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from graphexec.ir.dtypes import TensorType
 from graphexec.ir.graph import Value
-from graphexec.ir.size import Dim, Shape, ceil_div, less, product
+from graphexec.ir.size import Dim, Shape, ceil_div, less, minimum, product, sample
 from graphexec.opencl import tensor_cores
-from graphexec.opencl.engine import TensorCores
+from graphexec.opencl.engine import Source, TensorCores
 from graphexec.opencl.planner import OpenClPlanner, magnitude
-from graphexec.opencl.source import c_type
+from graphexec.opencl.source import Constants, c_type
 from graphexec.opencl.store import are_multiples, is_whole_vectors, store
 from graphexec.opencl.tiling import THREADS_ACROSS, Problem, Tiling, portable_tiling, tensor_tiling
 from graphexec.ops.matmul import MatMul
@@ -21,6 +22,9 @@ from graphexec.plan.tensor import Tensor
 Walk = Callable[[Tensor], tuple[Shape, ...]]
 
 _DEEPEST_SPLIT = 1 << 14  # bounds the roundings that a term meets, and so the error, whatever the depth
+_FEW_ROWS = 4  # whose eight columns each are one warp's to store
+_WARP = 32
+_WORDS_AT_ONCE = 36  # of weights, that a thread of kernels/gemv.cl holds
 
 
 class Left(NamedTuple):
@@ -28,7 +32,7 @@ class Left(NamedTuple):
 
     fields: dict[str, Any]
     spatial: int  # the window's axes
-    by_fours: bool
+    neighbours: int  # elements of a row that lie together, and aligned
 
 
 def require_numbers(planner: OpenClPlanner, call: Call) -> None:
@@ -40,8 +44,42 @@ def require_numbers(planner: OpenClPlanner, call: Call) -> None:
 def lower_matmul(planner: OpenClPlanner, op: MatMul, call: Call) -> None:
     require_numbers(planner, call)
     a = planner.tensor(call.inputs[0])
-    left = Left({"a": a, "channel_step": a.strides[-1]}, 0, is_whole_vectors(a, 4))
+    neighbours = next((count for count in (8, 4) if is_whole_vectors(a, count)), 1)
+    left = Left({"a": a, "channel_step": a.strides[-1]}, 0, neighbours)
+    if _multiplied_few_rows(planner, call, left):
+        return
     multiply(planner, "gemm", call, left, call.inputs[1], lambda b: merge_rows(a, b, call.outputs[0].shape))
+
+
+def _multiplied_few_rows(planner: OpenClPlanner, call: Call, left: Left) -> bool:
+    """Whether kernels/gemv.cl serves, and has been launched."""
+    x, weights = call.inputs
+    if not (planner.engine.tensor_cores and weights.data and weights.ndim == 2):
+        return False
+    depth, columns = map(sample, weights.shape)
+    a = left.fields["a"].as_matrix()
+    if not a or depth > 2 * _DEEPEST_SPLIT or less(_FEW_ROWS, a.shape[0]):
+        return False
+    if not (b := tensor_cores.packed(planner, weights, a.shape[0], for_gemv=True)):
+        return False
+    slices = math.ceil(depth / tensor_cores.K_SLICE)
+    threads = min(planner.threads, _WARP << (slices - 1).bit_length())
+    at_once = min(math.ceil(slices * _WARP / threads), _WORDS_AT_ONCE // (4 * b.format.planes))
+    team: Constants = {"THREADS": threads, "LANES": 4, "SPACING": 1, "Number": "float", "AT_ONCE": at_once}
+    planner.launch(
+        "gemv",
+        f"gemv {b.format.name}",
+        ceil_div(columns, 16) * 2,
+        {**b.constants, **team, "MOST_ROWS": _FEW_ROWS, "NEIGHBOURS": left.neighbours},
+        planner.finish(call, x.dtype, 1),
+        **left.fields,
+        **b.fields,
+        rows=a.shape[0],
+        depth=depth,
+        columns=columns,
+        row_step=a.strides[0],
+    )
+    return True
 
 
 def multiply(planner: OpenClPlanner, name: str, call: Call, left: Left, right: Value, walk: Walk) -> None:
@@ -50,18 +88,25 @@ def multiply(planner: OpenClPlanner, name: str, call: Call, left: Left, right: V
     (output,) = call.outputs
     dtype = right.dtype
     depth, columns = right.shape[-2:]
-    b, format_, fields = tensor_cores.packed(planner, right) or (planner.tensor(right), None, {})
+    packed = tensor_cores.packed(planner, right, product(output.shape[:-1]))
+    b = packed.b if packed else planner.tensor(right)
     (*batch, rows), a_strides, b_strides = walk(b)
     problem = Problem._make([*map(magnitude, (product(batch), rows, depth, columns)), planner.engine.units])
-    generation = planner.engine.tensor_cores if format_ else TensorCores.NONE
-    if format_:
+    generation = packed.generation if packed else TensorCores.NONE
+    if packed:
         kernel = "tensor_product"
-        tiling = tensor_tiling(problem, generation, format_)
-        constants = {**tensor_cores.constants(generation, tiling, format_), "CONSTANT_B": bool(right.data)}
-        name += f" {format_.name}"
+        has_clusters = planner.engine.has_clusters and generation == TensorCores.HOPPER
+        tiling = tensor_tiling(problem, generation, packed.format, has_clusters)
+        if tiling.persists and not less(depth, _DEEPEST_SPLIT):
+            tiling = tiling._replace(persists=False)
+        constants = {**packed.constants, **tensor_cores.constants(generation, tiling, packed.format)}
+        constants["CONSTANT_B"] = all(x.buffer.home == "resource" for x in packed.fields.values() if type(x) is Tensor)
+        fields = packed.fields
+        name += f" {packed.format.name}"
     else:
         kernel = "portable_product"
         constants = {}
+        fields = {"b": b, "b_strides": list(b.strides[-2:])}
         tiling = portable_tiling(problem, planner.threads, planner.engine.local_bytes // dtype.itemsize)
     count = tiling.splits if less(depth, tiling.splits * _DEEPEST_SPLIT) else depth // _DEEPEST_SPLIT + 1
     width = 4 if are_multiples([columns], 4, output.size) else 1
@@ -79,20 +124,25 @@ def multiply(planner: OpenClPlanner, name: str, call: Call, left: Left, right: V
         "WHOLE_COLUMNS": planner.engine.is_gpu and columns % tiling.columns == 0,
         "BATCH_RANK": len(batch),
         "SPATIAL": left.spatial,
-        "BY_FOURS": left.by_fours,
+        "NEIGHBOURS": left.neighbours,
+        "CLUSTER": tiling.cluster,
+        "GROUPS": planner.engine.units * tiling.resident,
     }
+    if packed and packed.is_even and left.neighbours == 8:
+        finish = finish._replace(narrowable={**finish.narrowable, "a": "factor"})
+    groups = product(batch) * _tiles(rows, columns, tiling) * tiling.cluster * count
+    if tiling.persists:
+        fields = {**fields, "tiles": groups}
+        groups = minimum(groups, planner.engine.units * tiling.resident)
     planner.launch(
         kernel,
         name,
-        product(batch) * _tiles(rows, columns, tiling) * count,
+        groups,
         constants,
         finish,
-        tensor_cores=generation,
-        resident=tiling.resident,
+        target=Source("", generation, tiling.resident, tiling.cluster),
         **left.fields,
         **fields,
-        b=b,
-        b_strides=list(b.strides[-2:]),
         rows=rows,
         depth=depth,
         columns=columns,

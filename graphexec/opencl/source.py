@@ -56,7 +56,7 @@ def signature(fields: Mapping[str, Any], literal_sizes: bool) -> Signature:
     members, values, constants = [], [], []
     for name, field in fields.items():
         if isinstance(field, Tensor):
-            space = "global" if name in _WRITTEN else "global const"
+            space = "global" if name.rstrip("_0123456789") in _WRITTEN else "global const"
             members.append(f"{space} {c_type(field.dtype)}* {name};")
             address = f"{parameter(f'{space} char* restrict', field.buffer)} + {parameter('long', field)}"
             values.append(f"({space} {c_type(field.dtype)}*)({address})")

@@ -6,12 +6,14 @@ takes WIDTH neighbours of one row of the result, whose columns are its last axis
 `result_at` reads and computes a `Result`, and `put` writes it.
 """
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from graphexec.ir.dtypes import Array, DType
+from graphexec.ir.dtypes import FLOAT32, Array, DType
 from graphexec.ir.size import Dim, Shape, equal, product, sample
 from graphexec.opencl.formulas import Printer, Variable, literal
+from graphexec.opencl.launches import Use
 from graphexec.opencl.source import c_type
 from graphexec.ops.fused import Chain
 from graphexec.plan.tensor import Tensor, merge_axes
@@ -23,6 +25,7 @@ _WORTH_A_GUARD = 1 << 16  # elements; a smaller tensor takes as long as its laun
 class Store(NamedTuple):
     text: str
     fields: dict[str, Any]
+    narrowable: Mapping[str, Use]  # fields that it moves by fours
 
 
 def is_aligned(tensor: Tensor, width: int) -> bool:
@@ -51,6 +54,7 @@ def store(
     walks: dict[Shape, str] = {}
     loads: list[str] = []
     stores: list[str] = []
+    narrowable: dict[str, Use] = {}
     lanes = {f"x{index}": [literal(x)] * width for index, x in enumerate(operands) if not isinstance(x, Tensor)}
     for (name, tensor), own in zip(tensors.items(), strides, strict=True):
         step = tensor.strides[-1]
@@ -61,7 +65,16 @@ def store(
         stride = step if step in (0, 1) else f"my->{walk}_{len(own)}"
         places = [f"my->{name}[{walk} + {lane} * {stride}]" for lane in range(width)]
         is_vector = width > 1 and is_aligned(tensor, width)
-        if name == "out" and is_vector:
+        if is_vector and (tensor.dtype, width) == (FLOAT32, 4):
+            if name == "out":
+                narrowable[name] = "result"
+                stores.append(f"STORE_FOUR(my->out + {walk}, result);")
+            else:
+                if _is_only_added(chain, int(name[1:]) + (head is not None)):
+                    narrowable[name] = "addend"
+                loads.append(f"const float4 {name} = LOAD_FOUR(my->{name} + {walk});")
+                lanes[name] = _lanes(name, width)
+        elif name == "out" and is_vector:
             stores.append(f"*(global Result*)(my->out + {walk}) = result;")
         elif name == "out":
             stores += [f"{place} = {lane};" for place, lane in zip(places, _lanes("result", width), strict=True)]
@@ -89,7 +102,18 @@ def store(
         + _function(f"void put({place}, Result result)", [*offsets, *stores])
         + _function(f"void finish({given})", [f"put(my, row, column, result_at(my, row, column{passed}));"])
     )
-    return Store(text, fields)
+    return Store(text, fields, narrowable)
+
+
+def renamed(finish: Store, suffix: str) -> Store:
+    """So that a kernel can have several."""
+    text = re.sub(r"\b(WIDTH|Result|chain|result_at|put|finish|my->\w+)\b", rf"\1{suffix}", finish.text)
+    fields = {name + suffix: field for name, field in finish.fields.items()}
+    return Store(text, fields, {name + suffix: use for name, use in finish.narrowable.items()})
+
+
+def _is_only_added(chain: Chain, source: int) -> bool:
+    return bool(chain) and all(link.op.name == "add" for link in chain if source in link.sources)
 
 
 def _lanes(vector: str, width: int) -> list[str]:

@@ -1,9 +1,11 @@
 """How a matrix product is cut into work-groups."""
 
 import functools
+import math
 from typing import NamedTuple
 
 from graphexec.opencl.engine import TensorCores
+from graphexec.opencl.formats import Elements, Format
 
 THREADS_ACROSS = 16  # a tile of kernels/portable_product.cl
 
@@ -19,17 +21,6 @@ class Problem(NamedTuple):
         return self.matrices * _count(self.rows, rows) * _count(self.columns, columns)
 
 
-class Format(NamedTuple):
-    """How B is packed for the tensor cores: as scaled float16, or as the planes of bfloat16 that are not all zeros."""
-
-    planes: int
-    is_float16: bool = False
-
-    @property
-    def name(self) -> str:
-        return "float16" if self.is_float16 else f"bfloat16x{self.planes}"
-
-
 class Tiling(NamedTuple):
     rows: int
     columns: int
@@ -38,6 +29,8 @@ class Tiling(NamedTuple):
     resident: int = 1  # as in `Source`
     teams: int = 1  # of warps in a group, which each sum a part of the depth
     splits: int = 1  # of the depth, each summed by a group of its own, where tiles alone would leave the device idle
+    cluster: int = 1  # of groups, which split it further and add their sums up themselves
+    persists: bool = False  # whether a group makes several tiles, where there are more than fit at once
 
 
 class _Kernel(NamedTuple):
@@ -49,23 +42,28 @@ class _Kernel(NamedTuple):
     per_byte: float
 
 
-# All costs are fitted to 7,600 timings of 40 products on an H100.
+# The costs are fitted to the times of 180 layers in their models, on an H100 and an H200.
 _WGMMA_FLOAT16 = _Kernel(
     [
+        Tiling(64, 16, 64, stages=4, resident=4),
         Tiling(64, 32, 32, stages=4, resident=4),
         Tiling(64, 32, 64, stages=3, resident=2, teams=2),
         Tiling(64, 32, 64, stages=3, teams=4),
         Tiling(64, 48, 64, stages=4, teams=3),
-        Tiling(64, 48, 128, stages=6, resident=2),
+        Tiling(64, 64, 32, stages=4, resident=4),
         Tiling(64, 64, 64, stages=4, resident=3),
+        Tiling(64, 64, 128, stages=4, resident=2),
         Tiling(64, 96, 128, stages=4, resident=2),
-        Tiling(64, 192, 64, stages=4, resident=2),
-        Tiling(128, 192, 128, stages=4),
-        Tiling(128, 256, 128, stages=3),
+        Tiling(64, 128, 64, stages=4, resident=3, persists=True),
+        Tiling(64, 256, 64, stages=3, resident=2, persists=True),
+        Tiling(128, 128, 64, stages=4, resident=2, persists=True),
+        Tiling(128, 128, 128, stages=4, persists=True),
+        Tiling(128, 192, 128, stages=4, persists=True),
+        Tiling(128, 256, 128, stages=3, persists=True),
     ],
-    per_element=0.011,
-    per_multiplication=0.00008,
-    per_byte=0.0046,
+    per_element=0.014,
+    per_multiplication=0.00003,
+    per_byte=0.0045,
 )
 _WGMMA_PLANES = _Kernel(
     [
@@ -83,15 +81,32 @@ _WGMMA_PLANES = _Kernel(
     per_multiplication=0.00088,
     per_byte=0.0013,
 )
+_WGMMA_FLOAT16_PLANES = _Kernel(
+    [
+        Tiling(64, 16, 64, stages=6, resident=3),
+        Tiling(64, 32, 32, stages=4, resident=4),
+        Tiling(64, 32, 64, stages=3, teams=2),
+        Tiling(64, 48, 64, stages=3, teams=3),
+        Tiling(64, 64, 64, stages=4, resident=2),
+        Tiling(64, 128, 64, stages=3, resident=2, persists=True),
+        Tiling(128, 64, 32, stages=4, resident=2),
+        Tiling(128, 128, 64, stages=4, persists=True),
+    ],
+    per_element=0.033,
+    per_multiplication=0.00013,
+    per_byte=0.0056,
+)
 # These fit the 48 KiB of local memory that every card allows.
-_MMA_FLOAT16 = _WGMMA_FLOAT16._replace(
-    tilings=[
+_MMA_FLOAT16 = _Kernel(
+    [
         Tiling(64, 16, 128, stages=4, resident=2),
         Tiling(64, 32, 128, stages=4, resident=2),
         Tiling(64, 64, 64, stages=4, resident=3),
         Tiling(64, 128, 64, stages=3, resident=3),
     ],
+    per_element=0.011,
     per_multiplication=0.001,
+    per_byte=0.0046,
 )
 _MMA_PLANES = _Kernel(
     [
@@ -103,12 +118,18 @@ _MMA_PLANES = _Kernel(
     per_multiplication=0.0028,
     per_byte=0,
 )
-_PER_STEP = 80
-_PER_WAVE = 340  # of groups that are resident together
-_PER_RESULT = 0.056
-_PER_SPLIT = 1000  # the launch that adds the partial sums
-_PER_PARTIAL_RESULT = 0.11
+_PER_STEP = 135
+_PER_WAVE = 150  # of groups that are resident together
+_PER_RESULT = 0.09
+_PER_SPLIT = 1100  # the launch that adds the partial sums
+_PER_PARTIAL_RESULT = 0.078
+_PER_CLUSTER = 450
+_PER_RESULT_OF_CLUSTER = 0.11
+_PER_RESULT_OF_TEAMS = 0.04
 _SPLITS = (1, 2, 3, 4, 6, 9, 12, 18, 36, 64)
+_CLUSTERS = (2, 3, 4, 6, 8)
+_SHARE_FOR_CLUSTERS = 0.88  # of the multiprocessors: one of more than two groups must fit a partition of the card
+HOPPER_LOCAL_BYTES = 226 << 10
 
 
 def portable_tiling(problem: Problem, threads: int, local_numbers: int) -> Tiling:
@@ -125,28 +146,48 @@ def portable_tiling(problem: Problem, threads: int, local_numbers: int) -> Tilin
 
 
 def _kernel(generation: TensorCores, format_: Format) -> _Kernel:
-    if generation == TensorCores.HOPPER:
-        return _WGMMA_FLOAT16 if format_.is_float16 else _WGMMA_PLANES
-    return _MMA_FLOAT16 if format_.is_float16 else _MMA_PLANES
+    if generation != TensorCores.HOPPER:
+        return _MMA_FLOAT16 if format_.rounds else _MMA_PLANES
+    if format_.elements == Elements.BFLOAT16:
+        return _WGMMA_PLANES
+    return _WGMMA_FLOAT16 if format_.rounds else _WGMMA_FLOAT16_PLANES
+
+
+def local_bytes(tiling: Tiling, format_: Format) -> int:
+    """Of a group's rings, and of the sums that it is sent."""
+    ring = tiling.stages * tiling.step * tiling.columns * 2 * format_.ring_planes
+    shares = _count(tiling.columns // 8, tiling.cluster) * tiling.cluster * tiling.rows * 32
+    return tiling.teams * (ring + shares * (tiling.teams * tiling.cluster > 1))
+
+
+def _nanoseconds(problem: Problem, tiling: Tiling, kernel: _Kernel, format_: Format) -> float:
+    parts = tiling.splits * tiling.cluster
+    units = problem.units * (_SHARE_FOR_CLUSTERS if tiling.cluster > 2 else 1)
+    groups = math.ceil(problem.tiles(tiling.rows, tiling.columns) * parts / units)
+    steps = _count(problem.depth, tiling.step * tiling.teams * parts)
+    rows = min(tiling.rows, problem.rows)
+    loading = kernel.per_byte * (4 * rows + 2 * format_.ring_planes * tiling.columns)
+    working = tiling.rows * (kernel.per_element + kernel.per_multiplication * tiling.columns)
+    sharing = _PER_RESULT_OF_CLUSTER if tiling.cluster > 1 else _PER_RESULT_OF_TEAMS if tiling.teams > 1 else 0
+    per_result = _PER_RESULT / tiling.cluster + sharing
+    group = steps * tiling.step * tiling.teams * (loading + working) + per_result * rows * tiling.columns
+    resident = min(tiling.resident, HOPPER_LOCAL_BYTES // local_bytes(tiling, format_))
+    waiting = _count(groups, resident) * (_PER_WAVE + _PER_STEP * steps + _PER_CLUSTER * (tiling.cluster > 1))
+    partial_results = tiling.splits * problem.matrices * problem.rows * problem.columns / problem.units
+    adding = _PER_SPLIT + _PER_PARTIAL_RESULT * partial_results if tiling.splits > 1 else 0
+    return groups * group + waiting + adding
 
 
 @functools.lru_cache(1024)
-def tensor_tiling(problem: Problem, generation: TensorCores, format_: Format) -> Tiling:
+def tensor_tiling(problem: Problem, generation: TensorCores, format_: Format, has_clusters: bool) -> Tiling:
     kernel = _kernel(generation, format_)
-
-    def nanoseconds(tiling: Tiling) -> float:
-        groups = _count(problem.tiles(tiling.rows, tiling.columns) * tiling.splits, problem.units)
-        steps = _count(problem.depth, tiling.step * tiling.teams * tiling.splits)
-        rows = min(tiling.rows, problem.rows)
-        loading = kernel.per_byte * (4 * rows + 2 * format_.planes * tiling.columns)
-        working = tiling.rows * (kernel.per_element + kernel.per_multiplication * tiling.columns)
-        group = steps * tiling.step * tiling.teams * (loading + working) + _PER_RESULT * rows * tiling.columns
-        waiting = _count(groups, tiling.resident) * (_PER_WAVE + _PER_STEP * steps)
-        partial_results = tiling.splits * problem.matrices * problem.rows * problem.columns / problem.units
-        adding = _PER_SPLIT + _PER_PARTIAL_RESULT * partial_results if tiling.splits > 1 else 0
-        return groups * group + waiting + adding
-
-    return min((each._replace(splits=splits) for each in kernel.tilings for splits in _SPLITS), key=nanoseconds)
+    candidates = [each._replace(splits=splits) for each in kernel.tilings for splits in _SPLITS]
+    if has_clusters:
+        clustered = (each._replace(cluster=cluster) for each in kernel.tilings for cluster in _CLUSTERS)
+        candidates += [each for each in clustered if local_bytes(each, format_) <= HOPPER_LOCAL_BYTES]
+    best = min(candidates, key=lambda each: _nanoseconds(problem, each, kernel, format_))
+    is_crowded = problem.tiles(best.rows, best.columns) > problem.units * best.resident
+    return best._replace(persists=best.persists and is_crowded and best.splits == best.cluster == 1)
 
 
 def _count(length: int, piece: int) -> int:

@@ -103,7 +103,8 @@ def lower_convolution(planner: OpenClPlanner, op: Conv, call: Call) -> None:
     channels = filters.shape[-2]
     rows = product(call.outputs[0].shape[:-1])
     fields = {**_window_fields(op.window, images), "channels": channels}
-    left = Left(fields, len(op.window), channels % 4 == 0 and is_aligned(images, 4))
+    neighbours = next((count for count in (8, 4) if channels % count == 0 and is_aligned(images, count)), 1)
+    left = Left(fields, len(op.window), neighbours)
 
     def walk(b: Tensor) -> tuple[tuple[Any, ...], ...]:
         return (op.groups, rows), (channels * images.strides[-1], 0), (b.strides[0], 0)

@@ -18,7 +18,7 @@ def layer(bits, block, depth, columns, zeros):
     return lambda x: gx.relu(BlockMatMul(bits, block)(x, *map(x.graph.constant, parts)) + bias)
 
 
-@pytest.mark.parametrize("rows", [3, 40])
+@pytest.mark.parametrize("rows", [3, 40, 400])
 @pytest.mark.parametrize(
     ("bits", "block", "depth", "columns", "zeros"),
     [
@@ -41,4 +41,5 @@ def test_fast_products():
 def test_the_weights_stay_narrow():
     function = layer(4, 32, 576, 70, None)
     assert implementations(function, normal(3, 1, 576)) == ["gemv 4-bit blocks"]
-    assert implementations(function, normal(3, 40, 576))[0] in ("dequantise", "pack")
+    assert implementations(function, normal(3, 40, 576))[0].startswith(("dequantise", "gemm"))
+    assert implementations(function, normal(3, 400, 576))[0] in ("dequantise", "pack")

@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,9 +11,8 @@ import pytest
 import graphexec as gx
 from graphexec import diagnostics
 from graphexec.errors import ArgumentError, DeviceError, DTypeError, OutOfMemoryError, OutOfRangeError
-from graphexec.opencl import DeviceArray, devices, planner, products, to_device
-from graphexec.opencl.engine import TensorCores, engine_named
-from graphexec.opencl.tiling import Format, Tiling, _kernel
+from graphexec.opencl import DeviceArray, devices, launches, to_device
+from graphexec.opencl.engine import Engine, TensorCores, engine_named
 from graphexec.ops import scatter
 from graphexec.ops.attention import Attention
 from tests import small_models
@@ -67,6 +65,7 @@ def test_a_file_at_any_batch_from_many_threads_with_its_names_kept_out_of_the_so
 def test_a_deep_product_is_split_and_gives_the_same_bits_each_time(monkeypatch):
     monkeypatch.setattr(engine_named("opencl"), "units", 132)
     a, w, function = normal(0, 5, 3000), normal(1, 3000, 24), lambda a, w: gx.relu(a @ w + 1)
+    monkeypatch.setattr(Engine, "has_clusters", False)
     assert implementations(function, a, w)[-1] == "split-K reduce"
     check(function, a, w, tolerance=2e-6)
     np.testing.assert_array_equal(run(function, a, w), run(function, a, w))
@@ -75,7 +74,7 @@ def test_a_deep_product_is_split_and_gives_the_same_bits_each_time(monkeypatch):
 
 
 def test_indices_of_64_bits(monkeypatch):
-    monkeypatch.setattr(planner, "_LARGEST_SHORT_INDEX", 0)
+    monkeypatch.setattr(launches, "_LARGEST_SHORT_INDEX", 0)
     check(lambda x: gx.softmax(x.T @ x) + gx.sum(x, 0), normal(0, 9, 12) / 3, tolerance=2e-6)
 
 
@@ -109,7 +108,7 @@ def test_a_bad_index_is_reported_and_then_forgotten(function):
 def test_a_model_outlives_a_full_device_and_a_failed_build(monkeypatch):
     model, x = compiled(lambda x: x[:, None] - x, x=(("n",), "float32")), normal(0, 3)
     with monkeypatch.context() as patch:
-        patch.setattr(planner, "template", lambda name: "not OpenCL")
+        patch.setattr(launches, "template", lambda name: "not OpenCL")
         with pytest.raises(DeviceError, match="BUILD_PROGRAM_FAILURE"):
             model.run({"x": x})
     with pytest.raises(OutOfMemoryError, match="limit"):
@@ -157,25 +156,28 @@ def test_attention_of_many_rows_or_wide_heads(batch, queries, keys, depth):
     check(Attention(depth**-0.5), q, k, v, normal(3, queries, keys), tolerance=4e-6)
 
 
-@pytest.mark.parametrize("splits", [1, 4])
-@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 2e-6), ("fast", 1e-3)])
-def test_every_tiling_of_the_device_at_ragged_edges(monkeypatch, precision, tolerance, splits):
-    a, w = normal(0, 2, 203, 1100), normal(1, 2, 1100, 268)
-    engine = engine_named("opencl")
-    tilings = [Tiling(engine.threads // 16, 64), Tiling(engine.threads // 2, 128)]
-    if "float16" in implementations(lambda a: a @ w, a, precision=precision)[0]:
-        tilings = _kernel(engine.tensor_cores, Format(1, True) if precision == "fast" else Format(3)).tilings
-    for tiling in tilings:
-        for chooser in ("tensor_tiling", "portable_tiling"):
-            monkeypatch.setattr(products, chooser, Mock(return_value=tiling._replace(splits=splits)))
-        assert relative_error(run(lambda a: a @ w, a, precision=precision), a.astype(float) @ w) < tolerance
-
-
 def test_kernels_that_the_driver_rejects_give_way_to_older_ones(monkeypatch):
-    engine, template = engine_named("opencl"), planner.template
+    engine, template = engine_named("opencl"), launches.template
     monkeypatch.setattr(engine, "tensor_cores", TensorCores.HOPPER)
-    monkeypatch.setattr(planner, "template", lambda name: "not OpenCL" if "tensor" in name else template(name))
+    monkeypatch.setattr(launches, "template", lambda name: "not OpenCL" if "tensor" in name else template(name))
     a, w = whole_numbers(0, 9, 40), whole_numbers(1, 40, 24)
     with pytest.warns(RuntimeWarning, match="slower kernels"):
         check(lambda a: a @ w, a)
     assert engine.tensor_cores < TensorCores.AMPERE
+
+
+def test_copies_that_do_not_wait_for_each_other_are_one_launch():
+    def function(x, y):
+        return gx.concatenate([x.T, y[::-1], x * 3], 1), gx.pad(y, [(1, 2), (3, 0)])
+
+    x, y = whole_numbers(0, 70, 70), whole_numbers(1, 70, 9)
+    assert len(implementations(function, x, y)) == 1
+    check(function, x, y)
+
+
+def test_a_copy_waits_for_what_it_reads():
+    def function(x):
+        y = gx.concatenate([x, x * 3])
+        return y, gx.concatenate([y[::-1], x])
+
+    check(function, whole_numbers(0, 300, 70))

@@ -57,7 +57,8 @@ def test_one_hot_rows_are_exact(kind, rng):
     [
         ("fast", "dense", "float16"),
         ("fast", "banded", "bfloat16x3"),
-        ("float32", "dense", "bfloat16x3"),
+        ("float32", "dense", "float16x3"),
+        ("float32", "pruned", "bfloat16x3"),
         ("float32", "float16", "bfloat16x2"),
         ("float32", "bfloat16", "bfloat16x1"),
     ],

@@ -16,7 +16,7 @@ typedef float Cached;
 typedef struct {
     global const float *q, *mask;
     global const Cached *k, *v;
-    global float* out;
+    Index out;  // the offset of its results
     Index start, end;  // of the keys that it sees
     Index number;  // among all rows
     float sink;
@@ -35,8 +35,8 @@ INLINE Row row_of(const Arguments* my, Index tile, int within) {
     Index head = min(row, rows - 1);
     const Index query = peel(&head, my->queries);
     head += key_head * my->group;
-    Row result = {.q = AT(q, head, query), .out = AT(out, head, query), .end = my->keys, .exists = row < rows};
-    result.number = number;
+    Row result = {.q = AT(q, head, query), .number = number, .end = my->keys, .exists = row < rows};
+    result.out = AT(out, head, query) - my->out;
     result.k = (global const Cached*)AT(k, key_head, 0);
     result.v = (global const Cached*)AT(v, key_head, 0);
 #if HAS_MASK

@@ -32,5 +32,5 @@ INLINE float4 weighted_values(const Arguments* my, const Row* row, int feature, 
 
 INLINE void store_result(const Arguments* my, const Row* row, int feature, Partial whole) {
     const float factor = normalised(my, row, 1, whole.largest, whole.total);
-    *(global float4*)(row->out + feature) = whole.total > 0 ? whole.sums * factor : (float4)factor;
+    STORE_FOUR(my->out + row->out + feature, whole.total > 0 ? whole.sums * factor : (float4)factor);
 }

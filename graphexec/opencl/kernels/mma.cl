@@ -2,16 +2,36 @@
 //
 // All threads fill the ring's panels, STAGES - 1 steps early. On Turing they wait for that, and later cards do not.
 
-typedef struct { uint4 panels[STAGES][K_SLICES][K_SLICE_BYTES / 16]; } __attribute__((aligned(128))) Ring;
+typedef struct { uint4 panels[STAGES][K_SLICES * RING_PLANES][PLANE_BYTES / 16]; } __attribute__((aligned(128))) Ring;
 
-INLINE void fill(local Ring* ring, const KSlices* b, uint step) {
-    UNROLLED for (int first = 0; first < K_SLICES * K_SLICE_BYTES / 16; first += THREADS) {
-        const uint at = first + get_local_id(0), slice = at / (K_SLICE_BYTES / 16), within = at % (K_SLICE_BYTES / 16);
-        if (slice < K_SLICES && step < b->steps) {
-            local uint4* target = &ring->panels[step % STAGES][slice][within];
-            global const uint4* source = (global const uint4*)k_slice_of(b, step, slice) + within;
+#ifdef BLOCK  // B is quantised in blocks, and each thread widens eight weights of a column at a time
+#include "blockwise.cl"
+
+INLINE void fill(local Ring* ring, Turn turn) {
+    if (turn.number >= turn.count) return;
+    UNROLLED for (int first = 0; first < STEP / 8 * TILE_COLUMNS; first += THREADS) {
+        const uint at = first + get_local_id(0), eight = at % (STEP / 8), place = at / (STEP / 8);
+        const Index column = min(turn.first.column + column_in(place / 8, place % 8), turn.my->columns - 1);
+        const Index k = turn.first.start + turn.number * STEP + 8 * eight;
+        const float8 x = eight_weights(turn.my, k, column) * (1 / UNIT(turn.my, column));
+        const float2 pairs[4] = {x.s01, x.s23, x.s45, x.s67};
+        UNROLLED for (int plane = 0; plane < PLANES; plane++) {
+            local uint* words = (local uint*)ring->panels[turn.number % STAGES][eight / 4 * PLANES + plane];
+            UNROLLED for (int chunk = 0; chunk < 4; chunk++)
+                words[place / 8 * BLOCK_WORDS + chunk * 32 + place % 8 * 4 + eight % 4] = plane_of(pairs[chunk], plane);
+        }
+    }
+}
+#else
+INLINE void fill(local Ring* ring, Turn turn) {
+    const Slices b = slices_of(turn);
+    UNROLLED for (int first = 0; first < K_SLICES * RING_PLANES * PLANE_BYTES / 16; first += THREADS) {
+        const uint at = first + get_local_id(0), part = at / (PLANE_BYTES / 16), within = at % (PLANE_BYTES / 16);
+        if (part < K_SLICES * RING_PLANES && turn.number < turn.count) {
+            local uint4* target = &ring->panels[turn.number % STAGES][part][within];
+            global const uint* source = plane_at(b, part / RING_PLANES, part % RING_PLANES) + 4 * within;
 #if TENSOR_CORES == TURING
-            *target = *source;
+            *target = *(global const uint4*)source;
 #else
             asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(ADDRESS(target)), "l"(source) : "memory");
 #endif
@@ -21,9 +41,10 @@ INLINE void fill(local Ring* ring, const KSlices* b, uint step) {
     asm volatile("cp.async.commit_group;" ::: "memory");
 #endif
 }
+#endif
 
-INLINE void open_ring(local Ring* ring, const KSlices* b) {
-    UNROLLED for (uint step = 0; step < STAGES - 1; step++) fill(ring, b, step);
+INLINE void open_ring(local Ring* ring, Turn first) {
+    UNROLLED for (int stage = 0; stage < STAGES - 1; stage++) fill(ring, later(first, stage));
 }
 
 // A thread's words of a slice's block, for two products.
@@ -34,34 +55,22 @@ INLINE uint4 load_block(local const uint4* block) {
     return (uint4)(x, y, z, w);
 }
 
-#define FOUR_SUMS(sums) "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-
-INLINE void multiply_add(float* sums, uint4 a, uint2 b) {
-#if TENSOR_CORES == TURING
-    UNROLLED for (int i = 0; i < 2; i++)
-        asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-            : FOUR_SUMS(sums) : "r"(i ? a.z : a.x), "r"(i ? a.w : a.y), "r"(i ? b.y : b.x));
-#else
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." OPERAND_TYPES ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
-        "{%0, %1, %2, %3};" : FOUR_SUMS(sums) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
-#endif
-}
-
-INLINE void start_step(float* sums, uint4 a[][SIXTEENS], local Ring* ring, const KSlices* b, uint step) {
+INLINE void start_step(float* sums, uint4 a[][SIXTEENS], local Ring* ring, Turn turn) {
 #if TENSOR_CORES != TURING
     asm volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory");
 #endif
     barrier(CLK_LOCAL_MEM_FENCE);
-    fill(ring, b, step + STAGES - 1);
-    if (!FLOAT16) UNROLLED for (int i = 0; i < SUMS; i++) sums[i] = 0;
+    fill(ring, later(turn, STAGES - 1));
+    if (A_PLANES > 1) UNROLLED for (int i = 0; i < SUMS; i++) sums[i] = 0;
 }
 
-INLINE void end_step(float* sums, uint4 a[][SIXTEENS], local Ring* ring, const KSlices* b, uint step) {
+INLINE void end_step(float* sums, uint4 a[][SIXTEENS], local Ring* ring, Turn turn) {
+    local const uint4 (*panel)[PLANE_BYTES / 16] = ring->panels[turn.number % STAGES];
     UNROLLED for (int block = 0; block < TILE_COLUMNS / 8; block++) {
-        uint4 words[PLANES][K_SLICES];
-        UNROLLED for (int plane = 0; plane < PLANES; plane++)
+        uint4 words[RING_PLANES][K_SLICES];
+        UNROLLED for (int plane = 0; plane < RING_PLANES; plane++)
             UNROLLED for (int slice = 0; slice < K_SLICES; slice++)
-                words[plane][slice] = load_block(&ring->panels[step % STAGES][slice][(block * PLANES + plane) * 32]);
+                words[plane][slice] = load_block(&panel[slice * RING_PLANES + plane][block * 32]);
         EACH_PAIR_OF_PLANES(left, right)
             UNROLLED for (int i = 0; i < SIXTEENS; i++)
                 multiply_add(sums + 4 * block, a[left][i], i % 2 ? words[right][i / 2].zw : words[right][i / 2].xy);

@@ -69,6 +69,6 @@ KERNEL(portable_attention) {
         vstore4(sums[own], 0, results);
         UNROLLED for (int i = 0; i < 4; i++)
             if (rows[i].exists && own * 32 + lane < FEATURES)
-                rows[i].out[own * 32 + lane] = normalised(&my, &rows[i], results[i], largests[i], totals[i]);
+                my.out[rows[i].out + own * 32 + lane] = normalised(&my, &rows[i], results[i], largests[i], totals[i]);
     }
 }

@@ -15,7 +15,7 @@ KERNEL(portable_product) {
     local Number a[STEP][TILE_ROWS + 4];  // padded, so that a warp's transposing stores spread over the banks
     local Four b[STEP][TILE_COLUMNS / 4];
     const Arguments my = ARGUMENTS;
-    const Tile tile = tile_of_group(&my, 0, 1);
+    const Tile tile = tile_of(&my, get_group_id(0), 0, 1);
     const int thread = get_local_id(0), across = thread % 16, down = thread / 16;
     global const Number* matrix = my.b + start_of_b(&my, &tile);
     Place rows[A_LOADS];

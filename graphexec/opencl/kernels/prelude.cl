@@ -77,3 +77,5 @@ INLINE ushort to_float16(float x) {
 INLINE ushort to_bfloat16(float x) {
     return x != x ? 0x7fc0 : (as_uint(x) + 0x7fff + (as_uint(x) >> 16 & 1)) >> 16;
 }
+
+#include "narrow.cl"

@@ -3,15 +3,16 @@
 typedef struct { Index matrix, split, row, column, start, end; } Tile;  // it sums the depth from start to end
 
 // Neighbouring groups share their rows of A, so that those cross the memory bus once.
-INLINE Tile tile_of_group(const Arguments* my, int team, int teams) {
+INLINE Tile tile_of(const Arguments* my, Index group, int team, int teams) {
     Tile tile;
-    Index rest = get_group_id(0);
+    Index rest = group;
+    const Index rank = peel(&rest, CLUSTER);
     tile.column = peel(&rest, CEIL_DIV(my->columns, TILE_COLUMNS)) * TILE_COLUMNS;
     tile.row = peel(&rest, CEIL_DIV(my->rows, TILE_ROWS)) * TILE_ROWS;
     tile.split = peel(&rest, my->splits);
     tile.matrix = BATCH_RANK ? rest : 0;
-    const Index span = CEIL_DIV(CEIL_DIV(my->depth, STEP), my->splits * teams) * STEP;
-    tile.start = min((tile.split * teams + team) * span, my->depth);
+    const Index span = CEIL_DIV(CEIL_DIV(my->depth, STEP), my->splits * CLUSTER * teams) * STEP;
+    tile.start = min(((tile.split * CLUSTER + rank) * teams + team) * span, my->depth);
     tile.end = min(tile.start + span, my->depth);
     return tile;
 }
@@ -50,7 +51,7 @@ INLINE Index start_of_b(const Arguments* my, const Tile* tile) {
 // Four elements of a row of A, with zeros for padding and past the tile's end.
 INLINE Four four_of_a(const Arguments* my, const Tile* tile, const Place* row, Index k) {
     Index offset;
-#if BY_FOURS
+#if NEIGHBOURS >= 4
     return find(my, row, k, &offset) & (k < tile->end) ? *(global const Four*)(my->a + offset) : (Four)0;
 #else
     Number x[4];

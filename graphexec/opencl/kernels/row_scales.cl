@@ -1,57 +1,71 @@
 // Rows of A as float16, without the loss of float32's range: each row is multiplied by a power of two of its own.
 //
 // A scale only falls, when an element would overflow, and the sums so far fall with it. It then brings the row's
-// largest element to 2^8, which leaves room to grow, and all eleven bits to elements that are 2^22 times smaller.
+// largest element to FITTING, which leaves room to grow, and all eleven bits to elements that are 2^18 times smaller.
 
-#define FIRST_SCALE 0x1p126f
+typedef struct { float scales[2]; } RowState;
+#define FIRST_ROW_STATE {{0x1p126f, 0x1p126f}}
 
-INLINE uint float16_pair(float2 x) {
-    uint word;
-#if TENSOR_CORES == TURING
-    asm("{ .reg .f16 low, high; cvt.rn.f16.f32 low, %1; cvt.rn.f16.f32 high, %2; mov.b32 %0, {low, high}; }"
-        : "=r"(word) : "f"(x.x), "f"(x.y));
+#if NARROW_A  // what is scaled is a four's power, which must itself fit float16
+#define FITTING 13
+#define TOO_LARGE 0x1p16f
 #else
-    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(x.x), "f"(x.y));
+#define FITTING 8
+#define TOO_LARGE 0x1p15f
 #endif
-    return word;
-}
-
-INLINE bool any_in_warp(bool own) {
-    uint votes;
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, -1; }"
-                 : "=r"(votes) : "r"((uint)own));
-    return votes;
-}
-
-// Four neighbouring threads share a row.
-INLINE float largest_in_row(float own) {
-    UNROLLED for (int distance = 1; distance < 4; distance *= 2) {
-        float other;
-        asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=f"(other) : "f"(own), "r"(distance));
-        own = fmax(own, other);
-    }
-    return own;
-}
 
 INLINE float inverse_of_power(float x) { return as_float((254u << 23) - as_uint(x)); }
 
-INLINE bool overflows(float largest, float scale) { return largest * scale >= 0x1p15f; }
-
-// Make a step's elements fit.
-INLINE void lower_scales(float* scales, float* sums, const float4 x[][2]) {
-    float largest[2];
-    UNROLLED for (int row = 0; row < 2; row++) {
-        float4 four = fabs(x[0][row]);
-        UNROLLED for (int i = 1; i < SIXTEENS; i++) four = fmax(four, fabs(x[i][row]));
-        largest[row] = fmax(fmax(four.x, four.y), fmax(four.z, four.w));
-    }
-    if (!any_in_warp(overflows(largest[0], scales[0]) | overflows(largest[1], scales[1]))) return;
+// Whether any of the warp's had to fall.
+INLINE bool lower_scales(float* scales, float* sums, const float* largest) {
+    if (!any_in_warp((largest[0] * scales[0] >= TOO_LARGE) | (largest[1] * scales[1] >= TOO_LARGE))) return false;
     UNROLLED for (int row = 0; row < 2; row++) {
         const float top = largest_in_row(largest[row]);
-        const float fitting = as_float((254 + 8 - (as_uint(top) >> 23)) << 23);
-        const float scale = overflows(top, scales[row]) ? fitting : scales[row];
+        const float fitting = as_float((254 + FITTING - (as_uint(top) >> 23)) << 23);
+        const float scale = top * scales[row] >= TOO_LARGE ? fitting : scales[row];
         const float fall = scale * inverse_of_power(scales[row]);
         UNROLLED for (int i = 0; i < SUMS / 2; i++) sums[i / 2 * 4 + 2 * row + i % 2] *= fall;
         scales[row] = scale;
     }
+    return true;
+}
+
+#if NARROW_A
+INLINE uint2 times_halves(uint2 halves, float factor) {
+    uint x = halves.x, y = halves.y;
+    asm("mul.rn.f16x2 %0, %0, %2; mul.rn.f16x2 %1, %1, %2;" : "+r"(x), "+r"(y) : "r"(to_halves((float2)factor)));
+    return (uint2)(x, y);
+}
+
+INLINE void convert_step(uint4 a[][SIXTEENS], const uint2 x[][2], RowState* state, float* sums, Turn turn) {
+    float powers[SIXTEENS][2], largest[2] = {0, 0};
+    UNROLLED for (int i = 0; i < SIXTEENS; i++)
+        UNROLLED for (int row = 0; row < 2; row++) {
+            powers[i][row] = power_of(x[i][row]);
+            largest[row] = fmax(largest[row], powers[i][row]);
+        }
+    const bool fell = lower_scales(state->scales, sums, largest);
+    UNROLLED for (int i = 0; i < SIXTEENS; i++) {
+        a[0][i].xz = times_halves(x[i][0] & ~SPARE_BITS, powers[i][0] * state->scales[0]);
+        a[0][i].yw = times_halves(x[i][1] & ~SPARE_BITS, powers[i][1] * state->scales[1]);
+    }
+    if (fell && any_in_warp(fmax(largest[0], largest[1]) == INFINITY))
+        UNROLLED for (int i = 0; i < SIXTEENS; i++) {
+            if (powers[i][0] == INFINITY) a[0][i].xz = non_finite(x[i][0]);
+            if (powers[i][1] == INFINITY) a[0][i].yw = non_finite(x[i][1]);
+        }
+}
+#else
+INLINE void convert_step(uint4 a[][SIXTEENS], const float4 x[][2], RowState* state, float* sums, Turn turn) {
+    const float largest[2] = {largest_of(x, 0), largest_of(x, 1)};
+    lower_scales(state->scales, sums, largest);
+    UNROLLED for (int i = 0; i < SIXTEENS; i++) {
+        const float4 upper = x[i][0] * state->scales[0], lower = x[i][1] * state->scales[1];
+        a[0][i] = (uint4)(to_halves(upper.xy), to_halves(lower.xy), to_halves(upper.zw), to_halves(lower.zw));
+    }
+}
+#endif
+
+INLINE float4 unscaled(float4 sums, float4 units, const RowState* state, int row) {
+    return sums * (units * (NARROW_A ? NARROW_UNIT : 1)) * inverse_of_power(state->scales[row]);
 }

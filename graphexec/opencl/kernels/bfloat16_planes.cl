@@ -20,3 +20,5 @@ INLINE uint plane_of(float2 x, int plane) {
     const float2 finite = fmin(fmax(x, -FLT_MAX), FLT_MAX), rest = finite - leading(finite);
     return upper_halves(plane == 0 ? finite : plane == 1 ? rest : x - leading(finite) - leading(rest));
 }
+
+INLINE float2 value_of(uint word, int plane) { return as_float2((uint2)(word << 16, word & 0xffff0000)); }
