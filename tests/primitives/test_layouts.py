@@ -132,6 +132,8 @@ def test_depthwise_deconvolution(shape, layout):
 @pytest.mark.parametrize("layout", [BLOCKED, WIDE])
 def test_ragged_blocks_need_no_copy(name, layout):
     _, channels, _, _, filters, taps, stride, groups = RAGGED[name]
+    if layout == WIDE:  # a lone block would be NHWC, whose padding takes a copy
+        channels, filters, groups = 2 * channels, 2 * filters, 1 if groups == 1 else 2 * groups
     w, src = whole(filters, channels // groups, taps, taps), Desc(("n", channels, "h", "w"), "float32", layout)
     p = px.convolution(src, w, stride=stride, padding=taps // 2, groups=groups, post_ops=[px.Eltwise("abs")])
     assert "copy" not in p.implementation(n=2, h=9, w=5)
