@@ -288,7 +288,7 @@ def test_sets_of_the_newer_format():
         (regressor(n_targets=2), "2 is out of range for 2 targets"),
         (regressor(pruned=1), "with pruned"),
         (regressor(X[:, :2]), "at least 3 features"),
-        (ml("LinearRegressor", [X], coefficients=floats(4)), "4 coefficients"),
+        (ml("LinearRegressor", [X], coefficients=floats(2)), "2 coefficients"),
         (ml("OneHotEncoder", [WORDS], cats_strings=["a"], zeros=0), "OneHotEncoder.*a category that"),
         (ml("LabelEncoder", [WORDS], keys_strings=["a"], values_int64s=[1, 2]), "a value for each of 1 keys"),
         (ml("ZipMap", [X], classlabels_int64s=[1, 2]), "rows of 2 scores"),
