@@ -7,6 +7,7 @@ and algebra can simplify the result. Otherwise the tape does the very same opera
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -18,7 +19,6 @@ from graphexec.ir.size import Dim
 from graphexec.ir.value import MOST_SYMBOLIC_ELEMENTS
 from graphexec.ops.elementwise import formula_of
 from graphexec.ops.reductions import Reduce
-from graphexec.support.record import Record
 
 _LONGEST_CHAIN = 8  # of ops behind a result
 _LONGEST_CALCULATION = 32
@@ -29,7 +29,8 @@ class _Inexact(Exception):
     """Floats might give another result than integers."""
 
 
-class _Ratio(Record):
+@dataclass(frozen=True)
+class _Ratio:
     numerator: Dim
     denominator: int = 1
 

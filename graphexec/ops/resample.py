@@ -6,7 +6,6 @@ The tables are ordinary graph code, so they fold to constants where sizes are fi
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -29,7 +28,6 @@ _LONGEST_CONSTANT = 1 << 18
 _MOST_IDLE_TAPS = 4  # for each that counts, in a transposed table
 
 
-@dataclass(frozen=True)
 class Pick(Op):
     """`Take` along each of sorted `axes`, by vectors of positions that the caller vouches for."""
 
@@ -50,7 +48,6 @@ class Pick(Op):
         return x
 
 
-@dataclass(frozen=True)
 class Extend(Op):
     """Surround `x` with its own elements, in one of NumPy's modes: (before, after) on each axis."""
 
@@ -67,7 +64,6 @@ class Extend(Op):
         return pick(x, {a: _padding(x, a, *pair, self.mode) for a, pair in enumerate(self.widths) if pair != (0, 0)})
 
 
-@dataclass(frozen=True)
 class Blend(Op):
     """Weighted sums along each of sorted `axes`. The tables are (length, taps): all the positions, then the weights.
 
@@ -92,7 +88,6 @@ class Blend(Op):
         return x
 
 
-@dataclass(frozen=True)
 class Spread(Op):
     """The adjoint of `Blend(axes)` on axes of these `lengths`: each element is shared out among its taps."""
 

@@ -1,6 +1,5 @@
 """Reading and writing elements at positions that a tensor gives. Negative indices count from the end."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -32,7 +31,6 @@ def _positions(indices: Array, axis: int, length: int) -> tuple[Array, ...]:
     return tuple(grid)
 
 
-@dataclass(frozen=True)
 class TakeAlong(Op):
     """For each index, the element at the index's own position, except along `axis`, where the index counts."""
 
@@ -46,7 +44,6 @@ class TakeAlong(Op):
         return x[_positions(indices, self.axis, x.shape[self.axis])]
 
 
-@dataclass(frozen=True)
 class Scatter(Op):
     """A copy of `x` with updates combined, in order, into the elements that `TakeAlong` would read."""
 
@@ -71,7 +68,6 @@ class Scatter(Op):
         return result
 
 
-@dataclass(frozen=True)
 class SumMessages(Op):
     """A copy of the matrix `x`, with row `sources[e]` of `table` added to row `targets[e]` for each edge in order.
 
@@ -89,7 +85,6 @@ class SumMessages(Op):
         return Scatter(0, "add")(x, broadcast_to(expand_dims(targets, -1), messages.shape), messages)
 
 
-@dataclass(frozen=True)
 class FlatIndex(Op):
     """Each row of the last axis, a position in a tensor of `shape`, as a position in that tensor flattened."""
 

@@ -2,15 +2,14 @@
 
 import inspect
 import re
-from functools import cached_property
-from typing import Any, ClassVar, NoReturn, Self, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, dataclass_transform
 
 _NO_FIELD = re.compile("ClassVar|KW_ONLY")
 
 
 @dataclass_transform(frozen_default=True)
 class Record:
-    """Each subclass is like a frozen dataclass of its annotated fields.
+    """Each subclass is like a frozen dataclass of its annotated fields, but has no `__post_init__`.
 
     A dataclass compiles six methods for itself, which for all the ops would add 50 ms to the start of every process.
     """
@@ -38,10 +37,10 @@ class Record:
             raise TypeError(f"{cls.__name__} takes each of the fields {cls.field_names} once, and no others")
         return values
 
-    @cached_property
-    def field_values(self) -> tuple[Any, ...]:
-        """Computed only for a subclass with an `__init__` of its own, as a dataclass has."""
-        return tuple(getattr(self, name) for name in self.field_names)
+    if TYPE_CHECKING:  # an annotation would make it a field
+
+        @property
+        def field_values(self) -> tuple[Any, ...]: ...
 
     def replace(self, **changes: Any) -> Self:
         return type(self)(**dict(zip(self.field_names, self.field_values, strict=True)) | changes)
