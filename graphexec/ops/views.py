@@ -30,7 +30,10 @@ class View(Op):
     moves_elements = True
 
     def infer(self, x: Value) -> TensorType:
-        return TensorType(x.dtype, tuple(walk.length for walk in self.walks))
+        shape = tuple(walk.length for walk in self.walks)
+        if any(isinstance(length, int) and length < 0 for length in shape):
+            raise ShapeError(f"a view of shape {x.shape} cannot have the shape {shape}")
+        return TensorType(x.dtype, shape)
 
     def reference(self, x: Array) -> Array:
         shape = [size.sample(walk.length) for walk in self.walks]

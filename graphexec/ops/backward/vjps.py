@@ -94,6 +94,8 @@ def _reshape(op: Reshape, g: Value, y: Value, x: Value) -> Gradients:
 
 @_rule(View)
 def _view(op: View, g: Value, y: Value, x: Value) -> Gradients:
+    if any(size.equal(length, 0) for length in y.shape):  # it may then start outside `x`
+        return zeros_like(x)
     g = reductions.sum(g, [axis for axis, walk in enumerate(op.walks) if walk.source is None])
     walks = {walk.source: walk for walk in op.walks if walk.source is not None}
     g = transpose(g, [list(walks).index(source) for source in sorted(walks)])
