@@ -2,7 +2,8 @@
 
 import inspect
 import re
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, dataclass_transform
+from functools import cached_property
+from typing import Any, ClassVar, NoReturn, Self, dataclass_transform
 
 _NO_FIELD = re.compile("ClassVar|KW_ONLY")
 
@@ -37,10 +38,10 @@ class Record:
             raise TypeError(f"{cls.__name__} takes each of the fields {cls.field_names} once, and no others")
         return values
 
-    if TYPE_CHECKING:  # an annotation would make it a field
-
-        @property
-        def field_values(self) -> tuple[Any, ...]: ...
+    @cached_property
+    def field_values(self) -> tuple[Any, ...]:
+        """Computed only for a subclass with an `__init__` of its own, as a dataclass has."""
+        return tuple(getattr(self, name) for name in self.field_names)
 
     def replace(self, **changes: Any) -> Self:
         return type(self)(**dict(zip(self.field_names, self.field_values, strict=True)) | changes)
