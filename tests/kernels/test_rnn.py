@@ -31,7 +31,7 @@ def with_constants(cell, units, **options):
 
 
 @pytest.mark.parametrize(("cell", "options"), VARIANTS)
-@pytest.mark.parametrize(("batch", "units"), [(1, 1), (11, 37)])
+@pytest.mark.parametrize(("batch", "units"), [(1, 1), (1, 37), (11, 37)])
 def test_every_operand(cell, options, batch, units):
     extras = [normal(4, 2, batch, units), normal(5, 2, batch, units), normal(6, 2, 3 * units)]
     operands = normal(0, 3, batch, 3), *weights(cell, 2, units), (np.arange(batch) + 3) % 4

@@ -1,6 +1,6 @@
 from ..runtime.kernel cimport Int
-from ..simd.simd cimport splat, vf
-from ..simd.vmath cimport exp, negative
+from ..simd.simd cimport choose, is_less, splat, vf, zeros
+from ..simd.vmath cimport abs, exp_below_one, negative
 
 cpdef enum Cell:
     TANH_RNN
@@ -14,7 +14,8 @@ cdef enum:
 
 
 cdef inline vf logistic(vf x) noexcept nogil:
-    return splat(1) / (splat(1) + exp(negative(x)))
+    cdef vf tail = exp_below_one(negative(abs(x)))
+    return choose(is_less(x, zeros()), tail, splat(1)) / (splat(1) + tail)
 
 
 cdef inline Int note_count(Int cell) noexcept nogil:

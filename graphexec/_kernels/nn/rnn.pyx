@@ -8,18 +8,21 @@ from libc.math cimport rintf
 from libc.string cimport memcpy, memset
 
 from ..gemm.macrokernel cimport Product, multiply, product_floats, scales_rows, tile_height
-from ..gemm.microkernel cimport PANEL
+from ..gemm.microkernel cimport PANEL, VECTORS
 from ..gemm.pack_a cimport Rows, plain_rows, scale_rows, scaled_floats, scaled_rows
-from ..gemm.pack_b cimport Panels, lay_out_weights, word_bytes, words_in
-from ..runtime.kernel cimport LEAST_TASK_CYCLES, Int, Launch, Task, Worker, ceil_div, round_up, share, task_count
+from ..gemm.pack_b cimport FLOAT32, Panels, lay_out_weights, word_bytes, words_in
+from ..runtime.kernel cimport (
+    LEAST_TASK_CYCLES, Int, Launch, Task, Unrolled, Worker, ceil_div, round_up, share, task_count,
+)
 from ..simd.simd cimport (
-    LANES, copy_floats, fill_floats, lane_max, larger, load_upto, madd, round_even, smaller, splat, store_upto, vf,
-    zeros,
+    LANES, copy_floats, fill_floats, lane_max, larger, load, load_upto, madd, round_even, smaller, splat, store_upto,
+    vf, zeros,
 )
 from ..simd.vmath cimport negative, tanh
 
 cdef enum:
     L2_BYTES_PER_CYCLE = 32
+    MOST_GATES = 4
 
 
 cdef struct Rnn:  # the operands are those of ops.rnn.Recurrence, contiguous
@@ -100,6 +103,33 @@ cdef void round_to_bytes(const float* x, float* out, Int count) noexcept nogil:
         store_upto(out + at, smaller(splat(255 - zero), larger(splat(-zero), steps)) * splat(scale), count - at)
 
 
+cdef inline void project_lone_row(const Rnn* r, const Advance* a, const float* state, int gates) noexcept nogil:
+    """All the gates at once. A tile of one row would spend a third of its time on loading that row, and on calls."""
+    cdef const Panels* b = &r.weights
+    cdef const float* word
+    cdef vf sums[MOST_GATES][VECTORS]
+    cdef vf x
+    cdef Int i, k, panel, column, gate_step = b.panels * b.panel_bytes // 4
+    cdef Unrolled gate, j
+    for i in range(a.end_panel - a.first_panel):
+        panel = a.end_panel - 1 - i if a.reverses else a.first_panel + i
+        word = <const float*>(b.data + panel * b.panel_bytes) + a.direction * gates * gate_step
+        for gate in range(gates):
+            for j in range(VECTORS):
+                sums[gate][j] = zeros()
+        for k in range(b.depth):
+            x = splat(state[k])
+            for gate in range(gates):
+                for j in range(VECTORS):
+                    sums[gate][j] = madd(x, load(word + gate * gate_step + j * LANES), sums[gate][j])
+            word += PANEL
+        for gate in range(gates):
+            for j in range(VECTORS):
+                column = panel * PANEL + j * LANES
+                if column < b.columns:
+                    store_upto(a.sums + gate * b.columns + column, sums[gate][j], b.columns - column)
+
+
 cdef void project(const Rnn* r, const Advance* a, const float* state, Int first_gate, Int end_gate) noexcept nogil:
     cdef const Panels* b = &r.weights
     cdef Int i, j, gate, panel
@@ -107,6 +137,12 @@ cdef void project(const Rnn* r, const Advance* a, const float* state, Int first_
         for i in range(a.rows):
             round_to_bytes(state + i * b.depth, a.rounded + i * b.depth, b.depth)
         state = a.rounded
+    if r.batch == 1 and b.blocks == 1 and b.storage == FLOAT32 and not b.scaled and end_gate - first_gate >= 3:
+        if r.gates == MOST_GATES:
+            project_lone_row(r, a, state, MOST_GATES)
+        else:
+            project_lone_row(r, a, state, 3)
+        return
     cdef Rows rows = plain_rows(b, state, a.rows, b.depth)
     cdef Product p
     if r.scaled:
