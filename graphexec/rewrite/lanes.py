@@ -5,7 +5,6 @@ fills the lanes with pixels instead.
 """
 
 import functools
-import itertools
 import math
 
 from graphexec.ir.dtypes import FLOAT32
@@ -13,7 +12,7 @@ from graphexec.ir.graph import Value
 from graphexec.ir.size import is_static, sample
 from graphexec.ops import formulas
 from graphexec.ops.movement import pad_constant
-from graphexec.ops.views import narrow
+from graphexec.ops.views import moveaxis, narrow
 from graphexec.ops.windows import Conv, Pool, Slide, Window
 from graphexec.rewrite.engine import Rules
 from graphexec.rewrite.shapes import axis_order
@@ -30,15 +29,19 @@ _COMBINATIONS = {"max": formulas.maximum, "sum": formulas.add, "mean": formulas.
 
 @rules.on(Conv)
 def filter_few_planes(op: Conv, result: Value, x: Value, weights: Value) -> Value | None:
-    if weights.shape[-2:] != (1, op.groups) or not weights.data or not _is_few_planes(x, op.window):
+    if weights.shape[-2] != 1 or not weights.data or not _is_few_planes(x, op.window):
+        return None
+    filters = weights.data.shape[-1]
+    if filters != op.groups and (op.groups > 1 or filters >= _FEW):
         return None
     if any(slide.stride != 1 for slide in op.window):
         return None
     views = [_padded(x, op.window, 0)]
     for axis, slide in enumerate(op.window, 1):
         views = [view for planes in views for view in _shifted(planes, axis, slide)]
-    taps = weights.data.array().reshape(len(views), -1)
-    return functools.reduce(formulas.add, itertools.starmap(formulas.multiply, zip(views, taps, strict=True)))
+    taps = weights.data.array().reshape(len(views), filters, *[1] * len(op.window))
+    terms = (moveaxis(view, -1, 1) * tap for view, tap in zip(views, taps, strict=True))
+    return moveaxis(functools.reduce(formulas.add, terms), 1, -1)
 
 
 @rules.on(Pool)

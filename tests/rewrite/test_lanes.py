@@ -27,6 +27,12 @@ def test_a_filter_for_each_of_a_few_planes(window, convolutions):
     assert len(nodes_of(graph, Conv)) == convolutions
 
 
+@pytest.mark.parametrize(("filters", "convolutions"), [(2, 0), (3, 0), (4, 1)])
+def test_a_few_filters_on_one_plane(filters, convolutions):
+    graph = optimised(lambda x: Conv(PADDED)(x, x.graph.constant(noise(3, 2, 1, filters))), ("batch", 22, 21, 1))
+    assert len(nodes_of(graph, Conv)) == convolutions
+
+
 @pytest.mark.parametrize("kind", ["max", "sum", "mean"])
 @pytest.mark.parametrize(("taps", "pools"), [(3, 1), (5, 2)])
 def test_a_wide_pool_goes_axis_by_axis(kind, taps, pools):
