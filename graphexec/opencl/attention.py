@@ -8,7 +8,7 @@ import numpy as np
 from graphexec.ir.data import Data
 from graphexec.ir.dtypes import FLOAT16, FLOAT32, INT64, TensorType
 from graphexec.ir.size import ceil_div, less, product, specialise
-from graphexec.opencl.engine import Source, TensorCores
+from graphexec.opencl.engine import WARP, Source, TensorCores
 from graphexec.opencl.planner import OpenClPlanner, magnitude
 from graphexec.opencl.source import Constants
 from graphexec.opencl.store import Store, is_whole_vectors
@@ -26,7 +26,6 @@ from graphexec.plan.tensor import Tensor
 _MOST_FEATURES, _MOST_ON_TENSOR_CORES = 256, 128
 _FEWEST_KEYS_TO_SPLIT = 384  # three turns of a group, which cost more than a launch
 _MOST_SPLITS = 16
-_WARP = 32  # threads, and also the keys that they take at a time
 
 
 def lower_attention(planner: OpenClPlanner, op: Attention, call: Call) -> None:
@@ -34,7 +33,7 @@ def lower_attention(planner: OpenClPlanner, op: Attention, call: Call) -> None:
         raise Declined(f"no kernel for {call.outputs[0].dtype}")
     if less(_MOST_FEATURES, call.inputs[2].shape[3]):
         raise Declined("the values are too wide")
-    if planner.threads < _WARP:
+    if planner.threads < WARP:
         raise Declined("the device's work-groups are too small")
     q, k, v = (planner.with_rows(value, value.shape[-1]) for value in call.inputs[:3])
     batch, key_heads, keys, depth = k.shape
@@ -61,7 +60,7 @@ def lower_attention(planner: OpenClPlanner, op: Attention, call: Call) -> None:
     if planner.engine.tensor_cores >= TensorCores.AMPERE and fits and all(is_whole_vectors(x, 4) for x in (q, k, v)):
         _on_tensor_cores(planner, constants, fields)
     else:
-        rows = planner.threads // _WARP * 4
+        rows = planner.threads // WARP * 4
         groups = batch * key_heads * ceil_div(group * queries, rows)
         planner.launch("portable_attention", "attention", groups, {**constants, "ROWS": rows}, **fields)
 
@@ -76,7 +75,7 @@ def _on_tensor_cores(planner: OpenClPlanner, constants: Constants, fields: dict[
     if 2 * warps <= units and not less(fields["keys"], _FEWEST_KEYS_TO_SPLIT):
         splits = min(2 * units // warps, _MOST_SPLITS)
         fields["partials"] = planner.scratch(TensorType(FLOAT32, (matrices * rows, splits, features + 4)))
-    own = {"THREADS": 4 * _WARP, "ROWS": 64 // sharers, "SHARERS": sharers, "SPLITS": planner.precision != "fast"}
+    own = {"THREADS": 4 * WARP, "ROWS": 64 // sharers, "SHARERS": sharers, "SPLITS": planner.precision != "fast"}
     own["MASK_BY_FOURS"] = "mask" in fields and is_whole_vectors(fields["mask"], 4)
     constants = {**constants, "KEY_SPLITS": splits}
     groups = matrices * ceil_div(rows, own["ROWS"]) * splits
@@ -84,7 +83,7 @@ def _on_tensor_cores(planner: OpenClPlanner, constants: Constants, fields: dict[
     finish = Store("", {}, {"out": "result"})
     planner.launch("tensor_attention", "attention", groups, {**constants, **own}, finish, target=target, **fields)
     if splits > 1:
-        merging = {**constants, "THREADS": _WARP, "ROWS": 1}
+        merging = {**constants, "THREADS": WARP, "ROWS": 1}
         planner.launch("merge_attention", "merge splits", matrices * rows, merging, finish, **fields)
 
 

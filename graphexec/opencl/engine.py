@@ -23,6 +23,7 @@ from graphexec.opencl.driver import cl, find, name_of, translating_errors
 from graphexec.opencl.queue import OpenClQueue, Queue
 from graphexec.quotas import allowed_cores
 
+WARP = 32  # threads
 _MOST_THREADS = 256  # in a work-group
 _SERVER_CAPABILITIES = {(8, 0), (9, 0), (10, 0), (10, 3)}  # A100, H100, B200, B300
 _HIDDEN = b"//ptx "  # as in kernels/prelude.cl

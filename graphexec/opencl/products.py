@@ -8,7 +8,7 @@ from graphexec.ir.dtypes import TensorType
 from graphexec.ir.graph import Value
 from graphexec.ir.size import Dim, Shape, ceil_div, less, minimum, product, sample
 from graphexec.opencl import tensor_cores
-from graphexec.opencl.engine import Source, TensorCores
+from graphexec.opencl.engine import WARP, Source, TensorCores
 from graphexec.opencl.planner import OpenClPlanner, magnitude
 from graphexec.opencl.source import Constants, c_type
 from graphexec.opencl.store import are_multiples, is_whole_vectors, store
@@ -23,7 +23,6 @@ Walk = Callable[[Tensor], tuple[Shape, ...]]
 
 _DEEPEST_SPLIT = 1 << 14  # bounds the roundings that a term meets, and so the error, whatever the depth
 _FEW_ROWS = 4  # whose eight columns each are one warp's to store
-_WARP = 32
 _WORDS_AT_ONCE = 36  # of weights, that a thread of kernels/gemv.cl holds
 
 
@@ -63,8 +62,8 @@ def _multiplied_few_rows(planner: OpenClPlanner, call: Call, left: Left) -> bool
     if not (b := tensor_cores.packed(planner, weights, a.shape[0], for_gemv=True)):
         return False
     slices = math.ceil(depth / tensor_cores.K_SLICE)
-    threads = min(planner.threads, _WARP << (slices - 1).bit_length())
-    at_once = min(math.ceil(slices * _WARP / threads), _WORDS_AT_ONCE // (4 * b.format.planes))
+    threads = min(planner.threads, WARP << (slices - 1).bit_length())
+    at_once = min(math.ceil(slices * WARP / threads), _WORDS_AT_ONCE // (4 * b.format.planes))
     team: Constants = {"THREADS": threads, "LANES": 4, "SPACING": 1, "Number": "float", "AT_ONCE": at_once}
     planner.launch(
         "gemv",

@@ -24,7 +24,7 @@ CUTS = {"whole": {}, "split": {"splits": 4}, "cluster": {"cluster": 3}, "persist
 @pytest.mark.parametrize(
     ("precision", "zeros", "cut"),
     [(*kind, cut) for kind in [("fast", 0), ("float32", 0)] for cut in CUTS]
-    + [("float32", 1, "whole"), ("float32", 1, "cluster")],
+    + [("float32", 1, cut) for cut in ("whole", "split", "cluster")],
 )
 def test_every_tiling_of_the_device_at_ragged_edges(monkeypatch, precision, zeros, cut):
     a, w = normal(0, 2, 203, 1100), normal(1, 2, 1100, 268)
