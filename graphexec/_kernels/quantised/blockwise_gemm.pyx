@@ -11,7 +11,7 @@ from ..elementwise.chain cimport PostOps, apply_epilogue, run_chain
 from ..gemm.microkernel cimport FLOATS, PANEL, PLAIN_ROWS, VECTORS, Tile, run_microkernel
 from ..gemm.partition cimport Piece, piece_of, split_product
 from ..runtime.cpu_info cimport l2_bytes
-from ..runtime.kernel cimport CACHE_LINE, Int, Launch, Task, Unrolled, Worker, ceil_div, round_up
+from ..runtime.kernel cimport CACHE_LINE, Int, Launch, SharedPanels, Task, Unrolled, Worker, ceil_div, round_up
 from ..simd.simd cimport (
     HAS_INT8_DOTS, LANES, accumulate_splat, add16, add_shorts, as_bits, byte_pairs, copy_floats, dot8,
     fill_floats, from_bits, in_register, load, load_bfloat16, load_bytes, madd, multiply32, prefetch, shift_right,
@@ -346,6 +346,7 @@ cdef void prepare_blockwise_gemm(BlockwiseGemm* g, Launch* launch) noexcept nogi
     if 0 < g.rows <= TALLEST and g.split.chunks == 1:
         streams = max(g.panels * panel_bytes // (launch.threads * LEAST_STREAM), 1)
         launch.tasks = g.split.parts = min(g.split.parts, launch.threads * streams)
+        launch.weights = SharedPanels(<const char**>&g.w.words, g.panels, panel_bytes)
     g.totals_at = g.split.chunk_rows * g.row_bytes
     launch.task = <Task>staged_piece
     launch.scratch = g.totals_at + 4 * PANEL * g.split.chunk_rows

@@ -148,6 +148,9 @@ cdef class Frame:
                 (<Prepare>program.steps[step, 0])(<void*>launch.arguments, launch)
             gap = SCRATCH_GAP if launch.scratch and min(launch.tasks, self.threads) > 1 else 0
             self.scratch_stride = max(self.scratch_stride, round_up(launch.scratch + gap, CACHE_LINE))
+        for step in range(steps - 1, 0, -1):
+            launch = self.launches + step
+            self.launches[step - 1].next_with_weights = launch if launch.weights.count else launch.next_with_weights
         self.arena_bytes = self.registers[program.arena_register] + self.threads * self.scratch_stride
         self.suits = self.registers[program.misfit_register] <= 0
 

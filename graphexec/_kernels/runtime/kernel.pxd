@@ -39,6 +39,12 @@ cdef struct Worker:
 ctypedef void (*Task)(const void* arguments, Int index, Worker* worker) noexcept nogil
 
 
+cdef struct SharedPanels:  # of packed weights
+    const char** address  # the argument that will hold it
+    Int count
+    Int size  # of each, in bytes
+
+
 cdef struct Launch:
     Int threads  # given
     const void* arguments  # given
@@ -47,6 +53,8 @@ cdef struct Launch:
     Int wave  # if not 0, tasks run this many at a time, and each wave sees what those before it wrote
     Int scratch  # bytes for each worker
     Int flushes  # whether denormals may count as zero
+    SharedPanels weights  # if the tasks share some evenly and in order
+    Launch* next_with_weights  # given afterwards
     Fault fault  # what its tasks have reported
 
 

@@ -11,8 +11,9 @@ from libc.string cimport memset
 
 from .kernel cimport Worker, share
 from .processor cimport (
-    EXACT_FLOATS, FLUSHED_FLOATS, atomic_add, atomic_get, atomic_replace, atomic_set, enter_float_mode, relax,
+    EXACT_FLOATS, FLUSHED_FLOATS, atomic_add, atomic_get, atomic_replace, atomic_set, enter_float_mode,
 )
+from .read_ahead cimport ReadAhead, share_of_weights, wait_a_moment
 from .system cimport (
     Monitor, call_in_forked_child, monitor_enter, monitor_leave, monitor_reset, monitor_wait, monitor_wake_all,
     nanoseconds, start_thread, yield_thread,
@@ -143,8 +144,10 @@ cdef inline void run_task(Int me, Int owner, Int place, Worker* worker, Int* las
         poll(phase.caller)
 
 
-cdef void work(Int me, Int ticket) noexcept nogil:
-    """Run this worker's tasks, then whatever can be stolen."""
+cdef ReadAhead work(Int me, Int ticket) noexcept nogil:
+    """Run this worker's tasks, then whatever can be stolen. Returns what to fetch until the next phase."""
+    cdef const Phase* phase = &pool.phase
+    cdef ReadAhead ahead = ReadAhead(NULL, 0)
     cdef Int threads = ticket & (1 << THREAD_BITS) - 1, last_step = -1, turn, owner, place, finished
     cdef Worker worker
     for turn in range(threads):
@@ -156,9 +159,11 @@ cdef void work(Int me, Int ticket) noexcept nogil:
             run_task(me, owner, place, &worker, &last_step)
             finished += 1
         if finished:
+            ahead = share_of_weights(phase.launches[phase.count - 1].next_with_weights, me, phase.caller.threads)
             atomic_add(&pool.ranges[owner].unfinished, -finished)
         if atomic_get(&pool.ticket.value) != ticket:
-            return
+            break
+    return ahead
 
 
 cdef void sleep_until_wanted(Int me) noexcept nogil:
@@ -172,13 +177,14 @@ cdef void sleep_until_wanted(Int me) noexcept nogil:
 
 cdef void* serve(void* identity) noexcept nogil:
     cdef Int me = <Int>identity, seen = 0, spins = 0, last_wanted = nanoseconds(), ticket
+    cdef ReadAhead ahead = ReadAhead(NULL, 0)
     while True:
         ticket = atomic_get(&pool.ticket.value)
         if ticket != seen and me < ticket & (1 << THREAD_BITS) - 1:
             seen, spins, last_wanted = ticket, 0, 0
-            work(me, ticket)
+            ahead = work(me, ticket)
             continue
-        relax()
+        wait_a_moment(&ahead)
         spins += 1
         if spins % SPINS_PER_YIELD == 0:
             yield_thread()
@@ -223,10 +229,10 @@ cdef void share_out(Phase phase) noexcept nogil:
         atomic_set(&pool.ranges[owner].unfinished, tasks)
         atomic_set(&pool.ranges[owner].unclaimed, (ticket << TASK_BITS | tasks) << TASK_BITS)
     atomic_set(&pool.ticket.value, ticket)
-    work(0, ticket)
+    cdef ReadAhead ahead = work(0, ticket)
     for owner in range(phase.threads):
         while atomic_get(&pool.ranges[owner].unfinished):
-            relax()
+            wait_a_moment(&ahead)
             spins += 1
             if spins % SPINS_PER_YIELD == 0:
                 yield_thread()
