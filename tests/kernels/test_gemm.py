@@ -147,6 +147,24 @@ def test_many_rows_by_a_few_columns(columns):
     check(lambda a, b: a.mT @ b, a[0].T.copy(), b[0])
 
 
+@pytest.mark.parametrize(("rows", "columns"), [(1, 1), (1, 5), (1, 20), (2, 3), (4, 1), (4, 6), (5, 2)])
+def test_a_few_rows_by_deep_narrow_weights(rows, columns):
+    a, b, bias = whole_numbers(0, rows, 9001), whole_numbers(1, 9001, columns), whole_numbers(2, columns)
+    check(lambda a: gx.relu(a @ b + bias), a)
+    check(lambda a: abs(a @ b).astype("int32"), a[:, None])
+    check(lambda a: a.mT @ b, a.T.copy())
+
+
+def test_deep_narrow_weights_serve_any_batch():
+    weights = whole_numbers(0, 5000, 3)
+    graph = gx.Graph()
+    graph.output("y", graph.input("x", ("rows", 5000)) @ weights)
+    model = gx.compile(graph)
+    for rows in 1, 7, 0, 300, 2:
+        x = whole_numbers(rows, rows, 5000)
+        np.testing.assert_array_equal(model.run({"x": x})["y"], x @ weights)
+
+
 @pytest.mark.parametrize("precision", ["float32", "fast"])
 def test_shallow_products_keep_every_bit(precision):
     """As rotary embeddings' angles need: a position of thousands times a frequency."""

@@ -1,5 +1,6 @@
 """Matrix products."""
 
+from graphexec._kernels.gemm.pack_b import VECTOR_LANES
 from graphexec._kernels.gemm.thin_gemm import LONGEST_SIDE
 from graphexec.cpu import structs
 from graphexec.cpu.chain import post_ops
@@ -19,6 +20,9 @@ _FEW_COLUMNS = 4
 _FEW_ROWS = 32  # of each matrix in a stack, which reads the weights again unless the stack is one matrix
 _COLUMNS_TO_REPAY_COPY = 128
 _LEAST_DOT = 64  # terms
+_LEAST_DEEP = 4096  # terms; a shorter chain of sums costs two microseconds at most
+_MOST_DOTS = 3 * VECTOR_LANES // 2
+_MOST_DOT_ROWS = 4  # for more, the kernel packs B
 _LEAST_THIN_ROWS = 256  # fewer do not repay a step of their own for the post-ops
 
 
@@ -63,7 +67,8 @@ def lower_matmul(planner: CpuPlanner, op: MatMul, call: Call) -> None:
     post_ops.check(call, in_place=False)
     left, right = call.inputs
     depth, columns = right.shape[-2:]
-    if right.data and right.data.size:
+    by_columns = _suits_dot_products(left, right)
+    if right.data and right.data.size and not by_columns:
         # Such a product takes about as long as quantising its rows would.
         is_slight = planner.precision == "fast" and right.data.size < 8192 and likely_less(product(left.shape[:-1]), 8)
         packed = float_weights.packed(planner, right, float_weights.Format() if is_slight else None)
@@ -72,7 +77,7 @@ def lower_matmul(planner: CpuPlanner, op: MatMul, call: Call) -> None:
         b = matrix_counter(right)
         unpacked = structs.Strided()
     else:
-        b = planner.tensor(right)
+        b = planner.dense(right.mT).transpose((1, 0)) if by_columns else planner.tensor(right)
         panels = structs.Panels(depth=depth, columns=columns)
         name = "gemm"
         unpacked = structs.Strided(data=b, row_stride=b.strides[-2], column_stride=b.strides[-1])
@@ -90,6 +95,14 @@ def lower_matmul(planner: CpuPlanner, op: MatMul, call: Call) -> None:
         post=post_ops.encode(planner, call, overwrites_residual=True, transposes=True),
     )
     planner.emit(name, arguments)
+
+
+def _suits_dot_products(left: Value, right: Value) -> bool:
+    """With so few outputs, a packed panel would wait on one long chain of sums for each."""
+    depth, columns = map(sample, right.shape[-2:])
+    if not (right.data and right.ndim == 2 and depth >= _LEAST_DEEP and 0 < columns <= _MOST_DOTS):
+        return False
+    return likely_less(product(left.shape[:-1]), min(_MOST_DOTS // columns, _MOST_DOT_ROWS) + 1)
 
 
 def matrix_counter(stack: Value) -> Tensor:
