@@ -11,6 +11,7 @@ from graphexec.rewrite import (
     borders,
     causal,
     convolutions,
+    counts,
     device,
     folding,
     lanes,
@@ -33,7 +34,15 @@ __all__ = ["declined_fusions", "optimise"]
 
 SIMPLIFY = Rules(views.rules, algebra.rules)
 RECOGNISE = Rules(
-    SIMPLIFY, folding.rules, activations.rules, norms.rules, rope.rules, attention.rules, causal.rules, messages.rules
+    SIMPLIFY,
+    folding.rules,
+    activations.rules,
+    norms.rules,
+    rope.rules,
+    attention.rules,
+    causal.rules,
+    messages.rules,
+    counts.rules,
 )
 LAY_OUT = Rules(SIMPLIFY, layout.rules, convolutions.rules, repeats.rules, lanes.rules)
 
