@@ -12,7 +12,7 @@ from graphexec.plan.tensor import Tensor
 
 _LARGEST_SHORT_INDEX = 1 << 30  # leaves an int room to round up to whole tiles
 
-Use = Literal["result", "factor", "addend"]  # of a tensor that a kernel could take narrow; see narrowing.py
+Use = Literal["result", "factor"]  # of a tensor that a kernel could take narrow; see narrowing.py
 
 
 class Recipe(NamedTuple):

@@ -1,7 +1,7 @@
 """Holds activations in 16 bits, as kernels/narrow.cl does it, where a product in "fast" would round them so anyway.
 
-Every kernel that touches the buffer must have said that it can. Where the values are also added to other products, as
-a residual stream is, the rounding is a new error, and only buffers that the caches cannot hold are worth it.
+Every kernel that touches the buffer must have said that it can. A residual stream stays wide: its elements are read one
+by one, and an outlier or an Inf would cost its neighbours their digits.
 """
 
 from collections import defaultdict
@@ -16,7 +16,6 @@ from graphexec.plan.lowering import Step
 from graphexec.plan.tensor import Buffer, Tensor
 
 _FEWEST_BYTES = 1 << 16  # a smaller buffer takes as long as its launch, whatever its elements
-_FEWEST_BYTES_OF_ADDENDS = 8 << 20
 _NARROW = np.dtype(np.uint16)
 
 
@@ -48,5 +47,4 @@ def _uses(steps: Sequence[Step]) -> dict[Buffer, set[Use | None]]:
 
 
 def _pays(buffer: Buffer, uses: set[Use | None]) -> bool:
-    fewest = _FEWEST_BYTES_OF_ADDENDS if "addend" in uses else _FEWEST_BYTES
-    return buffer.home == "arena" and "factor" in uses and None not in uses and sample(buffer.nbytes) >= fewest
+    return buffer.home == "arena" and "factor" in uses and None not in uses and sample(buffer.nbytes) >= _FEWEST_BYTES

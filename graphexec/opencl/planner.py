@@ -95,7 +95,7 @@ class OpenClPlanner(Planner):
     def _launch_maps(self, parts: list[_MapPart]) -> None:
         stores = [renamed(part.finish, f"_{number}") for number, part in enumerate(parts)]
         fields = {name: field for each in stores for name, field in each.fields.items()}
-        results = {name: use for each in stores for name, use in each.narrowable.items() if use == "result"}
+        results = {name: use for each in stores for name, use in each.narrowable.items()}
         constants: dict[str, int | str] = {f"ONE_ROW_{number}": part.is_one_row for number, part in enumerate(parts)}
         constants["EACH_PART(each)"] = " ".join(f"each({number})" for number in range(len(parts)))
         name = ", ".join(dict.fromkeys(part.name for part in parts))

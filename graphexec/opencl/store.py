@@ -65,15 +65,9 @@ def store(
         stride = step if step in (0, 1) else f"my->{walk}_{len(own)}"
         places = [f"my->{name}[{walk} + {lane} * {stride}]" for lane in range(width)]
         is_vector = width > 1 and is_aligned(tensor, width)
-        if is_vector and (tensor.dtype, width) == (FLOAT32, 4):
-            if name == "out":
-                narrowable[name] = "result"
-                stores.append(f"STORE_FOUR(my->out + {walk}, result);")
-            else:
-                if _is_only_added(chain, int(name[1:]) + (head is not None)):
-                    narrowable[name] = "addend"
-                loads.append(f"const float4 {name} = LOAD_FOUR(my->{name} + {walk});")
-                lanes[name] = _lanes(name, width)
+        if name == "out" and is_vector and (tensor.dtype, width) == (FLOAT32, 4):
+            narrowable[name] = "result"
+            stores.append(f"STORE_FOUR(my->out + {walk}, result);")
         elif name == "out" and is_vector:
             stores.append(f"*(global Result*)(my->out + {walk}) = result;")
         elif name == "out":
@@ -110,10 +104,6 @@ def renamed(finish: Store, suffix: str) -> Store:
     text = re.sub(r"\b(WIDTH|Result|chain|result_at|put|finish|my->\w+)\b", rf"\1{suffix}", finish.text)
     fields = {name + suffix: field for name, field in finish.fields.items()}
     return Store(text, fields, {name + suffix: use for name, use in finish.narrowable.items()})
-
-
-def _is_only_added(chain: Chain, source: int) -> bool:
-    return bool(chain) and all(link.op.name == "add" for link in chain if source in link.sources)
 
 
 def _lanes(vector: str, width: int) -> list[str]:

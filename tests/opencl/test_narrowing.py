@@ -27,7 +27,6 @@ def at_any_size(monkeypatch):
     if not engine_named("opencl").tensor_cores:
         pytest.skip("only tensor cores round their operands")
     monkeypatch.setattr(narrowing, "_FEWEST_BYTES", 0)
-    monkeypatch.setattr(narrowing, "_FEWEST_BYTES_OF_ADDENDS", 0)
 
 
 def is_narrowed(function, x, precision="fast"):
@@ -35,7 +34,7 @@ def is_narrowed(function, x, precision="fast"):
     return any("define NARROW_A 1" in source.text for source in program.plan.code)
 
 
-@pytest.mark.parametrize("name", ["product", "residual", "convolution", "norm", "concatenation"])
+@pytest.mark.parametrize("name", ["product", "convolution", "norm", "concatenation"])
 def test_each_kind_of_kernel_writes_them(name):
     x = normal(0, 1, 64, 5, 64)
     assert is_narrowed(LAYERS[name], x)
@@ -65,6 +64,20 @@ def test_a_lone_infinity_keeps_its_sign():
     x = normal(0, 70, 64)
     x[:2, 5] = np.inf, -np.inf
     np.testing.assert_array_equal(run(lambda x: gx.sinh(x) @ W, x, precision="fast")[:2], x[:2, 5:6] * W[5])
+
+
+def test_a_residual_stays_wide():
+    x = normal(0, 1, 64, 5, 64)
+    assert not is_narrowed(LAYERS["residual"], x)
+    assert not is_narrowed(LAYERS["residual"], x, "float32")
+    assert relative_error(run(LAYERS["residual"], x, precision="fast"), reference(LAYERS["residual"], x)) < 1e-3
+
+
+def test_an_infinity_in_a_residual_spares_its_neighbours():
+    x = normal(0, 70, 64)
+    x[0, 5] = np.inf
+    actual = run(lambda x: gx.tanh((y := gx.sinh(x)) @ W) + y, x, precision="fast")
+    np.testing.assert_allclose(actual[0], np.sign(W[5]) + np.sinh(x[0]), rtol=0, atol=1e-5)
 
 
 def test_what_another_kernel_reads_stays_wide():

@@ -23,7 +23,7 @@ INLINE float2 from_halves(uint word) {
 
 // A narrow four is four float16s of at most 2^-8, in units of a power of two. That leaves two bits of each spare, and
 // those eight hold the exponent of the largest element, so float32's range stays. Elements of at least a 32nd of the
-// largest keep eleven bits. Beside Inf or NaN, finite elements are lost.
+// largest keep eleven bits. Beside Inf or NaN, finite elements are lost, as in any sum with them.
 #define SPARE_BITS 0x60006000u
 #define EXPONENT_BITS 0x7f800000u
 #define NARROW_UNIT 0x1p9f  // times the largest element's power of two
@@ -46,12 +46,5 @@ INLINE float power_of(uint2 four) {
 // The float16s of a four whose power is infinite.
 INLINE uint2 non_finite(uint2 four) { return (four & ~SPARE_BITS) | (four & 0x10001000u) * 6; }
 
-INLINE float4 widened(uint2 four) {
-    const float power = power_of(four);
-    const uint2 halves = power == INFINITY ? non_finite(four) : four & ~SPARE_BITS;
-    return (float4)(from_halves(halves.x), from_halves(halves.y)) * NARROW_UNIT * fmin(power, 0x1p127f);
-}
-
 // For a tensor of floats that narrowing.py may have given 16-bit elements.
-#define LOAD_FOUR(at) (sizeof(*(at)) == 2 ? widened(*(global const uint2*)(at)) : *(global const float4*)(at))
 #define STORE_FOUR(at, x) if (sizeof(*(at)) == 2) *(global uint2*)(at) = narrowed(x); else *(global float4*)(at) = x
