@@ -22,11 +22,12 @@ def sum_counted_rows(op: MatMul, result: Value, counts: Value, table: Value) -> 
     if counts.op != Scatter(1, "add") or is_shared(counts) or not counts.ndim == table.ndim == 2:
         return None
     start, words, hits = counts.node.inputs
-    # Other updates could cancel in the counts, and a row that is not finite would reach every result.
-    is_counting = unbroadcast(start).scalar == 0 and formula_of(hits) is cast and hits.node.inputs[0].dtype == BOOL
-    if not (is_counting and table.dtype == FLOAT32 and table.data and np.isfinite(table.data.array()).all()):
-        return None
     vocabulary, columns = table.shape
-    if words.shape[0] != counts.shape[0] or not likely_less(words.shape[1] * columns, vocabulary):
+    # Other updates could cancel in the counts.
+    is_counting = unbroadcast(start).scalar == 0 and formula_of(hits) is cast and hits.node.inputs[0].dtype == BOOL
+    if not (is_counting and table.dtype == FLOAT32 and table.data and words.shape[0] == counts.shape[0]):
+        return None
+    # A row that is not finite would reach every result.
+    if not (likely_less(words.shape[1] * columns, vocabulary) and np.isfinite(table.data.array()).all()):
         return None
     return reductions.sum(take(table, words, 0) * expand_dims(hits, -1), 1) + 0  # a product's sums start from +0

@@ -12,8 +12,10 @@ from .pack_a cimport Rows, plain_rows, scale_rows, scaled_floats, scaled_rows
 from .pack_b cimport INT16, lay_out_weights, pack_panel, word_bytes, words_in
 from .partition cimport Piece, piece_of, split_product
 
+cpdef enum:
+    MOST_UNPACKED_ROWS = 4  # up to here, B is read where it lies rather than packed first
+
 cdef enum:
-    FEW_ROWS = 4  # up to here, B is read where it lies rather than packed first
     CHAINED_COLUMNS = 64  # at once, if in place; on rows of a few vectors, a chain cannot overlap their latencies
 
 
@@ -68,10 +70,10 @@ cdef void multiply_few_rows_by_transpose(const Gemm* g, const Product* p, const 
 
 cdef void multiply_unpacked(const Gemm* g, Product* p, const float* b, Int panel, float* scratch) noexcept nogil:
     cdef const Strided* layout = &g.unpacked_b
-    if g.rows <= FEW_ROWS and layout.row_stride == 1:
+    if g.rows <= MOST_UNPACKED_ROWS and layout.row_stride == 1:
         multiply_few_rows_by_transpose(g, p, b + panel * PANEL * layout.column_stride)
         return
-    if g.rows <= 2 * FEW_ROWS and layout.column_stride == 1 and layout.row_stride and p.columns % LANES == 0:
+    if g.rows <= 2 * MOST_UNPACKED_ROWS and layout.column_stride == 1 and layout.row_stride and p.columns % LANES == 0:
         p.panel, p.panel_stride = <const char*>(b + panel * PANEL), 4 * layout.row_stride
     else:
         p.panel, p.panel_stride = <char*>scratch, 0
@@ -136,7 +138,7 @@ cdef Int most_chunk_rows(const Gemm* g) noexcept nogil:
 
 
 cdef void prepare_gemm(Gemm* g, Launch* launch) noexcept nogil:
-    if g.rows <= FEW_ROWS and g.unpacked_b.column_stride == 1 and g.b.columns >= 3 * PANEL and not g.window:
+    if g.rows <= MOST_UNPACKED_ROWS and g.unpacked_b.column_stride == 1 and g.b.columns >= 3 * PANEL and not g.window:
         prepare_gemv(g, launch)
         return
     if are_tiny(g):

@@ -1,5 +1,6 @@
 """Matrix products."""
 
+from graphexec._kernels.gemm.gemm import MOST_UNPACKED_ROWS
 from graphexec._kernels.gemm.pack_b import VECTOR_LANES
 from graphexec._kernels.gemm.thin_gemm import LONGEST_SIDE
 from graphexec.cpu import structs
@@ -22,7 +23,6 @@ _COLUMNS_TO_REPAY_COPY = 128
 _LEAST_DOT = 64  # terms
 _LEAST_DEEP = 4096  # terms; a shorter chain of sums costs two microseconds at most
 _MOST_DOTS = 3 * VECTOR_LANES // 2
-_MOST_DOT_ROWS = 4  # for more, the kernel packs B
 _LEAST_THIN_ROWS = 256  # fewer do not repay a step of their own for the post-ops
 
 
@@ -102,7 +102,7 @@ def _suits_dot_products(left: Value, right: Value) -> bool:
     depth, columns = map(sample, right.shape[-2:])
     if not (right.data and right.ndim == 2 and depth >= _LEAST_DEEP and 0 < columns <= _MOST_DOTS):
         return False
-    return likely_less(product(left.shape[:-1]), min(_MOST_DOTS // columns, _MOST_DOT_ROWS) + 1)
+    return likely_less(product(left.shape[:-1]), min(_MOST_DOTS // columns, MOST_UNPACKED_ROWS) + 1)
 
 
 def matrix_counter(stack: Value) -> Tensor:
