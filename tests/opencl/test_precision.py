@@ -98,6 +98,14 @@ def test_attention_that_sees_one_key_selects_its_value(heads, queries, keys):
     np.testing.assert_allclose(run(Attention(0.25), q, k, v, mask), v[:, :, seen.argmax(1)], rtol=1e-5)
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(2, 900), (200, 2), (200, 200)])
+def test_attention_is_about_as_accurate_as_numpy_in_float32(queries, keys):
+    q, k, v = (2 * normal(seed, 1, 3, count, 32) for seed, count in enumerate([queries, keys, keys]))
+    (exact,) = Attention(0.25).evaluate(*(x.astype(float) for x in (q, k, v)))
+    (plain,) = Attention(0.25).evaluate(q, k, v)
+    assert relative_error(run(Attention(0.25), q, k, v), exact) < 2 * relative_error(plain, exact)
+
+
 LONG_SUMS = {
     "product": lambda x: gx.reshape(x, (2, -1)) @ np.full((x.size // 2, 3), 0.7, "f"),
     "depthwise": lambda x: gx.conv2d(x, np.full((8, 1, 160, 160), 0.7, "f"), groups=8),

@@ -71,7 +71,7 @@ INLINE void end_step(float* sums, uint4 a[][SIXTEENS], local Ring* ring, Turn tu
         UNROLLED for (int plane = 0; plane < RING_PLANES; plane++)
             UNROLLED for (int slice = 0; slice < K_SLICES; slice++)
                 words[plane][slice] = load_block(&panel[slice * RING_PLANES + plane][block * 32]);
-        EACH_PAIR_OF_PLANES(left, right)
+        EACH_PAIR_OF_PLANES(left, right, A_PLANES, RING_PLANES)
             UNROLLED for (int i = 0; i < SIXTEENS; i++)
                 multiply_add(sums + 4 * block, a[left][i], i % 2 ? words[right][i / 2].zw : words[right][i / 2].xy);
     }

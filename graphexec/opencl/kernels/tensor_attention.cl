@@ -8,27 +8,10 @@
 // A float4 of `mma` holds two columns of the thread's upper row, then the same two of its lower row.
 #include "attention.cl"
 #include "attention_results.cl"
-#include "tf32.cl"
+#include "attention_operands.cl"
 
 #define SLICES ((DEPTH + 15) / 16)
 #define BANDS ((FEATURES + 31) / 32)
-#define MMA(variant, sums, a, b0, b1)                                                                        \
-    asm("mma.sync.aligned." variant ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                         \
-        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1))
-
-typedef struct { uint4 highs, pairs; } Left;
-
-INLINE Left left_of(float4 x) { return (Left){highs(x), pairs(x, true)}; }
-
-// With `all_bits`, a weight of one gives back the very value.
-INLINE float4 multiply_add(const Left* a, float b0, float b1, float4 c, bool all_bits) {
-    float sums[4] = {c.x, c.y, c.z, c.w};
-    if (SPLITS && all_bits) MMA("m16n8k16.row.col.f32.bf16.bf16", sums, a->pairs, last_bits(b0), last_bits(b1));
-    if (SPLITS) MMA("m16n8k16.row.col.f32.bf16.bf16", sums, a->pairs, pair(b0, false), pair(b1, false));
-    MMA("m16n8k8.row.col.f32.tf32.tf32", sums, a->highs, high(b0), high(b1));
-    return (float4)(sums[0], sums[1], sums[2], sums[3]);
-}
 
 INLINE float4 four_at(global const float* row, int feature, bool exists) {
     return exists ? *(global const float4*)(row + feature) : (float4)0;
@@ -51,13 +34,6 @@ INLINE float4 scores_of(const Arguments* my, const Row* row, Index key, float4 d
 #endif
 }
 
-INLINE float2 from_lane(float2 own, int distance) {
-    float x = own.x, y = own.y;
-    asm volatile("shfl.sync.bfly.b32 %0, %0, %2, 31, -1; shfl.sync.bfly.b32 %1, %1, %2, 31, -1;"
-                 : "+f"(x), "+f"(y) : "r"(distance));
-    return (float2)(x, y);
-}
-
 INLINE int feature_of(int quarter, int band) { return 32 * band + 8 * (get_local_id(0) % 4) + quarter % 2 * 4; }
 
 KERNEL(tensor_attention) {
@@ -67,12 +43,11 @@ KERNEL(tensor_attention) {
     Index tile = get_group_id(0);
     const int split = peel(&tile, KEY_SPLITS);
     const Row upper = row_of(&my, tile, first), lower = row_of(&my, tile, first + 8);
-    Left queries[SLICES][2];
+    Left queries[SLICES];
     UNROLLED for (int slice = 0; slice < SLICES; slice++) {
         const int feature = 16 * slice + 4 * across;
-        const float4 a = four_at(upper.q, feature, feature < DEPTH), b = four_at(lower.q, feature, feature < DEPTH);
-        queries[slice][0] = left_of((float4)(a.x, b.x, a.y, b.y));
-        queries[slice][1] = left_of((float4)(a.z, b.z, a.w, b.w));
+        const bool exists = feature < DEPTH;
+        queries[slice] = left_of(four_at(upper.q, feature, exists), four_at(lower.q, feature, exists));
     }
     float2 largest = -INFINITY, total = 0;
     float4 sums[BANDS][4] = {0};
@@ -98,8 +73,7 @@ KERNEL(tensor_attention) {
             scores[eight] = 0;
             UNROLLED for (int slice = 0; slice < SLICES; slice++) {
                 const float4 k = four_cached(row, 16 * slice + 4 * across, 16 * slice + 4 * across < DEPTH);
-                float4 dots = multiply_add(&queries[slice][0], k.x, k.y, SPLITS ? (float4)0 : scores[eight], false);
-                dots = multiply_add(&queries[slice][1], k.z, k.w, dots, false);
+                const float4 dots = plus_products(SPLITS ? (float4)0 : scores[eight], &queries[slice], k);
                 scores[eight] = SPLITS ? scores[eight] + dots : dots;
             }
         }
@@ -112,36 +86,36 @@ KERNEL(tensor_attention) {
         }
         UNROLLED for (int eight = 0; eight < 4; eight++)
             largest = fmax(largest, fmax(scores[eight].xz, scores[eight].yw));
-        largest = fmax(largest, from_lane(largest, 1));
-        largest = fmax(largest, from_lane(largest, 2));
+        largest = (float2)(largest_in_row(largest.x), largest_in_row(largest.y));
 
         const float2 shift = SHIFT_FOR(largest), decay = native_exp(before - shift);
-        Left weights[4];
+        Left weights[2];
         total *= decay;
-        UNROLLED for (int eight = 0; eight < 4; eight++) {
-            const float4 weight = native_exp(scores[eight] - shift.xxyy);
-            total += weight.xz + weight.yw;
-            weights[eight] = left_of(weight.xzyw);
+        UNROLLED for (int sixteen = 0; sixteen < 2; sixteen++) {
+            const float4 a = native_exp(scores[2 * sixteen] - shift.xxyy);
+            const float4 b = native_exp(scores[2 * sixteen + 1] - shift.xxyy);
+            total += (a.xz + a.yw) + (b.xz + b.yw);
+            weights[sixteen] = left_of((float4)(a.xy, b.xy), (float4)(a.zw, b.zw));
         }
 
         UNROLLED for (int band = 0; band < BANDS; band++) {
             const int feature = 32 * band + 4 * down;
             float4 partial[4] = {0};
-            UNROLLED for (int eight = 0; eight < 4; eight++) {
-                const Index key = start + key_of(eight, 2 * across);
-                global const Cached* row = upper.v + key * my.v_strides[2];
-                const float4 a = four_cached(row, feature, feature < FEATURES && key < my.keys);
-                const float4 b = four_cached(row + my.v_strides[2], feature, feature < FEATURES && key + 1 < my.keys);
-                partial[0] = multiply_add(&weights[eight], a.x, b.x, partial[0], !HALVES);
-                partial[1] = multiply_add(&weights[eight], a.y, b.y, partial[1], !HALVES);
-                partial[2] = multiply_add(&weights[eight], a.z, b.z, partial[2], !HALVES);
-                partial[3] = multiply_add(&weights[eight], a.w, b.w, partial[3], !HALVES);
+            UNROLLED for (int sixteen = 0; sixteen < 2; sixteen++) {
+                float4 v[4];
+                UNROLLED for (int i = 0; i < 4; i++) {
+                    const Index key = start + key_of(2 * sixteen, 2 * across) + i;
+                    v[i] = four_cached(upper.v + key * my.v_strides[2], feature, feature < FEATURES && key < my.keys);
+                }
+                partial[0] = plus_products(partial[0], &weights[sixteen], (float4)(v[0].x, v[1].x, v[2].x, v[3].x));
+                partial[1] = plus_products(partial[1], &weights[sixteen], (float4)(v[0].y, v[1].y, v[2].y, v[3].y));
+                partial[2] = plus_products(partial[2], &weights[sixteen], (float4)(v[0].z, v[1].z, v[2].z, v[3].z));
+                partial[3] = plus_products(partial[3], &weights[sixteen], (float4)(v[0].w, v[1].w, v[2].w, v[3].w));
             }
             UNROLLED for (int i = 0; i < 4; i++) sums[band][i] = sums[band][i] * decay.xxyy + partial[i];
         }
     }
-    total += from_lane(total, 1);
-    total += from_lane(total, 2);
+    total = (float2)(sum_in_row(total.x), sum_in_row(total.y));
 
     // A thread's results come in quarters: two fours of features of each band in its upper row, and two in its lower.
     Partial own[4][BANDS];

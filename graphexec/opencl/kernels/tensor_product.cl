@@ -25,11 +25,6 @@
 #define OPENS_EARLY (OVERLAPS && CONSTANT_B)  // so that the weights are there before A is
 #define ADDRESS(pointer) ((uint)(size_t)(pointer))
 
-// The smallest products first, since tensor cores round their sums towards zero.
-#define EACH_PAIR_OF_PLANES(left, right)                        \
-    UNROLLED for (int rank = A_PLANES - 1; rank >= 0; rank--)   \
-        UNROLLED for (int right = 0, left = rank; right < RING_PLANES; right++, left--) if (left >= 0)
-
 #if PERSISTS  // in all, GROUPS take turns at the tiles
 #define TILES_FROM(my, group) CEIL_DIV((my)->tiles - (group), GROUPS)
 #else
@@ -72,6 +67,12 @@ INLINE global const uint* plane_at(Slices b, int slice, int plane) {
 #else
 #define RANK 0
 #endif
+
+INLINE float largest_of(const float4 x[][2], int row) {
+    float4 four = fabs(x[0][row]);
+    UNROLLED for (int i = 1; i < SIXTEENS; i++) four = fmax(four, fabs(x[i][row]));
+    return fmax(fmax(four.x, four.y), fmax(four.z, four.w));
+}
 
 #if ELEMENTS == BFLOAT16
 typedef struct { float units[2]; } RowState;

@@ -1,4 +1,4 @@
-// What the threads of a warp of tensor_product.cl do together. Four neighbours share two rows.
+// What the threads of a warp do together on tensor cores. Four neighbours share two rows.
 
 INLINE bool any_in_warp(bool own) {
     uint votes;
@@ -35,11 +35,10 @@ INLINE void multiply_add(float* sums, uint4 a, uint2 b) {
 #endif
 }
 
-INLINE float largest_of(const float4 x[][2], int row) {
-    float4 four = fabs(x[0][row]);
-    UNROLLED for (int i = 1; i < SIXTEENS; i++) four = fmax(four, fabs(x[i][row]));
-    return fmax(fmax(four.x, four.y), fmax(four.z, four.w));
-}
+// The smallest products first, since tensor cores round their sums towards zero.
+#define EACH_PAIR_OF_PLANES(left, right, lefts, rights)    \
+    UNROLLED for (int rank = lefts - 1; rank >= 0; rank--) \
+        UNROLLED for (int right = 0, left = rank; right < rights; right++, left--) if (left >= 0)
 
 // Sixteen columns of A, as the tensor cores take them.
 INLINE uint4 planes_of(float4 upper, float4 lower, int plane) {

@@ -64,7 +64,7 @@ INLINE void start_step(float* sums, uint4 a[][SIXTEENS], local Ring* ring, Turn 
     await(&ring->filled[turn.number % STAGES], turn.number / STAGES);
     pin(sums);
     asm volatile(HIDDEN "wgmma.fence.sync.aligned;" ::: "memory");
-    EACH_PAIR_OF_PLANES(left, right)
+    EACH_PAIR_OF_PLANES(left, right, A_PLANES, RING_PLANES)
         UNROLLED for (int i = 0; i < SIXTEENS; i++) {
             if (left > 0 && left == A_PLANES - 1 && i == 0) WGMMA(sums, a[left][i], describe(panel, right, i), 0);
             else WGMMA(sums, a[left][i], describe(panel, right, i), 1);
