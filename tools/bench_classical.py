@@ -70,7 +70,8 @@ def microseconds(run: Callable[[Feeds], object], calls: list[Feeds], seconds: fl
 def race(contest: Contest, seconds: float) -> float:
     """Prints a row of the table, and returns its least speed-up."""
     name, file, batch, others = contest
-    rows = [{name: x[row : row + 1] for name, x in batch.items()} for row in range(1000)]
+    count = min(map(len, batch.values()))
+    rows = [{name: x[row : row + 1] for name, x in batch.items()} for row in range(count)]
     ours = partial(drop_in.InferenceSession(file).run, None)
     peers = [partial(onnxruntime.InferenceSession(file).run, None), *others]
     cells, ratios = [name], []

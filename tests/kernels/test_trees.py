@@ -74,7 +74,8 @@ def predict(trees, row, targets, aggregate):
         (9, 3, range(6), True, 4, 3, "min"),
         (40, 4, range(4), True, 2, 2, "max"),
         (150, 6, [0], False, 1, 1, "sum"),  # over 255 thresholds to a feature
-        (3, 11, range(4), False, 3, 3, "sum"),  # too many leaves to sweep
+        (3, 11, range(4), False, 3, 3, "sum"),  # too many leaves to sweep whole
+        (5, 10, range(6), True, 1, 1, "sum"),  # and sets, whose shared nodes a crown cuts through
     ],
 )
 def test_forests(dtype, count, depth, modes, edges, targets, most_votes, aggregate):

@@ -4,9 +4,10 @@ A feature is read as a key: an unsigned integer on a circle, in the order of the
 infinities. So every comparison is `key - low > span`, whichever way NaN goes. There are two ways to find leaves, which
 give the same bits:
 
-- A walk follows several paths at once, without branches, at about 3 cycles a level.
+- A walk follows many paths at once, without branches, at about 5 cycles a level.
 - A sweep ranks the features of a block of rows as bytes, and then visits every split of a tree once, with a row in
-  each byte of a vector. It suits trees of up to 256 leaves, at about a cycle for each split and vector.
+  each byte of a vector. It takes about 2 cycles for each split and vector, and tells 256 leaves apart. Of larger trees
+  it takes the top levels, the crown, and a walk takes the rest.
 
 cpu/weights/trees.py packs the tables.
 """
@@ -18,7 +19,7 @@ from ..runtime.kernel cimport (
     CACHE_LINE, LEAST_TASK_CYCLES, MOST_TASK_CYCLES, Int, Launch, Task, Unrolled, Worker, ceil_div, round_up, share,
     task_count,
 )
-from ..simd.simd cimport LANES, as_bits, from_bits, load, opaque, splat_int, store, vi
+from ..simd.simd cimport LANES, as_bits, from_bits, load, opaque, prefetch_near, splat_int, store, vi
 
 
 cdef extern from "byte_lanes.h" nogil:
@@ -34,9 +35,9 @@ ctypedef fused Leaf:
     uint32_t
 
 cdef enum:
-    WALKERS = 8  # paths in flight, each in a register. A level is a chain of about 15 cycles
-    LEVELS_PER_CHECK = 2  # past the usual depth, between two looks at whether every walker has arrived
+    FEWEST_WALKED_ROWS = 64  # that go through a tree together. Fewer would wait for its nodes
     MOST_WALKED_ROWS = 512  # in a block, which pays once to bring each tree into the cache
+    MOST_WALKED_TREES = 128  # for one row. A level of them takes about as long as a read from memory
     SEARCHES = 4  # in flight, each in two registers
     SWEPT_TREES = 4  # that vote together
     SWEPT_VECTORS = 4
@@ -65,6 +66,10 @@ cdef enum:  # the words of a step of a sweep. All but the first hold one byte fo
     STEP_WORDS
 
 
+cpdef enum Crown:
+    LEVELS = 7  # one more would cost more in ranks than it spared the walk
+
+
 cpdef enum Aggregate:
     SUM
     MINIMUM
@@ -85,7 +90,7 @@ cdef struct TreeWalk:
     Int cycles  # for a row
 
 
-cdef struct TreeSweep:  # all zero if the trees are too large
+cdef struct TreeSweep:  # all zero if there are no splits
     const char* columns
     Int column_count
     const char* spans  # each column's in Eytzinger's order, from index 1
@@ -93,6 +98,7 @@ cdef struct TreeSweep:  # all zero if the trees are too large
     const Int* first_steps  # of each tree, and the end
     const Int* first_leaves
     LeafVotes votes
+    const uint32_t* exits  # the walk's node for each leaf of the crowns; null if the trees are swept whole
     Int step_count
     Int cycles  # for a row, beside the steps
 
@@ -159,57 +165,54 @@ cdef inline void combine(Int aggregate, double* total, double weight) noexcept n
         total[0] = weight
 
 
-cdef inline uint32_t next_node(const Key* nodes, uint32_t at, const Key* x) noexcept nogil:
-    cdef const Key* node = nodes + <size_t>at * NODE_KEYS
-    return node[CHILD] + (<Key>(key_of(x[node[FEATURE]]) - node[LOW]) > node[SPAN])
+cdef inline bint step_down(const Key* nodes, uint32_t* at, const Key* x) noexcept nogil:
+    """Whether the walker moved. A prefetch, unlike a load, holds up nothing behind it."""
+    cdef uint32_t before = at[0]
+    cdef const Key* node = nodes + <size_t>before * NODE_KEYS
+    at[0] = node[CHILD] + (<Key>(key_of(x[node[FEATURE]]) - node[LOW]) > node[SPAN])
+    prefetch_near(nodes + <size_t>at[0] * NODE_KEYS)
+    return at[0] != before
 
 
-cdef inline void descend(const TreeWalk* walk, uint32_t* at, const Key* x, Int stride) noexcept nogil:
-    """Move each walker from its node to a leaf. Their rows lie `stride` apart."""
+cdef inline void descend(
+    const TreeWalk* walk, uint32_t* at, Int count, Int level, const Key* x, Int stride
+) noexcept nogil:
+    """Move `count` walkers from their nodes at `level` to leaves, a level at a time. Their rows lie `stride` apart."""
     cdef const Key* nodes = <const Key*>walk.nodes
-    cdef Key spans = 0
-    cdef Int _level, levels = walk.usual_depth
-    cdef Unrolled w
-    while spans != <Key>-1:
-        for _level in range(levels):
-            for w in range(WALKERS):
-                at[w] = next_node(nodes, at[w], x + w * stride)
-        if walk.usual_depth == walk.depth:
-            return
-        levels = LEVELS_PER_CHECK
-        spans = <Key>-1
-        for w in range(WALKERS):
-            spans &= nodes[<size_t>at[w] * NODE_KEYS + SPAN]
+    cdef uint32_t moving[MOST_WALKED_ROWS]
+    cdef Int walker, index, moved, _level
+    for _level in range(level, walk.usual_depth):
+        for walker in range(count):
+            step_down(nodes, at + walker, x + walker * stride)
+    for walker in range(count):
+        moving[walker] = walker
+    for _level in range(max(level, walk.usual_depth), walk.depth):
+        moved = 0
+        for index in range(count):
+            walker = moving[index]
+            moving[moved] = walker
+            moved += step_down(nodes, at + walker, x + walker * stride)
+        count = moved
 
 
 cdef void walk_rows(const TreeEnsemble* e, const Key* x, Int count, double* totals) noexcept nogil:
-    """A row to each walker. There must be enough; the last few may be walked twice."""
+    """A row to each walker."""
     cdef uint32_t leaves[MOST_WALKED_ROWS]
-    cdef uint32_t at[WALKERS]
-    cdef Int tree, start, row
-    cdef Unrolled w
+    cdef Int tree, row
     for tree in range(e.trees):
-        for start from 0 <= start < count by WALKERS:
-            row = min(start, count - WALKERS)
-            for w in range(WALKERS):
-                at[w] = tree
-            descend(&e.walk, at, x + row * e.row_stride, e.row_stride)
-            for w in range(WALKERS):
-                leaves[row + w] = at[w]
+        for row in range(count):
+            leaves[row] = tree
+        descend(&e.walk, leaves, count, 0, x, e.row_stride)
         vote(e, &e.walk.votes, 0, <const uint32_t*>leaves, count, totals, e.targets)
 
 
 cdef void walk_trees(const TreeWalk* walk, const Key* x, Int first, Int end, uint32_t* leaves) noexcept nogil:
-    """A tree to each walker, for one row. Spare walkers repeat the last tree."""
-    cdef uint32_t at[WALKERS]
+    """A tree to each walker, for one row."""
     cdef Int tree
-    cdef Unrolled w
-    for tree from first <= tree < end by WALKERS:
-        for w in range(WALKERS):
-            at[w] = min(tree + w, end - 1)
-        descend(walk, at, x, 0)
-        for w in range(WALKERS):
-            leaves[min(tree + w, end - 1)] = at[w]
+    for tree in range(first, end):
+        leaves[tree] = tree
+    for tree from first <= tree < end by MOST_WALKED_TREES:
+        descend(walk, leaves + tree, min(end - tree, <Int>MOST_WALKED_TREES), 0, x, 0)
 
 
 cdef void rank_column(
@@ -275,6 +278,23 @@ cdef void sweep_rows(const TreeEnsemble* e, const int8_t* ranks, Int count, doub
         vote(e, &sweep.votes, sweep.first_leaves[tree], <const uint8_t*>leaves[0], count, totals, e.targets)
 
 
+cdef void sweep_crowns(
+    const TreeEnsemble* e, const int8_t* ranks, const Key* x, Int count, double* totals
+) noexcept nogil:
+    cdef uint8_t ends[SWEPT_ROWS]
+    cdef uint32_t leaves[SWEPT_ROWS]
+    cdef const uint32_t* exits
+    cdef Int tree, row
+    for tree in range(e.trees):
+        sweep_tree(&e.sweep, tree, ranks, ends)
+        exits = e.sweep.exits + e.sweep.first_leaves[tree]
+        for row in range(count):
+            leaves[row] = exits[ends[row]]
+            prefetch_near(<const Key*>e.walk.nodes + <size_t>leaves[row] * NODE_KEYS)
+        descend(&e.walk, leaves, count, <Int>LEVELS, x, e.row_stride)
+        vote(e, &e.walk.votes, 0, <const uint32_t*>leaves, count, totals, e.targets)
+
+
 cdef inline void add_votes(const TreeEnsemble* e, const Key* x, Int count, double* totals, char* spare) noexcept nogil:
     cdef const Key* column
     cdef const Key* spans = <const Key*>e.sweep.spans
@@ -285,8 +305,11 @@ cdef inline void add_votes(const TreeEnsemble* e, const Key* x, Int count, doubl
             column = <const Key*>e.sweep.columns + index * COLUMN_KEYS
             rank_column(column, spans + column[FIRST_SPAN], x + column[COLUMN_FEATURE], e.row_stride, count, ranks)
             ranks += SWEPT_ROWS
-        sweep_rows(e, <const int8_t*>spare, count, totals)
-    elif count >= WALKERS:
+        if e.sweep.exits:
+            sweep_crowns(e, <const int8_t*>spare, x, count, totals)
+        else:
+            sweep_rows(e, <const int8_t*>spare, count, totals)
+    elif count >= FEWEST_WALKED_ROWS:
         walk_rows(e, x, count, totals)
     else:
         for index in range(count):
@@ -349,7 +372,7 @@ cdef inline Int totals_bytes(const TreeEnsemble* e) noexcept nogil:
 
 
 cdef inline Int sweep_cycles(const TreeEnsemble* e, Int rows) noexcept nogil:
-    return e.sweep.step_count * SWEPT_VECTORS + rows * e.sweep.cycles
+    return 2 * e.sweep.step_count * SWEPT_VECTORS + rows * e.sweep.cycles
 
 
 cdef void prepare_tree_ensemble(TreeEnsemble* e, Launch* launch) noexcept nogil:
@@ -357,7 +380,7 @@ cdef void prepare_tree_ensemble(TreeEnsemble* e, Launch* launch) noexcept nogil:
     cdef Int rounds = ceil_div(ceil_div(e.rows, SWEPT_ROWS), launch.threads)
     cdef Int walked = ceil_div(e.rows, launch.threads)
     cdef Int cached_rows = l2_bytes // 2 // max(e.row_stride * e.itemsize + e.targets * 8, 1)
-    cdef Int parts = min(launch.threads, 2 * e.walk.cycles // LEAST_TASK_CYCLES)  # a lone row misses the cache more
+    cdef Int parts = min(launch.threads, e.walk.cycles // LEAST_TASK_CYCLES)
     e.sweeps = e.sweep.step_count and rounds * sweep_cycles(e, swept) < walked * e.walk.cycles
     if e.sweeps:
         e.unit = SWEPT_ROWS
@@ -365,7 +388,7 @@ cdef void prepare_tree_ensemble(TreeEnsemble* e, Launch* launch) noexcept nogil:
         e.tasks = task_count(launch, ceil_div(e.rows, e.unit), sweep_cycles(e, swept))
     else:
         e.unit = 1
-        e.block = min(round_up(cached_rows + 1, WALKERS), <Int>MOST_WALKED_ROWS)
+        e.block = min(cached_rows + 1, <Int>MOST_WALKED_ROWS)
         e.tasks = task_count(launch, e.rows, e.walk.cycles)
         if e.block * e.walk.cycles < MOST_TASK_CYCLES:  # smaller tasks would each fetch every tree again
             e.tasks = min(e.tasks, round_up(ceil_div(e.rows, e.block), launch.threads))

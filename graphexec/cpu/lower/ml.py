@@ -41,7 +41,8 @@ def _sweep(planner: CpuPlanner, sweep: trees.Sweep) -> structs.TreeSweep:
         steps=_table(planner, sweep.steps),
         first_steps=_table(planner, sweep.first_steps),
         first_leaves=_table(planner, sweep.first_leaves),
-        votes=_votes(planner, sweep.votes),
+        votes=_votes(planner, sweep.votes) if sweep.votes else structs.LeafVotes(),
+        exits=_table(planner, sweep.exits),
         step_count=len(sweep.steps),
         cycles=sweep.cycles,
     )

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphexec._kernels.ml.tree_ensemble import Crown
 from graphexec.ir.dtypes import INT32, INT64, Array, DType
 from graphexec.ops.trees import Aggregate, Forest, TreeEnsemble, Votes
 
 _BYTE_VALUES = 256  # of a swept tree's leaves, and of a column's ranks
-_CYCLES_PER_LEVEL = 3  # of a walk: 12 instructions, 5 of them loads
+_CYCLES_PER_LEVEL = 5  # of a walk: 20 instructions, 7 of them loads
 _CYCLES_PER_VOTE = 1
 
 
@@ -41,16 +42,37 @@ class Sweep(NamedTuple):
     steps: Array
     first_steps: Array
     first_leaves: Array
-    votes: PackedVotes
     cycles: int
+    votes: PackedVotes | None = None  # of whole trees
+    exits: Array | None = None  # of crowns
 
 
 def pack(op: TreeEnsemble, dtype: DType) -> tuple[Walk, Sweep | None]:
-    ranges = _ranges(op.forest, dtype)
-    widths = np.ones(len(op.forest.is_leaf), INT64)  # the leaves under each node, with shared nodes unfolded
-    for level in reversed(op.forest.levels):
+    forest = op.forest
+    ranges = _ranges(forest, dtype)
+    splits = _breadth_first(forest)
+    order = np.concatenate([forest.roots, ranges.branches[splits].ravel()])  # of the walk's nodes
+    widths = _widths(forest, ranges, len(forest.levels))
+    walk = _pack_walk(op, ranges, splits, order, widths)
+    is_swept_whole = (widths[forest.roots] <= _BYTE_VALUES).all()
+    widths = widths if is_swept_whole else _widths(forest, ranges, Crown.LEVELS)
+    if (widths[forest.roots] == 1).all():
+        return walk, None
+    sweep, ends = _pack_sweep(forest, ranges, widths)
+    if is_swept_whole:
+        return walk, sweep._replace(votes=_packed_votes(forest, ends, op.aggregate))
+    places = np.zeros(len(forest.is_leaf), np.uint32)
+    places[order] = np.arange(len(order))
+    walking = max(walk.cycles - _CYCLES_PER_LEVEL * Crown.LEVELS * len(forest.roots), 0)
+    return walk, sweep._replace(exits=places[ends], cycles=sweep.cycles + walking)
+
+
+def _widths(forest: Forest, ranges: Ranges, depth: int) -> Array:
+    """The leaves under each node if the trees ended after `depth` levels, with shared nodes unfolded."""
+    widths = np.ones(len(forest.is_leaf), INT64)
+    for level in reversed(forest.levels[:depth]):
         widths[level] = np.minimum(widths[ranges.branches[level]].sum(1), 2**31)
-    return _pack_walk(op.forest, ranges, op.aggregate, widths), _pack_sweep(op.forest, ranges, op.aggregate, widths)
+    return widths
 
 
 def _keys(values: Array) -> Array:
@@ -86,10 +108,9 @@ def _packed_votes(forest: Forest, leaves: Array, aggregate: Aggregate) -> Packed
     return PackedVotes(votes.starts, votes.targets.astype(INT32), votes.weights)
 
 
-def _pack_walk(forest: Forest, ranges: Ranges, aggregate: Aggregate, widths: Array) -> Walk:
+def _pack_walk(op: TreeEnsemble, ranges: Ranges, splits: Array, order: Array, widths: Array) -> Walk:
     """The two children of a split lie side by side, so a node with several parents is there several times."""
-    splits = _breadth_first(forest)
-    order = np.concatenate([forest.roots, ranges.branches[splits].ravel()])
+    forest = op.forest
     children = np.zeros(len(forest.is_leaf), INT64)
     children[splits] = len(forest.roots) + 2 * np.arange(len(splits))
     key = ranges.lows.dtype
@@ -104,7 +125,7 @@ def _pack_walk(forest: Forest, ranges: Ranges, aggregate: Aggregate, widths: Arr
     usual_depth = depth if depth <= usual_depth + 2 else usual_depth  # checks would cost what they save
     levels = min(depth, usual_depth + 3)
     cycles = (_CYCLES_PER_LEVEL * levels + 2 * _CYCLES_PER_VOTE) * len(forest.roots) + 2 * len(forest.base)
-    return Walk(nodes, depth, usual_depth, _packed_votes(forest, order, aggregate), round(cycles))
+    return Walk(nodes, depth, usual_depth, _packed_votes(forest, order, op.aggregate), round(cycles))
 
 
 def _breadth_first(forest: Forest) -> Array:
@@ -117,13 +138,11 @@ def _breadth_first(forest: Forest) -> Array:
     return splits[np.argsort(trees[splits], kind="stable")]
 
 
-def _pack_sweep(forest: Forest, ranges: Ranges, aggregate: Aggregate, widths: Array) -> Sweep | None:
-    """None if a tree has too many leaves."""
-    if not 1 < widths[forest.roots].max(initial=0) <= _BYTE_VALUES:
-        return None
+def _pack_sweep(forest: Forest, ranges: Ranges, widths: Array) -> tuple[Sweep, Array]:
+    """The sweep down to the nodes of width 1, and those nodes in its order."""
     first_leaves = np.concatenate([[0], np.cumsum(widths[forest.roots])])
     nodes, places = _unfolded(forest, ranges.branches, widths, first_leaves[:-1])
-    is_split = ~forest.is_leaf[nodes]
+    is_split = widths[nodes] > 1
     splits = nodes[is_split]
     states = places[is_split] - np.repeat(first_leaves[:-1], widths[forest.roots] - 1)
 
@@ -133,14 +152,13 @@ def _pack_sweep(forest: Forest, ranges: Ranges, aggregate: Aggregate, widths: Ar
     steps = np.column_stack([column_of.astype(INT32), repeated])
     first_steps = first_leaves - np.arange(len(first_leaves))
     cycles = _CYCLES_PER_VOTE * len(forest.roots) + 3 * len(columns) + int(columns[:, 3].sum()) // 2
-    votes = _packed_votes(forest, nodes[~is_split], aggregate)
-    return Sweep(columns, spans, steps, first_steps, first_leaves, votes, cycles)
+    return Sweep(columns, spans, steps, first_steps, first_leaves, cycles), nodes[~is_split]
 
 
 def _unfolded(forest: Forest, branches: Array, widths: Array, first_leaves: Array) -> tuple[Array, Array]:
     """Every tree's nodes in preorder, and the place of the first leaf under each."""
     levels = [(forest.roots, first_leaves)]
-    while (is_split := ~forest.is_leaf[levels[-1][0]]).any():
+    while (is_split := widths[levels[-1][0]] > 1).any():
         inner, outer = branches[levels[-1][0][is_split]].T
         places = levels[-1][1][is_split]
         levels.append((np.concatenate([inner, outer]), np.concatenate([places, places + widths[inner]])))
