@@ -16,7 +16,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -43,7 +43,7 @@ MODELS: dict[str, tuple[str, Callable[[], Feeds]]] = {
     "mobilenetv2_1": ("mobilenetv2", lambda: images(1)),
     "smollm_decode_512": ("smollm", lambda: decoder_step(1, noise_cache(1, 512))),
 }
-ON_OLDER_KERNELS = "bert_64x128"
+IN_EVERY_FORM = "bert_64x128"  # on other cards' kernels too, and as a float16 file
 ROW = noise(1024)
 STREAMS: dict[str, tuple[int, Callable[..., gx.Value]]] = {  # each function after the number of its inputs
     "chain": (2, lambda x, y: gx.relu(x * ROW + y)),
@@ -67,6 +67,7 @@ SETTINGS = {
     "from NumPy to NumPy": Setting("fast", from_numpy=True),
     "mma.sync": Setting("fast", TensorCores.AMPERE),
     "portable": Setting("fast", TensorCores.NONE),
+    "float16 file": Setting("float32"),
 }
 
 
@@ -103,13 +104,18 @@ def ours(file: Path, feeds: Feeds, *labels: str) -> list[Entrant]:
     expected = next(iter(gx.load(file).run(feeds).values()))
     resident = {key: to_device(array) for key, array in feeds.items()}
     engine = engine_named("opencl")
+
+    @cache
+    def compiled(precision: Precision, newest: TensorCores) -> tuple[gx.Model, str]:
+        with mock.patch.object(engine, "tensor_cores", min(engine.tensor_cores, newest)):
+            model = gx.load(file, device="opencl", precision=precision)
+            return model, error_note(next(iter(model.run(feeds).values())), expected)
+
     entrants = []
     for label in labels:
-        setting = SETTINGS[label]
-        with mock.patch.object(engine, "tensor_cores", min(engine.tensor_cores, setting.newest)):
-            model = gx.load(file, device="opencl", precision=setting.precision)
-            note = error_note(next(iter(model.run(feeds).values())), expected)
-        entrants.append(Entrant(label, [partial(model.run, feeds if setting.from_numpy else resident)], note))
+        precision, newest, from_numpy = SETTINGS[label]
+        model, note = compiled(precision, newest)
+        entrants.append(Entrant(label, [partial(model.run, feeds if from_numpy else resident)], note))
     return entrants
 
 
@@ -142,8 +148,11 @@ def graphexec_entrants(workload: str) -> list[Entrant]:
     if workload in ARCHITECTURES:
         return ours(exported(workload, architecture(workload)), images(1), "fast")
     name, make_feeds = MODELS[workload]
-    older = ["mma.sync", "portable"] if workload == ON_OLDER_KERNELS else []
-    return ours(path(name, seeded=True), make_feeds(), "fast", "float32", "from NumPy to NumPy", *older)
+    usual = ["fast", "float32", "from NumPy to NumPy"]
+    if workload != IN_EVERY_FORM:
+        return ours(path(name, seeded=True), make_feeds(), *usual)
+    narrow = ours(path(f"{name}_float16", seeded=True), make_feeds(), "float16 file")
+    return ours(path(name, seeded=True), make_feeds(), *usual, "mma.sync", "portable") + narrow
 
 
 def pytorch_entrants(workload: str) -> list[Entrant]:

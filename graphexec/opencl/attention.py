@@ -56,7 +56,7 @@ def lower_attention(planner: OpenClPlanner, op: Attention, call: Call) -> None:
         "DEPTH": features[0],
         "FEATURES": features[1],
     }
-    fits = all(0 < count <= _MOST_ON_TENSOR_CORES for count in features)
+    fits = all(0 < count <= _MOST_ON_TENSOR_CORES for count in features) and less(keys, 1 << 31)
     if planner.engine.tensor_cores >= TensorCores.AMPERE and fits and all(is_whole_vectors(x, 4) for x in (q, k, v)):
         _on_tensor_cores(planner, constants, fields)
     else:
@@ -75,11 +75,14 @@ def _on_tensor_cores(planner: OpenClPlanner, constants: Constants, fields: dict[
     if 2 * warps <= units and not less(fields["keys"], _FEWEST_KEYS_TO_SPLIT):
         splits = min(2 * units // warps, _MOST_SPLITS)
         fields["partials"] = planner.scratch(TensorType(FLOAT32, (matrices * rows, splits, features + 4)))
-    own = {"THREADS": 4 * WARP, "ROWS": 64 // sharers, "SHARERS": sharers, "SPLITS": planner.precision != "fast"}
+    team = 8 if warps >= 7 * units and magnitude(rows) > 64 else 4  # of warps in a group
+    is_fast = planner.precision == "fast"
+    own = {"THREADS": team * WARP, "ROWS": 16 * team // sharers, "SHARERS": sharers, "SPLITS": not is_fast}
     own["MASK_BY_FOURS"] = "mask" in fields and is_whole_vectors(fields["mask"], 4)
     constants = {**constants, "KEY_SPLITS": splits}
     groups = matrices * ceil_div(rows, own["ROWS"]) * splits
-    target = Source("", planner.engine.tensor_cores)
+    spares_registers = is_fast and max(int(constants["DEPTH"]), int(constants["FEATURES"])) <= 64
+    target = Source("", planner.engine.tensor_cores, (3 if team == 4 else 2) if spares_registers else 1)
     finish = Store("", {}, {"out": "result"})
     planner.launch("tensor_attention", "attention", groups, {**constants, **own}, finish, target=target, **fields)
     if splits > 1:

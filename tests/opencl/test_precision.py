@@ -106,6 +106,23 @@ def test_attention_is_about_as_accurate_as_numpy_in_float32(queries, keys):
     assert relative_error(run(Attention(0.25), q, k, v), exact) < 2 * relative_error(plain, exact)
 
 
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("fast", 5e-3)])
+@pytest.mark.parametrize(
+    ("queries", "depth", "features"), [(50, 24, 36), (150, 64, 64), (150, 128, 128), (150, 80, 12)]
+)
+def test_attention_whose_warps_share_keys_that_only_some_see(
+    monkeypatch, precision, tolerance, queries, depth, features
+):
+    monkeypatch.setattr(engine_named("opencl"), "units", 1)  # so that few rows fill the device
+    q, k, v = normal(0, 1, 2, queries, depth), normal(1, 1, 2, 203, depth), normal(2, 1, 2, 203, features)
+    ends = np.arange(queries)[:, None] + 50
+    starts = np.maximum(ends - 60, 0)
+    attention = Attention(depth**-0.5, optional=("starts", "ends"))
+    (expected,) = attention.evaluate(*(x.astype(float) for x in (q, k, v)), starts, ends)
+    v[:, :, 90] = expected[:, :, ((starts <= 90) & (ends > 90)).ravel()] = np.nan
+    np.testing.assert_allclose(run(attention, q, k, v, starts, ends, precision=precision), expected, atol=tolerance)
+
+
 LONG_SUMS = {
     "product": lambda x: gx.reshape(x, (2, -1)) @ np.full((x.size // 2, 3), 0.7, "f"),
     "depthwise": lambda x: gx.conv2d(x, np.full((8, 1, 160, 160), 0.7, "f"), groups=8),

@@ -1,10 +1,8 @@
 // Attention with an online softmax on NVIDIA's tensor cores. A warp takes 16 rows, and 32 keys at a time.
 //
-// Keys and values go straight from the cache to registers: a sum's order is free, so each thread reads neighbours.
-// (Staging them in local memory gained a quarter at batch 64, but lost as much at batch 1 and in decoding.)
 // Where rows are few, all four warps (the SHARERS) share them, take turns at the keys, and merge their sums.
 // Where they are fewer still, KEY_SPLITS groups take turns too, and merge_attention.cl follows.
-// Tensor cores round towards zero, so their sums are kept short, and added up outside them.
+// Tensor cores round towards zero, so with SPLITS their sums are kept short, and added up outside them.
 // A float4 of `mma` holds two columns of the thread's upper row, then the same two of its lower row.
 #include "attention.cl"
 #include "attention_results.cl"
@@ -12,17 +10,14 @@
 
 #define SLICES ((DEPTH + 15) / 16)
 #define BANDS ((FEATURES + 31) / 32)
+#define WARP ((int)((uint)get_local_id(0) / 32))
+#define LANE ((int)((uint)get_local_id(0) % 32))
+
+#include "attention_keys.cl"
 
 INLINE float4 four_at(global const float* row, int feature, bool exists) {
     return exists ? *(global const float4*)(row + feature) : (float4)0;
 }
-
-INLINE float4 four_cached(global const Cached* row, int feature, bool exists) {
-    return exists ? FOUR_CACHED(row, feature) : (float4)0;
-}
-
-// Which of 32 keys is in a column of one of the four products. A thread's columns make runs of four.
-INLINE int key_of(int eight, int column) { return eight / 2 * 16 + column / 2 * 4 + eight % 2 * 2 + column % 2; }
 
 INLINE float4 scores_of(const Arguments* my, const Row* row, Index key, float4 dots) {
 #if MASK_BY_FOURS && !HAS_STARTS && !HAS_ENDS
@@ -34,15 +29,37 @@ INLINE float4 scores_of(const Arguments* my, const Row* row, Index key, float4 d
 #endif
 }
 
-INLINE int feature_of(int quarter, int band) { return 32 * band + 8 * (get_local_id(0) % 4) + quarter % 2 * 4; }
+INLINE int feature_of(int quarter, int band) { return 32 * band + 8 * (LANE % 4) + quarter % 2 * 4; }
+
+// The keys that any of a group's rows sees.
+INLINE int2 keys_seen(const Arguments* my, Index tile) {
+    int start = 0, end = my->keys;
+#if HAS_STARTS || HAS_ENDS
+    start = my->keys;
+    end = 0;
+    UNROLLED for (int first = 0; first < ROWS; first += 32) {
+        const Row row = row_of(my, tile, (first + LANE) % ROWS);
+        start = min(start, (int)row.start / 32 * 32);
+        end = max(end, (int)row.end);
+    }
+    asm volatile("redux.sync.min.s32 %0, %0, -1; redux.sync.max.s32 %1, %1, -1;" : "+r"(start), "+r"(end));
+#endif
+    return (int2)(start, end);
+}
 
 KERNEL(tensor_attention) {
     const Arguments my = ARGUMENTS;
-    const int warp = get_local_id(0) / 32, lane = get_local_id(0) % 32, down = lane / 4, across = lane % 4;
-    const int first = warp / SHARERS * 16 + down, sharer = warp % SHARERS;
+    const int across = LANE % 4, first = WARP / SHARERS * 16 + LANE / 4, sharer = WARP % SHARERS;
     Index tile = get_group_id(0);
-    const int split = peel(&tile, KEY_SPLITS);
+    const int split = peel(&tile, KEY_SPLITS), stride = KEY_SPLITS * SHARERS * 32;
     const Row upper = row_of(&my, tile, first), lower = row_of(&my, tile, first + 8);
+    const int2 seen = keys_seen(&my, tile);
+    const Index first_key = seen.x + (split * SHARERS + sharer) * 32, end_key = seen.y;
+#if SHARERS == 1
+    local Staged staged;
+    Part part;
+    if (first_key < end_key) read_part(&part, &my, &upper, first_key);
+#endif
     Left queries[SLICES];
     UNROLLED for (int slice = 0; slice < SLICES; slice++) {
         const int feature = 16 * slice + 4 * across;
@@ -52,27 +69,17 @@ KERNEL(tensor_attention) {
     float2 largest = -INFINITY, total = 0;
     float4 sums[BANDS][4] = {0};
 
-    Index first_key = 0, end_key = my.keys;
-#if HAS_STARTS || HAS_ENDS
-    first_key = my.keys;
-    end_key = 0;
-    _Pragma("unroll 1") for (int i = 0; i < 16; i++) {
-        const Row row = row_of(&my, tile, first - down + i);
-        first_key = min(first_key, row.start / 32 * 32);
-        end_key = max(end_key, row.end);
-    }
+    _Pragma("unroll 1") for (Index start = first_key; start < end_key; start += stride) {
+#if SHARERS == 1
+        stage(&staged, &part);
+        if (start + stride < end_key) read_part(&part, &my, &upper, start + stride);
 #endif
-
-    first_key += (split * SHARERS + sharer) * 32;
-    _Pragma("unroll 1") for (Index start = first_key; start < end_key; start += KEY_SPLITS * SHARERS * 32) {
         const float2 before = largest;
         float4 scores[4];
         UNROLLED for (int eight = 0; eight < 4; eight++) {
-            const Index key = start + key_of(eight, down);
-            global const Cached* row = upper.k + min(key, my.keys - 1) * my.k_strides[2];
             scores[eight] = 0;
             UNROLLED for (int slice = 0; slice < SLICES; slice++) {
-                const float4 k = four_cached(row, 16 * slice + 4 * across, 16 * slice + 4 * across < DEPTH);
+                const Right k = KEY(&my, &upper, start, eight, slice);
                 const float4 dots = plus_products(SPLITS ? (float4)0 : scores[eight], &queries[slice], k);
                 scores[eight] = SPLITS ? scores[eight] + dots : dots;
             }
@@ -99,20 +106,17 @@ KERNEL(tensor_attention) {
         }
 
         UNROLLED for (int band = 0; band < BANDS; band++) {
-            const int feature = 32 * band + 4 * down;
-            float4 partial[4] = {0};
-            UNROLLED for (int sixteen = 0; sixteen < 2; sixteen++) {
-                float4 v[4];
-                UNROLLED for (int i = 0; i < 4; i++) {
-                    const Index key = start + key_of(2 * sixteen, 2 * across) + i;
-                    v[i] = four_cached(upper.v + key * my.v_strides[2], feature, feature < FEATURES && key < my.keys);
-                }
-                partial[0] = plus_products(partial[0], &weights[sixteen], (float4)(v[0].x, v[1].x, v[2].x, v[3].x));
-                partial[1] = plus_products(partial[1], &weights[sixteen], (float4)(v[0].y, v[1].y, v[2].y, v[3].y));
-                partial[2] = plus_products(partial[2], &weights[sixteen], (float4)(v[0].z, v[1].z, v[2].z, v[3].z));
-                partial[3] = plus_products(partial[3], &weights[sixteen], (float4)(v[0].w, v[1].w, v[2].w, v[3].w));
+            float4 partial[4];
+            UNROLLED for (int i = 0; i < 4; i++) {
+                sums[band][i] *= decay.xxyy;
+                partial[i] = SPLITS ? (float4)0 : sums[band][i];
             }
-            UNROLLED for (int i = 0; i < 4; i++) sums[band][i] = sums[band][i] * decay.xxyy + partial[i];
+            UNROLLED for (int sixteen = 0; sixteen < 2; sixteen++)
+                UNROLLED for (int i = 0; i < 4; i++) {
+                    const Right v = VALUE(&my, &upper, start, sixteen, band, i);
+                    partial[i] = plus_products(partial[i], &weights[sixteen], v);
+                }
+            UNROLLED for (int i = 0; i < 4; i++) sums[band][i] = SPLITS ? sums[band][i] + partial[i] : partial[i];
         }
     }
     total = (float2)(sum_in_row(total.x), sum_in_row(total.y));
@@ -130,16 +134,16 @@ KERNEL(tensor_attention) {
     local float4 shared_sums[SHARERS][4][BANDS][32];
     local float2 shared_scales[SHARERS][4][32];
     UNROLLED for (int quarter = 0; quarter < 4; quarter++) {
-        shared_scales[sharer][quarter][lane] = (float2)(own[quarter][0].largest, own[quarter][0].total);
+        shared_scales[sharer][quarter][LANE] = (float2)(own[quarter][0].largest, own[quarter][0].total);
         UNROLLED for (int band = 0; band < BANDS; band++)
-            shared_sums[sharer][quarter][band][lane] = own[quarter][band].sums;
+            shared_sums[sharer][quarter][band][LANE] = own[quarter][band].sums;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     UNROLLED for (int band = 0; band < BANDS; band++) {
         Partial partials[SHARERS];
         UNROLLED for (int other = 0; other < SHARERS; other++) {
-            const float2 scales = shared_scales[other][sharer][lane];
-            partials[other] = (Partial){shared_sums[other][sharer][band][lane], scales.x, scales.y};
+            const float2 scales = shared_scales[other][sharer][LANE];
+            partials[other] = (Partial){shared_sums[other][sharer][band][LANE], scales.x, scales.y};
         }
         own[0][band] = merged(partials, SHARERS);
     }
