@@ -5,11 +5,17 @@ import numpy as np
 import pytest
 
 import graphexec as gx
+from graphexec.cpu.passes import fused_depthwise_block
 from graphexec.ops.movement import pad_constant
 from graphexec.ops.windows import Conv, Pool, Slide
 from tests.kernels.harness import check, implementations, run, whole_numbers
 
 WINDOWS = [(Slide(2, 2),) * 2, (Slide(3, 2, 1, 1, 1),) * 2, (Slide(3, 1, 2, 2, 2),) * 2, (Slide(2, 3), Slide(1, 1))]
+
+
+@pytest.fixture(autouse=True)
+def whatever_the_cache(monkeypatch):
+    monkeypatch.setattr(fused_depthwise_block, "_SMALLEST_PASSED", 0)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])

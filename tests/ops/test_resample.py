@@ -16,6 +16,8 @@ FILTERS += [{"mode": "linear", "antialias": 1}, {"mode": "cubic", "antialias": 1
 @pytest.mark.parametrize("coordinates", ["half_pixel", "half_pixel_symmetric", "asymmetric", "align_corners"])
 @pytest.mark.parametrize(("sizes", "scales"), [((16, 4), None), (None, (0.77, 1.83))])
 def test_resize(sizes, scales, coordinates, options):
+    if scales and coordinates == "align_corners":
+        pytest.importorskip("onnx", "1.24")  # older references align to a fractional length, and ONNX Runtime does not
     found = run(lambda x: resize(x, (3, 2), sizes, scales, coordinates=coordinates, **options), X, varying=[2, 3])
     operands = X, None, scales and np.float32(scales), sizes and np.array(sizes)
     attributes = {"axes": (3, 2), "coordinate_transformation_mode": coordinates, **options}
