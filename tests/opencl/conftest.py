@@ -16,6 +16,7 @@ OPENCL_ULPS = {
     "arcsin": 4,
     "arctan": 5,
     "tan": 5,
+    "erf": 16,
     "power": 16,
 }  # what the standard allows drivers, where some exceed the CPU's error
 
