@@ -4,6 +4,7 @@ import operator
 
 import numpy as np
 import pytest
+from graphexec._kernels.runtime.cpu_info import L2_BYTES
 
 import graphexec as gx
 from graphexec.onnx.operators.ml.forests import Mode, read_numbered
@@ -92,6 +93,18 @@ def test_forests(dtype, count, depth, modes, edges, targets, most_votes, aggrega
     expected = np.array([predict(trees, row, targets, aggregate) for row in x.tolist()], dtype)
     np.testing.assert_array_equal(reference(op, x), expected)
     for rows, threads in ((0, 3), (1, 1), (1, 3), (13, 3), (100, 1), (531, 3)):
+        np.testing.assert_array_equal(run(op, x[:rows], threads=threads), expected[:rows])
+
+
+def test_trees_that_outgrow_the_cache():
+    rng = np.random.default_rng(0)
+    thresholds = rng.random(50)
+    tree = grow(rng, 13, thresholds, lambda: {0: rng.integers(-99, 99) / 8}, [0])
+    trees = [tree] * (1 + L2_BYTES // 2**16)
+    op = TreeEnsemble(forest_of(trees, 1), "sum")
+    x = rng.random((300, FEATURES))
+    expected = np.array([predict(trees, row, 1, "sum") for row in x.tolist()])
+    for rows, threads in ((1, 1), (1, 3), (70, 1), (300, 1)):
         np.testing.assert_array_equal(run(op, x[:rows], threads=threads), expected[:rows])
 
 

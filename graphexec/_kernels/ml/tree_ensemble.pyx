@@ -35,6 +35,7 @@ ctypedef fused Leaf:
     uint32_t
 
 cdef enum:
+    TEAM = 8  # of walkers, each in a register. A level is a chain of about 15 cycles
     FEWEST_WALKED_ROWS = 64  # that go through a tree together. Fewer would wait for its nodes
     MOST_WALKED_ROWS = 512  # in a block, which pays once to bring each tree into the cache
     MOST_WALKED_TREES = 128  # for one row. A level of them takes about as long as a read from memory
@@ -84,6 +85,7 @@ cdef struct LeafVotes:
 
 cdef struct TreeWalk:
     const char* nodes  # the roots come first
+    Int nbytes
     Int depth
     Int usual_depth  # levels that are walked without a check
     LeafVotes votes  # by node
@@ -165,24 +167,52 @@ cdef inline void combine(Int aggregate, double* total, double weight) noexcept n
         total[0] = weight
 
 
+cdef inline const Key* node_at(const Key* nodes, uint32_t at) noexcept nogil:
+    return nodes + <size_t>at * NODE_KEYS
+
+
+cdef inline uint32_t next_node(const Key* nodes, uint32_t at, const Key* x) noexcept nogil:
+    cdef const Key* node = node_at(nodes, at)
+    return node[CHILD] + (<Key>(key_of(x[node[FEATURE]]) - node[LOW]) > node[SPAN])
+
+
 cdef inline bint step_down(const Key* nodes, uint32_t* at, const Key* x) noexcept nogil:
     """Whether the walker moved. A prefetch, unlike a load, holds up nothing behind it."""
     cdef uint32_t before = at[0]
-    cdef const Key* node = nodes + <size_t>before * NODE_KEYS
-    at[0] = node[CHILD] + (<Key>(key_of(x[node[FEATURE]]) - node[LOW]) > node[SPAN])
-    prefetch_near(nodes + <size_t>at[0] * NODE_KEYS)
+    at[0] = next_node(nodes, before, x)
+    prefetch_near(node_at(nodes, at[0]))
     return at[0] != before
+
+
+cdef inline void walk_team(const Key* nodes, uint32_t* at, Int levels, const Key* x, Int stride) noexcept nogil:
+    cdef uint32_t own[TEAM]
+    cdef Int _level
+    cdef Unrolled w
+    for w in range(TEAM):
+        own[w] = at[w]
+    for _level in range(levels):
+        for w in range(TEAM):
+            own[w] = next_node(nodes, own[w], x + w * stride)
+    for w in range(TEAM):
+        at[w] = own[w]
 
 
 cdef inline void descend(
     const TreeWalk* walk, uint32_t* at, Int count, Int level, const Key* x, Int stride
 ) noexcept nogil:
-    """Move `count` walkers from their nodes at `level` to leaves, a level at a time. Their rows lie `stride` apart."""
+    """Move `count` walkers from their nodes at `level` to leaves. Their rows lie `stride` apart.
+
+    Unless the nodes fit the cache, all walkers take turns at each level, so that their waits overlap. Past the usual
+    depth, they drop out as they arrive.
+    """
     cdef const Key* nodes = <const Key*>walk.nodes
     cdef uint32_t moving[MOST_WALKED_ROWS]
     cdef Int walker, index, moved, _level
+    cdef Int teamed = count - count % TEAM if walk.nbytes <= l2_bytes // 2 else 0
+    for walker from 0 <= walker < teamed by TEAM:
+        walk_team(nodes, at + walker, walk.usual_depth - level, x + walker * stride, stride)
     for _level in range(level, walk.usual_depth):
-        for walker in range(count):
+        for walker in range(teamed, count):
             step_down(nodes, at + walker, x + walker * stride)
     for walker in range(count):
         moving[walker] = walker
@@ -290,7 +320,7 @@ cdef void sweep_crowns(
         exits = e.sweep.exits + e.sweep.first_leaves[tree]
         for row in range(count):
             leaves[row] = exits[ends[row]]
-            prefetch_near(<const Key*>e.walk.nodes + <size_t>leaves[row] * NODE_KEYS)
+            prefetch_near(node_at(<const Key*>e.walk.nodes, leaves[row]))
         descend(&e.walk, leaves, count, <Int>LEVELS, x, e.row_stride)
         vote(e, &e.walk.votes, 0, <const uint32_t*>leaves, count, totals, e.targets)
 

@@ -26,6 +26,7 @@ def _votes(planner: CpuPlanner, votes: trees.PackedVotes) -> structs.LeafVotes:
 def _walk(planner: CpuPlanner, walk: trees.Walk) -> structs.TreeWalk:
     return structs.TreeWalk(
         nodes=_table(planner, walk.nodes),
+        nbytes=walk.nodes.nbytes,
         depth=walk.depth,
         usual_depth=walk.usual_depth,
         votes=_votes(planner, walk.votes),

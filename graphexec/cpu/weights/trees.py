@@ -121,9 +121,9 @@ def _pack_walk(op: TreeEnsemble, ranges: Ranges, splits: Array, order: Array, wi
     nodes[leaves, 3] = leaves
 
     depth = len(forest.levels)
-    usual_depth = round(float(np.log2(widths[forest.roots]).mean())) if len(forest.roots) else 0  # if all are balanced
-    usual_depth = depth if depth <= usual_depth + 2 else usual_depth  # checks would cost what they save
-    levels = min(depth, usual_depth + 3)
+    balanced_depth = round(float(np.log2(widths[forest.roots]).mean())) if len(forest.roots) else 0
+    usual_depth = min(depth, balanced_depth + 2)  # until then, checks would cost what they save
+    levels = min(depth, usual_depth + 1)
     cycles = (_CYCLES_PER_LEVEL * levels + 2 * _CYCLES_PER_VOTE) * len(forest.roots) + 2 * len(forest.base)
     return Walk(nodes, depth, usual_depth, _packed_votes(forest, order, op.aggregate), round(cycles))
 
