@@ -43,7 +43,7 @@ MODELS: dict[str, tuple[str, Callable[[], Feeds]]] = {
     "mobilenetv2_1": ("mobilenetv2", lambda: images(1)),
     "smollm_decode_512": ("smollm", lambda: decoder_step(1, noise_cache(1, 512))),
 }
-IN_EVERY_FORM = "bert_64x128"  # on other cards' kernels too, and as a float16 file
+ON_OLDER_KERNELS = "bert_64x128"
 ROW = noise(1024)
 STREAMS: dict[str, tuple[int, Callable[..., gx.Value]]] = {  # each function after the number of its inputs
     "chain": (2, lambda x, y: gx.relu(x * ROW + y)),
@@ -67,7 +67,6 @@ SETTINGS = {
     "from NumPy to NumPy": Setting("fast", from_numpy=True),
     "mma.sync": Setting("fast", TensorCores.AMPERE),
     "portable": Setting("fast", TensorCores.NONE),
-    "float16 file": Setting("float32"),
 }
 
 
@@ -148,11 +147,8 @@ def graphexec_entrants(workload: str) -> list[Entrant]:
     if workload in ARCHITECTURES:
         return ours(exported(workload, architecture(workload)), images(1), "fast")
     name, make_feeds = MODELS[workload]
-    usual = ["fast", "float32", "from NumPy to NumPy"]
-    if workload != IN_EVERY_FORM:
-        return ours(path(name, seeded=True), make_feeds(), *usual)
-    narrow = ours(path(f"{name}_float16", seeded=True), make_feeds(), "float16 file")
-    return ours(path(name, seeded=True), make_feeds(), *usual, "mma.sync", "portable") + narrow
+    older = ["mma.sync", "portable"] if workload == ON_OLDER_KERNELS else []
+    return ours(path(name, seeded=True), make_feeds(), "fast", "float32", "from NumPy to NumPy", *older)
 
 
 def pytorch_entrants(workload: str) -> list[Entrant]:

@@ -55,7 +55,7 @@ def lower_block_gemm(planner: OpenClPlanner, op: BlockMatMul, call: Call) -> Non
     if x.dtype != FLOAT32 or parts[2].dtype not in (UINT8, FLOAT32) or x.ndim < 2:
         raise Declined(f"no kernel for {x.type} with zero points of {parts[2].dtype}")
     weights = BlockWeights(op, specialise(x.shape[-1]))(*parts)
-    lower_matmul(planner, MatMul(op.may_round), call._replace(inputs=(x, weights)))
+    lower_matmul(planner, MatMul(), call._replace(inputs=(x, weights)))
 
 
 def lower_block_weights(planner: OpenClPlanner, op: BlockWeights, call: Call) -> None:

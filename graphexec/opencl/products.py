@@ -14,7 +14,6 @@ from graphexec.opencl.source import Constants, c_type
 from graphexec.opencl.store import are_multiples, is_whole_vectors, store
 from graphexec.opencl.tiling import THREADS_ACROSS, Problem, Tiling, portable_tiling, tensor_tiling
 from graphexec.ops.matmul import MatMul
-from graphexec.ops.windows import Conv
 from graphexec.plan.lowering import Call, Declined, takes_post_ops
 from graphexec.plan.products import merge_rows
 from graphexec.plan.tensor import Tensor
@@ -46,12 +45,12 @@ def lower_matmul(planner: OpenClPlanner, op: MatMul, call: Call) -> None:
     a = planner.tensor(call.inputs[0])
     neighbours = next((count for count in (8, 4) if is_whole_vectors(a, count)), 1)
     left = Left({"a": a, "channel_step": a.strides[-1]}, 0, neighbours)
-    if _multiplied_few_rows(planner, op, call, left):
+    if _multiplied_few_rows(planner, call, left):
         return
-    multiply(planner, op, call, left, call.inputs[1], lambda b: merge_rows(a, b, call.outputs[0].shape))
+    multiply(planner, "gemm", call, left, call.inputs[1], lambda b: merge_rows(a, b, call.outputs[0].shape))
 
 
-def _multiplied_few_rows(planner: OpenClPlanner, op: MatMul, call: Call, left: Left) -> bool:
+def _multiplied_few_rows(planner: OpenClPlanner, call: Call, left: Left) -> bool:
     """Whether kernels/gemv.cl serves, and has been launched."""
     x, weights = call.inputs
     if not (planner.engine.tensor_cores and weights.data and weights.ndim == 2):
@@ -60,7 +59,7 @@ def _multiplied_few_rows(planner: OpenClPlanner, op: MatMul, call: Call, left: L
     a = left.fields["a"].as_matrix()
     if not a or depth > 2 * _DEEPEST_SPLIT or less(_FEW_ROWS, a.shape[0]):
         return False
-    if not (b := tensor_cores.packed(planner, weights, a.shape[0], op.may_round, for_gemv=True)):
+    if not (b := tensor_cores.packed(planner, weights, a.shape[0], for_gemv=True)):
         return False
     slices = math.ceil(depth / tensor_cores.K_SLICE)
     threads = min(planner.threads, WARP << (slices - 1).bit_length())
@@ -82,14 +81,13 @@ def _multiplied_few_rows(planner: OpenClPlanner, op: MatMul, call: Call, left: L
     return True
 
 
-def multiply(planner: OpenClPlanner, op: MatMul | Conv, call: Call, left: Left, right: Value, walk: Walk) -> None:
+def multiply(planner: OpenClPlanner, name: str, call: Call, left: Left, right: Value, walk: Walk) -> None:
     if planner.threads < THREADS_ACROSS:
         raise Declined("the device's work-groups are too small")
     (output,) = call.outputs
-    name = "convolution" if isinstance(op, Conv) else "gemm"
     dtype = right.dtype
     depth, columns = right.shape[-2:]
-    packed = tensor_cores.packed(planner, right, product(output.shape[:-1]), op.may_round)
+    packed = tensor_cores.packed(planner, right, product(output.shape[:-1]))
     b = packed.b if packed else planner.tensor(right)
     (*batch, rows), a_strides, b_strides = walk(b)
     problem = Problem._make([*map(magnitude, (product(batch), rows, depth, columns)), planner.engine.units])

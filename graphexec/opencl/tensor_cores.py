@@ -16,7 +16,6 @@ from graphexec.opencl.formats import ANY_WEIGHTS, TOP_EXPONENT, Choice, Elements
 from graphexec.opencl.planner import OpenClPlanner
 from graphexec.opencl.source import Constants
 from graphexec.opencl.tiling import Tiling
-from graphexec.plan.device import Precision
 from graphexec.plan.tensor import Tensor
 
 _WIDEST_TILE = 256  # columns, by which a last tile may overhang B
@@ -36,13 +35,13 @@ class Packed(NamedTuple):
     fields: dict[str, Any]
 
 
-def packed(planner: OpenClPlanner, weights: Value, rows: Dim, may_round: bool, for_gemv: bool = False) -> Packed | None:
+def packed(planner: OpenClPlanner, weights: Value, rows: Dim, for_gemv: bool = False) -> Packed | None:
     """A plain constant is packed once, and anything else in each run. None where the tensor cores cannot serve."""
     *batch, depth, columns = weights.shape
     generation = planner.engine.tensor_cores
     if not generation or weights.dtype != FLOAT32 or less(depth, _SHALLOWEST):
         return None
-    choice = _chosen(planner, weights, "fast" if may_round else planner.precision)
+    choice = _chosen(planner, weights)
     if not choice.format.rounds and not _planes_pay(planner.engine, choice.format):
         return None
     format_ = choice.for_gemv if for_gemv else choice.format
@@ -109,15 +108,15 @@ def _padded(columns: Dim) -> Dim:
     return ceil_div(columns, 16) * 16
 
 
-def _chosen(planner: OpenClPlanner, weights: Value, precision: Precision) -> Choice:
+def _chosen(planner: OpenClPlanner, weights: Value) -> Choice:
     data = weights.data
-    if isinstance(weights.op, BlockWeights) and precision == "fast":
+    if isinstance(weights.op, BlockWeights) and planner.precision == "fast":
         parts = tuple(x.data for x in weights.node.inputs if x.data)
         data = Data.folded(weights.op, parts, weights.type) if len(parts) == len(weights.node.inputs) else None
     if not (data and data.size):
         return Choice(ANY_WEIGHTS, ANY_WEIGHTS)
     shape = (-1, *data.shape[-2:])
-    return planner.resources.get((data, "format", precision), lambda: choose(data.array().reshape(shape), precision))
+    return planner.resources.get((data, "format"), lambda: choose(data.array().reshape(shape), planner.precision))
 
 
 def _units(exponents: Array) -> Array:

@@ -92,7 +92,7 @@ def lower_pointwise(planner: OpenClPlanner, op: Conv, call: Call) -> None:
     images, filters = call.inputs
     if not is_pointwise(op) or not planner.tensor(images).as_matrix():
         raise Declined("the window is more than one pixel, or the pixels are not one matrix")
-    lower_matmul(planner, MatMul(op.may_round), call._replace(inputs=(images, reshape(filters, filters.shape[-2:]))))
+    lower_matmul(planner, MatMul(), call._replace(inputs=(images, reshape(filters, filters.shape[-2:]))))
 
 
 @takes_post_ops
@@ -109,4 +109,4 @@ def lower_convolution(planner: OpenClPlanner, op: Conv, call: Call) -> None:
     def walk(b: Tensor) -> tuple[tuple[Any, ...], ...]:
         return (op.groups, rows), (channels * images.strides[-1], 0), (b.strides[0], 0)
 
-    multiply(planner, op, call, left, filter_stack(filters, op.groups), walk)
+    multiply(planner, "convolution", call, left, filter_stack(filters, op.groups), walk)

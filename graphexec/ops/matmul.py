@@ -14,7 +14,6 @@ from graphexec.ops.views import expand_dims, squeeze
 class MatMul(Op):
     """(..., M, K) times (..., K, N). The leading axes broadcast."""
 
-    may_round: bool = False  # its operands to 16 bits, which is how the model spells them
     takes_post_ops = True
 
     def infer(self, a: Value, b: Value) -> TensorType:

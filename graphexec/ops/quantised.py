@@ -34,7 +34,6 @@ from graphexec.ops.views import broadcast_to, expand_dims, narrow, reshape, sque
 from graphexec.ops.windows import Conv, Window
 
 _INT8_STEPS = {UINT8: to_uint8_steps, INT8: to_int8_steps}
-_NARROW_LEVELS = {"float16": 2, "bfloat16": 3}  # of `BlockMatMul`'s accuracy
 
 
 class Blocks(NamedTuple):
@@ -218,10 +217,6 @@ class BlockMatMul(Op):
             raise ShapeError(f"block_matmul: expected scales and zero points of shape {grid}")
         return TensorType(require_one_dtype("block_matmul", x, scales), (*x.shape[:-1], grid[0]))
 
-    @property
-    def may_round(self) -> bool:
-        return self.accuracy_level >= _NARROW_LEVELS["float16"]
-
     def expand(self, x: Value, packed: Value, scales: Value, zero_points: Value) -> Value:
         return matmul(x, self.weights(packed, scales, zero_points, x.shape[-1]))
 
@@ -331,7 +326,7 @@ def block_matmul(
     """
     if bits not in (2, 4, 8) or block_size < 1:
         raise ArgumentError(f"block_matmul: cannot pack blocks of {block_size} weights of {bits} bits")
-    op = BlockMatMul(bits, block_size, accuracy_level or _NARROW_LEVELS.get(x.dtype.name, 0))
+    op = BlockMatMul(bits, block_size, accuracy_level)
     require_one_dtype("block_matmul", x, scales)
     weights = block_operands(packed, scales, zero_points, bits, size.ceil_div(x.shape[-1], block_size))
     return op(widen_float(x), *weights).astype(x.dtype)

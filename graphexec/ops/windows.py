@@ -72,7 +72,6 @@ class Conv(Op):
 
     window: Window
     groups: int = 1
-    may_round: bool = False  # as in `MatMul`
     takes_post_ops = True
 
     def infer(self, x: Value, weights: Value) -> TensorType:

@@ -20,7 +20,7 @@ from graphexec.ops.reductions import Reduce
 from graphexec.ops.resample import Blend, Extend, Pick
 from graphexec.ops.scatter import TakeAlong
 from graphexec.ops.views import Reshape, View
-from graphexec.ops.windows import Conv, Pool
+from graphexec.ops.windows import Pool
 from graphexec.rewrite.engine import Rules, rewrite
 
 _ONLY_MOVE = (View, Reshape, Concat, Interleave, Pad, Take, TakeAlong, Pick, Extend)
@@ -57,7 +57,7 @@ def widen_narrow_floats(graph: Graph) -> Graph:
             inputs = list(map(wide, operands))
             if isinstance(op, MatMul) and result.dtype.name == "bfloat16":  # rounded rows have a faster kernel
                 inputs[0] = astype(operands[0], FLOAT32)
-            exact = _in_float32(op)(*inputs)
+            exact = (op.replace(dtype=FLOAT32) if isinstance(op, Elementwise) else op)(*inputs)
             rounded = astype(exact, result.dtype)
             if has_both_forms:
                 unrounded[rounded] = exact
@@ -69,12 +69,6 @@ def widen_narrow_floats(graph: Graph) -> Graph:
         return results
 
     return graph.rebuild(emit)
-
-
-def _in_float32(op: Op) -> Op:
-    if isinstance(op, Elementwise):
-        return op.replace(dtype=FLOAT32)
-    return op.replace(may_round=True) if isinstance(op, MatMul | Conv) else op
 
 
 def _decisive_values(graph: Graph) -> set[Value]:

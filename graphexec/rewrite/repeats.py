@@ -20,8 +20,7 @@ _FEWEST_REPEATS = 4
 
 @rules.on(MatMul, Conv)
 def multiply_repeated_part_once(op: MatMul | Conv, result: Value, x: Value, weights: Value) -> Value | None:
-    is_pointwise = isinstance(op, Conv) and (op.window, op.groups) == ((Slide(1),) * (x.ndim - 2), 1)
-    is_dense_layer = is_pointwise or weights.ndim == 2
+    is_dense_layer = op == Conv((Slide(1),) * (x.ndim - 2)) if isinstance(op, Conv) else weights.ndim == 2
     if not is_dense_layer or not weights.data or x.op != Concat(x.ndim - 1) or x.dtype != FLOAT32 or is_shared(x):
         return None
     parts = x.node.inputs

@@ -1,4 +1,4 @@
-"""A product that the model spells in float16 or bfloat16 is one product of 16 bits on tensor cores."""
+"""Products that the model spells in float16 or bfloat16. Only "fast" rounds them further."""
 
 import ml_dtypes
 import numpy as np
@@ -26,10 +26,10 @@ LAYERS = {
 }
 
 
-def formats(function, x):
+def formats(function, x, precision):
     if not engine_named("opencl").tensor_cores:
         pytest.skip("only tensor cores round their operands")
-    steps = [step.partition(" ") for step in implementations(function, x)]
+    steps = [step.partition(" ") for step in implementations(function, x, precision=precision)]
     return [format_ for kind, _, format_ in steps if kind in ("gemm", "gemv", "convolution")]
 
 
@@ -39,20 +39,25 @@ def test_each_output_is_within_a_rounding_or_two(name, dtype):
     x = normal(0, 1, 64, 5, 64).astype(dtype)
     actual, expected = (evaluate(LAYERS[name], x).astype(float) for evaluate in (run, reference))
     unit = float(ml_dtypes.finfo(dtype).eps)
-    np.testing.assert_allclose(actual, expected, rtol=unit, atol=2e-3 * expected.std() * (name == "blocks") + 1e-5)
+    np.testing.assert_allclose(actual, expected, rtol=unit, atol=1e-5)
 
 
 @in_each_type
 @pytest.mark.parametrize("name", LAYERS)
-def test_the_weights_are_one_plane(name, dtype):
-    assert formats(LAYERS[name], normal(0, 1, 64, 5, 64).astype(dtype)) == ["float16"]
+def test_the_weights_are_one_rounded_plane_only_in_fast(name, dtype):
+    x = normal(0, 1, 64, 5, 64).astype(dtype)
+    assert formats(LAYERS[name], x, "fast") == ["float16"]
+    assert "float16" not in formats(LAYERS[name], x, "float32")
 
 
-def test_a_product_that_the_model_widens_stays_float32():
-    def mixed(x):
-        return LAYERS["product"](x).astype("float32") @ W.T.astype("float16").astype("float32")
-
-    assert formats(mixed, normal(0, 70, 64).astype("float16")).count("float16") == 1
+@pytest.mark.parametrize(("dtype", "outlier"), [(np.float16, 6e4), (ml_dtypes.bfloat16, 1e12)])
+def test_an_outlier_costs_nothing_to_an_output_that_ignores_it(dtype, outlier):
+    x, w = (normal(0, 700, 64) / 4).astype(dtype), W.astype(dtype)
+    x[:, 3] = outlier
+    w[3, 5] = 0
+    expected = abs(x.astype(float)) @ w[:, 5].astype(float)
+    actual = run(lambda x: abs(x) @ w, x)[:, 5].astype(float)
+    np.testing.assert_allclose(actual, expected, rtol=float(ml_dtypes.finfo(dtype).eps), atol=1e-5)
 
 
 @in_each_type

@@ -101,5 +101,4 @@ QUANTISED: dict[str, tuple[str, Callable[[Path, Path], None]]] = {
     "smollm_int4": ("smollm", _blocked_int4),
     "yolo_int8": ("yolo", _static_int8),
     "vae_decoder_float16": ("vae_decoder", _float16),
-    "bert_float16": ("bert", _float16),
 }
