@@ -16,7 +16,6 @@ OPENCL_ULPS = {
     "arcsin": 4,
     "arctan": 5,
     "tan": 5,
-    "erf": 16,
     "power": 16,
 }  # what the standard allows drivers, where some exceed the CPU's error
 
